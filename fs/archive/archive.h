@@ -1,0 +1,63 @@
+/*
+ * Archives in and out.
+ *
+ * Saving runs inside the daemon, so it uses no allocator that aborts. Everything here is called
+ * outside fs_enter(), and none of it changes the process's locale.
+ */
+#pragma once
+
+#include "fs/core/error.h"
+#include "fs/core/fs.h"
+
+/* Told of long work a few times a second. total is 0 if unknown. Returns false to cancel. */
+struct meter {
+    bool (*report)(void *context, uint64_t done, uint64_t total);
+    void *context;
+};
+
+enum compression {
+    COMPRESSION_NONE,
+    COMPRESSION_GZIP,
+    COMPRESSION_XZ,
+    COMPRESSION_ZSTD,
+    COMPRESSION_BZIP2,
+};
+
+/*
+ * Adds an archive's or a directory's contents to fs, which is not mounted. Waits first for a
+ * daemon that is still saving to path. meter may be NULL, here and below.
+ */
+int load_path(struct fs *fs, const char *path, const struct meter *meter, struct error *error);
+
+/* Writes one instant of fs to fd as a pax archive. *change_count, if not NULL, names it. */
+int save_stream(struct fs *fs, int fd, enum compression compression, const struct meter *meter,
+                uint64_t *change_count, struct error *error);
+
+/* A file that saves replace whole or not at all. */
+struct target;
+
+/*
+ * Checks that path can be written, and that it does not lie at or under mountpoint (which may be
+ * NULL). Holds its directory open, so later calls depend on neither the working directory nor
+ * the mounts.
+ */
+int target_open(const char *path, const char *mountpoint, struct target **out, struct error *error);
+
+/* Writes an archive to fd. */
+typedef int target_writer(void *context, int fd, enum compression compression, struct error *error);
+
+/* Has write fill a temporary file, then syncs it and renames it over the target. */
+int target_replace(struct target *target, target_writer *write, void *context, struct error *error);
+
+/* target_replace() with save_stream(). Does nothing if fs is unchanged since the last time. */
+int target_save(struct target *target, struct fs *fs, const struct meter *meter,
+                struct error *error);
+
+/*
+ * For a daemon with save=, called before it serves: from the moment its mount is gone until
+ * target_close(), load_path() of this file waits. connection is the mount's /dev/fuse descriptor,
+ * which polls POLLERR once the mount is gone.
+ */
+int target_promise(struct target *target, int connection, struct error *error);
+
+void target_close(struct target *target);

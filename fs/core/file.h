@@ -1,0 +1,53 @@
+/*
+ * A regular file's contents.
+ *
+ * Under a memory budget, an operation that takes a struct progress may answer -EAGAIN, "would
+ * wait". The caller must then call file_wait() and, if that returns 0, try again:
+ *
+ *     struct progress progress = {0};
+ *     do
+ *         rc = file_write(fs, inode, bytes, length, offset, &progress);
+ *     while (rc == -EAGAIN && (rc = file_wait(fs, &progress)) == 0);
+ *
+ * A write or copy that fails has still stored its first progress.done bytes.
+ */
+#pragma once
+
+#include "fs/core/fs.h"
+#include "fs/data/progress.h"
+
+struct data_view;
+
+/* Blocks for memory or spill I/O. Context: no lock held. */
+int file_wait(struct fs *fs, struct progress *progress);
+
+/* Returns the bytes read, short only at the end of the file. May block for spill I/O. */
+ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t length, uint64_t offset);
+
+/*
+ * Pins up to DATA_VIEW_MAX bytes for the kernel's page cache; release them with data_unpin()
+ * before any other call. Returns -EAGAIN if some are cold: file_read() gets those.
+ * Either way, holes in the range count as data from now on, since a mapping may dirty them.
+ */
+int file_view(struct fs *fs, struct inode *inode, size_t length, uint64_t offset, bool writable,
+              struct data_view *view);
+
+/* With progress->urgent, the bytes are a mapping's dirty pages. */
+int file_write(struct fs *fs, struct inode *inode, const void *bytes, size_t length,
+               uint64_t offset, struct progress *progress);
+
+/* mode is fallocate(2)'s: KEEP_SIZE, PUNCH_HOLE and ZERO_RANGE. */
+int file_allocate(struct fs *fs, struct inode *inode, int mode, uint64_t offset, uint64_t length,
+                  struct progress *progress);
+
+struct file_range {
+    struct inode *inode;
+    uint64_t offset;
+};
+
+/* Shares whole blocks and copies the rest. May stop early, as copy_file_range(2) may. */
+int file_copy(struct fs *fs, struct file_range from, struct file_range to, uint64_t length,
+              struct progress *progress);
+
+/* whence is SEEK_DATA or SEEK_HOLE. Returns the offset, or -ENXIO. */
+int64_t file_seek(struct inode *inode, uint64_t offset, int whence);

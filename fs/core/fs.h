@@ -1,0 +1,71 @@
+/*
+ * A filesystem: its lifetime, limits and usage.
+ *
+ * Operations are in names.h, inode.h, file.h and xattr.h. They return 0 or a negative errno, are
+ * safe from any thread, and check no permissions: the kernel has, or the caller is the owner.
+ * Those that change anything run between fs_enter() and fs_leave().
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/statvfs.h>
+#include <sys/types.h>
+
+struct fs;
+struct inode;
+
+#define FS_ROOT_INO 1
+#define FS_LIMIT_MAX (UINT64_C(1) << 60)
+#define FS_MEM_MIN (UINT64_C(1) << 20)
+
+struct fs_config {
+    uint64_t size;      /* bytes, rounded up to 4 KiB; 1 to FS_LIMIT_MAX */
+    uint64_t nr_inodes; /* the root and extra hard links included; 1 to FS_LIMIT_MAX */
+    uint64_t mem;       /* 0 for no budget, or at least FS_MEM_MIN */
+    int spill_fd;       /* -1, or an empty unnamed file, which fs_new() duplicates; needs mem */
+    mode_t mode;        /* of the root */
+    uid_t uid;
+    gid_t gid;
+};
+
+struct fs_usage {
+    uint64_t size, used, peak; /* bytes */
+    uint64_t nr_inodes, inodes, peak_inodes;
+    uint64_t mem;                      /* the budget, or 0 */
+    uint64_t hot, compressed, spilled; /* bytes that file data takes in each form */
+    uint64_t hits, misses;             /* block accesses that found it hot, or did not */
+    uint64_t refusals;                 /* operations that ended in ENOSPC */
+    uint64_t lost;                     /* bytes written through mmap that could not be stored */
+};
+
+/* Starts a thread if config->mem is set, so fork first. */
+int fs_new(const struct fs_config *config, struct fs **out);
+
+/*
+ * Context: no other user and no reference left, except the kernel's.
+ * Returns how many objects were still allocated afterwards: 0, or there is a leak.
+ */
+uint64_t fs_free(struct fs *fs);
+
+/* Borrowed; lives as long as fs. */
+struct inode *fs_root(struct fs *fs);
+
+/* Passes the gate that snapshots close, waiting if need be. Returns a pass. Does not nest. */
+unsigned fs_enter(struct fs *fs);
+/* As fs_enter(), but returns false instead of waiting. */
+bool fs_try_enter(struct fs *fs, unsigned *pass);
+/* Context: no lock held. May wait for a grace period, to bound the memory that awaits one. */
+void fs_leave(struct fs *fs, unsigned pass);
+
+/* Rises whenever the filesystem may have changed. */
+uint64_t fs_change_count(struct fs *fs);
+
+void fs_statfs(struct fs *fs, struct statvfs *out);
+void fs_usage(struct fs *fs, struct fs_usage *out);
+
+/* Returns -EBUSY if more than size is in use, -EINVAL if size is out of range. */
+int fs_resize(struct fs *fs, uint64_t size);
+
+/* Gives unused memory back to the system. Context: no lock held. */
+void fs_trim(struct fs *fs);

@@ -1,0 +1,45 @@
+/* An inode's references and attributes. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "fs/core/fs.h"
+
+struct progress;
+
+void inode_get(struct inode *inode);
+/* Context: no inode lock held. The last reference frees the inode's data at once. */
+void inode_put(struct fs *fs, struct inode *inode);
+
+/* Takes no lock and stores to nothing shared. */
+void inode_stat(const struct inode *inode, struct stat *out);
+
+/* A symlink's target, valid while the inode is; NULL for any other type. */
+const char *inode_target(const struct inode *inode);
+
+enum {
+    CHANGE_MODE = 1 << 0,
+    CHANGE_UID = 1 << 1,
+    CHANGE_GID = 1 << 2,
+    CHANGE_SIZE = 1 << 3,
+    CHANGE_ATIME = 1 << 4,
+    CHANGE_MTIME = 1 << 5,
+    CHANGE_DROP_SETID = 1 << 6,  /* set-user-id, and set-group-id if the group may execute */
+    CHANGE_DROP_SETGID = 1 << 7, /* set-group-id regardless */
+};
+
+struct inode_change {
+    unsigned fields; /* CHANGE_* */
+    mode_t mode;
+    uid_t uid;
+    gid_t gid;
+    uint64_t size;
+    struct timespec atime, mtime; /* tv_nsec may be UTIME_NOW */
+};
+
+/*
+ * Applies all of change, or none. A new mode rewrites the access ACL's mask.
+ * Only CHANGE_SIZE can answer -EAGAIN (see file.h); without it, progress may be NULL.
+ */
+int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *change,
+                 struct progress *progress);

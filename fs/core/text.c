@@ -1,0 +1,11 @@
+#include "fs/core/text.h"
+
+#include <glib.h>
+
+size_t text_printable(const char *text)
+{
+    const gunichar character = g_utf8_get_char_validated(text, -1);
+    if (!g_unichar_validate(character) || g_unichar_iscntrl(character))
+        return 0;
+    return (size_t)g_unichar_to_utf8(character, NULL);
+}

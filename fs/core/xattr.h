@@ -1,0 +1,25 @@
+/*
+ * Extended attributes, with the contracts of getxattr(2) and its kin. POSIX ACLs are the
+ * attributes XATTR_ACL_ACCESS and XATTR_ACL_DEFAULT, in the kernel's binary form.
+ */
+#pragma once
+
+#include "fs/core/fs.h"
+
+#define XATTR_ACL_ACCESS "system.posix_acl_access"
+#define XATTR_ACL_DEFAULT "system.posix_acl_default"
+
+enum {
+    XATTR_DROP_SETGID = 1 << 8, /* with an access ACL: its setter is not in the file's group */
+};
+
+ssize_t xattr_get(struct inode *inode, const char *name, void *value, size_t size);
+
+/* Lists trusted.* names only if privileged. */
+ssize_t xattr_list(struct inode *inode, bool privileged, char *names, size_t size);
+
+/* flags: XATTR_CREATE, XATTR_REPLACE, XATTR_DROP_SETGID. An access ACL also sets the mode. */
+int xattr_set(struct fs *fs, struct inode *inode, const char *name, const void *value, size_t size,
+              int flags);
+
+int xattr_remove(struct fs *fs, struct inode *inode, const char *name);

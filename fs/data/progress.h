@@ -1,0 +1,14 @@
+/* How far an operation on file data has come, and what it is waiting for. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct block;
+
+/* Zeroed before the first attempt, and passed unchanged to every later one. */
+struct progress {
+    uint64_t done;      /* bytes */
+    struct block *cold; /* held; has to be brought back into memory */
+    bool urgent;        /* may draw on the reserves: nobody would hear its ENOSPC */
+};

@@ -1,0 +1,53 @@
+/* Serving a filesystem on a FUSE connection that somebody has already mounted. */
+#pragma once
+
+#include "fs/archive/archive.h"
+#include "fs/core/error.h"
+#include "fs/core/fs.h"
+
+#define SESSION_THREADS_MAX 256
+#define SESSION_SPIN_DEFAULT 50
+#define SESSION_SPIN_MAX 10000
+
+struct session;
+
+struct session_config {
+    unsigned threads;    /* request workers; 0 sizes the pool by affinity and cgroup quota */
+    unsigned spin;       /* microseconds that a worker looks for more work before it sleeps */
+    bool debug;          /* print every request on stderr */
+    bool allow_root;     /* the mount has allow_other, but only its owner and root are served */
+    struct target *save; /* borrowed; what control_save_target() writes, or NULL */
+};
+
+#define SESSION_REQUEST_TYPES 64
+
+struct session_stats {
+    struct fs_usage usage;
+    uint64_t memory, peak_memory; /* the daemon's resident bytes */
+    uint64_t threads;
+    uint64_t pid; /* as the daemon sees it */
+    struct {
+        uint64_t count, nanoseconds;
+    } requests[SESSION_REQUEST_TYPES]; /* by FUSE opcode */
+};
+
+/* "lookup", "getattr" and so on; NULL for a type that does not exist. */
+const char *session_request_name(unsigned type);
+
+/*
+ * Starts the threads, with every signal blocked, and returns once the kernel's INIT is answered.
+ * The mount must have default_permissions. Owns connection, also when it fails.
+ */
+int session_start(struct fs *fs, int connection, const struct session_config *config,
+                  struct session **out, struct error *error);
+
+/* Polls readable once the kernel has ended the connection. Owned by the session. */
+int session_ended_fd(const struct session *session);
+
+void session_stats(struct session *session, struct session_stats *out);
+
+/*
+ * Stops serving and closes the connection, so that whoever still uses the mount gets ENOTCONN.
+ * fs stays whole, and is no longer mounted.
+ */
+void session_stop(struct session *session);

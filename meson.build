@@ -1,0 +1,26 @@
+project('rcufs', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>= 1.0',
+  default_options: ['c_std=c17', 'buildtype=debugoptimized', 'warning_level=2'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64', '-DFUSE_USE_VERSION=314',
+  '-DRCUFS_VERSION="@0@"'.format(meson.project_version()), language: 'c')
+
+strict = cc.get_supported_arguments('-Wconversion', '-Wshadow', '-Wstrict-prototypes',
+  '-Wmissing-prototypes', '-Wformat=2', '-Wundef', '-Wvla', '-Wwrite-strings')
+
+includes = include_directories('.', 'fs/include')
+libraries = [dependency('threads')]
+foreach name, version : {'fuse3': '>= 3.14', 'liburcu-bp': '>= 0.13', 'glib-2.0': '>= 2.66',
+                         'libarchive': '>= 3.6', 'libzstd': '>= 1.4', 'libxxhash': '>= 0.8'}
+  libraries += dependency(name, version: version, include_type: 'system')
+endforeach
+
+# Each folder adds its files to engine_sources, which the command, the library and the tests share.
+engine_sources = []
+subdir('dcache')
+subdir('walk')
+subdir('fs')
+subdir('tests')

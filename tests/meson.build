@@ -1,0 +1,4 @@
+subdir('unit')
+subdir('stress')
+subdir('bench')
+subdir('mount')
