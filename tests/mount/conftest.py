@@ -1,0 +1,144 @@
+"""Fixtures for tests on real mounts.
+
+    RCUFS_BUILD=build python3 -m pytest tests/mount
+
+As root, the run has a mount namespace of its own and covers an ordinary user too. Anyone else
+runs what needs no privilege. With CI=true a skipped test fails.
+"""
+
+import contextlib
+import itertools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness", "files", "differential")
+
+import harness  # noqa: E402
+
+DEFAULT_TIMEOUT = 60
+
+
+def pytest_addoption(parser):
+    parser.addoption("--tmpfs", action="store_true",
+                     help="mount tmpfs in place of rcufs, to check what a test expects")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "time_limit(seconds): replaces the default time limit")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"no test may be skipped in CI: {report.longrepr}"
+
+
+@pytest.fixture(scope="session")
+def top():
+    """The run's directory. /var/tmp is on a disk, as spill needs, and every user can reach it."""
+    path = Path(tempfile.mkdtemp(prefix="rcufs-test-", dir="/var/tmp")).resolve()
+    path.chmod(0o755)
+    os.umask(0o022)
+    os.environ.update(RCUFS_CHECK="1", LC_ALL="C", HOME=str(path))
+    os.environ["PATH"] += ":/usr/sbin:/sbin"
+    os.environ.pop("TMPDIR", None)
+    yield path
+    harness.detach_under(path)
+    shutil.rmtree(path)
+
+
+@pytest.fixture(scope="session")
+def namespace(top):
+    """Skips unless this run can mount."""
+    try:
+        if harness.IS_ROOT:
+            (top / "dev").mkdir()
+            harness.isolate(top / "dev")
+        os.close(os.open("/dev/fuse", os.O_RDWR))
+    except OSError as error:
+        pytest.skip(f"cannot mount FUSE filesystems here: {error}")
+
+
+@pytest.fixture(scope="session")
+def rcufs(top):
+    """The command's path: a copy, since an ordinary user may be unable to reach the build."""
+    (top / "bin").mkdir()
+    copy = Path(shutil.copyfile(harness.BUILD / "fs/cli/rcufs", top / "bin/rcufs"))
+    copy.chmod(0o755)
+    return copy
+
+
+@pytest.fixture(autouse=True)
+def time_limit(request, top):
+    marker = request.node.get_closest_marker("time_limit")
+    with harness.watchdog(marker.args[0] if marker else DEFAULT_TIMEOUT, top):
+        yield
+
+
+@pytest.fixture
+def scratch(top):
+    """An empty directory on disk that every user can write. Mounts left in it are detached."""
+    path = Path(tempfile.mkdtemp(prefix="t", dir=top))
+    path.chmod(0o777)
+    yield path
+    harness.detach_under(path)
+    harness.ME.run("chmod", "-R", "u+rwX", path, check=False)
+    harness.ME.run("rm", "-rf", "--one-file-system", path)
+
+
+@pytest.fixture(params=[harness.ROOT, harness.USER], ids=lambda user: user.name)
+def user(request):
+    """Runs the test as root, then as an ordinary user."""
+    if request.param == harness.ROOT:
+        harness.need_root("for this half of the test")
+    return request.param
+
+
+@pytest.fixture
+def mountpoint(namespace, scratch):
+    """mountpoint(user) makes an empty directory that user can mount on."""
+    numbers = itertools.count()
+
+    def make(user=harness.ME):
+        if user != harness.ME:
+            harness.need_root(f"to mount as {user.name}")
+        path = scratch / f"mnt{next(numbers)}"
+        path.mkdir()
+        os.chown(path, user.uid, user.gid)
+        return path
+    return make
+
+
+@pytest.fixture
+def tmpfs(mountpoint):
+    """tmpfs(options, user) mounts a harness.Tmpfs."""
+    return lambda options="", user=harness.ME: harness.Tmpfs(mountpoint(user), user, options)
+
+
+@pytest.fixture
+def mount(request, mountpoint, tmpfs):
+    """mount(options, user, prefix=command, env={}) mounts a harness.Mount.
+
+    When the test ends it is unmounted, and its daemon must exit 0.
+    """
+    with contextlib.ExitStack() as mounted:
+        def make(options="", user=harness.ME, **how):
+            if request.config.getoption("--tmpfs"):
+                return tmpfs(options, user)
+            made = harness.Mount(request.getfixturevalue("rcufs"), mountpoint(user), user,
+                                 options, **how)
+            mounted.callback(made.close)
+            return made
+        yield make
+
+
+@pytest.fixture
+def fs(mount, user):
+    """A mount with default options: root's, then an ordinary user's through fusermount3."""
+    return mount(user=user)

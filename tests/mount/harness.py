@@ -1,0 +1,354 @@
+"""Users, mounts and a watchdog for the tests. conftest.py turns them into fixtures."""
+
+import contextlib
+import ctypes
+import dataclasses
+import json
+import os
+import pickle
+import pwd
+import re
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import pytest
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("RCUFS_BUILD", SOURCE / "build")).resolve()
+IS_ROOT = os.geteuid() == 0
+
+CLONE_NEWNS = 0x20000
+MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
+MNT_DETACH = 2
+PR_SET_PDEATHSIG, PR_SET_DUMPABLE = 1, 4
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result):
+    """Returns a libc call's result, or raises its errno."""
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def sys_mount(source, target, kind="", flags=0, options=""):
+    checked(libc.mount(os.fsencode(source), os.fsencode(target), kind.encode(),
+                       ctypes.c_ulong(flags), options.encode()))
+
+
+def need_root(why):
+    if not IS_ROOT:
+        pytest.skip(f"needs root {why}")
+
+
+def need_programs(*names):
+    for name in names:
+        if not shutil.which(name):
+            pytest.skip(f"{name} is not installed")
+
+
+def wait_until(condition, what, seconds=10):
+    """Polls until condition() is true, and returns its value."""
+    deadline = time.monotonic() + seconds
+    pause = 0.001
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.05)
+    return value
+
+
+class Child:
+    """A function running in a forked process."""
+
+    def __init__(self, function):
+        self._outcome = os.fdopen(os.memfd_create("outcome"), "w+b")
+        sys.stdout.flush()
+        self.pid = os.fork()
+        if self.pid:
+            return
+        try:
+            try:
+                outcome = pickle.dumps(("value", function()))
+            except pytest.skip.Exception as skip:
+                outcome = pickle.dumps(("skip", str(skip)))
+            except OSError as error:
+                outcome = pickle.dumps(("oserror", (error, traceback.format_exc())))
+            except BaseException:
+                outcome = pickle.dumps(("failure", traceback.format_exc()))
+            self._outcome.write(outcome)
+            self._outcome.flush()
+            sys.stdout.flush()
+        finally:
+            os._exit(0)
+
+    def result(self):
+        """Waits for the function, and returns what it returned or raises what it raised."""
+        __tracebackhide__ = True
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        with self._outcome as outcome:
+            assert status == 0, f"the child process ended with status {status}"
+            outcome.seek(0)
+            kind, value = pickle.load(outcome)
+        if kind == "skip":
+            pytest.skip(value)
+        if kind == "oserror":
+            raise value[0] from ChildProcessError(value[1])
+        if kind == "failure":
+            raise AssertionError(value)
+        return value
+
+    def kill(self):
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
+        self._outcome.close()
+
+
+@dataclasses.dataclass(frozen=True)
+class User:
+    name: str
+    uid: int
+    gid: int
+    groups: tuple = ()
+
+    def _is_another(self):
+        if self.uid == os.geteuid():
+            return False
+        need_root(f"to act as {self.name}")
+        return True
+
+    def popen(self, *command, cwd="/", env=None, **options):
+        """subprocess.Popen as this user. env adds to the environment."""
+        if self._is_another():
+            options.update(user=self.uid, group=self.gid, extra_groups=self.groups)
+        environment = {**os.environ, **{key: str(value) for key, value in (env or {}).items()}}
+        # Popen's own cwd is entered before the ids change, and a user's mount refuses root.
+        words = [word if isinstance(word, bytes) else str(word) for word in command]
+        options.setdefault("stdin", subprocess.DEVNULL)
+        return subprocess.Popen([shutil.which("env"), "-C", cwd, "--", *words], cwd="/",
+                                env=environment, **options)
+
+    def run(self, *command, check=True, input=None, text=True, **options):
+        """Runs a command to its end and captures its output. With check, it must exit 0."""
+        __tracebackhide__ = True
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        if input is not None:
+            options["stdin"] = subprocess.PIPE
+        if text:
+            options["errors"] = "surrogateescape"
+        process = self.popen(*command, **options)
+        out, err = process.communicate(input)
+        assert not check or process.returncode == 0, (
+            f"{command} exited {process.returncode}\n{(out or '')[-3000:]}\n{(err or '')[-3000:]}")
+        return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+    def start(self, function, *args, cwd=None):
+        """Starts function(*args) in a process of this user's. Returns a Child."""
+        switch = self._is_another()
+
+        def body():
+            if switch:
+                os.setgroups(self.groups)
+                os.setresgid(self.gid, self.gid, self.gid)
+                os.setresuid(self.uid, self.uid, self.uid)
+                libc.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)  # or /proc/self stays root's
+            if cwd is not None:
+                os.chdir(cwd)
+            return function(*args)
+        return Child(body)
+
+    def call(self, function, *args, cwd=None):
+        """Returns function(*args), run as this user. Failures, OSErrors and skips come through."""
+        __tracebackhide__ = True
+        return self.start(function, *args, cwd=cwd).result()
+
+
+ROOT = User("root", 0, 0)
+_nobody = pwd.getpwnam("nobody")  # fusermount3 wants a user that has a name
+USER = (User("user", _nobody.pw_uid, _nobody.pw_gid) if IS_ROOT
+        else User("user", os.geteuid(), os.getegid()))
+OTHER = User("another user", 54321, 54321)
+ME = ROOT if IS_ROOT else USER
+
+
+@dataclasses.dataclass
+class MountEntry:
+    path: Path
+    kind: str
+    options: list
+    minor: int
+
+
+def mounts_under(top):
+    """The mounts at or below top, oldest first. Touches none of them."""
+    found = []
+    for line in Path("/proc/self/mountinfo").read_bytes().split(b"\n")[:-1]:
+        fields = line.split(b" ")
+        name = re.sub(rb"\\([0-7]{3})", lambda digits: bytes([int(digits[1], 8)]), fields[4])
+        path = Path(os.fsdecode(name))
+        if path.is_relative_to(top):
+            options = os.fsdecode(fields[5] + b"," + fields[-1]).split(",")
+            found.append(MountEntry(path, fields[-3].decode(), options,
+                                    int(fields[2].split(b":")[1])))
+    return found
+
+
+def is_mounted(path):
+    return any(entry.path == Path(path) for entry in mounts_under(path))
+
+
+def detach_under(top):
+    for entry in reversed(mounts_under(top)):
+        if IS_ROOT:
+            libc.umount2(os.fsencode(entry.path), MNT_DETACH)
+        else:
+            ME.run("fusermount3", "-uz", entry.path, check=False)
+
+
+def isolate(private):
+    """Enters a mount namespace whose /dev/fuse is open to all. private is an empty directory."""
+    checked(libc.unshare(CLONE_NEWNS))
+    sys_mount("none", "/", flags=MS_REC | MS_PRIVATE)
+    sys_mount("tmpfs", private, "tmpfs", options="mode=755")
+    device = private / "fuse"
+    os.mknod(device, stat.S_IFCHR, os.stat("/dev/fuse").st_rdev)
+    device.chmod(0o666)
+    sys_mount(device, "/dev/fuse", flags=MS_BIND)
+    with contextlib.suppress(OSError):  # already mounted, or killing the daemon has to do
+        sys_mount("fusectl", "/sys/fs/fuse/connections", "fusectl")
+
+
+def descendants(ancestor):
+    parents = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            fields = Path(f"/proc/{name}/stat").read_bytes().rpartition(b")")[2].split()
+            parents[int(name)] = int(fields[1])
+    found = [ancestor]
+    for pid in found:
+        found += [child for child, parent in parents.items() if parent == pid]
+    return found[1:]
+
+
+@contextlib.contextmanager
+def watchdog(seconds, top):
+    """After seconds: fails the test, aborts the FUSE mounts under top and kills what it started.
+
+    It is a process, since a thread would need the interpreter's lock, which a page fault on a
+    hung mount holds.
+    """
+    tester = os.getpid()
+
+    def watch():
+        libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        time.sleep(seconds)
+        while True:
+            started = set(descendants(tester)) - {os.getpid()}
+            os.kill(tester, signal.SIGALRM)
+            for entry in mounts_under(top):
+                if entry.kind.startswith("fuse"):
+                    with contextlib.suppress(OSError):
+                        Path(f"/sys/fs/fuse/connections/{entry.minor}/abort").write_text("1")
+            for pid in started:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(15)  # the clean-up may hang too
+
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"timed out after {seconds} s"))
+    child = Child(watch)
+    try:
+        yield
+    finally:
+        child.kill()
+
+
+class Place:
+    """A directory, and the user who works in it."""
+
+    def __init__(self, path, user):
+        self.path, self.user = path, user
+
+    def run(self, *command, **options):
+        __tracebackhide__ = True
+        return self.user.run(*command, **{"cwd": self.path, **options})
+
+    def sh(self, script, **options):
+        """Runs a bash script that stops at the first failure, and returns its output."""
+        __tracebackhide__ = True
+        return self.run("bash", "-euo", "pipefail", "-c", script, **options).stdout
+
+    def start(self, function, *args):
+        return self.user.start(function, *args, cwd=self.path)
+
+    def call(self, function, *args):
+        __tracebackhide__ = True
+        return self.start(function, *args).result()
+
+
+class Tmpfs(Place):
+    """The kernel's tmpfs, as the reference."""
+
+    def __init__(self, path, user, options=""):
+        super().__init__(path, user)
+        need_root("to mount tmpfs")
+        owner = "" if user == ROOT else f"uid={user.uid},gid={user.gid},mode=755,"
+        sys_mount("tmpfs", path, "tmpfs", options=owner + options)
+
+
+class Mount(Place):
+    """A daemon in the foreground and its mount. Only its user can enter an ordinary user's."""
+
+    def __init__(self, binary, path, user, options="", prefix=(), env=None):
+        super().__init__(path, user)
+        self.binary = binary
+        self._log = path.with_name(path.name + ".log")
+        self._judged = False
+        with self._log.open("wb") as log:
+            self.daemon = user.popen(*prefix, binary, "mount", "-f", path,
+                                     *(["-o", options] if options else []),
+                                     env=env, stdout=log, stderr=log)
+        self.pid = self.daemon.pid
+        wait_until(lambda: is_mounted(path) or self.daemon.poll() is not None, "the mount", 60)
+        assert self.daemon.poll() is None, f"rcufs exited {self.daemon.returncode}: {self.log()}"
+        user.call(os.statvfs, path)  # returns once the daemon serves
+
+    def log(self):
+        """What the daemon has printed."""
+        return self._log.read_text(errors="replace")
+
+    def rcufs(self, *arguments, **options):
+        """Runs the command as the mount's user, from outside the mount."""
+        __tracebackhide__ = True
+        return self.user.run(self.binary, *arguments, **options)
+
+    def stats(self):
+        return json.loads(self.rcufs("stats", "--json", self.path).stdout)
+
+    def wait(self):
+        """Returns the daemon's exit status, which the caller then judges instead of close()."""
+        self._judged = True
+        return self.daemon.wait(30)
+
+    def unmount(self):
+        """Unmounts. The daemon must exit 0, so its invariants held and it leaked nothing."""
+        self.rcufs("unmount", self.path)
+        assert self.wait() == 0, f"the daemon exited {self.daemon.returncode}"
+
+    def close(self):
+        try:
+            if not self._judged:
+                if self.daemon.poll() is None and is_mounted(self.path):
+                    self.unmount()
+                assert self.wait() == 0, f"the daemon exited {self.daemon.returncode}"
+        finally:
+            self.daemon.kill()
+            detach_under(self.path)
+            sys.stderr.write(self.log())
