@@ -1,0 +1,1 @@
+executable('driver', 'driver.c', c_args: strict, dependencies: dependency('threads'))

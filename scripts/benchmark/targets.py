@@ -1,0 +1,82 @@
+"""What rcufs is meant to reach."""
+
+import operator
+from dataclasses import dataclass
+
+from .contenders import RCUFS, TMPFS
+from .results import PEER, Results
+from .techniques import row_name
+from .throughput import MANY_THREADS, UNREACHED_BUDGET
+
+BEFORE = "before"
+RELATIONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on a figure or, with a rival, on how many times better than the rival's it is."""
+
+    row: str
+    relation: str
+    bound: float
+    rival: str = ""
+    contender: str = RCUFS
+    rival_row: str = ""
+
+    def describe(self) -> str:
+        who = "" if self.contender == RCUFS else f", {self.contender}"
+        rival = f" against {self.rival_row or self.rival}" if self.rival else ""
+        return f"{self.row}{who}{rival}"
+
+    def value(self, results: Results) -> float | None:
+        row, rival_row = results.rows.get(self.row), results.rows.get(self.rival_row or self.row)
+        if row is None or rival_row is None:
+            return None
+        if self.rival:
+            return row.ratio(self.contender, self.rival, rival_row)
+        return row.median(self.contender)
+
+    def verdict(self, results: Results) -> str:
+        if self.contender in results.failed.get(self.row.partition("/")[0], {}):
+            return "MISSED"
+        value = self.value(results)
+        if value is None:
+            return "not measured"
+        return "met" if RELATIONS[self.relation](value, self.bound) else "MISSED"
+
+
+TARGETS = [
+    *(Target(f"dbench-{clients}", ">=", 0.40, TMPFS) for clients in (1, 2, 8)),
+    *(Target(f"dbench-{clients}", ">=", 4, PEER) for clients in (1, 2)),
+    Target("dbench-1", ">=", 0.8, RCUFS, MANY_THREADS),
+    Target("dbench-2", ">=", 0.97, RCUFS, UNREACHED_BUDGET),
+    Target("dbench-2", ">=", 0.97, BEFORE),
+    Target("fio-cached-8k", ">=", 0.9, TMPFS),
+    Target("fio-random-8k", ">=", 1.8, PEER),
+    Target("fio-write-1024k", ">=", 1.5, PEER),
+    Target("fio-verify", ">=", 1),
+    Target("untar", ">=", 3, PEER),
+    Target("untar-hogs", ">=", 1, PEER),
+    Target("idle", "<=", 0),
+    Target("memory/per-empty-file", "<=", 400),
+    Target("memory/kept-after-removal", "<=", 32),
+    Target("huge-directory/worst-slowdown", "<=", 2),
+    Target("run", "<", 30),
+    Target("copy/clone", ">=", 10, TMPFS),
+    Target("copy/rollback", ">=", 20, TMPFS),
+    Target("load", ">", 1, TMPFS),
+    Target("spill/exact", ">=", 1),
+    Target("spill/peak-rss", "<", 176),
+    Target("spill-10x/growth", "<=", 0.5),
+    Target("compress", ">=", 2.5),
+    Target("cgroup/finished", ">=", 1),
+    Target(row_name("library", 1), ">=", 5, "stat(2) on tmpfs", "stat"),
+    *(Target(row_name("library", 2), ">=", 1.8, variant, variant, row_name("library", 1))
+      for variant in ("stat", "create and unlink", "cached read")),
+]
+
+
+def verdicts(results: Results) -> list[dict[str, object]]:
+    return [{"target": target.describe(), "relation": target.relation, "bound": target.bound,
+             "value": target.value(results), "verdict": target.verdict(results)}
+            for target in TARGETS]

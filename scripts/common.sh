@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# What the scripts share: installing packages, building, and counting results.
+
+set -euo pipefail
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Debian's, which sees the python3-* packages even when PATH leads to another.
+PYTHON=/usr/bin/python3
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+# packages_install GROUP...: installs what is missing of those groups of packages.txt.
+packages_install() {
+    local group wanted package missing=() as_root=()
+    while read -r group wanted; do
+        [[ " $* " == *" $group "* ]] || continue
+        for package in $wanted; do
+            [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ||
+                " ${missing[*]} " == *" $package "* ]] || missing+=("$package")
+        done
+    done <"$ROOT/scripts/packages.txt"
+    ((${#missing[@]})) || return 0
+
+    if ! command -v apt-get >/dev/null; then
+        echo "There is no apt-get here, so going on without checking for: ${missing[*]}" >&2
+        return 0
+    fi
+    if ((EUID)); then
+        command -v sudo >/dev/null ||
+            die "there is no sudo here; as root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    echo "Installing missing packages${as_root[*]:+ with sudo}: ${missing[*]}" >&2
+    # One unreachable source fails the update, yet the others may have all that is needed.
+    "${as_root[@]}" apt-get -qq update >&2 || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq install --no-install-recommends "${missing[@]}" >&2 </dev/null ||
+        die "could not install: ${missing[*]}"
+}
+
+# configure DIR [-DOPTION=VALUE...]: sets up a build directory, or brings its options up to date.
+configure() {
+    local directory=$1 output
+    shift
+    if [[ ! -e $directory/build.ninja ]]; then
+        output=$(meson setup "$@" "$directory" "$ROOT" 2>&1)
+    elif (($#)); then
+        output=$(meson configure "$@" "$directory" 2>&1)
+    fi || {
+        printf '%s\n' "$output" >&2
+        return 1
+    }
+}
+
+# tally_begin: starts counting steps. The outermost script that does so ends by printing the sum.
+tally_begin() {
+    [[ -z ${RCUFS_TALLY:-} ]] || return 0
+    RCUFS_TALLY=$(mktemp)
+    export RCUFS_TALLY
+    trap 'tally_end $?' EXIT
+}
+
+tally_end() {
+    local status=0
+    "$PYTHON" "$ROOT/scripts/tally.py" "$RCUFS_TALLY" "$1" || status=1
+    rm -f "$RCUFS_TALLY" "$RCUFS_TALLY".*
+    exit "$status"
+}
+
+# step [--junit FILE] NAME COMMAND...: runs and counts a command, or the tests that it reports in
+# FILE. The script goes on if it fails; step_status says how it went.
+step() {
+    local report='' kept='' began=$SECONDS
+    if [[ $1 == --junit ]]; then
+        report=$2
+        shift 2
+        rm -f "$report"
+    fi
+    printf '\n== %s\n' "$1"
+    step_status=0
+    (unset RCUFS_TALLY && "${@:2}") </dev/null || step_status=$?
+    if [[ -e $report ]]; then
+        kept=$(mktemp "$RCUFS_TALLY.XXXXXX")
+        cp "$report" "$kept"
+    fi
+    printf '%s\t%s\t%s\t%s\n' "$1" "$step_status" "$((SECONDS - began))" "$kept" >>"$RCUFS_TALLY"
+}
