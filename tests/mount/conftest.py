@@ -7,6 +7,7 @@ runs what needs no privilege. With CI=true a skipped test fails.
 """
 
 import contextlib
+import inspect
 import itertools
 import os
 import shutil
@@ -29,6 +30,18 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "time_limit(seconds): replaces the default time limit")
+    config.addinivalue_line("markers", "options(text): mount options for the inside fixture")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Moves a test that uses the inside fixture into that mount."""
+    place = pyfuncitem.funcargs.get("inside")
+    if place is None:
+        return None
+    names = inspect.signature(pyfuncitem.obj).parameters
+    place.call(pyfuncitem.obj, *(pyfuncitem.funcargs[name] for name in names))
+    return True
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -142,3 +155,10 @@ def mount(request, mountpoint, tmpfs):
 def fs(mount, user):
     """A mount with default options: root's, then an ordinary user's through fusermount3."""
     return mount(user=user)
+
+
+@pytest.fixture
+def inside(request, mount, user):
+    """As fs, but the test's body runs as the mount's user, with the mount as its directory."""
+    marker = request.node.get_closest_marker("options")
+    return mount(marker.args[0] if marker else "", user)

@@ -25,6 +25,7 @@ BUILD = Path(os.environ.get("RCUFS_BUILD", SOURCE / "build")).resolve()
 IS_ROOT = os.geteuid() == 0
 
 CLONE_NEWNS = 0x20000
+MS_NOSUID, MS_NODEV, MS_REMOUNT, MS_NOATIME = 2, 4, 0x20, 0x400
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 MNT_DETACH = 2
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE = 1, 4
@@ -178,6 +179,10 @@ USER = (User("user", _nobody.pw_uid, _nobody.pw_gid) if IS_ROOT
 OTHER = User("another user", 54321, 54321)
 ME = ROOT if IS_ROOT else USER
 
+# For tests that use the user fixture and need only one of its two runs.
+as_root = pytest.mark.parametrize("user", [ROOT], ids=["root"])
+as_user = pytest.mark.parametrize("user", [USER], ids=["user"])
+
 
 @dataclasses.dataclass
 class MountEntry:
@@ -292,6 +297,11 @@ class Place:
         __tracebackhide__ = True
         return self.start(function, *args).result()
 
+    def drop_caches(self):
+        """Makes the kernel forget this mount's unused names, inodes and pages, by a remount."""
+        need_root("to drop a mount's caches")
+        sys_mount("none", self.path, flags=MS_REMOUNT | MS_NOSUID | MS_NODEV)
+
 
 class Tmpfs(Place):
     """The kernel's tmpfs, as the reference."""
@@ -300,7 +310,7 @@ class Tmpfs(Place):
         super().__init__(path, user)
         need_root("to mount tmpfs")
         owner = "" if user == ROOT else f"uid={user.uid},gid={user.gid},mode=755,"
-        sys_mount("tmpfs", path, "tmpfs", options=owner + options)
+        sys_mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOATIME, owner + options)
 
 
 class Mount(Place):
@@ -331,6 +341,11 @@ class Mount(Place):
 
     def stats(self):
         return json.loads(self.rcufs("stats", "--json", self.path).stdout)
+
+    def proc_status(self, field):
+        """One of the daemon's memory figures, such as VmRSS, in bytes."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(re.search(rf"^{field}:\s*(\d+) kB", status, re.MULTILINE)[1]) * KIB
 
     def wait(self):
         """Returns the daemon's exit status, which the caller then judges instead of close()."""

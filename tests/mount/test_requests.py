@@ -1,0 +1,116 @@
+"""What reaches the daemon, and what the kernel's caches spare it."""
+
+import os
+import re
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from files import noise, opened, write
+from harness import MIB, OTHER, as_root, need_programs, wait_until
+
+ROUNDS = 50
+
+
+def requests_during(mount, work):
+    """The requests of each type that ROUNDS calls of work cause, less those of asking."""
+    def counts():
+        return Counter({name: entry["count"] for name, entry in mount.stats()["requests"].items()})
+    counts()
+    first, second = counts(), counts()
+    for _ in range(ROUNDS):
+        work()
+    return dict(counts() - second - (second - first))
+
+
+def read_file():
+    with opened("a/b/file", os.O_RDONLY) as fd:  # Python's open() would add an ioctl
+        os.read(fd, MIB)
+
+
+READS = {"stat": lambda: os.stat("link"),
+         "open": lambda: os.close(os.open("a/b/file", os.O_RDONLY)),
+         "read": read_file,
+         "readlink": lambda: os.readlink("link"),
+         "listing": lambda: os.listdir("a/b"),
+         "missing name": lambda: os.access("a/b/missing", os.F_OK)}
+
+
+def make_tree():
+    os.makedirs("a/b")
+    write("a/b/file", noise(100000))
+    os.symlink("a/b/file", "link")
+
+
+def test_warm_reads_reach_the_daemon_zero_times(inside):
+    make_tree()
+    for name, work in READS.items():
+        for _ in range(3):  # the first read expires atime, which the second then fetches
+            work()
+        assert requests_during(inside, work) == {}, name
+
+
+@as_root
+def test_warm_reads_are_free_for_a_user_who_owns_nothing(inside):
+    def read_all():
+        for work in [*READS.values()] * 3:
+            work()
+    make_tree()
+    OTHER.call(read_all)
+    assert requests_during(inside, lambda: OTHER.call(read_all)) == {}
+
+
+def test_a_write_is_one_request_and_fsync_and_close_are_none(inside):
+    def append():
+        with opened("f", os.O_WRONLY | os.O_APPEND) as fd:
+            os.write(fd, b"line\n")
+            os.fsync(fd)
+    write("f")
+    append()
+    append()
+    assert requests_during(inside, append) == {"write": ROUNDS}
+
+
+def test_statfs_is_one_request(inside):
+    assert requests_during(inside, lambda: os.statvfs(".")) == {"statfs": ROUNDS}
+
+
+@as_root
+def test_statfs_opens_no_mounts_table(fs, scratch):
+    need_programs("strace")
+    trace = scratch / "daemon.trace"
+    tracer = fs.user.popen("strace", "-qfe", "trace=%file", "-o", trace, "-p", fs.pid)
+    tasks = Path(f"/proc/{fs.pid}/task")
+    wait_until(lambda: all("TracerPid:\t0\n" not in (task / "status").read_text()
+                           for task in tasks.iterdir()), "strace to attach")
+    script = "import os; os.statvfs('.')"
+    for command in ([sys.executable, "-Sc", script], [fs.binary, "stats", fs.path]):
+        calls = fs.run("strace", "-qfe", "trace=%file,%fstatfs", *command).stderr
+        assert "statfs" in calls
+        assert not re.search(r'/(mounts|mountinfo|mtab)"', calls)
+    tracer.terminate()
+    tracer.wait()
+    assert not re.search(r'/(mounts|mountinfo|mtab)"', trace.read_text())
+
+
+def activity(pid):
+    """Context switches and CPU time of all of a process's threads."""
+    found = {}
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        switches = re.findall(r"ctxt_switches:\s*(\d+)", (task / "status").read_text())
+        found[task.name] = switches, (task / "stat").read_text().rpartition(")")[2].split()[11:13]
+    return found
+
+
+def test_an_idle_mount_never_wakes(mount):
+    mounts = [mount(), mount("size=64m,mem=4m")]
+    for each in mounts:
+        each.sh("seq 1000000 > kept; mkdir d; touch d/{1..300}; rm -r d")
+
+    def slept():
+        before = [activity(each.pid) for each in mounts]
+        time.sleep(3)
+        return [activity(each.pid) for each in mounts] == before
+    time.sleep(0.3)
+    wait_until(slept, "three seconds without a wake-up", 12)
