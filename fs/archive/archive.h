@@ -1,8 +1,9 @@
 /*
  * Archives in and out.
  *
- * Saving runs inside the daemon, so it uses no allocator that aborts. Everything here is called
- * outside fs_enter(), and none of it changes the process's locale.
+ * Saving runs inside the daemon, so it uses no allocator that aborts. That rules out libarchive,
+ * which only loading uses. Everything here is called outside fs_enter(), and none of it changes
+ * the process's locale.
  */
 #pragma once
 
@@ -25,7 +26,8 @@ enum compression {
 
 /*
  * Adds an archive's or a directory's contents to fs, which is not mounted. Waits first for a
- * daemon that is still saving to path. meter may be NULL, here and below.
+ * daemon that is still saving to path. A member named "." sets the root's attributes.
+ * Context: the user namespace that will serve fs. meter may be NULL, here and below.
  */
 int load_path(struct fs *fs, const char *path, const struct meter *meter, struct error *error);
 
@@ -54,10 +56,14 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
                 struct error *error);
 
 /*
- * For a daemon with save=, called before it serves: from the moment its mount is gone until
- * target_close(), load_path() of this file waits. connection is the mount's /dev/fuse descriptor,
- * which polls POLLERR once the mount is gone.
+ * For a daemon with save=, called once its session has started: from the moment its mount is gone
+ * until target_close(), load_path() and target_open() of this file wait. Starts a thread.
+ * connection is the mount's /dev/fuse descriptor, borrowed until target_depart().
  */
 int target_promise(struct target *target, int connection, struct error *error);
 
+/* Begins that wait now. Call it before unmounting, and before the connection is closed. */
+void target_depart(struct target *target);
+
+/* target may be NULL. */
 void target_close(struct target *target);

@@ -1,0 +1,36 @@
+/*
+ * The compression libraries behind one interface.
+ *
+ * libarchive's own filters will not do: they ignore gzip's checksum, may start other programs, and
+ * crash when an allocation fails.
+ */
+#pragma once
+
+#include "fs/archive/archive.h"
+
+struct codec;
+
+/* codec_run() advances both sides. Neither is longer than UINT_MAX. */
+struct flow {
+    const char *in;
+    size_t in_left;
+    char *out;
+    size_t out_left;
+};
+
+#define CODEC_ENDED 1
+
+/* What a stream that begins with these bytes is compressed with. */
+enum compression codec_detect(const char *bytes, size_t length);
+
+/* Handles one stream. compression is not COMPRESSION_NONE. */
+int codec_new(enum compression compression, bool encode, struct codec **out);
+
+/*
+ * finish tells an encoder that no input follows this.
+ * Returns CODEC_ENDED at the stream's end, 0 before it, -ENOMEM, or -EBADMSG for damaged input.
+ */
+int codec_run(struct codec *codec, struct flow *flow, bool finish);
+
+/* codec may be NULL. */
+void codec_free(struct codec *codec);

@@ -1,0 +1,322 @@
+#include "fs/archive/filler.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "fs/archive/facl.h"
+#include "fs/core/file.h"
+#include "fs/core/inode.h"
+#include "fs/core/names.h"
+#include "fs/core/xattr.h"
+
+/* Later members would change a directory's times, and inherit its default ACL. */
+struct postponed {
+    struct inode *dir; /* held */
+    struct inode_change times;
+    struct buffer default_acl;
+};
+
+int filler_open(struct filler *filler)
+{
+    fs_usage(filler->fs, &filler->limits);
+    const int rc = identity_open(&filler->identity);
+    return rc ? filler_fail(filler, rc, NULL) : 0;
+}
+
+int filler_refuse(struct filler *filler, int rc, const char *path, const char *reason)
+{
+    if (!path)
+        return error_set(filler->error, rc, "cannot load %s: %s", error_quote(filler->source).text,
+                         reason);
+    return error_set(filler->error, rc, "cannot load %s: %s (at %s)",
+                     error_quote(filler->source).text, reason, error_quote(path).text);
+}
+
+int filler_fail(struct filler *filler, int rc, const char *path)
+{
+    char text[160];
+    if (rc != -ENOSPC)
+        return filler_refuse(filler, rc, path, strerror_r(-rc, text, sizeof text));
+
+    struct fs_usage usage;
+    fs_usage(filler->fs, &usage);
+    const char *limit = "size";
+    uint64_t value = usage.size;
+    if (usage.inodes >= usage.nr_inodes) {
+        limit = "nr_inodes";
+        value = usage.nr_inodes;
+    }
+    char budget[64] = "";
+    if (usage.mem && usage.inodes < usage.nr_inodes)
+        (void)snprintf(budget, sizeof budget, ",mem=%" PRIu64, usage.mem);
+    (void)snprintf(text, sizeof text, "no space left: it does not fit in %s=%" PRIu64 "%s", limit,
+                   value, budget);
+    return filler_refuse(filler, rc, path, text);
+}
+
+static int change(struct fs *fs, struct inode *inode, const struct inode_change *what)
+{
+    struct progress progress = {0};
+    int rc;
+    do {
+        const unsigned pass = fs_enter(fs);
+        rc = inode_change(fs, inode, what, &progress);
+        fs_leave(fs, pass);
+    } while (rc == -EAGAIN && (rc = file_wait(fs, &progress)) == 0);
+    return rc;
+}
+
+static int set_xattr(struct fs *fs, struct inode *inode, const char *name, const void *value,
+                     size_t size)
+{
+    const unsigned pass = fs_enter(fs);
+    const int rc = xattr_set(fs, inode, name, value, size, 0);
+    fs_leave(fs, pass);
+    return rc;
+}
+
+static int compare_postponed(const void *left, const void *right)
+{
+    const uintptr_t a = (uintptr_t)((const struct postponed *)left)->dir;
+    const uintptr_t b = (uintptr_t)((const struct postponed *)right)->dir;
+    return (a > b) - (a < b);
+}
+
+static struct postponed *postpone(struct filler *filler, struct inode *dir)
+{
+    const struct postponed key = {.dir = dir};
+    struct postponed *const *const found = tfind(&key, &filler->postponed, compare_postponed);
+    if (found)
+        return *found;
+
+    struct postponed *const added = malloc(sizeof *added);
+    if (!added)
+        return NULL;
+    *added = key;
+    if (!tsearch(added, &filler->postponed, compare_postponed)) {
+        free(added);
+        return NULL;
+    }
+    inode_get(dir);
+    return added;
+}
+
+static int apply_postponed(struct fs *fs, const struct postponed *postponed)
+{
+    const struct buffer *const acl = &postponed->default_acl;
+    const int rc =
+        acl->length ? set_xattr(fs, postponed->dir, XATTR_ACL_DEFAULT, acl->bytes, acl->length) : 0;
+    return rc ? rc : change(fs, postponed->dir, &postponed->times);
+}
+
+int filler_close(struct filler *filler, int rc)
+{
+    while (filler->postponed) {
+        struct postponed *const next = *(struct postponed **)filler->postponed;
+        (void)tdelete(next, &filler->postponed, compare_postponed);
+        if (!rc && (rc = apply_postponed(filler->fs, next)) != 0)
+            (void)filler_fail(filler, rc, NULL);
+        inode_put(filler->fs, next->dir);
+        buffer_free(&next->default_acl);
+        free(next);
+    }
+    identity_close(&filler->identity);
+    return rc;
+}
+
+bool filler_admits(const struct filler *filler, mode_t mode)
+{
+    return S_ISCHR(mode) || S_ISBLK(mode) ? filler->identity.real_root : !S_ISSOCK(mode);
+}
+
+static mode_t mode_of(const struct inode *inode)
+{
+    struct stat attributes;
+    inode_stat(inode, &attributes);
+    return attributes.st_mode;
+}
+
+/* Context: inside the gate. */
+static int remove_name(struct fs *fs, struct inode *dir, struct name name)
+{
+    const int rc = names_unlink(fs, dir, name);
+    return rc == -EISDIR || rc == -EPERM ? names_rmdir(fs, dir, name) : rc;
+}
+
+/* Context: inside the gate. */
+static int replace(struct fs *fs, struct inode *dir, struct name name, const struct creation *what,
+                   struct inode **out)
+{
+    if (S_ISDIR(what->mode) && !names_lookup(fs, dir, name, out)) {
+        if (S_ISDIR(mode_of(*out)))
+            return 0;
+        inode_put(fs, *out);
+    }
+    const int rc = remove_name(fs, dir, name);
+    return rc ? rc : names_create(fs, dir, name, what, out);
+}
+
+int filler_create(struct filler *filler, struct inode *dir, struct name name,
+                  const struct member *member, struct inode **out)
+{
+    struct creation what = {
+        .mode = member->mode & (S_IFMT | ACCESSPERMS),
+        .uid = filler->identity.uid,
+        .gid = filler->identity.gid,
+    };
+    if (S_ISLNK(member->mode)) {
+        if (!member->target || !*member->target)
+            return -EINVAL;
+        if (strlen(member->target) >= PATH_MAX)
+            return -ENAMETOOLONG;
+        what.mode |= ACCESSPERMS;
+        what.target = member->target;
+    } else if (S_ISCHR(member->mode) || S_ISBLK(member->mode)) {
+        /* dev_t extends the kernel's 32-bit encoding. */
+        if (member->rdev > UINT32_MAX)
+            return -EOVERFLOW;
+        what.rdev = (uint32_t)member->rdev;
+    } else if (!S_ISREG(member->mode) && !S_ISDIR(member->mode) && !S_ISFIFO(member->mode)) {
+        return -EINVAL;
+    }
+
+    const unsigned pass = fs_enter(filler->fs);
+    int rc = names_create(filler->fs, dir, name, &what, out);
+    if (rc == -EEXIST || (rc == -ENOSPC && !names_lookup(filler->fs, dir, name, out))) {
+        if (rc == -ENOSPC)
+            inode_put(filler->fs, *out);
+        rc = replace(filler->fs, dir, name, &what, out);
+    }
+    fs_leave(filler->fs, pass);
+    return rc;
+}
+
+int filler_link(struct filler *filler, struct inode *dir, struct name name, struct inode *inode)
+{
+    if (S_ISDIR(mode_of(inode)))
+        return -EISDIR;
+
+    struct inode *old;
+    const bool taken = !names_lookup(filler->fs, dir, name, &old);
+    if (taken) {
+        const bool same = old == inode; /* tar links a file that it is given twice to itself */
+        inode_put(filler->fs, old);
+        if (same)
+            return 0;
+    }
+    const unsigned pass = fs_enter(filler->fs);
+    int rc = taken ? remove_name(filler->fs, dir, name) : 0;
+    if (!rc)
+        rc = names_link(filler->fs, dir, name, inode);
+    fs_leave(filler->fs, pass);
+    return rc;
+}
+
+int filler_write(struct filler *filler, struct inode *inode, const void *bytes, size_t length,
+                 uint64_t offset)
+{
+    struct progress progress = {0};
+    int rc;
+    do {
+        const unsigned pass = fs_enter(filler->fs);
+        rc = file_write(filler->fs, inode, bytes, length, offset, &progress);
+        fs_leave(filler->fs, pass);
+    } while (rc == -EAGAIN && (rc = file_wait(filler->fs, &progress)) == 0);
+    return rc;
+}
+
+static void choose_owner(const struct identity *identity, const struct member *member,
+                         struct inode_change *what)
+{
+    what->uid = identity->uid;
+    what->gid = identity->gid;
+    if (identity->real_root && identity_maps(identity, ID_USER, member->uid))
+        what->uid = (uid_t)member->uid;
+    else
+        what->mode &= ~(mode_t)S_ISUID;
+    if (identity->real_root && identity_maps(identity, ID_GROUP, member->gid))
+        what->gid = (gid_t)member->gid;
+    else
+        what->mode &= ~(mode_t)S_ISGID;
+}
+
+int filler_settle(struct filler *filler, struct inode *inode, const struct member *member)
+{
+    const unsigned times = (member->atime.tv_nsec == UTIME_OMIT ? 0U : CHANGE_ATIME) |
+                           (member->mtime.tv_nsec == UTIME_OMIT ? 0U : CHANGE_MTIME);
+    struct inode_change what = {
+        .fields = CHANGE_UID | CHANGE_GID | times,
+        .mode = member->mode & ALLPERMS,
+        .size = member->size,
+        .atime = member->atime,
+        .mtime = member->mtime,
+    };
+    choose_owner(&filler->identity, member, &what);
+
+    struct stat now;
+    inode_stat(inode, &now);
+    if (!S_ISLNK(now.st_mode))
+        what.fields |= CHANGE_MODE;
+    if (S_ISREG(now.st_mode) && (uint64_t)now.st_size < member->size)
+        what.fields |= CHANGE_SIZE;
+    if (S_ISDIR(now.st_mode)) {
+        struct postponed *const postponed = postpone(filler, inode);
+        if (!postponed)
+            return -ENOMEM;
+        postponed->times = what;
+        postponed->times.fields = times;
+        buffer_free(&postponed->default_acl);
+    }
+    return change(filler->fs, inode, &what);
+}
+
+static int set_access_acl(struct filler *filler, struct inode *inode, const void *value,
+                          size_t size)
+{
+    struct buffer acl = {0};
+    int rc = facl_admit(value, size, &filler->identity, &acl);
+    if (!rc)
+        rc = set_xattr(filler->fs, inode, XATTR_ACL_ACCESS, acl.bytes, acl.length);
+    buffer_free(&acl);
+    return rc;
+}
+
+static int postpone_default_acl(struct filler *filler, struct inode *dir, const void *value,
+                                size_t size)
+{
+    struct postponed *const postponed = postpone(filler, dir);
+    if (!postponed)
+        return -ENOMEM;
+    buffer_free(&postponed->default_acl);
+    return facl_admit(value, size, &filler->identity, &postponed->default_acl);
+}
+
+static bool in_namespace(const char *name, const char *prefix)
+{
+    const size_t length = strlen(prefix);
+    return !strncmp(name, prefix, length) && name[length];
+}
+
+int filler_xattr(struct filler *filler, struct inode *inode, const char *name, const void *value,
+                 size_t size)
+{
+    const mode_t mode = mode_of(inode);
+    if (size > XATTR_SIZE_MAX)
+        return -E2BIG;
+    if (!strcmp(name, XATTR_ACL_ACCESS))
+        return S_ISLNK(mode) ? 0 : set_access_acl(filler, inode, value, size);
+    if (!strcmp(name, XATTR_ACL_DEFAULT))
+        return S_ISDIR(mode) ? postpone_default_acl(filler, inode, value, size) : 0;
+
+    const bool privileged = in_namespace(name, "trusted.") || in_namespace(name, "security.");
+    const bool ordinary = in_namespace(name, "user.") && (S_ISREG(mode) || S_ISDIR(mode));
+    if (!ordinary && !(privileged && filler->identity.real_root))
+        return 0;
+    if (strlen(name) > XATTR_NAME_MAX)
+        return -ENAMETOOLONG;
+    return set_xattr(filler->fs, inode, name, size ? value : "", size);
+}

@@ -1,0 +1,81 @@
+#include "fs/archive/identity.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define ID_MAX (INT64_C(0xffffffff) - 1)
+
+enum {
+    LINE_BYTES = 1 << 20, /* a group's line lists all its members */
+};
+
+int identity_open(struct identity *identity)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC))
+        return -errno;
+    (void)close(ends[1]);
+    *identity = (struct identity){.uid = geteuid(), .gid = getegid(), .probe = ends[0]};
+
+    /* Other namespaces map a few ranges. */
+    bool all = identity->uid == 0;
+    for (int64_t id = ID_MAX; id && all; id >>= 8)
+        all = identity_maps(identity, ID_USER, id) && identity_maps(identity, ID_GROUP, id);
+    identity->real_root = all;
+    return 0;
+}
+
+void identity_close(struct identity *identity)
+{
+    (void)close(identity->probe);
+}
+
+bool identity_maps(const struct identity *identity, enum id_kind kind, int64_t id)
+{
+    if (id < 0 || id > ID_MAX)
+        return false;
+    if (identity->real_root)
+        return true;
+    /* chown(2) rejects an unmapped id before it asks whether the caller may. */
+    const int rc = kind == ID_USER ? fchown(identity->probe, (uid_t)id, (gid_t)-1)
+                                   : fchown(identity->probe, (uid_t)-1, (gid_t)id);
+    return !rc || errno != EINVAL;
+}
+
+static int64_t find_user(FILE *file, char *line, const char *name)
+{
+    struct passwd user, *found;
+    while (!fgetpwent_r(file, &user, line, LINE_BYTES, &found))
+        if (!strcmp(user.pw_name, name))
+            return user.pw_uid;
+    return -1;
+}
+
+static int64_t find_group(FILE *file, char *line, const char *name)
+{
+    struct group group, *found;
+    while (!fgetgrent_r(file, &group, line, LINE_BYTES, &found))
+        if (!strcmp(group.gr_name, name))
+            return group.gr_gid;
+    return -1;
+}
+
+int64_t identity_find(enum id_kind kind, const char *name)
+{
+    FILE *const file = fopen(kind == ID_USER ? "/etc/passwd" : "/etc/group", "re");
+    if (!file)
+        return -1;
+    char *const line = malloc(LINE_BYTES);
+    int64_t id = -1;
+    if (line)
+        id = kind == ID_USER ? find_user(file, line, name) : find_group(file, line, name);
+    free(line);
+    (void)fclose(file);
+    return id;
+}

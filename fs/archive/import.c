@@ -1,0 +1,316 @@
+#include "fs/archive/import.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "fs/archive/buffer.h"
+#include "fs/core/inode.h"
+
+enum {
+    CHUNK = 128 * 1024,
+};
+
+/* A file of the host, and a reference to its copy. */
+struct original {
+    dev_t dev;
+    ino_t ino;
+    struct inode *copy;
+};
+
+struct level {
+    struct level *parent;
+    struct original dir;
+    struct buffer names; /* each with its NUL */
+    size_t next;         /* in names */
+    size_t path_length;
+};
+
+struct importing {
+    struct filler *filler;
+    struct level *level;
+    int fd; /* of level */
+    struct buffer path;
+    void *linked; /* a tsearch(3) tree of the originals with several names */
+    char chunk[CHUNK], xattr_names[XATTR_LIST_MAX];
+};
+
+static int compare_originals(const void *left, const void *right)
+{
+    const struct original *const a = left, *const b = right;
+    if (a->dev != b->dev)
+        return a->dev < b->dev ? -1 : 1;
+    return (a->ino > b->ino) - (a->ino < b->ino);
+}
+
+static int remember_link(struct importing *self, struct original original)
+{
+    struct original *const added = malloc(sizeof *added);
+    if (!added)
+        return -ENOMEM;
+    *added = original;
+    if (!tsearch(added, &self->linked, compare_originals)) {
+        free(added);
+        return -ENOMEM;
+    }
+    inode_get(original.copy);
+    return 0;
+}
+
+/* Copies [offset, end), or as much of it as is still there. */
+static int copy_range(struct importing *self, int fd, struct inode *inode, off_t offset, off_t end)
+{
+    while (offset < end) {
+        const ssize_t length = pread(fd, self->chunk, (size_t)MIN(end - offset, CHUNK), offset);
+        if (length <= 0)
+            return length ? -errno : 0;
+        int rc = filler_write(self->filler, inode, self->chunk, (size_t)length, (uint64_t)offset);
+        if (!rc)
+            rc = pace_step(&self->filler->pace, (uint64_t)length);
+        if (rc)
+            return rc;
+        offset += length;
+    }
+    return 0;
+}
+
+static int copy_data(struct importing *self, int fd, struct inode *inode, off_t size)
+{
+    int rc = 0;
+    for (off_t end = 0; end < size && !rc;) {
+        off_t start = lseek(fd, end, SEEK_DATA);
+        if (start < 0 && errno == ENXIO)
+            break;
+        start = MAX(start, end); /* a filesystem that cannot tell has no holes */
+        end = lseek(fd, start, SEEK_HOLE);
+        if (end <= start || end > size)
+            end = size;
+        rc = end > start && (uint64_t)(end - start) > self->filler->limits.size
+                 ? -ENOSPC
+                 : copy_range(self, fd, inode, start, end);
+    }
+    return rc;
+}
+
+/* fd is -1 for what cannot be opened; that is reached by name, through /proc if it is there. */
+static int copy_xattrs(struct importing *self, int fd, const char *name, struct inode *inode)
+{
+    char path[NAME_MAX + 32] = "";
+    if (fd < 0)
+        (void)snprintf(path, sizeof path, "/proc/self/fd/%d/%s", self->fd, name);
+
+    char *const names = self->xattr_names;
+    const ssize_t length =
+        fd < 0 ? llistxattr(path, names, XATTR_LIST_MAX) : flistxattr(fd, names, XATTR_LIST_MAX);
+    if (length < 0)
+        return errno == ENOTSUP || errno == ENOENT ? 0 : -errno;
+
+    int rc = 0;
+    for (const char *next = names; next < names + length && !rc; next += strlen(next) + 1) {
+        const ssize_t size = fd < 0 ? lgetxattr(path, next, self->chunk, XATTR_SIZE_MAX)
+                                    : fgetxattr(fd, next, self->chunk, XATTR_SIZE_MAX);
+        if (size >= 0)
+            rc = filler_xattr(self->filler, inode, next, self->chunk, (size_t)size);
+        else if (errno != ENODATA && errno != EOVERFLOW) /* gone, or of another namespace */
+            rc = -errno;
+    }
+    return rc;
+}
+
+static struct member member_from(const struct stat *attributes)
+{
+    return (struct member){
+        .mode = attributes->st_mode,
+        .uid = attributes->st_uid,
+        .gid = attributes->st_gid,
+        .size = (uint64_t)attributes->st_size,
+        .rdev = attributes->st_rdev,
+        .atime = attributes->st_atim,
+        .mtime = attributes->st_mtim,
+    };
+}
+
+static int read_names(struct importing *self, int fd, struct buffer *names)
+{
+    for (;;) {
+        const ssize_t length = getdents64(fd, self->chunk, CHUNK);
+        if (length < 0)
+            return -errno;
+        if (!length)
+            return names->failed ? -ENOMEM : 0;
+        for (ssize_t offset = 0; offset < length;) {
+            const char *const record = self->chunk + offset;
+            const char *const name = record + offsetof(struct dirent64, d_name);
+            if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
+                buffer_add(names, name, strlen(name) + 1);
+            unsigned short size;
+            memcpy(&size, record + offsetof(struct dirent64, d_reclen), sizeof size);
+            offset += size;
+        }
+    }
+}
+
+/* Makes the directory fd the current level, unless it is empty: that may not be searchable. */
+static int enter(struct importing *self, int fd, struct original dir)
+{
+    struct level *const level = malloc(sizeof *level);
+    if (!level)
+        return -ENOMEM;
+    *level = (struct level){.parent = self->level, .dir = dir, .path_length = self->path.length};
+
+    int rc = read_names(self, fd, &level->names);
+    if (!rc && level->names.length) {
+        if (dup3(fd, self->fd, O_CLOEXEC) >= 0) {
+            inode_get(dir.copy);
+            self->level = level;
+            return 0;
+        }
+        rc = -errno;
+    }
+    buffer_free(&level->names);
+    free(level);
+    return rc;
+}
+
+static void pop(struct importing *self)
+{
+    struct level *const level = self->level;
+    self->level = level->parent;
+    inode_put(self->filler->fs, level->dir.copy);
+    buffer_free(&level->names);
+    free(level);
+}
+
+static int leave(struct importing *self)
+{
+    pop(self);
+    if (!self->level)
+        return 0;
+    const int parent = openat(self->fd, "..", O_PATH | O_CLOEXEC);
+    if (parent < 0)
+        return -errno;
+    (void)close(self->fd);
+    self->fd = parent;
+
+    struct stat found;
+    if (fstat(parent, &found))
+        return -errno;
+    const struct original *const expected = &self->level->dir;
+    return found.st_dev == expected->dev && found.st_ino == expected->ino ? 0 : -ESTALE;
+}
+
+static int fill(struct importing *self, int fd, const char *name, const struct stat *attributes,
+                struct inode *inode)
+{
+    const struct member member = member_from(attributes);
+    const struct original original = {attributes->st_dev, attributes->st_ino, inode};
+    int rc = S_ISREG(member.mode) ? copy_data(self, fd, inode, attributes->st_size) : 0;
+    if (!rc)
+        rc = filler_settle(self->filler, inode, &member);
+    if (!rc)
+        rc = copy_xattrs(self, fd, name, inode);
+    if (rc)
+        return rc;
+    if (S_ISDIR(member.mode))
+        return enter(self, fd, original);
+    return attributes->st_nlink > 1 ? remember_link(self, original) : 0;
+}
+
+static int import_name(struct importing *self, const char *name)
+{
+    struct inode *const dir = self->level->dir.copy;
+    struct stat attributes;
+    if (fstatat(self->fd, name, &attributes, AT_SYMLINK_NOFOLLOW))
+        return -errno;
+    if (!filler_admits(self->filler, attributes.st_mode))
+        return 0;
+
+    const struct original key = {.dev = attributes.st_dev, .ino = attributes.st_ino};
+    const struct original *const *const linked = tfind(&key, &self->linked, compare_originals);
+    if (linked)
+        return filler_link(self->filler, dir, name_of(name), (*linked)->copy);
+
+    struct member member = member_from(&attributes);
+    int fd = -1;
+    if (S_ISLNK(member.mode)) {
+        const ssize_t length = readlinkat(self->fd, name, self->chunk, PATH_MAX);
+        if (length < 0)
+            return -errno;
+        self->chunk[length] = '\0';
+        member.target = self->chunk;
+    } else if (S_ISREG(member.mode) || S_ISDIR(member.mode)) {
+        fd = openat(self->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        if (fd < 0)
+            return -errno;
+    }
+
+    struct inode *inode;
+    int rc = filler_create(self->filler, dir, name_of(name), &member, &inode);
+    if (!rc) {
+        rc = fill(self, fd, name, &attributes, inode);
+        inode_put(self->filler->fs, inode);
+    }
+    if (fd >= 0)
+        (void)close(fd);
+    return rc;
+}
+
+static int import_levels(struct importing *self)
+{
+    int rc = 0;
+    while (self->level && !rc) {
+        struct level *const level = self->level;
+        buffer_cut(&self->path, level->path_length);
+        if (level->next == level->names.length) {
+            rc = leave(self);
+            continue;
+        }
+        const char *const name = level->names.bytes + level->next;
+        level->next += strlen(name) + 1;
+        buffer_add_text(&self->path, level->parent ? "/" : "");
+        buffer_add_text(&self->path, name);
+        rc = self->path.failed ? -ENOMEM : import_name(self, name);
+        if (!rc)
+            rc = pace_step(&self->filler->pace, 0);
+    }
+    return rc;
+}
+
+int import_directory(struct filler *filler, int fd)
+{
+    struct importing *const self = calloc(1, sizeof *self);
+    if (!self)
+        return filler_fail(filler, -ENOMEM, NULL);
+    self->filler = filler;
+    self->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+    struct stat attributes;
+    int rc = self->fd < 0 || fstat(fd, &attributes)
+                 ? -errno
+                 : fill(self, fd, ".", &attributes, fs_root(filler->fs));
+    if (!rc)
+        rc = import_levels(self);
+    if (rc)
+        (void)filler_fail(filler, rc, self->path.length ? self->path.bytes : NULL);
+
+    while (self->level)
+        pop(self);
+    while (self->linked) {
+        struct original *const next = *(struct original **)self->linked;
+        (void)tdelete(next, &self->linked, compare_originals);
+        inode_put(filler->fs, next->copy);
+        free(next);
+    }
+    if (self->fd >= 0)
+        (void)close(self->fd);
+    buffer_free(&self->path);
+    free(self);
+    return rc;
+}

@@ -1,0 +1,26 @@
+/* An archive's bytes from a file or a pipe, decompressed if need be. */
+#pragma once
+
+#include "fs/archive/pace.h"
+
+struct input;
+
+/* Reads the first bytes, to see what fd holds. */
+int input_new(int fd, struct pace *pace, struct input **out);
+
+bool input_is_zip(const struct input *input);
+
+/*
+ * Points *bytes at the next bytes, valid until the next call, and returns how many; 0 at the end.
+ * Compressed data gives -ENODATA if it stops short, and -EBADMSG if it is damaged.
+ */
+ssize_t input_read(struct input *input, const char **bytes);
+
+/*
+ * In place of input_read(): returns a descriptor that can seek, owned by input. A pipe's contents
+ * are gathered in memory, or -EFBIG if they exceed limit.
+ */
+int input_seekable(struct input *input, uint64_t limit);
+
+/* input may be NULL. */
+void input_free(struct input *input);

@@ -1,0 +1,95 @@
+#include "fs/archive/location.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+enum {
+    SYMLINKS_MAX = 40,
+};
+
+/* Moves location to path, which is relative to its directory. Changes path. */
+static int move_to(struct location *location, char *path)
+{
+    char *const slash = strrchr(path, '/');
+    char *const name = slash ? slash + 1 : path;
+    if (!*name || !strcmp(name, ".") || !strcmp(name, ".."))
+        return *path ? -EISDIR : -ENOENT;
+    if (snprintf(location->name, sizeof location->name, "%s", name) > NAME_MAX)
+        return -ENAMETOOLONG;
+
+    *name = '\0';
+    const int dir = openat(location->dir, slash ? path : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (dir < 0)
+        return -errno;
+    location_close(location);
+    location->dir = dir;
+    return 0;
+}
+
+int location_open(const char *path, struct location *out)
+{
+    char next[PATH_MAX + 1];
+    out->dir = AT_FDCWD;
+    int rc = snprintf(next, sizeof next, "%s", path) >= PATH_MAX ? -ENAMETOOLONG : 0;
+    for (int links = 0; !rc; links++) {
+        rc = links > SYMLINKS_MAX ? -ELOOP : move_to(out, next);
+        if (rc)
+            break;
+        const ssize_t length = readlinkat(out->dir, out->name, next, PATH_MAX);
+        if (length < 0)
+            return 0;
+        next[length] = '\0';
+    }
+    location_close(out);
+    return rc;
+}
+
+void location_close(struct location *location)
+{
+    if (location->dir >= 0)
+        (void)close(location->dir);
+    location->dir = AT_FDCWD;
+}
+
+static bool is_same(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static bool is_fuse_root(const char *path)
+{
+    struct statfs filesystem;
+    struct statx attributes;
+    return !statfs(path, &filesystem) && filesystem.f_type == FUSE_SUPER_MAGIC &&
+           !statx(AT_FDCWD, path, 0, 0, &attributes) &&
+           attributes.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+}
+
+bool location_is_under(const struct location *location, const char *path)
+{
+    struct stat top, here, below;
+    if (stat(path, &top) || fstat(location->dir, &here))
+        return false;
+    /* A bind mount of part of a live mount does not have its root above it. */
+    if (here.st_dev == top.st_dev && is_fuse_root(path))
+        return true;
+
+    int dir = fcntl(location->dir, F_DUPFD_CLOEXEC, 0);
+    while (dir >= 0 && !is_same(&here, &top)) {
+        const int parent = openat(dir, "..", O_PATH | O_CLOEXEC);
+        (void)close(dir);
+        dir = parent;
+        below = here;
+        if (dir < 0 || fstat(dir, &here) || is_same(&here, &below))
+            break;
+    }
+    if (dir >= 0)
+        (void)close(dir);
+    return is_same(&here, &top);
+}

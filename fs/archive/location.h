@@ -1,0 +1,17 @@
+/* Where a file of the host is or would be, once symlinks are followed. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+struct location {
+    int dir; /* O_PATH */
+    char name[NAME_MAX + 1];
+};
+
+/* The file need not exist. Returns -EISDIR if path can only name a directory. */
+int location_open(const char *path, struct location *out);
+void location_close(struct location *location);
+
+/* Whether it lies under the directory path, by whatever route either was named. */
+bool location_is_under(const struct location *location, const char *path);

@@ -1,0 +1,113 @@
+#include "fs/archive/output.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "fs/archive/codec.h"
+
+enum {
+    CHUNK = 128 * 1024,
+};
+
+struct output {
+    int fd;
+    int failure;
+    struct pace *pace;
+    struct codec *codec; /* NULL without compression */
+    uint64_t position;   /* before compression */
+    size_t held;
+    char plain[CHUNK], packed[CHUNK];
+};
+
+int output_new(int fd, enum compression compression, struct pace *pace, struct output **out)
+{
+    struct output *const output = calloc(1, sizeof *output);
+    if (!output)
+        return -ENOMEM;
+    output->fd = fd;
+    output->pace = pace;
+    const int rc =
+        compression == COMPRESSION_NONE ? 0 : codec_new(compression, true, &output->codec);
+    if (rc)
+        free(output);
+    else
+        *out = output;
+    return rc;
+}
+
+static int emit(struct output *output, const char *bytes, size_t length)
+{
+    int rc = 0;
+    while (length && !rc) {
+        const ssize_t written = write(output->fd, bytes, length);
+        if (written >= 0) {
+            bytes += written;
+            length -= (size_t)written;
+        } else if (errno == EAGAIN) {
+            rc = pace_await(output->pace, output->fd, POLLOUT);
+        } else if (errno != EINTR) {
+            rc = -errno;
+        }
+    }
+    return rc;
+}
+
+static int flush(struct output *output, bool finish)
+{
+    struct flow flow = {.in = output->plain, .in_left = output->held};
+    output->held = 0;
+    if (!output->codec)
+        return emit(output, flow.in, flow.in_left);
+
+    while (flow.in_left || finish) {
+        flow.out = output->packed;
+        flow.out_left = CHUNK;
+        const int state = codec_run(output->codec, &flow, finish);
+        const int rc = state < 0 ? state : emit(output, output->packed, CHUNK - flow.out_left);
+        if (rc || state == CODEC_ENDED)
+            return rc;
+    }
+    return 0;
+}
+
+int output_write(struct output *output, const void *bytes, size_t length)
+{
+    const char *next = bytes;
+    while (length && !output->failure) {
+        const size_t part = MIN(length, CHUNK - output->held);
+        memcpy(output->plain + output->held, next, part);
+        output->held += part;
+        output->position += part;
+        next += part;
+        length -= part;
+        if (output->held == CHUNK)
+            output->failure = flush(output, false);
+    }
+    return output->failure;
+}
+
+int output_pad(struct output *output, size_t unit)
+{
+    static const char zeros[512];
+    while (output->position % unit && !output->failure)
+        (void)output_write(output, zeros, MIN(sizeof zeros, unit - output->position % unit));
+    return output->failure;
+}
+
+int output_finish(struct output *output)
+{
+    if (!output->failure)
+        output->failure = flush(output, true);
+    return output->failure;
+}
+
+void output_free(struct output *output)
+{
+    if (output)
+        codec_free(output->codec);
+    free(output);
+}

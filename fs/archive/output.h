@@ -1,0 +1,20 @@
+/* Bytes on their way to a descriptor, buffered and perhaps compressed. */
+#pragma once
+
+#include "fs/archive/pace.h"
+
+struct output;
+
+int output_new(int fd, enum compression compression, struct pace *pace, struct output **out);
+
+/* Once a call has failed, the rest do nothing and return the same error. */
+int output_write(struct output *output, const void *bytes, size_t length);
+
+/* Adds zeros up to the next multiple of unit bytes. */
+int output_pad(struct output *output, size_t unit);
+
+/* Writes everything that is held back, and the compressor's trailer. */
+int output_finish(struct output *output);
+
+/* output may be NULL. */
+void output_free(struct output *output);

@@ -1,0 +1,247 @@
+#include "fs/archive/pax.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/sysmacros.h>
+#include <tar.h>
+
+#include "fs/archive/facl.h"
+#include "fs/core/text.h"
+#include "fs/core/xattr.h"
+
+enum {
+    EXTENDED_TYPE = 'x',
+    RECORD = 20 * PAX_BLOCK, /* tar reads in these units */
+    NANOSECONDS = 1000000000,
+};
+
+struct ustar {
+    char name[100], mode[8], uid[8], gid[8], size[12], mtime[12], checksum[8], type, link[100];
+    char magic[6], version[2], uname[32], gname[32], major[8], minor[8], prefix[155], unused[12];
+};
+_Static_assert(sizeof(struct ustar) == PAX_BLOCK, "a header is one block");
+
+/* A record is "LENGTH key=value\n", and LENGTH counts its own digits. */
+static void add_record(struct pax *pax, const char *key, const void *value, size_t size)
+{
+    const size_t rest = strlen(key) + size + 3;
+    size_t length = rest + 1;
+    for (size_t limit = 10; length >= limit; limit *= 10)
+        length++;
+
+    char number[24];
+    (void)snprintf(number, sizeof number, "%zu ", length);
+    buffer_add_text(&pax->records, number);
+    buffer_add_text(&pax->records, key);
+    buffer_add_text(&pax->records, "=");
+    buffer_add(&pax->records, value, size);
+    buffer_add_text(&pax->records, "\n");
+}
+
+static void add_text(struct pax *pax, const char *key, const char *text)
+{
+    add_record(pax, key, text, strlen(text));
+}
+
+static void add_number(struct pax *pax, const char *key, uint64_t value)
+{
+    char text[24];
+    (void)snprintf(text, sizeof text, "%" PRIu64, value);
+    add_text(pax, key, text);
+}
+
+static void add_time(struct pax *pax, const char *key, struct timespec time)
+{
+    uint64_t seconds = (uint64_t)time.tv_sec;
+    if (time.tv_sec < 0) {
+        seconds = -seconds;
+        if (time.tv_nsec) {
+            seconds--;
+            time.tv_nsec = NANOSECONDS - time.tv_nsec;
+        }
+    }
+    char text[48];
+    (void)snprintf(text, sizeof text, "%s%" PRIu64 ".%09ld", time.tv_sec < 0 ? "-" : "", seconds,
+                   time.tv_nsec);
+    add_text(pax, key, text);
+}
+
+void pax_add_xattr(struct pax *pax, const char *name, const void *value, size_t size)
+{
+    struct buffer *const text = &pax->scratch;
+    const bool access = !strcmp(name, XATTR_ACL_ACCESS);
+    buffer_cut(text, 0);
+    if (access || !strcmp(name, XATTR_ACL_DEFAULT)) {
+        facl_format(value, size, text);
+        if (text->length)
+            add_text(pax, access ? "SCHILY.acl.access" : "SCHILY.acl.default", text->bytes);
+        return;
+    }
+
+    buffer_add_text(text, "SCHILY.xattr.");
+    for (; *name; name++) {
+        if (*name == '%' || *name == '=')
+            buffer_add_text(text, *name == '%' ? "%25" : "%3D");
+        else
+            buffer_add(text, name, 1);
+    }
+    if (!text->failed)
+        add_record(pax, text->bytes, value, size);
+}
+
+/* Returns false, and stores zero, if the field is too narrow. */
+static bool put_octal(char *field, size_t width, uint64_t value)
+{
+    const bool fits = !(value >> 3 * (width - 1));
+    for (size_t i = width - 1; i--; value >>= 3)
+        field[i] = (char)('0' + (fits ? value & 7 : 0));
+    return fits;
+}
+
+/* Returns false, and stores the beginning, if the field is too narrow. */
+static bool put_text(char *field, size_t width, const char *text)
+{
+    const size_t length = strnlen(text, width + 1);
+    memcpy(field, text, MIN(length, width));
+    return length <= width;
+}
+
+/* Readers convert a path in a record to their locale, so the plain fields are preferred. */
+static bool put_path(struct ustar *header, const char *path)
+{
+    const size_t length = strlen(path);
+    if (length > sizeof header->name) {
+        const char *const slash = strchr(path + length - sizeof header->name - 1, '/');
+        if (slash && slash[1] && (size_t)(slash - path) <= sizeof header->prefix) {
+            memcpy(header->prefix, path, (size_t)(slash - path));
+            path = slash + 1;
+        }
+    }
+    return put_text(header->name, sizeof header->name, path);
+}
+
+static bool is_utf8(const char *text)
+{
+    while (*text) {
+        const size_t width = (unsigned char)*text < 0x80 ? 1 : text_printable(text);
+        if (!width)
+            return false;
+        text += width;
+    }
+    return true;
+}
+
+static void put_names(struct pax *pax, struct ustar *header, const struct pax_member *member)
+{
+    const bool path_record = member->sparse || !put_path(header, member->path);
+    const bool link_record =
+        member->link && !put_text(header->link, sizeof header->link, member->link);
+    if ((path_record && !is_utf8(member->path)) || (link_record && !is_utf8(member->link)))
+        add_text(pax, "hdrcharset", "BINARY");
+
+    if (member->sparse) {
+        /* A reader that knows no holes extracts the raw body under this name. */
+        (void)snprintf(header->name, sizeof header->name, "./GNUSparseFile.0/%" PRIu64,
+                       (uint64_t)member->attributes->st_ino);
+        add_number(pax, "GNU.sparse.major", 1);
+        add_number(pax, "GNU.sparse.minor", 0);
+        add_text(pax, "GNU.sparse.name", member->path);
+        add_number(pax, "GNU.sparse.realsize", (uint64_t)member->attributes->st_size);
+    } else if (path_record) {
+        add_text(pax, "path", member->path);
+    }
+    if (link_record)
+        add_text(pax, "linkpath", member->link);
+}
+
+static char type_of(const struct pax_member *member)
+{
+    if (member->hard_link)
+        return LNKTYPE;
+    switch (member->attributes->st_mode & S_IFMT) {
+    case S_IFDIR:
+        return DIRTYPE;
+    case S_IFLNK:
+        return SYMTYPE;
+    case S_IFCHR:
+        return CHRTYPE;
+    case S_IFBLK:
+        return BLKTYPE;
+    case S_IFIFO:
+        return FIFOTYPE;
+    default:
+        return REGTYPE;
+    }
+}
+
+static int write_block(struct pax *pax, struct ustar *header)
+{
+    memcpy(header->magic, TMAGIC, TMAGLEN);
+    memcpy(header->version, TVERSION, TVERSLEN);
+    memset(header->checksum, ' ', sizeof header->checksum);
+    unsigned sum = 0;
+    for (size_t i = 0; i < sizeof *header; i++)
+        sum += ((const unsigned char *)header)[i];
+    (void)put_octal(header->checksum, sizeof header->checksum - 1, sum);
+    header->checksum[sizeof header->checksum - 2] = '\0';
+    return output_write(pax->output, header, sizeof *header);
+}
+
+static int write_records(struct pax *pax)
+{
+    if (pax->records.failed || pax->scratch.failed)
+        return -ENOMEM;
+    struct ustar header = {
+        .name = "./PaxHeader",
+        .mode = "0000644",
+        .uid = "0000000",
+        .gid = "0000000",
+        .mtime = "00000000000",
+        .type = EXTENDED_TYPE,
+    };
+    (void)put_octal(header.size, sizeof header.size, pax->records.length);
+    (void)write_block(pax, &header);
+    (void)output_write(pax->output, pax->records.bytes, pax->records.length);
+    buffer_cut(&pax->records, 0);
+    return output_pad(pax->output, PAX_BLOCK);
+}
+
+int pax_write_header(struct pax *pax, const struct pax_member *member)
+{
+    const struct stat *const attributes = member->attributes;
+    struct ustar header = {.type = type_of(member)};
+
+    put_names(pax, &header, member);
+    (void)put_octal(header.mode, sizeof header.mode, attributes->st_mode & ALLPERMS);
+    if (!put_octal(header.uid, sizeof header.uid, attributes->st_uid))
+        add_number(pax, "uid", attributes->st_uid);
+    if (!put_octal(header.gid, sizeof header.gid, attributes->st_gid))
+        add_number(pax, "gid", attributes->st_gid);
+    if (!put_octal(header.size, sizeof header.size, member->stored))
+        add_number(pax, "size", member->stored);
+    (void)put_octal(header.major, sizeof header.major, major(attributes->st_rdev));
+    (void)put_octal(header.minor, sizeof header.minor, minor(attributes->st_rdev));
+    (void)put_octal(header.mtime, sizeof header.mtime, (uint64_t)attributes->st_mtime);
+    add_time(pax, "mtime", attributes->st_mtim);
+    add_time(pax, "atime", attributes->st_atim);
+
+    const int rc = write_records(pax);
+    return rc ? rc : write_block(pax, &header);
+}
+
+int pax_write_end(struct pax *pax)
+{
+    static const char marker[2 * PAX_BLOCK];
+    (void)output_write(pax->output, marker, sizeof marker);
+    (void)output_pad(pax->output, RECORD);
+    return output_finish(pax->output);
+}
+
+void pax_free(struct pax *pax)
+{
+    buffer_free(&pax->records);
+    buffer_free(&pax->scratch);
+}

@@ -1,0 +1,36 @@
+/* Writing the pax interchange format, with GNU tar's records for holes, xattrs and ACLs. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "fs/archive/buffer.h"
+#include "fs/archive/output.h"
+
+#define PAX_BLOCK ((size_t)512)
+
+/* The caller sets output and zeroes the rest. */
+struct pax {
+    struct output *output;
+    struct buffer records; /* for the next header */
+    struct buffer scratch;
+};
+
+struct pax_member {
+    const char *path;
+    const struct stat *attributes;
+    const char *link; /* a symlink's target, or the earlier name of a hard link; or NULL */
+    bool hard_link;
+    bool sparse;     /* the body is a map of extents, padded to a block, and then their data */
+    uint64_t stored; /* the body's length */
+};
+
+/* Adds an extended attribute or an ACL to the next header. */
+void pax_add_xattr(struct pax *pax, const char *name, const void *value, size_t size);
+
+/* The body follows, and then padding to PAX_BLOCK. */
+int pax_write_header(struct pax *pax, const struct pax_member *member);
+
+int pax_write_end(struct pax *pax);
+
+/* Leaves output to the caller. */
+void pax_free(struct pax *pax);

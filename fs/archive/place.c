@@ -1,0 +1,101 @@
+#include "fs/archive/place.h"
+
+#include <errno.h>
+
+#include "fs/core/inode.h"
+#include "fs/core/names.h"
+
+/* Takes the next component that is not "." off *path. It is empty at the end. */
+static struct name next_name(const char **path)
+{
+    struct name name;
+    do {
+        name.bytes = *path + strspn(*path, "/");
+        *path = strchrnul(name.bytes, '/');
+        name.length = (size_t)(*path - name.bytes);
+    } while (name.length == 1 && name.bytes[0] == '.');
+    return name;
+}
+
+static int find_last_name(const char *path, struct name *last)
+{
+    *last = (struct name){path, 0};
+    for (struct name name; (name = next_name(&path)).length;) {
+        if (name.length == 2 && !memcmp(name.bytes, "..", 2))
+            return -EXDEV;
+        if (name.length > NAME_LENGTH_MAX)
+            return -ENAMETOOLONG;
+        *last = name;
+    }
+    return 0;
+}
+
+/* Moves the reference in *dir down the components of path that start before end. */
+static int descend(struct filler *filler, struct inode **dir, const char *path, const char *end,
+                   bool create)
+{
+    static const struct member implied = {.mode = S_IFDIR | 0755};
+
+    for (struct name name; (name = next_name(&path)).bytes < end;) {
+        struct inode *child;
+        int rc = names_lookup(filler->fs, *dir, name, &child);
+        if (rc == -ENOENT && create)
+            rc = filler_create(filler, *dir, name, &implied, &child);
+        if (rc)
+            return rc;
+        inode_put(filler->fs, *dir);
+        *dir = child;
+
+        struct stat attributes;
+        inode_stat(child, &attributes);
+        if (!S_ISDIR(attributes.st_mode))
+            return S_ISLNK(attributes.st_mode) ? -ELOOP : -ENOTDIR;
+    }
+    return 0;
+}
+
+int place_find(struct filler *filler, struct place *place, const char *path)
+{
+    int rc = find_last_name(path, &place->name);
+    if (rc)
+        return rc;
+
+    struct buffer *const known = &place->dir_path; /* empty, or ends in a slash */
+    const size_t length = (size_t)(place->name.bytes - path);
+    if (!place->dir || known->length > length ||
+        (known->length && memcmp(known->bytes, path, known->length) != 0)) {
+        if (place->dir)
+            inode_put(filler->fs, place->dir);
+        place->dir = fs_root(filler->fs);
+        inode_get(place->dir);
+        buffer_cut(known, 0);
+    }
+    if (known->length == length)
+        return 0;
+    rc = descend(filler, &place->dir, path + known->length, place->name.bytes, true);
+    buffer_add(known, path + known->length, length - known->length);
+    return known->failed ? -ENOMEM : rc;
+}
+
+int place_lookup(struct filler *filler, const char *path, struct inode **out)
+{
+    struct name name;
+    int rc = find_last_name(path, &name);
+    if (rc || !name.length)
+        return rc ? rc : -EISDIR;
+
+    struct inode *dir = fs_root(filler->fs);
+    inode_get(dir);
+    rc = descend(filler, &dir, path, name.bytes, false);
+    if (!rc)
+        rc = names_lookup(filler->fs, dir, name, out);
+    inode_put(filler->fs, dir);
+    return rc;
+}
+
+void place_free(struct filler *filler, struct place *place)
+{
+    if (place->dir)
+        inode_put(filler->fs, place->dir);
+    buffer_free(&place->dir_path);
+}

@@ -1,0 +1,192 @@
+#include "fs/archive/promise.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+enum {
+    SLOTS = 32, /* mounts that may save to one file */
+    RETRY_MS = 10,
+    SILENCE_MS = 10000,
+    STACK_BYTES = 256 * 1024,
+    ANSWER_SERVING = 's',
+    ANSWER_WAIT = 'w',
+};
+
+struct promise {
+    int listener;
+    atomic_bool closing;
+    pthread_t thread;
+    pthread_mutex_t lock; /* keeps connection open while it is polled */
+    int connection;       /* -1 once departed */
+};
+
+/* All of sun_path counts in an abstract name, so the unused part is zero. */
+static struct sockaddr_un address_of(const struct stat *dir, const char *name, unsigned slot)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    (void)snprintf(address.sun_path + 1, sizeof address.sun_path - 1,
+                   "rcufs-save-%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%u", (uint64_t)dir->st_dev,
+                   (uint64_t)dir->st_ino, (uint64_t)XXH64(name, strlen(name), 0), slot);
+    return address;
+}
+
+static bool is_serving(struct promise *promise)
+{
+    (void)pthread_mutex_lock(&promise->lock);
+    struct pollfd watched = {.fd = promise->connection};
+    const bool serving = watched.fd >= 0 && poll(&watched, 1, 0) == 0;
+    (void)pthread_mutex_unlock(&promise->lock);
+    return serving;
+}
+
+static void *answer_callers(void *context)
+{
+    struct promise *const promise = context;
+    while (!atomic_load(&promise->closing)) {
+        const int caller = accept4(promise->listener, NULL, NULL, SOCK_CLOEXEC);
+        if (caller >= 0) {
+            const char answer = is_serving(promise) ? ANSWER_SERVING : ANSWER_WAIT;
+            (void)send(caller, &answer, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+            (void)close(caller);
+        } else if (!atomic_load(&promise->closing)) {
+            (void)poll(NULL, 0, RETRY_MS);
+        }
+    }
+    return NULL;
+}
+
+static int listen_at(int listener, const struct location *location)
+{
+    struct stat dir;
+    if (fstat(location->dir, &dir))
+        return -errno;
+    for (unsigned slot = 0; slot < SLOTS; slot++) {
+        const struct sockaddr_un address = address_of(&dir, location->name, slot);
+        if (!bind(listener, (const struct sockaddr *)&address, sizeof address))
+            return listen(listener, SOMAXCONN) ? -errno : 0;
+        if (errno != EADDRINUSE)
+            break;
+    }
+    return -errno;
+}
+
+static int start_thread(struct promise *promise)
+{
+    sigset_t all, previous;
+    pthread_attr_t attributes;
+    (void)sigfillset(&all);
+    (void)pthread_attr_init(&attributes);
+    (void)pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    (void)pthread_sigmask(SIG_SETMASK, &all, &previous);
+    const int rc = -pthread_create(&promise->thread, &attributes, answer_callers, promise);
+    (void)pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    (void)pthread_attr_destroy(&attributes);
+    return rc;
+}
+
+int promise_make(const struct location *location, int connection, struct promise **out)
+{
+    struct promise *const promise = malloc(sizeof *promise);
+    if (!promise)
+        return -ENOMEM;
+    *promise = (struct promise){
+        .listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .connection = connection,
+    };
+    int rc = promise->listener < 0 ? -errno : listen_at(promise->listener, location);
+    if (!rc)
+        rc = start_thread(promise);
+    if (!rc) {
+        *out = promise;
+        return 0;
+    }
+    if (promise->listener >= 0)
+        (void)close(promise->listener);
+    free(promise);
+    return rc;
+}
+
+void promise_depart(struct promise *promise)
+{
+    (void)pthread_mutex_lock(&promise->lock);
+    promise->connection = -1;
+    (void)pthread_mutex_unlock(&promise->lock);
+}
+
+void promise_free(struct promise *promise)
+{
+    atomic_store(&promise->closing, true);
+    (void)shutdown(promise->listener, SHUT_RDWR); /* wakes accept() */
+    (void)pthread_join(promise->thread, NULL);
+    (void)close(promise->listener);
+    free(promise);
+}
+
+/* Anyone can listen on any name, so only those who could replace the file are heeded. */
+static bool could_save(int fd, const struct location *location, const struct stat *dir)
+{
+    struct ucred peer;
+    socklen_t length = sizeof peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length))
+        return false;
+    if (peer.uid == 0 || peer.uid == geteuid() || peer.uid == dir->st_uid)
+        return true;
+
+    const bool shared = dir->st_mode & (S_IWGRP | S_IWOTH);
+    struct stat file;
+    if (fstatat(location->dir, location->name, &file, 0))
+        return shared;
+    return peer.uid == file.st_uid || (shared && !(dir->st_mode & S_ISVTX));
+}
+
+/* Returns ANSWER_WAIT or an error. Anything else means that nothing is owed. */
+static int ask(const struct location *location, const struct stat *dir, unsigned slot)
+{
+    const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0) /* where sockets are forbidden, no promise can be made either */
+        return errno == EMFILE || errno == ENFILE || errno == ENOMEM ? -errno : 0;
+
+    const struct sockaddr_un address = address_of(dir, location->name, slot);
+    int rc = 0;
+    if (!connect(fd, (const struct sockaddr *)&address, sizeof address) &&
+        could_save(fd, location, dir)) {
+        struct pollfd watched = {.fd = fd, .events = POLLIN};
+        const int ready = poll(&watched, 1, SILENCE_MS);
+        unsigned char answer;
+        if (ready <= 0)
+            rc = ready ? ANSWER_WAIT : -ETIMEDOUT;
+        else if (recv(fd, &answer, 1, 0) == 1)
+            rc = answer;
+    }
+    (void)close(fd);
+    return rc;
+}
+
+int promise_await(const struct location *location, struct pace *pace)
+{
+    struct stat dir;
+    if (fstat(location->dir, &dir))
+        return -errno;
+    for (unsigned slot = 0; slot < SLOTS; slot++) {
+        int rc;
+        while ((rc = ask(location, &dir, slot)) == ANSWER_WAIT && (rc = pace_step(pace, 0)) == 0)
+            (void)poll(NULL, 0, RETRY_MS);
+        if (rc < 0)
+            return rc;
+    }
+    return 0;
+}

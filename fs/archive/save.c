@@ -1,0 +1,297 @@
+#include "fs/archive/archive.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <search.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "fs/archive/pax.h"
+#include "fs/core/file.h"
+#include "fs/core/inode.h"
+#include "fs/core/names.h"
+#include "fs/core/xattr.h"
+#include "fs/snapshot/frozen.h"
+
+enum {
+    CHUNK = 128 * 1024,
+    NUMBER_BYTES = 24,
+};
+
+struct level {
+    struct level *parent;
+    struct inode *dir; /* held */
+    uint64_t offset;   /* of its listing */
+    size_t path_length;
+};
+
+struct first_name {
+    ino_t ino;
+    char path[];
+};
+
+struct saving {
+    struct fs *fs;
+    struct pace pace;
+    struct pax pax;
+    struct buffer path;
+    struct level *level;
+    struct inode *found; /* held; the entry that a listing gave */
+    void *first_names;   /* a tsearch(3) tree, for files with several */
+    char chunk[CHUNK];
+};
+
+struct extent {
+    uint64_t start, end;
+};
+
+/* Moves *extent on to the next data. A file that ends in a hole ends with an empty extent. */
+static bool next_extent(struct inode *inode, uint64_t size, struct extent *extent)
+{
+    if (extent->end >= size)
+        return false;
+    const int64_t start = file_seek(inode, extent->end, SEEK_DATA);
+    const int64_t end = start < 0 ? start : file_seek(inode, (uint64_t)start, SEEK_HOLE);
+    extent->start = start < 0 ? size : (uint64_t)start;
+    extent->end = end < 0 ? size : MIN((uint64_t)end, size);
+    return true;
+}
+
+static size_t format_number(char line[static NUMBER_BYTES], uint64_t number)
+{
+    return (size_t)snprintf(line, NUMBER_BYTES, "%" PRIu64 "\n", number);
+}
+
+static void write_number(struct saving *self, uint64_t number)
+{
+    char line[NUMBER_BYTES];
+    (void)output_write(self->pax.output, line, format_number(line, number));
+}
+
+static int write_extent(struct saving *self, struct inode *inode, struct extent extent)
+{
+    while (extent.start < extent.end) {
+        const ssize_t length = file_read(self->fs, inode, self->chunk,
+                                         MIN(extent.end - extent.start, CHUNK), extent.start);
+        if (length <= 0)
+            return length ? (int)length : -EIO;
+        int rc = output_write(self->pax.output, self->chunk, (size_t)length);
+        if (!rc)
+            rc = pace_step(&self->pace, (uint64_t)length);
+        if (rc)
+            return rc;
+        extent.start += (uint64_t)length;
+    }
+    return 0;
+}
+
+static int save_file(struct saving *self, struct inode *inode, struct pax_member *member)
+{
+    const uint64_t size = (uint64_t)member->attributes->st_size;
+    char line[NUMBER_BYTES];
+    uint64_t extents = 0, map_length = 0;
+    for (struct extent extent = {0}; next_extent(inode, size, &extent); extents++) {
+        member->stored += extent.end - extent.start;
+        map_length += format_number(line, extent.start);
+        map_length += format_number(line, extent.end - extent.start);
+    }
+    member->sparse = member->stored < size;
+    if (member->sparse)
+        member->stored += roundup(map_length + format_number(line, extents), PAX_BLOCK);
+
+    int rc = pax_write_header(&self->pax, member);
+    if (!rc && member->sparse) {
+        write_number(self, extents);
+        for (struct extent extent = {0}; next_extent(inode, size, &extent);) {
+            write_number(self, extent.start);
+            write_number(self, extent.end - extent.start);
+        }
+        rc = output_pad(self->pax.output, PAX_BLOCK);
+    }
+    for (struct extent extent = {0}; !rc && next_extent(inode, size, &extent);)
+        rc = write_extent(self, inode, extent);
+    return rc ? rc : output_pad(self->pax.output, PAX_BLOCK);
+}
+
+static int add_xattrs(struct saving *self, struct inode *inode)
+{
+    ssize_t length = xattr_list(inode, true, NULL, 0);
+    if (length <= 0)
+        return (int)length;
+    char *const names = malloc((size_t)length);
+    if (!names)
+        return -ENOMEM;
+
+    length = xattr_list(inode, true, names, (size_t)length);
+    ssize_t size = length;
+    for (ssize_t at = 0; at < length && size >= 0; at += (ssize_t)strlen(names + at) + 1) {
+        size = xattr_get(inode, names + at, self->chunk, XATTR_SIZE_MAX);
+        if (size >= 0)
+            pax_add_xattr(&self->pax, names + at, self->chunk, (size_t)size);
+    }
+    free(names);
+    return size < 0 ? (int)size : 0;
+}
+
+static int compare_first_names(const void *left, const void *right)
+{
+    const struct first_name *const a = left, *const b = right;
+    return (a->ino > b->ino) - (a->ino < b->ino);
+}
+
+/* Makes member a hard link if its file is in the archive already. */
+static int find_first_name(struct saving *self, struct pax_member *member)
+{
+    struct first_name *const name = malloc(sizeof *name + self->path.length + 1);
+    if (!name)
+        return -ENOMEM;
+    name->ino = member->attributes->st_ino;
+    memcpy(name->path, self->path.bytes, self->path.length + 1);
+
+    struct first_name *const *const first = tsearch(name, &self->first_names, compare_first_names);
+    if (first && *first == name)
+        return 0;
+    free(name);
+    if (!first)
+        return -ENOMEM;
+    member->hard_link = true;
+    member->link = (*first)->path;
+    return 0;
+}
+
+static int enter(struct saving *self, struct inode *dir)
+{
+    struct level *const level = malloc(sizeof *level);
+    if (!level)
+        return -ENOMEM;
+    inode_get(dir);
+    *level = (struct level){.parent = self->level, .dir = dir, .path_length = self->path.length};
+    self->level = level;
+    return 0;
+}
+
+static void leave(struct saving *self)
+{
+    struct level *const level = self->level;
+    self->level = level->parent;
+    inode_put(self->fs, level->dir);
+    free(level);
+}
+
+static int save_member(struct saving *self, struct inode *inode)
+{
+    struct stat attributes;
+    inode_stat(inode, &attributes);
+    const mode_t mode = attributes.st_mode;
+    if (S_ISSOCK(mode))
+        return 0; /* tar has no type for it */
+    if (S_ISDIR(mode))
+        buffer_add_text(&self->path, "/");
+    if (self->path.failed)
+        return -ENOMEM;
+
+    struct pax_member member = {
+        .path = self->path.bytes, .attributes = &attributes, .link = inode_target(inode)};
+    int rc = !S_ISDIR(mode) && attributes.st_nlink > 1 ? find_first_name(self, &member) : 0;
+    if (!rc && !member.hard_link)
+        rc = add_xattrs(self, inode);
+    if (rc)
+        return rc;
+    if (S_ISREG(mode) && !member.hard_link)
+        return save_file(self, inode, &member);
+    rc = pax_write_header(&self->pax, &member);
+    return !rc && S_ISDIR(mode) ? enter(self, inode) : rc;
+}
+
+static bool take_entry(void *context, const struct listed *entry)
+{
+    struct saving *const self = context;
+    if (!entry->inode)
+        return true;
+    inode_get(entry->inode);
+    self->found = entry->inode;
+    self->level->offset = entry->next;
+    buffer_add(&self->path, entry->name.bytes, entry->name.length);
+    return false;
+}
+
+static int save_tree(struct saving *self, struct inode *root)
+{
+    buffer_add_text(&self->path, ".");
+    int rc = save_member(self, root);
+    while (self->level && !rc) {
+        buffer_cut(&self->path, self->level->path_length);
+        self->found = NULL;
+        rc = names_list(self->level->dir, self->level->offset, take_entry, self);
+        if (!self->found) {
+            leave(self);
+            continue;
+        }
+        if (!rc)
+            rc = save_member(self, self->found);
+        inode_put(self->fs, self->found);
+        if (!rc)
+            rc = pace_step(&self->pace, 0);
+    }
+    while (self->level)
+        leave(self);
+    if (rc)
+        return rc;
+    buffer_cut(&self->path, 0);
+    return pax_write_end(&self->pax);
+}
+
+/* A closed pipe or a file size limit must fail the save, not end the process. */
+static int save_without_signals(struct saving *self, struct inode *root)
+{
+    sigset_t quiet, previous;
+    (void)sigemptyset(&quiet);
+    (void)sigaddset(&quiet, SIGPIPE);
+    (void)sigaddset(&quiet, SIGXFSZ);
+    (void)pthread_sigmask(SIG_BLOCK, &quiet, &previous);
+    const int rc = save_tree(self, root);
+    if (rc == -EPIPE || rc == -EFBIG)
+        (void)sigtimedwait(&quiet, NULL, &(struct timespec){0});
+    (void)pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return rc;
+}
+
+int save_stream(struct fs *fs, int fd, enum compression compression, const struct meter *meter,
+                uint64_t *change_count, struct error *error)
+{
+    struct saving *const self = calloc(1, sizeof *self);
+    if (!self)
+        return error_system(error, -ENOMEM, "cannot write the archive");
+    struct fs_usage usage;
+    fs_usage(fs, &usage);
+    self->fs = fs;
+    self->pace = (struct pace){.meter = meter, .total = usage.used};
+
+    struct inode *root;
+    uint64_t instant;
+    int rc = output_new(fd, compression, &self->pace, &self->pax.output);
+    if (!rc)
+        rc = frozen_take(fs, &root, &instant);
+    if (!rc) {
+        rc = save_without_signals(self, root);
+        frozen_drop(fs, root);
+        if (change_count)
+            *change_count = instant;
+    }
+    if (rc && self->path.length)
+        (void)error_system(error, rc, "cannot write the archive (at %s)",
+                           error_quote(self->path.bytes).text);
+    else if (rc)
+        (void)error_system(error, rc, "cannot write the archive");
+
+    tdestroy(self->first_names, free);
+    buffer_free(&self->path);
+    output_free(self->pax.output);
+    pax_free(&self->pax);
+    free(self);
+    return rc;
+}

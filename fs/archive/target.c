@@ -1,0 +1,305 @@
+#include "fs/archive/archive.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "fs/archive/promise.h"
+
+struct target {
+    struct location location;
+    struct quoted path;
+    enum compression compression;
+    mode_t mode;  /* of a new file, under the umask that target_open() met */
+    bool unnamed; /* drafts can be O_TMPFILE, which a crash does not leave behind */
+    struct promise *promise;
+
+    pthread_mutex_t lock; /* one target_save() at a time, and what the last one wrote */
+    bool saved;
+    uint64_t saved_count;
+    struct stat saved_file;
+};
+
+/* The temporary file that becomes the target. */
+struct draft {
+    int fd;
+    bool named;
+    char name[32];
+};
+
+static int choose_compression(const char *path, enum compression *out)
+{
+    static const struct {
+        const char *suffix;
+        enum compression compression;
+    } known[] = {
+        {".gz", COMPRESSION_GZIP},    {".tgz", COMPRESSION_GZIP},  {".xz", COMPRESSION_XZ},
+        {".txz", COMPRESSION_XZ},     {".zst", COMPRESSION_ZSTD},  {".zstd", COMPRESSION_ZSTD},
+        {".tzst", COMPRESSION_ZSTD},  {".bz2", COMPRESSION_BZIP2}, {".tbz", COMPRESSION_BZIP2},
+        {".tbz2", COMPRESSION_BZIP2},
+    };
+    static const char *const foreign[] = {".zip", ".7z",   ".rar", ".lz",
+                                          ".lz4", ".lzma", ".lzo", ".Z"};
+
+    const char *const suffix = strrchr(path, '.');
+    *out = COMPRESSION_NONE;
+    for (size_t i = 0; suffix && i < sizeof known / sizeof *known; i++)
+        if (!strcasecmp(suffix, known[i].suffix))
+            *out = known[i].compression;
+    for (size_t i = 0; suffix && i < sizeof foreign / sizeof *foreign; i++)
+        if (!strcasecmp(suffix, foreign[i]))
+            return -EINVAL;
+    return 0;
+}
+
+static int draft_open(const struct target *target, mode_t mode, struct draft *draft)
+{
+    uint64_t unique;
+    *draft = (struct draft){.fd = -1};
+    if (getrandom(&unique, sizeof unique, 0) < 0)
+        return -errno;
+    (void)snprintf(draft->name, sizeof draft->name, ".rcufs-%016" PRIx64 ".tmp", unique);
+
+    const int dir = target->location.dir;
+    draft->fd = target->unnamed
+                    ? openat(dir, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode)
+                    : openat(dir, draft->name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+    if (draft->fd < 0)
+        return -errno;
+    draft->named = !target->unnamed;
+    return 0;
+}
+
+static int draft_name(const struct target *target, struct draft *draft)
+{
+    if (draft->named)
+        return 0;
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", draft->fd);
+    if (linkat(draft->fd, "", target->location.dir, draft->name, AT_EMPTY_PATH) &&
+        linkat(AT_FDCWD, path, target->location.dir, draft->name, AT_SYMLINK_FOLLOW))
+        return -errno;
+    draft->named = true;
+    return 0;
+}
+
+static void draft_close(const struct target *target, struct draft *draft)
+{
+    if (draft->fd >= 0)
+        (void)close(draft->fd);
+    if (draft->named)
+        (void)unlinkat(target->location.dir, draft->name, 0);
+}
+
+static int try_draft(struct target *target)
+{
+    struct draft draft;
+    struct stat attributes = {0};
+    int rc = draft_open(target, DEFFILEMODE, &draft);
+    if (!rc)
+        rc = fstat(draft.fd, &attributes) ? -errno : draft_name(target, &draft);
+    target->mode = attributes.st_mode & ACCESSPERMS;
+    draft_close(target, &draft);
+    return rc;
+}
+
+static int fail(const struct target *target, int rc, struct error *error)
+{
+    return error_system(error, rc, "cannot save to %s", target->path.text);
+}
+
+static int refuse(const struct target *target, int rc, const char *reason, struct error *error)
+{
+    return error_set(error, rc, "cannot save to %s: %s", target->path.text, reason);
+}
+
+/* Whether a rename could, and should, replace what is there. */
+static int check_existing(const struct target *target, struct error *error)
+{
+    const struct location *const at = &target->location;
+    struct statx file;
+    struct stat dir;
+    if (statx(at->dir, at->name, AT_SYMLINK_NOFOLLOW, STATX_TYPE | STATX_UID, &file))
+        return errno == ENOENT ? 0 : fail(target, -errno, error);
+    if (S_ISDIR(file.stx_mode))
+        return fail(target, -EISDIR, error);
+    if (!S_ISREG(file.stx_mode))
+        return refuse(target, -EINVAL, "it is not a regular file", error);
+    if (file.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+        return refuse(target, -EBUSY, "it is a mount point, which cannot be replaced", error);
+    if (faccessat(at->dir, at->name, W_OK, AT_EACCESS) || fstat(at->dir, &dir))
+        return fail(target, -errno, error);
+
+    const uid_t me = geteuid();
+    const bool sticky = dir.st_mode & S_ISVTX && me != 0 && me != dir.st_uid && me != file.stx_uid;
+    return sticky || file.stx_attributes & STATX_ATTR_APPEND ? fail(target, -EPERM, error) : 0;
+}
+
+static int prepare(struct target *target, const char *path, const char *mountpoint,
+                   struct error *error)
+{
+    struct stat attributes;
+    if (!stat(path, &attributes) && !S_ISREG(attributes.st_mode) && !S_ISDIR(attributes.st_mode))
+        return refuse(target, -EINVAL, "it is not a regular file", error);
+    int rc = location_open(path, &target->location);
+    if (rc)
+        return fail(target, rc, error);
+    if (mountpoint && location_is_under(&target->location, mountpoint))
+        return refuse(target, -EINVAL, "it lies inside the mount", error);
+    if (choose_compression(path, &target->compression))
+        return refuse(target, -EINVAL,
+                      "that format is not written; use .tar, .tar.gz, .tar.xz, .tar.zst or "
+                      ".tar.bz2",
+                      error);
+
+    /* An older mount's save must not land on top of a newer one. */
+    rc = promise_await(&target->location, &(struct pace){0});
+    if (rc)
+        return rc == -ETIMEDOUT ? refuse(target, rc, PROMISE_SILENT, error)
+                                : fail(target, rc, error);
+    rc = check_existing(target, error);
+    if (rc)
+        return rc;
+
+    target->unnamed = true;
+    if (!try_draft(target))
+        return 0;
+    target->unnamed = false;
+    rc = try_draft(target);
+    return rc ? fail(target, rc, error) : 0;
+}
+
+int target_open(const char *path, const char *mountpoint, struct target **out, struct error *error)
+{
+    struct target *const target = malloc(sizeof *target);
+    if (!target)
+        return error_system(error, -ENOMEM, "cannot save to %s", error_quote(path).text);
+    *target = (struct target){
+        .location.dir = AT_FDCWD, .path = error_quote(path), .lock = PTHREAD_MUTEX_INITIALIZER};
+
+    const int rc = prepare(target, path, mountpoint, error);
+    if (rc)
+        target_close(target);
+    else
+        *out = target;
+    return rc;
+}
+
+/* As far as the filesystem and the user's rights allow: the data matters more. */
+static void inherit_access(const struct target *target, int fd)
+{
+    struct stat old;
+    mode_t mode = target->mode;
+    if (!fstatat(target->location.dir, target->location.name, &old, 0)) {
+        mode = old.st_mode & ACCESSPERMS;
+        if (fchown(fd, old.st_uid, old.st_gid) && fchown(fd, (uid_t)-1, old.st_gid))
+            mode &= ~(mode_t)S_IRWXG | (mode & S_IRWXO) << 3; /* it is another group's now */
+    }
+    (void)fchmod(fd, mode);
+}
+
+static int commit(const struct target *target, struct draft *draft)
+{
+    const struct location *const at = &target->location;
+    inherit_access(target, draft->fd);
+    const int rc = fsync(draft->fd) ? -errno : draft_name(target, draft);
+    if (rc)
+        return rc;
+    if (renameat(at->dir, draft->name, at->dir, at->name))
+        return -errno;
+    draft->named = false;
+
+    /* Not every directory can be opened or synced, and either version of the file is whole. */
+    const int dir = openat(at->dir, ".", O_RDONLY | O_CLOEXEC);
+    if (dir >= 0) {
+        (void)fsync(dir);
+        (void)close(dir);
+    }
+    return 0;
+}
+
+int target_replace(struct target *target, target_writer *write, void *context, struct error *error)
+{
+    struct draft draft;
+    struct error cause = {""};
+    int rc = draft_open(target, S_IRUSR | S_IWUSR, &draft);
+    if (!rc)
+        rc = write(context, draft.fd, target->compression, &cause);
+    if (!rc)
+        rc = commit(target, &draft);
+    draft_close(target, &draft);
+    if (!rc)
+        return 0;
+    return *cause.text ? refuse(target, rc, cause.text, error) : fail(target, rc, error);
+}
+
+struct direct_save {
+    struct fs *fs;
+    const struct meter *meter;
+    uint64_t change_count;
+};
+
+static int write_directly(void *context, int fd, enum compression compression, struct error *error)
+{
+    struct direct_save *const save = context;
+    return save_stream(save->fs, fd, compression, save->meter, &save->change_count, error);
+}
+
+/* Context: target->lock. */
+static bool is_current(const struct target *target, struct fs *fs)
+{
+    const struct stat *const then = &target->saved_file;
+    struct stat now;
+    return target->saved && target->saved_count == fs_change_count(fs) &&
+           !fstatat(target->location.dir, target->location.name, &now, 0) &&
+           now.st_ino == then->st_ino && now.st_size == then->st_size &&
+           now.st_ctim.tv_sec == then->st_ctim.tv_sec &&
+           now.st_ctim.tv_nsec == then->st_ctim.tv_nsec;
+}
+
+int target_save(struct target *target, struct fs *fs, const struct meter *meter,
+                struct error *error)
+{
+    const struct location *const at = &target->location;
+    int rc = 0;
+    (void)pthread_mutex_lock(&target->lock);
+    if (!is_current(target, fs)) {
+        struct direct_save save = {.fs = fs, .meter = meter};
+        rc = target_replace(target, write_directly, &save, error);
+        target->saved = !rc && !fstatat(at->dir, at->name, &target->saved_file, 0);
+        target->saved_count = save.change_count;
+    }
+    (void)pthread_mutex_unlock(&target->lock);
+    return rc;
+}
+
+int target_promise(struct target *target, int connection, struct error *error)
+{
+    const int rc = promise_make(&target->location, connection, &target->promise);
+    if (rc == -EADDRINUSE)
+        return refuse(target, rc, "too many mounts save to it already", error);
+    return rc ? fail(target, rc, error) : 0;
+}
+
+void target_depart(struct target *target)
+{
+    if (target && target->promise)
+        promise_depart(target->promise);
+}
+
+void target_close(struct target *target)
+{
+    if (!target)
+        return;
+    if (target->promise)
+        promise_free(target->promise);
+    location_close(&target->location);
+    free(target);
+}
