@@ -1,1 +1,1 @@
-engine_sources += files()
+engine_sources += files('diagnosis.c', 'helper.c', 'namespace.c', 'path.c', 'route.c', 'service.c')

@@ -19,7 +19,10 @@ struct service;
 int service_new_fs(const struct options *options, const struct meter *meter, struct fs **out,
                    struct error *error);
 
-/* The checks of service_start(), for a caller that would rather fail before a long load. */
+/*
+ * The checks of service_start(), for a caller that would rather fail before a long load.
+ * mountpoint is NULL if it has yet to be made.
+ */
 int service_check(const struct options *options, const char *mountpoint, struct error *error);
 
 /*

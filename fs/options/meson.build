@@ -1,1 +1,1 @@
-engine_sources += files()
+engine_sources += files('config.c', 'host.c', 'mounts.c', 'nearest.c', 'parse.c', 'quantity.c')

@@ -1,4 +1,4 @@
-/* Mount options, for the command and the library alike. Nothing here prints or allocates. */
+/* Mount options, for the command and the library alike. Nothing here prints. */
 #pragma once
 
 #include <limits.h>

@@ -1,0 +1,194 @@
+#include "fs/mount/diagnosis.h"
+
+#include <errno.h>
+#include <linux/capability.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "fs/mount/helper.h"
+#include "fs/options/host.h"
+#include "fs/options/mounts.h"
+
+#define FIX "\n    fix: "
+#define FIX_CAPABILITY                                                                             \
+    "start the container with --cap-add SYS_ADMIN (Kubernetes: securityContext.capabilities)"
+#define FIX_DEVICE "start the container with --device /dev/fuse (Kubernetes: privileged: true)"
+
+static bool say(struct error *out, const char *text)
+{
+    (void)error_set(out, 0, "%s", text);
+    return true;
+}
+
+static bool setting_is(const char *path, uint64_t value)
+{
+    uint64_t found;
+    return host_number(path, "", 10, &found) && found == value;
+}
+
+static bool may_administer(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    return syscall(SYS_capget, &header, sets) == 0 &&
+           (sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN));
+}
+
+static bool blame_seccomp(struct error *out)
+{
+    return prctl(PR_GET_SECCOMP, 0, 0, 0, 0) > 0 &&
+           say(out, "a seccomp filter is in force and the call was refused" FIX
+                    "allow mount, umount2 and unshare in the profile, or start the container with "
+                    "--security-opt seccomp=unconfined");
+}
+
+/* The profile that AppArmor enforces on this process, if any. */
+static bool apparmor_profile(char *name, size_t size)
+{
+    if (!host_line("/proc/self/attr/apparmor/current", "", name, size) &&
+        !host_line("/proc/self/attr/current", "", name, size))
+        return false;
+    char *const mode = strstr(name, " (enforce)");
+    if (mode)
+        *mode = '\0';
+    return mode != NULL;
+}
+
+static bool blame_restriction(struct error *out)
+{
+    return setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", 1) &&
+           say(out, "AppArmor restricts unprivileged user namespaces" FIX
+                    "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0, or install fuse3");
+}
+
+static bool blame_apparmor(struct error *out)
+{
+    char profile[80];
+    if (!apparmor_profile(profile, sizeof profile))
+        return false;
+    if (strstr(profile, "unprivileged_userns") && blame_restriction(out))
+        return true;
+    (void)error_set(out, 0,
+                    "the AppArmor profile %s confines this process" FIX
+                    "allow 'mount fstype=fuse.rcufs' in it, or start the container with "
+                    "--security-opt apparmor=unconfined",
+                    error_quote(profile).text);
+    return true;
+}
+
+void diagnosis_device(int code, struct error *out)
+{
+    struct stat device;
+    if (code == -ENOENT)
+        say(out, "/dev/fuse is missing" FIX "sudo modprobe fuse, or " FIX_DEVICE);
+    else if (code == -ENODEV || code == -ENXIO)
+        say(out, "/dev/fuse has no driver behind it" FIX "sudo modprobe fuse, on the host");
+    else if (code == -EACCES && access("/dev/fuse", R_OK | W_OK) < 0 &&
+             stat("/dev/fuse", &device) == 0)
+        (void)error_set(out, 0,
+                        "/dev/fuse is closed to this user (mode %03o, owner %u:%u)" FIX
+                        "sudo chmod 666 /dev/fuse",
+                        device.st_mode & 0777, device.st_uid, device.st_gid);
+    else if (code == -EPERM || code == -EACCES)
+        say(out, "/dev/fuse is closed to this process by a device cgroup, a nodev mount or a "
+                 "security module" FIX FIX_DEVICE);
+    else
+        (void)error_system(out, code, "cannot open /dev/fuse");
+}
+
+void diagnosis_syscall(int code, struct error *out)
+{
+    if (!may_administer()) {
+        say(out, geteuid() == 0
+                     ? "this process lacks the capability CAP_SYS_ADMIN" FIX FIX_CAPABILITY
+                     : "this user lacks the capability CAP_SYS_ADMIN" FIX
+                       "run as root, or use another route");
+        return;
+    }
+    /* AppArmor answers EACCES, and seccomp profiles EPERM or ENOSYS. */
+    if ((code == -EACCES && blame_apparmor(out)) || blame_seccomp(out) || blame_apparmor(out))
+        return;
+    (void)error_set(out, 0,
+                    "%s, although the process has CAP_SYS_ADMIN" FIX
+                    "in a user namespace, make a mount namespace too (unshare -m); otherwise "
+                    "look for the denial in the audit log",
+                    strerror(-code));
+}
+
+/* Why the helper would run without the privilege that it is there to lend. */
+static bool blame_privilege(struct error *out)
+{
+    char program[PATH_MAX];
+    struct stat file;
+    struct statvfs disk;
+    if (!helper_find(program) || stat(program, &file) < 0 || statvfs(program, &disk) < 0)
+        return false;
+
+    if (prctl(PR_CAPBSET_READ, CAP_SYS_ADMIN, 0, 0, 0) == 0)
+        return say(out, "it cannot gain the capability CAP_SYS_ADMIN either" FIX FIX_CAPABILITY);
+    if (geteuid() == 0)
+        return false;
+    if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1)
+        return say(out, "no_new_privs keeps it from gaining privilege" FIX
+                        "drop --security-opt no-new-privileges (Kubernetes: "
+                        "allowPrivilegeEscalation: true; systemd: NoNewPrivileges=no)");
+    if (disk.f_flag & ST_NOSUID)
+        return say(out, "it is on a nosuid mount" FIX "remount that filesystem with suid");
+    if ((file.st_mode & S_ISUID) && file.st_uid == 0)
+        return false;
+    (void)error_set(out, 0,
+                    "%s is not set-user-id root" FIX "as root, chown root and chmod u+s that file",
+                    error_quote(program).text);
+    return true;
+}
+
+void diagnosis_helper(int code, const struct error *said, struct error *out)
+{
+    const char *const text = said->text;
+    if (code == -ENOENT) {
+        say(out, "it is not installed" FIX "sudo apt-get install fuse3, or your system's like");
+        return;
+    }
+    if (strstr(text, "user_allow_other")) {
+        say(out, "allow_other and allow_root need user_allow_other in /etc/fuse.conf" FIX
+                 "echo user_allow_other | sudo tee -a /etc/fuse.conf");
+        return;
+    }
+    if (strstr(text, "mount failed") &&
+        (blame_privilege(out) || blame_seccomp(out) || blame_apparmor(out)))
+        return;
+
+    const char *fix = "";
+    if (strstr(text, "no write access") || strstr(text, "not owned by user"))
+        fix = FIX "mount on a directory that you own";
+    else if (strstr(text, "could not determine username"))
+        fix = FIX "add this uid to /etc/passwd";
+    (void)error_set(out, 0, "%.400s%s", text, fix);
+}
+
+/* The root of a chroot is seldom the root of a mount. */
+static bool blame_chroot(struct error *out)
+{
+    struct mounts_place root;
+    return mounts_locate("/", &root) == 0 && !root.is_root &&
+           say(out, "a process in a chroot may not make one" FIX "enter the root with pivot_root");
+}
+
+void diagnosis_namespace(int code, struct error *out)
+{
+    if (code == -ENOSPC)
+        say(out, "user namespaces are switched off or used up" FIX
+                 "sudo sysctl user.max_user_namespaces=15000");
+    else if (code == -ENOENT)
+        say(out, "/proc is not mounted, so ids cannot be mapped" FIX "mount -t proc proc /proc");
+    else if (setting_is("/proc/sys/kernel/unprivileged_userns_clone", 0))
+        say(out, "user namespaces are for root alone" FIX
+                 "sudo sysctl kernel.unprivileged_userns_clone=1");
+    else if (!blame_chroot(out) && !blame_seccomp(out) && !blame_restriction(out) &&
+             !blame_apparmor(out))
+        (void)error_system(out, code, "cannot make one");
+}

@@ -1,0 +1,19 @@
+/*
+ * Why a route to a mount is closed, and how to open it. Each function takes the failure that was
+ * met, looks at the process and the machine, and writes a cause and then a line with its fix.
+ */
+#pragma once
+
+#include "fs/core/error.h"
+
+/* code is what opening /dev/fuse gave. */
+void diagnosis_device(int code, struct error *out);
+
+/* code is what mount(2) gave. */
+void diagnosis_syscall(int code, struct error *out);
+
+/* code and said are from helper_mount(). */
+void diagnosis_helper(int code, const struct error *said, struct error *out);
+
+/* code is what making a user namespace, or mapping ids in it, gave. */
+void diagnosis_namespace(int code, struct error *out);

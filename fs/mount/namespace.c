@@ -1,0 +1,111 @@
+#include "fs/mount/namespace.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "fs/mount/diagnosis.h"
+
+enum {
+    MAP_BYTES = 4096, /* the most that the kernel takes */
+};
+
+static int write_setting(int process, const char *name, const char *text)
+{
+    const int fd = openat(process, name, O_WRONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    const int rc = write(fd, text, strlen(text)) < 0 ? -errno : 0;
+    close(fd);
+    return rc;
+}
+
+/* Maps to itself every id that the caller's namespace has, which takes privilege. */
+static int map_all(int process, const char *name)
+{
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/self/%s", name);
+    FILE *const own = fopen(path, "re");
+    if (!own)
+        return -errno;
+
+    char map[MAP_BYTES] = "";
+    char line[64];
+    for (size_t used = 0; used + sizeof line < sizeof map && fgets(line, sizeof line, own);) {
+        char *rest;
+        const unsigned long first = strtoul(line, &rest, 10);
+        (void)strtoul(rest, &rest, 10);
+        used += (size_t)snprintf(map + used, sizeof line, "%lu %lu %lu\n", first, first,
+                                 strtoul(rest, NULL, 10));
+    }
+    (void)fclose(own);
+    return write_setting(process, name, map);
+}
+
+static int map_one(int process, const char *name, unsigned id)
+{
+    char map[32];
+    (void)snprintf(map, sizeof map, "%u %u 1\n", id, id);
+    return write_setting(process, name, map);
+}
+
+/* Root in a container keeps its reach over other users' files only if they are mapped too. */
+static int map_ids(int process)
+{
+    int rc = map_all(process, "uid_map");
+    if (rc < 0)
+        rc = map_one(process, "uid_map", geteuid());
+    if (rc < 0 || map_all(process, "gid_map") == 0)
+        return rc;
+    rc = write_setting(process, "setgroups", "deny");
+    return rc < 0 ? rc : map_one(process, "gid_map", getegid());
+}
+
+/* Only a process left outside can map more than one id, so a child does the mapping. */
+static int enter(int process, const int channel[2])
+{
+    const pid_t mapper = fork();
+    if (mapper < 0)
+        return -errno;
+    char go = 0;
+    if (mapper == 0) {
+        close(channel[0]);
+        _exit(read(channel[1], &go, 1) == 1 ? -map_ids(process) : 0);
+    }
+
+    const int rc =
+        unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0 || write(channel[0], &go, 1) < 0 ? -errno : 0;
+    (void)shutdown(channel[0], SHUT_WR);
+    int status;
+    if (waitpid(mapper, &status, 0) < 0)
+        return -errno;
+    if (rc < 0)
+        return rc;
+    return WIFEXITED(status) ? -WEXITSTATUS(status) : -EINTR;
+}
+
+int namespace_enter(struct error *error)
+{
+    const int process = open("/proc/self", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int channel[2];
+    int rc;
+    if (process < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) < 0) {
+        rc = -errno;
+    } else {
+        rc = enter(process, channel);
+        close(channel[0]);
+        close(channel[1]);
+    }
+    if (process >= 0)
+        close(process);
+    if (rc == 0)
+        return 0;
+    diagnosis_namespace(rc, error);
+    return -EPERM;
+}

@@ -1,0 +1,14 @@
+/* Mount points' paths, which may lead to a mount that cannot answer. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+/* realpath(3) that also takes a dead mount, with or without a slash after it. */
+int path_resolve(const char *path, char out[PATH_MAX]);
+
+/* Whether inner is outer or lies below it. Both are resolved. */
+bool path_within(const char *inner, const char *outer);
+
+/* N for "/dev/fd/N", otherwise -1. */
+int path_descriptor(const char *path);

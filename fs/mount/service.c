@@ -1,0 +1,222 @@
+#include "fs/mount/service.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "fs/mount/path.h"
+#include "fs/mount/route.h"
+#include "fs/options/mounts.h"
+
+struct service {
+    struct fs *fs;
+    struct session *session;
+    struct target *target; /* NULL without save= */
+    int connection;        /* a copy of the session's, to ask whether the mount still exists */
+    dev_t device;          /* 0 if unknown */
+    char path[PATH_MAX];   /* empty if the mount is somebody else's to remove */
+};
+
+int service_new_fs(const struct options *options, const struct meter *meter, struct fs **out,
+                   struct error *error)
+{
+    struct fs_config config;
+    int rc = options_fs_config(options, &config, error);
+    if (rc < 0)
+        return rc;
+
+    struct fs *fs = NULL;
+    rc = fs_new(&config, &fs);
+    if (config.spill_fd >= 0)
+        close(config.spill_fd);
+    if (rc < 0)
+        return error_system(error, rc, "cannot make the filesystem");
+
+    if (*options->load && (rc = load_path(fs, options->load, meter, error)) < 0) {
+        (void)fs_free(fs);
+        return rc;
+    }
+    *out = fs;
+    return 0;
+}
+
+static int resolve_mountpoint(const char *mountpoint, char path[PATH_MAX], struct error *error)
+{
+    const struct quoted name = error_quote(mountpoint);
+    int rc = path_resolve(mountpoint, path);
+    struct mounts_place place;
+    if (rc == 0 && mounts_locate(path, &place) == 0 && place.is_root &&
+        mounts_is_rcufs(place.device))
+        return error_set(error, -EBUSY,
+                         "cannot mount on %s: rcufs is already mounted there; `rcufs unmount` "
+                         "removes it, even if its daemon is dead",
+                         name.text);
+
+    struct stat directory;
+    if (rc == 0)
+        rc = stat(path, &directory) < 0 ? -errno : S_ISDIR(directory.st_mode) ? 0 : -ENOTDIR;
+    return rc < 0 ? error_system(error, rc, "cannot mount on %s", name.text) : 0;
+}
+
+/* Does all that needs the directories which the mount is about to cover. */
+static int prepare(struct service *service, const struct options *options, const char *mountpoint,
+                   struct error *error)
+{
+    const bool has_path = mountpoint && path_descriptor(mountpoint) < 0;
+    if (has_path) {
+        const int rc = resolve_mountpoint(mountpoint, service->path, error);
+        if (rc < 0)
+            return rc;
+        char spill[PATH_MAX];
+        if (*options->spill && path_resolve(options->spill, spill) == 0 &&
+            path_within(spill, service->path))
+            return error_set(error, -EINVAL, "cannot spill to %s: it is inside the mount",
+                             error_quote(options->spill).text);
+    }
+    if (!*options->save)
+        return 0;
+    return target_open(options->save, has_path ? service->path : NULL, &service->target, error);
+}
+
+int service_check(const struct options *options, const char *mountpoint, struct error *error)
+{
+    struct service trial = {0};
+    const int rc = prepare(&trial, options, mountpoint, error);
+    if (trial.target)
+        target_close(trial.target);
+    return rc;
+}
+
+static bool is_connected(const struct service *service)
+{
+    struct pollfd connection = {.fd = service->connection};
+    return service->connection >= 0 && poll(&connection, 1, 0) == 0;
+}
+
+static bool is_mounted_at(const struct service *service, const char *path)
+{
+    struct mounts_place place;
+    return mounts_locate(path, &place) == 0 && place.device == service->device;
+}
+
+static bool follow_move(void *context, const struct mounts_entry *entry)
+{
+    struct service *const service = context;
+    return entry->device == service->device && is_mounted_at(service, entry->path) &&
+           g_strlcpy(service->path, entry->path, sizeof service->path) < sizeof service->path;
+}
+
+/*
+ * Removes this mount and never another: its path may have been renamed, or given to a later mount,
+ * and so may its device number once the connection has ended.
+ */
+static int remove_mount(struct service *service, bool lazy, struct error *error)
+{
+    if (!*service->path || !is_connected(service))
+        return 0;
+    if (service->device && !is_mounted_at(service, service->path) &&
+        !mounts_each(follow_move, service))
+        return lazy || !mounts_is_rcufs(service->device)
+                   ? 0
+                   : error_set(error, -EBUSY, "cannot unmount %s: another mount covers it",
+                               error_quote(service->path).text);
+    return is_connected(service) ? route_unmount(service->path, lazy, error) : 0;
+}
+
+static int attach(struct service *service, const struct options *options, const char *mountpoint,
+                  struct error *error)
+{
+    const int connection = *service->path ? route_by_any(options, service->path, error)
+                                          : route_by_descriptor(path_descriptor(mountpoint), error);
+    if (connection < 0)
+        return connection;
+    service->connection = connection;
+
+    struct mounts_place place;
+    if (*service->path && mounts_locate(service->path, &place) == 0)
+        service->device = place.device;
+    return service->target ? target_promise(service->target, connection, error) : 0;
+}
+
+static int serve(struct service *service, const struct options *options, struct error *error)
+{
+    struct session_config config;
+    options_session_config(options, &config);
+    config.save = service->target;
+
+    const int connection = fcntl(service->connection, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (connection < 0)
+        return error_system(error, -errno, "cannot serve the mount");
+    return session_start(service->fs, connection, &config, &service->session, error);
+}
+
+int service_start(struct fs *fs, const struct options *options, const char *mountpoint,
+                  struct service **out, struct error *error)
+{
+    struct service *const service = calloc(1, sizeof *service);
+    if (!service)
+        return error_system(error, -ENOMEM, "cannot mount");
+    service->fs = fs;
+    service->connection = -1;
+
+    int rc = prepare(service, options, mountpoint, error);
+    if (rc == 0)
+        rc = attach(service, options, mountpoint, error);
+    if (rc == 0)
+        rc = serve(service, options, error);
+    if (rc < 0) {
+        service->session = NULL;
+        service_discard(service);
+        return rc;
+    }
+    *out = service;
+    return 0;
+}
+
+struct session *service_session(const struct service *service)
+{
+    return service->session;
+}
+
+static int save(struct service *service, const struct meter *meter, struct error *error)
+{
+    return service->target ? target_save(service->target, service->fs, meter, error) : 0;
+}
+
+int service_unmount(struct service *service, const struct meter *meter, struct error *error)
+{
+    const int rc = save(service, meter, error);
+    return rc < 0 ? rc : remove_mount(service, false, error);
+}
+
+static int end(struct service *service, bool saving, const struct meter *meter, struct error *error)
+{
+    int rc = remove_mount(service, true, error);
+    if (service->session)
+        session_stop(service->session);
+    /* Before the save, or whoever still uses the mount would wait for it. */
+    if (service->connection >= 0)
+        close(service->connection);
+
+    const int saved = saving ? save(service, meter, error) : 0;
+    if (saved < 0)
+        rc = saved;
+    if (service->target)
+        target_close(service->target);
+    free(service);
+    return rc;
+}
+
+int service_stop(struct service *service, const struct meter *meter, struct error *error)
+{
+    return end(service, true, meter, error);
+}
+
+void service_discard(struct service *service)
+{
+    (void)end(service, false, NULL, NULL);
+}

@@ -1,0 +1,137 @@
+/* From struct options to what a filesystem and a session are made from. */
+#include <errno.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "fs/options/host.h"
+#include "fs/options/mounts.h"
+#include "fs/options/options.h"
+#include "fs/options/quantity.h"
+
+enum {
+    PAGE = 4096,
+    MEMORY_PER_INODE = 8192, /* as tmpfs */
+};
+
+static int open_unnamed(const char *directory)
+{
+    int fd = open(directory, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        return fd;
+    if (errno != EOPNOTSUPP && errno != EISDIR)
+        return -errno;
+
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/.rcufs-spill-XXXXXX", directory) >= (int)sizeof path)
+        return -ENAMETOOLONG;
+    fd = mkostemp(path, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    if (unlink(path) < 0) {
+        const int rc = -errno;
+        close(fd);
+        return rc;
+    }
+    return fd;
+}
+
+static bool is_in_memory(const char *directory, const struct statfs *disk)
+{
+    const uint32_t type = (uint32_t)disk->f_type;
+    struct mounts_place place;
+    return type == TMPFS_MAGIC || type == RAMFS_MAGIC ||
+           (mounts_locate(directory, &place) == 0 && mounts_is_rcufs(place.device));
+}
+
+/* Returns a descriptor. */
+static int open_spill(const char *directory, uint64_t *available, struct error *error)
+{
+    const struct quoted name = error_quote(directory);
+    struct statfs disk;
+    if (statfs(directory, &disk) < 0)
+        return error_system(error, -errno, "cannot spill to %s", name.text);
+    if (is_in_memory(directory, &disk))
+        return error_set(error, -EINVAL,
+                         "cannot spill to %s: it is in memory (tmpfs or the like); choose a "
+                         "directory on a disk",
+                         name.text);
+
+    const int fd = open_unnamed(directory);
+    if (fd < 0)
+        return error_system(error, fd, "cannot spill to %s", name.text);
+    *available = (uint64_t)disk.f_bavail * (uint64_t)disk.f_frsize / PAGE * PAGE;
+    return fd;
+}
+
+static int check_id(const char *name, const char *map, uint32_t id, struct error *error)
+{
+    if (host_maps_id(map, id))
+        return 0;
+    return error_set(error, -EINVAL, "bad %s '%u': this user namespace does not map it", name, id);
+}
+
+int options_fs_config(const struct options *options, struct fs_config *out, struct error *error)
+{
+    const uint64_t memory = host_memory();
+    const uint64_t half = MAX(memory / 2 / PAGE * PAGE, FS_MEM_MIN);
+    *out = (struct fs_config){
+        .size = options->size ? options->size : half,
+        .nr_inodes = options->nr_inodes ? options->nr_inodes : MAX(memory / MEMORY_PER_INODE, 1),
+        .mem = options->mem,
+        .spill_fd = -1,
+        .mode = options->mode,
+        .uid = options->uid,
+        .gid = options->gid,
+    };
+    int rc = check_id("uid", "/proc/self/uid_map", out->uid, error);
+    if (rc == 0)
+        rc = check_id("gid", "/proc/self/gid_map", out->gid, error);
+    if (rc < 0 || !*options->spill)
+        return rc;
+
+    uint64_t available = 0;
+    const int fd = open_spill(options->spill, &available, error);
+    if (fd < 0)
+        return fd;
+    if (!options->size && available == 0) {
+        close(fd);
+        return error_system(error, -ENOSPC, "cannot spill to %s", error_quote(options->spill).text);
+    }
+    out->spill_fd = fd;
+    if (!options->size)
+        out->size = MIN(available, FS_LIMIT_MAX);
+    if (!options->mem)
+        out->mem = half;
+    return 0;
+}
+
+void options_session_config(const struct options *options, struct session_config *out)
+{
+    *out = (struct session_config){
+        .threads = options->threads,
+        .spin = options->spin,
+        .debug = options->debug,
+        .allow_root = options->allow_root,
+    };
+}
+
+bool options_exceed_memory(uint64_t size, uint64_t mem, struct error *warning)
+{
+    const uint64_t memory = host_memory();
+    const bool by_mem = mem && mem < size;
+    const uint64_t bound = by_mem ? mem : size;
+    if (bound <= memory)
+        return false;
+    (void)error_set(
+        warning, 0,
+        "%s (%s) is above the memory limit (%s): filling the mount would bring the OOM "
+        "killer and lose everything in it; %s",
+        by_mem ? "mem" : "size", bound == FS_LIMIT_MAX ? "unlimited" : quantity_format(bound).text,
+        quantity_format(memory).text, mem ? "lower mem" : "lower size, or set mem and spill");
+    return true;
+}

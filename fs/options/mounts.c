@@ -1,0 +1,99 @@
+#include "fs/options/mounts.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+/* The kernel writes a space, a tab, a newline and a backslash as \ and three octal digits. */
+static const char *unescape(char *text)
+{
+    char *to = text;
+    for (const char *from = text; *from;) {
+        if (from[0] == '\\' && strspn(from + 1, "01234567") >= 3) {
+            *to++ = (char)((from[1] - '0') << 6 | (from[2] - '0') << 3 | (from[3] - '0'));
+            from += 4;
+        } else {
+            *to++ = *from++;
+        }
+    }
+    *to = '\0';
+    return text;
+}
+
+static bool parse_line(char *line, struct mounts_entry *out)
+{
+    enum {
+        DEVICE = 2,
+        ROOT,
+        PATH,
+        LEADING,
+    };
+    char *fields[LEADING];
+    for (size_t i = 0; i < LEADING; i++)
+        fields[i] = strsep(&line, " ");
+    line = line ? strstr(line, " - ") : NULL;
+    if (!line)
+        return false;
+
+    line += strlen(" - ");
+    out->type = strsep(&line, " ");
+    (void)strsep(&line, " "); /* the source */
+    out->options = strsep(&line, "\n");
+
+    char *rest;
+    const unsigned high = (unsigned)strtoul(fields[DEVICE], &rest, 10);
+    if (*rest != ':' || !out->options)
+        return false;
+    out->device = makedev(high, (unsigned)strtoul(rest + 1, NULL, 10));
+    out->root = unescape(fields[ROOT]);
+    out->path = unescape(fields[PATH]);
+    return true;
+}
+
+bool mounts_each(mounts_visitor *visit, void *context)
+{
+    FILE *const table = fopen("/proc/self/mountinfo", "re");
+    if (!table)
+        return false;
+
+    char *line = NULL;
+    size_t capacity = 0;
+    bool stopped = false;
+    while (!stopped && getline(&line, &capacity, table) > 0) {
+        struct mounts_entry entry;
+        stopped = parse_line(line, &entry) && visit(context, &entry);
+    }
+    free(line);
+    (void)fclose(table);
+    return stopped;
+}
+
+int mounts_locate(const char *path, struct mounts_place *out)
+{
+    /*
+     * FUSE answers an empty mask by itself, and for anyone. The C library's statx() may fall back
+     * to stat(2), which would wait for a daemon.
+     */
+    struct statx found = {0};
+    if (syscall(SYS_statx, AT_FDCWD, path, AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, 0, &found) < 0)
+        return -errno;
+    out->device = makedev(found.stx_dev_major, found.stx_dev_minor);
+    out->is_root = found.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+    return 0;
+}
+
+static bool is_rcufs_on(void *device, const struct mounts_entry *entry)
+{
+    return entry->device == *(const dev_t *)device && strcmp(entry->type, MOUNTS_RCUFS_TYPE) == 0;
+}
+
+bool mounts_is_rcufs(dev_t device)
+{
+    return mounts_each(is_rcufs_on, &device);
+}
