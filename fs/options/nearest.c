@@ -1,6 +1,7 @@
 #include "fs/options/nearest.h"
 
 #include <glib.h>
+#include <stdbool.h>
 #include <string.h>
 
 enum {

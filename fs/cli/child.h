@@ -1,0 +1,25 @@
+/* Running another program as if this process were not in between. */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct child_outcome {
+    int status;       /* as a shell gives it */
+    bool executed;    /* or else the reason has been printed */
+    bool interrupted; /* it died of the terminal's SIGINT, which this process got too */
+};
+
+/* Another child of this process, which may be reaped meanwhile. */
+struct sibling {
+    pid_t pid;
+    bool reaped;
+    int status;
+};
+
+/*
+ * Runs argv with the signal mask given, passes signals on to it, and reaps every child, as PID 1
+ * must, until it has ended. It is killed if this process is. Leaves every signal blocked.
+ */
+struct child_outcome child_run(char *const argv[], const sigset_t *mask, struct sibling *sibling);

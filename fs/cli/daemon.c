@@ -1,0 +1,260 @@
+/*
+ * Until it has loaded its files the daemon holds nothing that would outlast it, so any signal may
+ * kill it. From then on the ending signals are blocked, and it always undoes what it has done.
+ */
+#include "fs/cli/daemon.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#include "fs/cli/command.h"
+#include "fs/cli/message.h"
+#include "fs/cli/mounted.h"
+#include "fs/cli/process.h"
+#include "fs/cli/progress.h"
+#include "fs/cli/scratch.h"
+#include "fs/mount/path.h"
+#include "fs/mount/service.h"
+
+struct state {
+    const struct daemon_plan *plan;
+    int channel; /* to the parent, or -1 */
+    struct fs *fs;
+    struct service *service;
+    struct daemon_report report;
+};
+
+void daemon_warn(const struct options *options)
+{
+    /* The defaults all fit, except that with spill= only mem bounds what is in memory. */
+    const bool spills = *options->spill;
+    if (spills && !options->mem)
+        return;
+    struct error warning;
+    if (options_exceed_memory(spills && !options->size ? FS_LIMIT_MAX : options->size, options->mem,
+                              &warning))
+        message_print("warning: %s", warning.text);
+}
+
+/* A process that outlives the daemon, to clear the mount if that dies. It holds the pipe's end. */
+static int start_sweeper(const struct state *state, struct error *error)
+{
+    char path[PATH_MAX];
+    if (path_descriptor(state->plan->mountpoint) >= 0 ||
+        path_resolve(state->plan->mountpoint, path) < 0)
+        return 0;
+
+    int lifeline[2];
+    const pid_t pid = pipe2(lifeline, O_CLOEXEC) < 0 ? -1 : fork();
+    if (pid < 0)
+        return error_system(error, -errno, "cannot start the process for auto_unmount");
+    close(lifeline[pid > 0 ? 0 : 1]);
+    if (pid > 0)
+        return 0;
+
+    (void)setsid();
+    if (state->channel >= 0)
+        close(state->channel);
+    process_close_inherited();
+    process_drop_streams(STDERR_FILENO);
+    char nothing;
+    _exit(chdir("/") < 0 || read(lifeline[0], &nothing, 1) < 0 ||
+          mounted_clear_dead(path, NULL) < 0);
+}
+
+static int fill(struct state *state, struct error *error)
+{
+    const struct daemon_plan *const plan = state->plan;
+    int rc = service_check(plan->options,
+                           plan->directory == DIRECTORY_GIVEN ? plan->mountpoint : NULL, error);
+    if (rc == 0 && plan->options->auto_unmount && plan->kind != DAEMON_ATTENDED)
+        rc = start_sweeper(state, error);
+    if (rc < 0)
+        return rc;
+
+    struct progress_line line;
+    rc = service_new_fs(plan->options, progress_begin(&line, "Loading"), &state->fs, error);
+    progress_end(&line);
+    return rc;
+}
+
+static int make_directory(const struct daemon_plan *plan, char path[PATH_MAX], struct error *error)
+{
+    if (plan->directory == DIRECTORY_TEMPORARY)
+        return scratch_make(path, error);
+    if (plan->directory == DIRECTORY_MADE && mkdir(plan->mountpoint, 0700) < 0)
+        return error_system(error, -errno, "cannot make %s", error_quote(plan->mountpoint).text);
+    if (path_descriptor(plan->mountpoint) >= 0 || path_resolve(plan->mountpoint, path) < 0)
+        (void)g_strlcpy(path, plan->mountpoint, PATH_MAX);
+    return 0;
+}
+
+int daemon_remove_directory(const struct daemon_plan *plan, const char *path, struct error *error)
+{
+    if (plan->directory == DIRECTORY_TEMPORARY)
+        return scratch_remove(path, error);
+    if (plan->directory == DIRECTORY_MADE && rmdir(path) < 0 && errno != ENOENT)
+        return error_system(error, -errno, "cannot remove %s", error_quote(path).text);
+    return 0;
+}
+
+static int start(struct state *state)
+{
+    const struct daemon_plan *const plan = state->plan;
+    struct daemon_report *const report = &state->report;
+    int rc = fill(state, &report->error);
+    if (rc < 0)
+        return rc;
+
+    const sigset_t ending = process_ending_signals();
+    pthread_sigmask(SIG_BLOCK, &ending, NULL);
+    if (plan->kind != DAEMON_FOREGROUND)
+        (void)setsid();
+    if (plan->kind == DAEMON_DETACHED)
+        (void)prctl(PR_SET_PDEATHSIG, 0, 0, 0, 0);
+
+    rc = make_directory(plan, report->path, &report->error);
+    if (rc < 0)
+        return rc;
+    rc = service_start(state->fs, plan->options, report->path, &state->service, &report->error);
+    if (rc < 0) {
+        report->no_route = rc == -EPERM;
+        (void)daemon_remove_directory(plan, report->path, NULL);
+    }
+    return rc;
+}
+
+/* Lets go of all that would keep a pipe open or a filesystem busy. */
+static void detach(enum daemon_kind kind)
+{
+    if (chdir("/") < 0)
+        syslog(LOG_WARNING, "cannot leave the working directory");
+    if (kind == DAEMON_FOREGROUND)
+        return;
+    process_close_inherited();
+    process_drop_streams(kind == DAEMON_DETACHED ? STDERR_FILENO : STDOUT_FILENO);
+}
+
+static bool send_report(const struct state *state)
+{
+    return send(state->channel, &state->report, sizeof state->report, MSG_NOSIGNAL) > 0;
+}
+
+static bool is_disowned(const struct state *state)
+{
+    char word;
+    return state->plan->kind == DAEMON_ATTENDED && recv(state->channel, &word, 1, MSG_DONTWAIT) > 0;
+}
+
+static int stop(struct state *state, bool saving)
+{
+    struct daemon_report *const report = &state->report;
+    struct session_stats stats;
+    session_stats(service_session(state->service), &stats);
+    report->peak_memory = stats.peak_memory;
+
+    int rc = 0;
+    if (saving) {
+        struct progress_line line;
+        rc = service_stop(state->service, progress_begin(&line, "Saving"), &report->error);
+        progress_end(&line);
+    } else {
+        service_discard(state->service);
+    }
+    fs_usage(state->fs, &report->usage);
+
+    const int removed =
+        daemon_remove_directory(state->plan, report->path, rc < 0 ? NULL : &report->error);
+    return rc < 0 ? rc : removed;
+}
+
+static int live(const struct daemon_plan *plan, int channel)
+{
+    /* A write that fails must be an error, not the end of everything in the mount. */
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
+    (void)unsetenv("TMPDIR");
+    openlog("rcufs", plan->kind == DAEMON_DETACHED ? LOG_PID : LOG_PERROR, LOG_DAEMON);
+
+    struct state state = {.plan = plan, .channel = channel};
+    struct daemon_report *const report = &state.report;
+    report->rc = start(&state);
+    const bool started = report->rc == 0;
+    if (started) {
+        detach(plan->kind);
+        const bool wanted = channel < 0 || send_report(&state);
+        if (wanted)
+            (void)process_await(session_ended_fd(service_session(state.service)));
+        report->rc = stop(&state, wanted && !is_disowned(&state));
+    }
+
+    const uint64_t leaked = state.fs ? fs_free(state.fs) : 0;
+    if (leaked)
+        syslog(LOG_ERR, "leaked %" PRIu64 " objects", leaked);
+
+    const bool awaited = plan->kind == DAEMON_ATTENDED || (channel >= 0 && !started);
+    if (!(awaited && send_report(&state)) && report->rc < 0) {
+        if (plan->kind == DAEMON_FOREGROUND)
+            message_print("%s", report->error.text);
+        else
+            syslog(LOG_ERR, "%s", report->error.text);
+    }
+    return report->rc < 0 || leaked ? STATUS_FAILED : 0;
+}
+
+int daemon_serve(const struct daemon_plan *plan)
+{
+    return live(plan, -1);
+}
+
+int daemon_fork(const struct daemon_plan *plan, struct daemon *out, struct error *error)
+{
+    int channel[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) < 0)
+        return error_system(error, -errno, "cannot start the daemon");
+
+    const pid_t parent = getpid();
+    const pid_t pid = fork();
+    if (pid == 0) {
+        close(channel[0]);
+        const sigset_t ending = process_ending_signals();
+        (void)signal(SIGTERM, SIG_DFL);
+        pthread_sigmask(SIG_UNBLOCK, &ending, NULL);
+        process_follow(parent, SIGTERM);
+        exit(live(plan, channel[1]));
+    }
+
+    const int rc = pid < 0 ? error_system(error, -errno, "cannot start the daemon") : 0;
+    close(channel[1]);
+    if (rc < 0)
+        close(channel[0]);
+    *out = (struct daemon){pid, channel[0]};
+    return rc;
+}
+
+int daemon_receive(const struct daemon *daemon, struct daemon_report *out)
+{
+    ssize_t length;
+    do
+        length = recv(daemon->channel, out, sizeof *out, 0);
+    while (length < 0 && errno == EINTR);
+    if (length != sizeof *out) {
+        *out = (struct daemon_report){0};
+        out->rc = error_set(&out->error, -ECHILD,
+                            "the daemon died (out of memory?), and the mount's contents with it");
+    }
+    return out->rc;
+}
+
+void daemon_disown(const struct daemon *daemon)
+{
+    (void)send(daemon->channel, "", 1, MSG_NOSIGNAL);
+}

@@ -1,0 +1,55 @@
+/* The serving process, for `mount` and `run`. */
+#pragma once
+
+#include "fs/options/options.h"
+
+enum daemon_kind {
+    DAEMON_FOREGROUND,
+    DAEMON_DETACHED,
+    DAEMON_ATTENDED, /* keeps stderr, reports again at its end, and ends when its parent does */
+};
+
+enum daemon_directory {
+    DIRECTORY_GIVEN,
+    DIRECTORY_MADE,      /* at mountpoint, and removed at the end */
+    DIRECTORY_TEMPORARY, /* likewise, wherever there is room */
+};
+
+struct daemon_plan {
+    enum daemon_kind kind;
+    const struct options *options;
+    enum daemon_directory directory;
+    const char *mountpoint;
+};
+
+struct daemon_report {
+    int rc;
+    struct error error;
+    bool no_route;         /* the failure is that this process may not mount */
+    char path[PATH_MAX];   /* of the mount */
+    struct fs_usage usage; /* at the end, as is the next */
+    uint64_t peak_memory;
+};
+
+struct daemon {
+    pid_t pid;
+    int channel;
+};
+
+/* Warns on stderr if the options would let the mount outgrow memory. */
+void daemon_warn(const struct options *options);
+
+/* Serves in this process until the mount is gone or a signal comes. Returns the exit status. */
+int daemon_serve(const struct daemon_plan *plan);
+
+/* Serves in a child, which reports once it does or has failed. SIGTERM ends it. */
+int daemon_fork(const struct daemon_plan *plan, struct daemon *out, struct error *error);
+
+/* Waits for the next report. Returns its rc, or -ECHILD if the daemon died without one. */
+int daemon_receive(const struct daemon *daemon, struct daemon_report *out);
+
+/* Tells the daemon that nothing used the mount, so that it leaves save= as it was. */
+void daemon_disown(const struct daemon *daemon);
+
+/* Removes the mount point if it was made for the plan. */
+int daemon_remove_directory(const struct daemon_plan *plan, const char *path, struct error *error);

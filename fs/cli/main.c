@@ -1,0 +1,101 @@
+/* Choosing the subcommand. */
+#include <errno.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fs/cli/command.h"
+#include "fs/cli/message.h"
+#include "fs/options/nearest.h"
+
+static const struct command *const commands[] = {
+    &command_mount,  &command_unmount, &command_run,      &command_doctor,   &command_stats,
+    &command_resize, &command_clone,   &command_snapshot, &command_rollback, &command_save,
+};
+
+static int print_help(void)
+{
+    puts("rcufs, an in-memory filesystem\n\nUsage:");
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+        printf("  rcufs %s\n      %s\n", commands[i]->synopsis, commands[i]->purpose);
+    puts("  rcufs [COMMAND] --help\n  rcufs --version");
+    command_print_options();
+    return 0;
+}
+
+static const struct command *find_command(const char *word)
+{
+    if (strcmp(word, "umount") == 0)
+        return &command_unmount;
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
+        if (strcmp(word, commands[i]->name) == 0)
+            return commands[i];
+    }
+    return NULL;
+}
+
+/*
+ * "rcufs stat DIR" has the form of a mount whose source is "stat". mount(8), which may pass any
+ * source, always passes -o as well.
+ */
+static const char *find_intended(int argc, char **argv)
+{
+    if (argv[1][0] == '-' || strchr(argv[1], '/') || (argc == 2 && access(argv[1], F_OK) == 0))
+        return NULL;
+    if (argc == 5 && strcmp(argv[3], "-o") == 0)
+        return NULL;
+    struct nearest nearest = {.typed = argv[1]};
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+        nearest_offer(&nearest, commands[i]->name);
+    return nearest.distance <= (strlen(argv[1]) > 5 ? 2 : 1) ? nearest.best : NULL;
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        message_print("a mount point or a command is missing; see rcufs --help");
+        return STATUS_USAGE;
+    }
+    const char *const word = argv[1];
+    if (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0) {
+        puts("rcufs " RCUFS_VERSION);
+        return 0;
+    }
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
+        return print_help();
+
+    const struct command *const command = find_command(word);
+    if (command)
+        return command_main(command, argc - 1, argv + 1);
+
+    const char *const intended = find_intended(argc, argv);
+    if (!intended)
+        return command_main(&command_mount, argc, argv);
+    message_print("unknown command %s; did you mean '%s'?", error_quote(word).text, intended);
+    return STATUS_USAGE;
+}
+
+/* Otherwise the connection could take a closed stream's number, and get our messages. */
+static void fill_standard_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0)
+            (void)open("/", O_PATH | O_CLOEXEC);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    fill_standard_streams();
+    /* If a parent left it ignored, no child's status could be had. */
+    (void)signal(SIGCHLD, SIG_DFL);
+
+    const int status = dispatch(argc, argv);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return status;
+    message_print("cannot write the output: %s", strerror(errno));
+    return STATUS_FAILED;
+}

@@ -1,0 +1,18 @@
+/* An existing mount, as a command's argument names it. */
+#pragma once
+
+#include <limits.h>
+
+#include "fs/fuse/control.h"
+
+/* Resolves argument, which must be the root of a mount, dead or alive. */
+int mounted_resolve(const char *argument, char path[PATH_MAX], struct error *error);
+
+/*
+ * control_open() for a command that acts on a whole mount. A directory inside one is refused,
+ * since whoever names it expects the rest to be left alone.
+ */
+int mounted_open(const char *argument, struct control **out, struct error *error);
+
+/* Detaches what is mounted at path, if that is an rcufs mount whose daemon is dead. */
+int mounted_clear_dead(const char *path, struct error *error);

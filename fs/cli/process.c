@@ -1,0 +1,90 @@
+#include "fs/cli/process.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+sigset_t process_ending_signals(void)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGINT);
+    sigaddset(&set, SIGTERM);
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaddset(&set, SIGHUP);
+    return set;
+}
+
+int process_pending_end(void)
+{
+    const sigset_t ending = process_ending_signals();
+    sigset_t pending;
+    sigpending(&pending);
+    for (int number = 1; number <= SIGTERM; number++) {
+        if (sigismember(&ending, number) == 1 && sigismember(&pending, number) == 1)
+            return number;
+    }
+    return 0;
+}
+
+int process_await(int fd)
+{
+    enum {
+        RECHECK_MILLISECONDS = 200, /* only if there is no descriptor to spare */
+    };
+    const sigset_t ending = process_ending_signals();
+    pthread_sigmask(SIG_BLOCK, &ending, NULL);
+    const int signals = signalfd(-1, &ending, SFD_CLOEXEC);
+
+    struct pollfd events[] = {{.fd = fd, .events = POLLIN}, {.fd = signals, .events = POLLIN}};
+    int number;
+    while (!(number = process_pending_end()) && !events[0].revents)
+        (void)poll(events, 2, signals < 0 ? RECHECK_MILLISECONDS : -1);
+    if (signals >= 0)
+        close(signals);
+    return number;
+}
+
+void process_follow(pid_t parent, int signal)
+{
+    (void)prctl(PR_SET_PDEATHSIG, signal, 0, 0, 0);
+    if (getppid() != parent)
+        (void)raise(signal);
+}
+
+static void close_if_inherited(int fd)
+{
+    if (fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
+        close(fd);
+}
+
+void process_close_inherited(void)
+{
+    DIR *const table = opendir("/proc/self/fd");
+    if (!table) {
+        for (int fd = 0; fd < FD_SETSIZE; fd++)
+            close_if_inherited(fd);
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(table));)
+        close_if_inherited((int)strtol(entry->d_name, NULL, 10));
+    closedir(table);
+}
+
+void process_drop_streams(int last)
+{
+    int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (nothing < 0)
+        nothing = open("/", O_PATH | O_CLOEXEC);
+    if (nothing < 0)
+        return;
+    for (int fd = STDIN_FILENO; fd <= last; fd++)
+        (void)dup2(nothing, fd);
+    close(nothing);
+}

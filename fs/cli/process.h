@@ -1,0 +1,23 @@
+/* This process's signals and descriptors. */
+#pragma once
+
+#include <signal.h>
+#include <sys/types.h>
+
+/* The signals by which a user ends a program: SIGINT, SIGTERM, and SIGHUP unless under nohup. */
+sigset_t process_ending_signals(void);
+
+/* One of them that is blocked and pending, or 0. */
+int process_pending_end(void);
+
+/* Blocks them, and returns once fd can be read or one is pending. Returns that one, or 0. */
+int process_await(int fd);
+
+/* Has signal sent to this process when parent, which forked it, is gone. */
+void process_follow(pid_t parent, int signal);
+
+/* Closes what was inherited, the standard streams apart: all the rest is close-on-exec. */
+void process_close_inherited(void);
+
+/* Points the standard streams up to last at nothing. */
+void process_drop_streams(int last);

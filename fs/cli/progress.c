@@ -1,0 +1,47 @@
+#include "fs/cli/progress.h"
+
+#include <glib.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "fs/cli/process.h"
+#include "fs/options/quantity.h"
+
+enum {
+    QUIET_MICROSECONDS = 300000,
+    WIDTH = 48, /* every line is padded to it, so that no escape sequence is needed */
+};
+
+static bool report(void *context, uint64_t done, uint64_t total)
+{
+    struct progress_line *const line = context;
+    if (g_get_monotonic_time() - line->start >= QUIET_MICROSECONDS && isatty(STDERR_FILENO)) {
+        char text[2 * WIDTH];
+        if (total)
+            (void)snprintf(text, sizeof text, "%s %s of %s (%.0f%%)", line->verb,
+                           quantity_format(done).text, quantity_format(total).text,
+                           100.0 * (double)MIN(done, total) / (double)total);
+        else
+            (void)snprintf(text, sizeof text, "%s %s", line->verb, quantity_format(done).text);
+        (void)fprintf(stderr, "\r%-*s", WIDTH, text);
+        line->shown = true;
+    }
+    return !line->cancellable || !process_pending_end();
+}
+
+const struct meter *progress_begin(struct progress_line *line, const char *verb)
+{
+    *line = (struct progress_line){
+        .meter = {report, line},
+        .verb = verb,
+        .start = g_get_monotonic_time(),
+    };
+    return &line->meter;
+}
+
+void progress_end(struct progress_line *line)
+{
+    if (line->shown)
+        (void)fprintf(stderr, "\r%*s\r", WIDTH, "");
+    line->shown = false;
+}

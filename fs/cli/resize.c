@@ -1,0 +1,51 @@
+/* rcufs resize */
+#include <errno.h>
+
+#include "fs/cli/command.h"
+#include "fs/cli/message.h"
+#include "fs/cli/mounted.h"
+#include "fs/options/quantity.h"
+
+static int resize(struct control *control, uint64_t size, struct error *error)
+{
+    const int rc = control_resize(control, size, error);
+    struct session_stats stats;
+    if ((rc < 0 && rc != -EBUSY) || control_stats(control, &stats, NULL) < 0)
+        return rc;
+    if (rc < 0)
+        return error_set(error, rc, "cannot resize to %s: %s is in use", quantity_format(size).text,
+                         quantity_format(stats.usage.used).text);
+
+    struct error warning;
+    if (options_exceed_memory(size, stats.usage.mem, &warning))
+        message_print("warning: %s", warning.text);
+    return 0;
+}
+
+static int resize_main(struct arguments *arguments)
+{
+    struct error error;
+    uint64_t size;
+    if (quantity_parse_size("size", arguments->operands[1], &size, &error) < 0)
+        return command_misused(&command_resize, "%s", error.text);
+    if (size == 0)
+        return command_misused(&command_resize, "bad size %s: it must be above zero",
+                               error_quote(arguments->operands[1]).text);
+
+    struct control *control;
+    int rc = mounted_open(arguments->operands[0], &control, &error);
+    if (rc == 0) {
+        rc = resize(control, size, &error);
+        control_close(control);
+    }
+    return message_status(rc, &error);
+}
+
+const struct command command_resize = {
+    .name = "resize",
+    .synopsis = "resize MOUNTPOINT SIZE",
+    .purpose = "Change the size of a live mount, to no less than is in use",
+    .least = 2,
+    .most = 2,
+    .main = resize_main,
+};

@@ -1,0 +1,25 @@
+/* rcufs rollback */
+#include "fs/cli/command.h"
+#include "fs/cli/message.h"
+#include "fs/cli/mounted.h"
+
+static int rollback_main(struct arguments *arguments)
+{
+    struct error error;
+    struct control *control;
+    int rc = mounted_open(arguments->operands[0], &control, &error);
+    if (rc == 0) {
+        rc = control_rollback(control, arguments->operands[1], &error);
+        control_close(control);
+    }
+    return message_status(rc, &error);
+}
+
+const struct command command_rollback = {
+    .name = "rollback",
+    .synopsis = "rollback MOUNTPOINT NAME",
+    .purpose = "Return a mount to a snapshot, which stays for next time",
+    .least = 2,
+    .most = 2,
+    .main = rollback_main,
+};

@@ -1,0 +1,62 @@
+/* rcufs save */
+#include <string.h>
+
+#include "fs/cli/command.h"
+#include "fs/cli/message.h"
+#include "fs/cli/mounted.h"
+#include "fs/cli/process.h"
+#include "fs/cli/progress.h"
+
+static int write_archive(void *control, int fd, enum compression compression, struct error *error)
+{
+    struct progress_line line;
+    const struct meter *const meter = progress_begin(&line, "Saving");
+    line.cancellable = true;
+    const int rc = control_save(control, fd, compression, meter, error);
+    progress_end(&line);
+    return rc;
+}
+
+static int save(struct control *control, const char *mountpoint, const char *file,
+                struct error *error)
+{
+    struct target *target;
+    int rc = target_open(file, mountpoint, &target, error);
+    if (rc < 0)
+        return rc;
+
+    /* A signal cancels the save, and ends this process once the temporary file is gone. */
+    const sigset_t ending = process_ending_signals();
+    sigset_t original;
+    sigprocmask(SIG_BLOCK, &ending, &original);
+    rc = target_replace(target, write_archive, control, error);
+    target_close(target);
+    sigprocmask(SIG_SETMASK, &original, NULL);
+    return rc;
+}
+
+static int save_main(struct arguments *arguments)
+{
+    const char *const mountpoint = arguments->operands[0];
+    const char *const file = arguments->operands[1];
+    if (strcmp(file, "-") == 0)
+        return command_misused(&command_save, "an archive goes to a file, not to standard output");
+
+    struct error error;
+    struct control *control;
+    int rc = mounted_open(mountpoint, &control, &error);
+    if (rc == 0) {
+        rc = save(control, mountpoint, file, &error);
+        control_close(control);
+    }
+    return message_status(rc, &error);
+}
+
+const struct command command_save = {
+    .name = "save",
+    .synopsis = "save MOUNTPOINT FILE",
+    .purpose = "Write a mount to a tar archive, compressed as the file's suffix says",
+    .least = 2,
+    .most = 2,
+    .main = save_main,
+};

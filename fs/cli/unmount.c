@@ -1,0 +1,84 @@
+/* rcufs unmount */
+#include <errno.h>
+#include <unistd.h>
+
+#include "fs/cli/command.h"
+#include "fs/cli/holders.h"
+#include "fs/cli/message.h"
+#include "fs/cli/mounted.h"
+#include "fs/cli/progress.h"
+#include "fs/mount/route.h"
+#include "fs/options/mounts.h"
+
+static int unmount_idle(const char *path, dev_t device, struct error *error)
+{
+    const int rc = route_unmount(path, false, error);
+    if (rc != -EBUSY)
+        return rc;
+
+    char holders[400];
+    holders_describe(device, holders, sizeof holders);
+    return error_set(error, rc, "cannot unmount %s: it is busy, in use by %s",
+                     error_quote(path).text,
+                     *holders ? holders : "a mount inside it, or a process that is out of sight");
+}
+
+static int unmount_served(struct control *control, const char *path, dev_t device,
+                          struct error *error)
+{
+    struct progress_line line;
+    struct error cause;
+    int rc = control_save_target(control, progress_begin(&line, "Saving"), &cause);
+    progress_end(&line);
+    if (rc < 0)
+        return error_set(error, rc, "%s; the mount stays, and `rcufs save` can write it elsewhere",
+                         cause.text);
+
+    rc = unmount_idle(path, device, error);
+    if (rc == 0)
+        control_await_exit(control);
+    return rc;
+}
+
+static int unmount(const char *argument, struct error *error)
+{
+    char path[PATH_MAX];
+    int rc = mounted_resolve(argument, path, error);
+    if (rc < 0)
+        return rc;
+    if (chdir("/") < 0) /* or this process could be what keeps it busy */
+        return error_system(error, -errno, "cannot leave the working directory");
+    struct mounts_place place = {0};
+    (void)mounts_locate(path, &place);
+
+    struct control *control;
+    rc = control_open(path, &control, error);
+    if (rc == 0) {
+        rc = unmount_served(control, path, place.device, error);
+        control_close(control);
+        return rc;
+    }
+    if (!mounts_is_rcufs(place.device))
+        return error_set(error, rc, "%s is not an rcufs mount", error_quote(argument).text);
+    if (rc == -ENOTCONN || rc == -ECONNABORTED)
+        return route_unmount(path, true, error);
+    /* A user's mount shuts root out, but root may remove it. Its daemon saves afterwards. */
+    if (rc == -EACCES && geteuid() == 0)
+        return unmount_idle(path, place.device, error);
+    return rc;
+}
+
+static int unmount_main(struct arguments *arguments)
+{
+    struct error error;
+    return message_status(unmount(arguments->operands[0], &error), &error);
+}
+
+const struct command command_unmount = {
+    .name = "unmount",
+    .synopsis = "unmount MOUNTPOINT",
+    .purpose = "Write save=, unmount and wait for the daemon; or clear a dead mount",
+    .least = 1,
+    .most = 1,
+    .main = unmount_main,
+};
