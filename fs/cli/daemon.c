@@ -181,7 +181,6 @@ static int live(const struct daemon_plan *plan, int channel)
     /* A write that fails must be an error, not the end of everything in the mount. */
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
-    (void)unsetenv("TMPDIR");
     openlog("rcufs", plan->kind == DAEMON_DETACHED ? LOG_PID : LOG_PERROR, LOG_DAEMON);
 
     struct state state = {.plan = plan, .channel = channel};

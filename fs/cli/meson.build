@@ -3,3 +3,7 @@ rcufs = executable('rcufs',
   'mount.c', 'mounted.c', 'process.c', 'progress.c', 'resize.c', 'rollback.c', 'run.c', 'save.c',
   'scratch.c', 'snapshot.c', 'stats.c', 'unmount.c',
   c_args: strict, dependencies: engine, build_by_default: false)
+
+install_man('../../data/rcufs.1')
+install_data('../../data/rcufs.bash', rename: 'rcufs',
+  install_dir: get_option('datadir') / 'bash-completion/completions')

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "fs/core/inode.h"
 #include "fs/mount/path.h"
 #include "fs/mount/route.h"
 #include "fs/options/mounts.h"
@@ -20,6 +21,26 @@ struct service {
     dev_t device;          /* 0 if unknown */
     char path[PATH_MAX];   /* empty if the mount is somebody else's to remove */
 };
+
+static int load(struct fs *fs, const struct options *options, const struct meter *meter,
+                struct error *error)
+{
+    int rc = load_path(fs, options->load, meter, error);
+    if (rc < 0 || !options->root_fields)
+        return rc;
+
+    /* An archive may describe the root too, but the options have the last word. */
+    const struct inode_change change = {
+        .fields = options->root_fields,
+        .mode = options->mode,
+        .uid = options->uid,
+        .gid = options->gid,
+    };
+    const unsigned pass = fs_enter(fs);
+    rc = inode_change(fs, fs_root(fs), &change, NULL);
+    fs_leave(fs, pass);
+    return rc < 0 ? error_system(error, rc, "cannot set the root's mode and owner") : 0;
+}
 
 int service_new_fs(const struct options *options, const struct meter *meter, struct fs **out,
                    struct error *error)
@@ -36,7 +57,7 @@ int service_new_fs(const struct options *options, const struct meter *meter, str
     if (rc < 0)
         return error_system(error, rc, "cannot make the filesystem");
 
-    if (*options->load && (rc = load_path(fs, options->load, meter, error)) < 0) {
+    if (*options->load && (rc = load(fs, options, meter, error)) < 0) {
         (void)fs_free(fs);
         return rc;
     }
@@ -86,8 +107,7 @@ int service_check(const struct options *options, const char *mountpoint, struct 
 {
     struct service trial = {0};
     const int rc = prepare(&trial, options, mountpoint, error);
-    if (trial.target)
-        target_close(trial.target);
+    target_close(trial.target);
     return rc;
 }
 
@@ -195,6 +215,7 @@ int service_unmount(struct service *service, const struct meter *meter, struct e
 
 static int end(struct service *service, bool saving, const struct meter *meter, struct error *error)
 {
+    target_depart(service->target);
     int rc = remove_mount(service, true, error);
     if (service->session)
         session_stop(service->session);
@@ -205,8 +226,7 @@ static int end(struct service *service, bool saving, const struct meter *meter, 
     const int saved = saving ? save(service, meter, error) : 0;
     if (saved < 0)
         rc = saved;
-    if (service->target)
-        target_close(service->target);
+    target_close(service->target);
     free(service);
     return rc;
 }

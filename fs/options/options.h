@@ -13,6 +13,7 @@ struct options {
     mode_t mode;
     uid_t uid;
     gid_t gid;
+    unsigned root_fields; /* CHANGE_* for those of the three that were given */
     unsigned threads, spin;
     unsigned max_read;   /* 0 if not given */
     unsigned long flags; /* mount(2)'s MS_* */

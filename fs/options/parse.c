@@ -7,6 +7,7 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
+#include "fs/core/inode.h"
 #include "fs/options/host.h"
 #include "fs/options/nearest.h"
 #include "fs/options/options.h"
@@ -110,16 +111,19 @@ static int set_mode(struct options *options, const struct setting *setting)
     if (!scan_digits(setting->value, 8, &mode) || mode > 07777)
         return refuse(setting, "expected octal permissions such as 755 or 1777");
     options->mode = (mode_t)mode;
+    options->root_fields |= CHANGE_MODE;
     return 0;
 }
 
 static int set_uid(struct options *options, const struct setting *setting)
 {
+    options->root_fields |= CHANGE_UID;
     return set_id(setting, "/etc/passwd", &options->uid);
 }
 
 static int set_gid(struct options *options, const struct setting *setting)
 {
+    options->root_fields |= CHANGE_GID;
     return set_id(setting, "/etc/group", &options->gid);
 }
 
