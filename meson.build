@@ -23,5 +23,9 @@ engine_sources = []
 subdir('dcache')
 subdir('walk')
 subdir('fs')
-subdir('tests')
-subdir('scripts/benchmark')
+if get_option('tests')
+  subdir('tests')
+  subdir('scripts/benchmark')
+endif
+
+install_data('LICENSE', install_dir: get_option('datadir') / 'doc/rcufs')

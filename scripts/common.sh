@@ -63,10 +63,11 @@ tally_begin() {
     trap 'tally_end $?' EXIT
 }
 
+# tally_end STATUS [DIR]: prints the sum, removes the temporary files and DIR, and exits.
 tally_end() {
     local status=0
     "$PYTHON" "$ROOT/scripts/tally.py" "$RCUFS_TALLY" "$1" || status=1
-    rm -f "$RCUFS_TALLY" "$RCUFS_TALLY".*
+    rm -rf --one-file-system "$RCUFS_TALLY" "$RCUFS_TALLY".* "${@:2}"
     exit "$status"
 }
 

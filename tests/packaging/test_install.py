@@ -1,0 +1,118 @@
+"""Every way of installing gives the same working command, library and documentation."""
+
+import re
+import shutil
+
+import pytest
+
+from harness import ME, SOURCE, USER, need_programs, watchdog
+
+PROGRAM = r"""
+#include <rcufs.h>
+#include <stdio.h>
+
+int main(void)
+{
+    struct rcufs *fs;
+    struct stat found;
+    if (rcufs_new("size=1m", &fs) || rcufs_mkdir(fs, "/a", 0750) || rcufs_stat(fs, "/a", &found))
+        return 1;
+    printf("%o\n", found.st_mode);
+    rcufs_free(fs);
+}
+"""
+
+
+def install(source, root):
+    """Installs under root/usr, then removes the source and the build."""
+    ME.run("meson", "setup", "--prefix", root / "usr", "-Dtests=false", "-Dbuildtype=plain",
+           source / "build", source)
+    ME.run("meson", "install", "-C", source / "build")
+    shutil.rmtree(source)
+
+
+def clone(destination):
+    if not (SOURCE / ".git").exists():
+        pytest.skip("needs a git checkout")
+    # git distrusts a checkout that belongs to another user, as in many CI jobs.
+    configuration = destination.with_name("gitconfig")
+    configuration.write_text("[safe]\ndirectory = *\n")
+    ME.run("git", "clone", SOURCE.as_uri(), destination, env={"GIT_CONFIG_GLOBAL": configuration})
+    return destination
+
+
+def from_clone(root):
+    install(clone(root / "clone"), root)
+
+
+def from_dist(root):
+    checkout = clone(root / "clone")
+    ME.run("meson", "setup", checkout / "build", checkout)
+    ME.run("meson", "dist", "--no-tests", "-C", checkout / "build")
+    [tarball] = checkout.glob("build/meson-dist/rcufs-*.tar.xz")
+    (root / "unpacked").mkdir()
+    ME.run("tar", "-xf", tarball, "--strip-components=1", "-C", root / "unpacked")
+    shutil.rmtree(checkout)
+    install(root / "unpacked", root)
+
+
+def from_deb(root):
+    need_programs("dpkg-buildpackage")
+    package = ME.run(SOURCE / "scripts/package", "deb", root).stdout.strip()
+    depends = ME.run("dpkg-deb", "--field", package, "Depends").stdout
+    assert {"fuse3", "libc6"} <= {entry.split()[0] for entry in depends.split(",")}
+    ME.run("dpkg-deb", "--extract", package, root)
+
+
+@pytest.fixture(scope="module", params=[from_clone, from_dist, from_deb])
+def prefix(request, top):
+    root = top / request.param.__name__
+    root.mkdir()
+    with watchdog(300, top):
+        request.param(root)
+    return root / "usr"
+
+
+def compile_and_run(prefix, scratch, code):
+    [description] = prefix.glob("lib*/**/pkgconfig/rcufs.pc")
+    flags = ME.run("pkg-config", f"--define-variable=prefix={prefix}", "--cflags", "--libs",
+                   "rcufs", env={"PKG_CONFIG_PATH": description.parent}).stdout.split()
+    (scratch / "program.c").write_text(code)
+    ME.run("cc", "-Wall", "-Wextra", "-Werror", "-o", "program", "program.c", *flags, cwd=scratch)
+    return ME.run("./program", cwd=scratch,
+                  env={"LD_LIBRARY_PATH": description.parents[1]}).stdout
+
+
+def test_an_ordinary_user_mounts_with_the_installed_command(prefix, namespace):
+    script = 'cd "$RCUFS_DIR" && echo stored >file && cat file && findmnt -no FSTYPE "$PWD"'
+    result = USER.run(prefix / "bin/rcufs", "run", "--", "sh", "-c", script)
+    assert result.stdout == "stored\nfuse.rcufs\n"
+
+
+def test_a_program_builds_against_the_installed_library(prefix, scratch):
+    assert compile_and_run(prefix, scratch, PROGRAM) == "40750\n"
+    assert "[librcufs.so.0]" in ME.run("readelf", "--dynamic", scratch / "program").stdout
+
+
+def test_the_example_in_the_docs_builds_and_runs(prefix, scratch, namespace):
+    blocks = re.findall(r"^```c\n(.*?)^```", (SOURCE / "docs/library.md").read_text(), re.M | re.S)
+    [example] = [block for block in blocks if "int main(" in block]
+    assert compile_and_run(prefix, scratch, example)
+
+
+def test_the_library_exports_its_header_and_nothing_else(prefix):
+    [library] = prefix.glob("lib*/**/librcufs.so")
+    exported = ME.run("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).stdout
+    declared = re.findall(r"^(?!typedef)\w.*?\b(rcufs_\w+)\(",
+                          (prefix / "include/rcufs.h").read_text(), re.M)
+    assert "rcufs_new" in declared
+    assert sorted(exported.split()) == sorted(declared)
+
+
+def test_the_manual_completion_and_licence_are_installed(prefix):
+    share = prefix / "share"
+    assert "rcufs doctor" in ME.run("man", "--manpath", share / "man", "rcufs").stdout
+    assert "complete " in (share / "bash-completion/completions/rcufs").read_text()
+    [licence] = [path for path in (share / "doc/rcufs").iterdir()
+                 if path.name in ("LICENSE", "copyright")]
+    assert licence.read_text() == (SOURCE / "LICENSE").read_text()
