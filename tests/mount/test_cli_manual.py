@@ -1,0 +1,65 @@
+"""The man page and the completion agree with the command."""
+
+import os
+import re
+
+import pytest
+
+import harness
+from harness import ME
+
+LIBRARY = "/usr/share/bash-completion/bash_completion"
+
+
+def test_the_man_page_is_valid_and_covers_the_help(rcufs):
+    harness.need_programs("man")
+    done = ME.run("man", "--warnings", "-l", harness.SOURCE / "data/rcufs.1")
+    assert done.stderr == ""
+    reference = (harness.SOURCE / "docs/commands.md").read_text()
+    words = set(re.findall(r"(?<=  rcufs )[a-z]+|--[a-z]+|[a-z_]+=", ME.run(rcufs, "-h").stdout))
+    assert len(words) > 20
+    assert {word for word in words if word not in done.stdout} == set()
+    assert {word for word in words if word not in reference} <= {"--help", "--version"}
+
+
+@pytest.fixture
+def complete(rcufs, scratch):
+    """complete(line) gives what bash would offer at the end of that line."""
+    if not os.path.exists(LIBRARY):
+        pytest.skip("bash-completion is not installed")
+
+    def offers(line):
+        script = f"""source {LIBRARY}; source "$0"; COMP_LINE=$1 COMP_POINT=${{#1}}; shift
+            COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _rcufs {rcufs} 2>/dev/null
+            printf '%s\\n' "${{COMPREPLY[@]}}" """
+        words = re.findall(r"=|[^ =]+", line) + [""] * line.endswith(" ")
+        done = ME.run("bash", "-c", script, harness.SOURCE / "data/rcufs.bash", line, *words,
+                      cwd=scratch)
+        return sorted(set(filter(None, done.stdout.splitlines())))
+    return offers
+
+
+@pytest.mark.parametrize("line, offers", [
+    ("rcufs s", ["save", "snapshot", "stats"]),
+    ("rcufs di", ["dir"]),
+    ("rcufs stats --", ["--help", "--json", "--watch"]),
+    ("rcufs -o sp", ["spill=", "spin="]),
+    ("rcufs mount -o size=1g,nr", ["1g,nr_inodes="]),
+    ("rcufs run -o load=a", ["a.tar"]),
+    ("rcufs run --at ", ["dir"]),
+    ("rcufs run -o size=1g -- sha256s", ["sha256sum"]),
+    ("rcufs run sha256s", ["sha256sum"]),
+    ("rcufs save dir a", ["a.tar"]),
+])
+def test_completion_offers(complete, scratch, line, offers):
+    (scratch / "dir").mkdir()
+    (scratch / "a.tar").touch()
+    assert complete(line) == offers
+
+
+def test_completion_knows_mounts_and_snapshots(complete, mount, mountpoint, scratch):
+    fs = mount()
+    mountpoint()
+    fs.rcufs("snapshot", fs.path, "clean state")
+    assert complete(f"rcufs unmount {scratch}/") == [str(fs.path)]
+    assert complete(f"rcufs rollback {fs.path} ") == ["clean state"]

@@ -1,0 +1,249 @@
+"""rcufs mount and rcufs unmount."""
+
+import json
+import os
+import signal
+import subprocess
+import tarfile
+import time
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness import ME, MIB, ROOT, USER, is_mounted, wait_until
+from terminal import Terminal
+
+pytestmark = pytest.mark.usefixtures("namespace")
+
+
+def daemon_of(rcufs, path, user=ME):
+    return json.loads(user.run(rcufs, "stats", "--json", path).stdout)["pid"]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def saved_text(archive, name):
+    with tarfile.open(archive) as tar:
+        [member] = [member for member in tar if os.path.normpath(member.name) == name]
+        return tar.extractfile(member).read().decode()
+
+
+def test_mount_returns_serving_and_unmount_returns_with_the_daemon_gone(rcufs, mountpoint, user):
+    path = mountpoint(user)
+    done = user.run(rcufs, path.name, cwd=path.parent)
+    assert (done.stdout, done.stderr) == ("", "")
+    assert user.run("sh", "-c", "echo kept > f; cat f", cwd=path).stdout == "kept\n"
+    daemon = daemon_of(rcufs, path, user)
+    user.run(rcufs, "unmount", path.name + "/", cwd=path.parent)
+    assert not is_running(daemon)
+    assert not is_mounted(path) and not os.listdir(path)
+
+
+def test_the_daemon_keeps_nothing_of_its_callers(rcufs, mountpoint):
+    path = mountpoint()
+    ours, theirs = os.pipe()
+    ME.run(rcufs, ".", cwd=path, pass_fds=[theirs])
+    os.close(theirs)
+    with open(ours) as pipe:
+        assert pipe.read() == ""
+    daemon = daemon_of(rcufs, path)
+    assert os.readlink(f"/proc/{daemon}/cwd") == "/"
+    assert os.getsid(daemon) == daemon
+    ME.run(rcufs, "unmount", ".", cwd=path)
+    assert not is_mounted(path)
+
+
+def test_it_mounts_with_its_streams_closed(rcufs, mountpoint, user):
+    path = mountpoint(user)
+    user.run("sh", "-c", '"$0" "$1" <&- >&- 2>&-', rcufs, path)
+    assert user.run("sh", "-c", "echo kept > f; cat f", cwd=path).stdout == "kept\n"
+    user.run(rcufs, "umount", path)
+
+
+@pytest.mark.parametrize("name", [b"a b,c=d", b"-o", b"new\nline\ttab", b"back\\040slash#\"'$(x)",
+                                  b"\xff\xfe\x1b"], ids=ascii)
+def test_a_mount_point_may_hold_any_bytes(rcufs, scratch, user, name):
+    path = scratch / os.fsdecode(name)
+    user.run("mkdir", path)
+    user.run(rcufs, "mount", "--", name, name, cwd=scratch)
+    assert [entry.kind for entry in harness.mounts_under(path)] == ["fuse.rcufs"]
+    source = user.run("findmnt", "-rno", "SOURCE", "-M", path).stdout.rstrip("\n")
+    assert source.encode().decode("unicode_escape").encode("latin-1") == name
+    user.run(rcufs, "resize", "--", name, "1m", cwd=scratch)
+    user.run(rcufs, "unmount", "--", name, cwd=scratch)
+    assert not is_mounted(path)
+
+
+@pytest.mark.parametrize("name, cause", [("missing", "No such file"), ("file", "Not a directory")])
+def test_a_bad_mount_point_is_named(rcufs, scratch, user, name, cause):
+    (scratch / "file").touch()
+    done = user.run(rcufs, name, cwd=scratch, check=False)
+    assert done.returncode == 1
+    assert f"'{name}'" in done.stderr and cause in done.stderr
+
+
+def test_a_second_mount_does_not_hide_the_first(fs):
+    done = fs.rcufs(fs.path, check=False)
+    assert done.returncode == 1 and "already mounted" in done.stderr
+    assert len(harness.mounts_under(fs.path)) == 1
+
+
+def test_a_directory_can_be_loaded_over_itself(rcufs, mountpoint):
+    path = mountpoint()
+    (path / "file").write_text("beneath")
+    ME.run(rcufs, path, "-o", f"load={path}")
+    assert (path / "file").read_text() == "beneath"
+    (path / "file").write_text("changed")
+    ME.run(rcufs, "unmount", path)
+    assert (path / "file").read_text() == "beneath"
+
+
+def test_an_ordinary_user_is_told_that_suid_was_dropped(rcufs, mountpoint):
+    path = mountpoint(USER)
+    assert "only root gets suid" in USER.run(rcufs, path, "-o", "suid").stderr
+    USER.run(rcufs, "unmount", path)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_unmounts_and_saves(rcufs, mountpoint, scratch, user, number):
+    path = mountpoint(user)
+    user.run(rcufs, path, "-o", "save=out.tar", cwd=scratch)
+    user.run("sh", "-c", "echo kept > f", cwd=path)
+    daemon = daemon_of(rcufs, path, user)
+    os.kill(daemon, number)
+    wait_until(lambda: not is_running(daemon), "the daemon to exit")
+    assert not is_mounted(path)
+    assert saved_text(scratch / "out.tar", "f") == "kept\n"
+
+
+def test_a_signal_follows_a_mount_that_has_moved(rcufs, scratch):
+    (scratch / "old/mnt").mkdir(parents=True)
+    fs = harness.Mount(rcufs, scratch / "old/mnt", ME)
+    (scratch / "old").rename(scratch / "new")
+    fs.daemon.terminate()
+    assert fs.wait() == 0
+    assert not harness.mounts_under(scratch)
+
+
+def test_a_signal_spares_a_later_mount_on_the_same_path(rcufs, mount):
+    first = mount()
+    holder = os.open(first.path, os.O_RDONLY)
+    harness.detach_under(first.path)
+    ME.run(rcufs, first.path)
+    first.daemon.terminate()
+    assert first.wait() == 0
+    os.close(holder)
+    assert is_mounted(first.path)
+    ME.run(rcufs, "unmount", first.path)
+
+
+def test_auto_unmount_clears_up_after_a_killed_daemon(mount, user):
+    fs = mount("auto_unmount", user)
+    fs.daemon.kill()
+    assert fs.wait() == -signal.SIGKILL
+    wait_until(lambda: not is_mounted(fs.path), "the mount to go")
+
+
+@pytest.mark.parametrize("suffix", ["", "/", "/."])
+def test_unmount_clears_a_dead_mount(fs, suffix):
+    fs.daemon.kill()
+    assert fs.wait() == -signal.SIGKILL
+    assert "rcufs unmount" in fs.rcufs(fs.path, check=False).stderr
+    fs.rcufs("unmount", f"{fs.path}{suffix}")
+    assert not is_mounted(fs.path)
+
+
+def test_unmount_names_who_keeps_the_mount_busy(fs):
+    with fs.user.popen("sh", "-c", "echo; exec cat", cwd=fs.path, stdin=subprocess.PIPE,
+                       stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        done = fs.rcufs("unmount", fs.path, check=False)
+        assert done.returncode == 1
+        assert "busy" in done.stderr and f"(pid {holder.pid})" in done.stderr
+        assert fs.sh("echo alive > f; cat f") == "alive\n"
+
+
+def test_unmount_leaves_everything_else_alone(rcufs, mount, tmpfs, scratch):
+    fs, other = mount(), tmpfs()
+    (fs.path / "inner").mkdir()
+    for path, cause in [(other.path, "not an rcufs mount"), (scratch, "not an rcufs mount"),
+                        (fs.path / "inner", "name its mount point"), ("/no/such", "No such file")]:
+        done = ME.run(rcufs, "unmount", path, check=False)
+        assert done.returncode == 1 and cause in done.stderr
+    assert is_mounted(fs.path) and is_mounted(other.path)
+
+
+def test_root_can_unmount_a_users_mount(rcufs, mount):
+    fs = mount(user=USER)
+    ROOT.run(rcufs, "unmount", fs.path)
+    assert fs.wait() == 0
+
+
+def test_unmount_does_not_wait_for_a_daemon_that_serves_elsewhere(mount, mountpoint):
+    harness.need_root("for a bind mount")
+    fs, second = mount(), mountpoint()
+    harness.sys_mount(fs.path, second, flags=harness.MS_BIND)
+    assert "still mounted elsewhere" in fs.rcufs("unmount", second).stderr
+    assert fs.sh("echo alive > f; cat f") == "alive\n"
+
+
+def test_unmount_unmounts_only_once_it_has_saved(mount, tmpfs, user):
+    disk = tmpfs("size=256k", user)
+    fs = mount(f"save={disk.path}/out.tar", user)
+    fs.sh(f"echo kept > small; head -c {MIB} /dev/urandom > big")
+    done = fs.rcufs("unmount", fs.path, check=False)
+    assert done.returncode == 1
+    assert "No space left" in done.stderr and "the mount stays" in done.stderr
+    fs.sh("rm big")
+    fs.unmount()
+    assert saved_text(disk.path / "out.tar", "small") == "kept\n"
+
+
+@pytest.fixture
+def trickle(scratch):
+    """A fifo that delivers a long archive slowly."""
+    fifo = scratch / "fifo"
+    os.mkfifo(fifo)
+    member = tarfile.TarInfo("long")
+    member.size = 512 * MIB
+
+    def feed():
+        with fifo.open("wb", buffering=0) as pipe:
+            pipe.write(member.tobuf())
+            while True:
+                pipe.write(b"x" * MIB)
+                time.sleep(0.02)
+    feeder = ME.start(feed)
+    yield fifo
+    feeder.kill()
+
+
+@pytest.mark.parametrize("command", ["mount", "run"])
+def test_a_long_load_shows_progress_and_can_be_interrupted(rcufs, mountpoint, trickle, command):
+    path = mountpoint()
+    rest = [path] if command == "mount" else ["--at", path, "true"]
+    with Terminal(rcufs, command, "-o", f"load={trickle}", *rest) as terminal:
+        terminal.expect(b"\rLoading ")
+        [daemon] = harness.descendants(terminal.process.pid)
+        terminal.process.terminate()
+        assert terminal.process.wait() in (-signal.SIGTERM, 128 + signal.SIGTERM)
+        wait_until(lambda: not is_running(daemon), "the daemon to exit")
+    assert not is_mounted(path)
+
+
+def test_a_long_save_shows_progress_and_can_be_interrupted(rcufs, mount, scratch):
+    fs = mount()
+    fs.sh(f"head -c {32 * MIB} /dev/urandom > 0; for n in $(seq 30); do cp 0 $n; done")
+    (scratch / "out").mkdir()
+    (scratch / "out/x.tar.xz").write_text("previous")
+    with Terminal(rcufs, "save", fs.path, scratch / "out/x.tar.xz") as terminal:
+        assert b"Saving" in terminal.expect(b"%)")
+        terminal.type(b"\x03")
+        assert terminal.process.wait() == -signal.SIGINT
+    assert [path.read_text() for path in (scratch / "out").iterdir()] == ["previous"]

@@ -1,0 +1,152 @@
+"""The routes that need another program, and the diagnosis where no route works."""
+
+import errno
+import os
+import subprocess
+
+import pytest
+
+import confine
+import harness
+from harness import MIB, OTHER, ROOT, USER
+
+pytestmark = pytest.mark.usefixtures("namespace")
+
+
+def test_an_inherited_descriptor_is_served_without_privilege(rcufs, mountpoint):
+    harness.need_root("to mount on the daemon's behalf")
+    path = mountpoint(USER)
+    connection = os.open("/dev/fuse", os.O_RDWR)
+    harness.sys_mount("rcufs", path, "fuse.rcufs", options=f"fd={connection},rootmode=40000,"
+                      f"user_id={USER.uid},group_id={USER.gid},allow_other")
+    try:
+        USER.run("setpriv", "--no-new-privs", rcufs, f"/dev/fd/{connection}", "-o", "size=1m",
+                 pass_fds=[connection])
+    finally:
+        os.close(connection)
+    script = "umask 077; echo kept > f; cat f; stat -fc %b ."
+    assert USER.run("sh", "-c", script, cwd=path).stdout == "kept\n256\n"
+    # The parent left default_permissions out, and permissions hold all the same.
+    assert "Permission denied" in OTHER.run("cat", path / "f", check=False).stderr
+    ROOT.run(rcufs, "unmount", path)
+    assert not harness.is_mounted(path)
+
+
+@pytest.mark.parametrize("device, cause", [
+    ("/dev/null", "not a descriptor of /dev/fuse"), ("/dev/fuse", "not mounted"),
+])
+def test_an_unfit_descriptor_is_refused(rcufs, device, cause):
+    with open(device, "r+b", buffering=0) as file:
+        done = harness.ME.run(rcufs, f"/dev/fd/{file.fileno()}", pass_fds=[file.fileno()],
+                              check=False)
+    assert done.returncode == 1 and cause in done.stderr
+
+
+@pytest.mark.parametrize("command", [
+    'mount -t fuse.rcufs -o size=3m,mode=700 scratch "$1"',
+    'mount -t fuse.rcufs -o size=3m,mode=700,drop_privileges scratch "$1"',
+    'mount --fstab fstab "$1"',
+    "mount --fstab fstab -a && mount --fstab fstab -a",
+])
+def test_mount_8_and_fstab_work(rcufs, scratch, command):
+    (scratch / "a b").mkdir()
+    (scratch / "fstab").write_text(
+        f"scratch {scratch}/a\\040b fuse.rcufs defaults,size=3m,mode=700,nofail,x-any=1 0 0\n")
+    script = command + ' && findmnt -rno SOURCE,FSTYPE -M "$1" && stat -c %a "$1" && ' \
+                       'stat -fc %b "$1" && umount "$1"'
+    done = ROOT.run("sh", "-c", script, "sh", scratch / "a b", cwd=scratch, **confine.confined(
+        ROOT, lambda: harness.sys_mount(rcufs.parent, "/usr/local/bin", flags=harness.MS_BIND)))
+    assert done.stdout == f"scratch fuse.rcufs\n700\n{3 * MIB // 4096}\n"
+
+
+def test_doctor_reports_each_route_and_leaves_nothing(rcufs, scratch, user):
+    lines = user.run(rcufs, "doctor", env={"TMPDIR": scratch}).stdout.splitlines()
+    assert {"/dev/fuse: works", "fusermount3: works", "rcufs can mount here."} <= set(lines)
+    assert ("mount(2): works" in lines) == (user == ROOT)
+    assert not os.listdir(scratch)
+
+
+def test_doctor_says_when_only_run_will_work(rcufs):
+    said = ROOT.run(rcufs, "doctor", **confine.confined(USER, confine.no_helper)).stdout
+    assert "user namespace: works" in said and "`rcufs mount` needs a fix" in said
+
+
+def machines(scratch):
+    """For each: who mounts, what is wrong, and what must be said of the first two routes."""
+    no_namespaces = confine.refusing("unshare", errno.EPERM)
+    profile = "docker-default (enforce)\n"
+    return {
+        "no device": (ROOT, [confine.covered("/dev")], ["/dev/fuse is missing", "--device /dev/fuse"]),
+        "closed device": (USER, [confine.closed_device(scratch)],
+                          ["closed to this user (mode 600", "chmod 666 /dev/fuse"]),
+        "no helper": (USER, [confine.no_helper, no_namespaces], ["not installed", "install fuse3"]),
+        "plain helper": (USER, [confine.helper_without_setuid(scratch), no_namespaces],
+                         ["not set-user-id root", "chmod u+s"]),
+        "no new privileges": (USER, [confine.no_new_privileges, no_namespaces],
+                              ["no_new_privs", "allowPrivilegeEscalation"]),
+        "no capability": (ROOT, [no_namespaces, confine.no_capability],
+                          ["lacks the capability CAP_SYS_ADMIN", "--cap-add SYS_ADMIN"]),
+        "user without capability": (USER, [no_namespaces, confine.no_capability],
+                                    ["cannot gain the capability", "--cap-add SYS_ADMIN"]),
+        "seccomp": (ROOT, [confine.refusing("mount", errno.EPERM)],
+                    ["seccomp filter", "seccomp=unconfined"]),
+        "apparmor": (ROOT, [confine.covered("/proc/self/attr", current=profile),
+                            confine.refusing("mount", errno.EACCES)],
+                     ["AppArmor profile 'docker-default'", "apparmor=unconfined"]),
+    }
+
+
+@pytest.mark.parametrize("machine", [
+    "no device", "closed device", "no helper", "plain helper", "no new privileges", "no capability",
+    "user without capability", "seccomp", "apparmor",
+])
+def test_doctor_mount_and_run_name_the_cause_and_the_fix(rcufs, mountpoint, scratch, machine):
+    user, steps, phrases = machines(scratch)[machine]
+    path = mountpoint(user)
+    for words, status in [(["doctor"], 1), (["mount", "-f", path], 1), (["mount", path], 1),
+                          (["run", "touch", path / "ran"], 125)]:
+        done = ROOT.run(rcufs, *words, check=False, stderr=subprocess.STDOUT,
+                        env={"TMPDIR": path}, **confine.confined(user, *steps))
+        assert done.returncode == status
+        for phrase in phrases:
+            assert phrase in done.stdout, words
+        assert not os.listdir(path)
+
+
+@pytest.mark.parametrize("settings, call, code, fix", [
+    ({}, "unshare", errno.ENOSPC, "user.max_user_namespaces="),
+    ({}, "unshare", errno.EPERM, "seccomp=unconfined"),
+    ({"unprivileged_userns_clone": "0"}, "unshare", errno.EPERM, "unprivileged_userns_clone=1"),
+    ({"apparmor_restrict_unprivileged_userns": "1"}, "unshare", errno.EACCES,
+     "apparmor_restrict_unprivileged_userns=0"),
+    ({"apparmor_restrict_unprivileged_userns": "1"}, "mount", errno.EACCES,
+     "apparmor_restrict_unprivileged_userns=0"),
+])
+def test_a_closed_user_namespace_is_explained(rcufs, settings, call, code, fix):
+    steps = [confine.no_helper, confine.covered("/proc/sys/kernel", **settings),
+             confine.refusing(call, code)]
+    for words, status in [(["doctor"], 1), (["run", "true"], 125)]:
+        done = ROOT.run(rcufs, *words, check=False, stderr=subprocess.STDOUT,
+                        **confine.confined(USER, *steps))
+        assert done.returncode == status
+        assert fix in done.stdout.partition("user namespace: ")[2]
+
+
+def test_allow_other_needs_user_allow_other(rcufs, mountpoint, scratch):
+    def attempt(setting, *words):
+        return ROOT.run(rcufs, *words, check=False, stderr=subprocess.STDOUT, **confine.confined(
+            USER, confine.replaced("/etc/fuse.conf", setting, scratch)))
+
+    fix = "echo user_allow_other | sudo tee -a /etc/fuse.conf"
+    for words, status in [(["doctor"], 0), ([mountpoint(USER), "-o", "allow_other"], 1),
+                          (["run", "-o", "allow_root", "true"], 125)]:
+        done = attempt("", *words)
+        assert done.returncode == status and fix in done.stdout
+    assert "-o allow_other: works" in attempt("user_allow_other\n", "doctor").stdout
+    done = attempt("user_allow_other\n", "run", "-o", "allow_other", "sh", "-c", "findmnt $TMPDIR")
+    assert "allow_other" in done.stdout
+
+
+def test_a_mount_point_that_is_not_the_users_is_explained(rcufs, mountpoint):
+    done = USER.run(rcufs, mountpoint(ROOT), check=False)
+    assert done.returncode == 1 and "a directory that you own" in done.stderr
