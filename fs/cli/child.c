@@ -11,7 +11,7 @@
 #include "fs/cli/process.h"
 
 /* Sets *failure to the errno of an exec that failed. */
-static pid_t start(char *const argv[], const sigset_t *mask, int *failure)
+static pid_t start(const struct child_plan *plan, int *failure)
 {
     int verdict[2];
     if (pipe2(verdict, O_CLOEXEC) < 0) {
@@ -22,8 +22,10 @@ static pid_t start(char *const argv[], const sigset_t *mask, int *failure)
     const pid_t pid = fork();
     if (pid == 0) {
         process_follow(parent, SIGKILL);
-        sigprocmask(SIG_SETMASK, mask, NULL);
-        execvp(argv[0], argv);
+        if (plan->sigchld_ignored)
+            (void)signal(SIGCHLD, SIG_IGN);
+        sigprocmask(SIG_SETMASK, &plan->mask, NULL);
+        execvp(plan->argv[0], plan->argv);
         const int code = errno;
         if (write(verdict[1], &code, sizeof code) < 0)
             _exit(STATUS_RUN_FAILED);
@@ -87,16 +89,16 @@ static bool reap(pid_t child, int *child_status, struct sibling *sibling)
     return found;
 }
 
-struct child_outcome child_run(char *const argv[], const sigset_t *mask, struct sibling *sibling)
+struct child_outcome child_run(const struct child_plan *plan, struct sibling *sibling)
 {
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
 
     int failure;
-    const pid_t child = start(argv, mask, &failure);
+    const pid_t child = start(plan, &failure);
     if (failure)
-        message_print("cannot run %s: %s", error_quote(argv[0]).text, strerror(failure));
+        message_print("cannot run %s: %s", error_quote(plan->argv[0]).text, strerror(failure));
     if (child < 0)
         return (struct child_outcome){.status = STATUS_RUN_FAILED};
 

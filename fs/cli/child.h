@@ -5,6 +5,12 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+struct child_plan {
+    char *const *argv;
+    sigset_t mask;
+    bool sigchld_ignored;
+};
+
 struct child_outcome {
     int status;       /* as a shell gives it */
     bool executed;    /* or else the reason has been printed */
@@ -19,7 +25,7 @@ struct sibling {
 };
 
 /*
- * Runs argv with the signal mask given, passes signals on to it, and reaps every child, as PID 1
+ * Runs the program, passes signals on to it, and reaps every child, as PID 1
  * must, until it has ended. It is killed if this process is. Leaves every signal blocked.
  */
-struct child_outcome child_run(char *const argv[], const sigset_t *mask, struct sibling *sibling);
+struct child_outcome child_run(const struct child_plan *plan, struct sibling *sibling);

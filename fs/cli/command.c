@@ -2,6 +2,7 @@
 
 #include <getopt.h>
 #include <glib.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -146,7 +147,8 @@ static int parse_flags(const struct command *command, int argc, char **argv, str
 
 int command_main(const struct command *command, int argc, char **argv)
 {
-    struct arguments arguments = {0};
+    /* While it is ignored, no child's status can be had. */
+    struct arguments arguments = {.sigchld_ignored = signal(SIGCHLD, SIG_DFL) == SIG_IGN};
     options_init(&arguments.options);
     const int status = parse_flags(command, argc, argv, &arguments);
     if (status)

@@ -30,6 +30,7 @@ struct arguments {
     const char *at;
     char **operands; /* ends with NULL */
     int count;
+    bool sigchld_ignored; /* by the caller; it no longer is */
 };
 
 struct command {

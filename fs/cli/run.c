@@ -166,8 +166,11 @@ static int run_main(struct arguments *arguments)
     daemon_warn(&arguments->options);
 
     const sigset_t ending = process_ending_signals();
-    sigset_t original;
-    sigprocmask(SIG_BLOCK, &ending, &original);
+    struct child_plan command = {
+        .argv = arguments->operands,
+        .sigchld_ignored = arguments->sigchld_ignored,
+    };
+    sigprocmask(SIG_BLOCK, &ending, &command.mask);
     struct run run = {
         .plan = {DAEMON_ATTENDED, &arguments->options, choose_directory(arguments->at),
                  arguments->at},
@@ -180,7 +183,7 @@ static int run_main(struct arguments *arguments)
     if (prepare_command(run.ready.path) < 0)
         message_print("cannot set the environment");
     else
-        outcome = child_run(arguments->operands, &original, &daemon);
+        outcome = child_run(&command, &daemon);
     if (!outcome.executed)
         daemon_disown(&run.daemon);
 

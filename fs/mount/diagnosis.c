@@ -58,6 +58,12 @@ static bool apparmor_profile(char *name, size_t size)
     return mode != NULL;
 }
 
+/* Ubuntu moves a process to this profile when it makes a user namespace. */
+static bool is_restriction(const char *profile)
+{
+    return strstr(profile, "unprivileged_userns") != NULL;
+}
+
 static bool blame_restriction(struct error *out)
 {
     return setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", 1) &&
@@ -70,7 +76,7 @@ static bool blame_apparmor(struct error *out)
     char profile[80];
     if (!apparmor_profile(profile, sizeof profile))
         return false;
-    if (strstr(profile, "unprivileged_userns") && blame_restriction(out))
+    if (is_restriction(profile) && blame_restriction(out))
         return true;
     (void)error_set(out, 0,
                     "the AppArmor profile %s confines this process" FIX
@@ -100,6 +106,15 @@ void diagnosis_device(int code, struct error *out)
         (void)error_system(out, code, "cannot open /dev/fuse");
 }
 
+/* AppArmor answers EACCES, or is at work in the namespace just made. Filters seldom do either. */
+static bool blame_confinement(int code, struct error *out)
+{
+    char profile[80];
+    const bool restricted = apparmor_profile(profile, sizeof profile) && is_restriction(profile);
+    return ((code == -EACCES || restricted) && blame_apparmor(out)) || blame_seccomp(out) ||
+           blame_apparmor(out);
+}
+
 void diagnosis_syscall(int code, struct error *out)
 {
     if (!may_administer()) {
@@ -109,8 +124,7 @@ void diagnosis_syscall(int code, struct error *out)
                        "run as root, or use another route");
         return;
     }
-    /* AppArmor answers EACCES, and seccomp profiles EPERM or ENOSYS. */
-    if ((code == -EACCES && blame_apparmor(out)) || blame_seccomp(out) || blame_apparmor(out))
+    if (blame_confinement(code, out))
         return;
     (void)error_set(out, 0,
                     "%s, although the process has CAP_SYS_ADMIN" FIX
@@ -158,8 +172,8 @@ void diagnosis_helper(int code, const struct error *said, struct error *out)
                  "echo user_allow_other | sudo tee -a /etc/fuse.conf");
         return;
     }
-    if (strstr(text, "mount failed") &&
-        (blame_privilege(out) || blame_seccomp(out) || blame_apparmor(out)))
+    const int refusal = strstr(text, "Permission denied") ? -EACCES : -EPERM;
+    if (strstr(text, "mount failed") && (blame_privilege(out) || blame_confinement(refusal, out)))
         return;
 
     const char *fix = "";
@@ -188,7 +202,7 @@ void diagnosis_namespace(int code, struct error *out)
     else if (setting_is("/proc/sys/kernel/unprivileged_userns_clone", 0))
         say(out, "user namespaces are for root alone" FIX
                  "sudo sysctl kernel.unprivileged_userns_clone=1");
-    else if (!blame_chroot(out) && !blame_seccomp(out) && !blame_restriction(out) &&
-             !blame_apparmor(out))
+    else if (!(code == -EACCES && blame_restriction(out)) && !blame_chroot(out) &&
+             !blame_confinement(code, out) && !blame_restriction(out))
         (void)error_system(out, code, "cannot make one");
 }

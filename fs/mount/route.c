@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -87,11 +88,23 @@ int route_by_any(const struct options *options, const char *path, struct error *
                      syscall_cause.text, helper_cause.text);
 }
 
+bool route_is_mounted(int connection)
+{
+    struct pollfd watched = {.fd = connection};
+    int ready;
+    do
+        ready = poll(&watched, 1, 0);
+    while (ready < 0 && errno == EINTR);
+    return connection >= 0 && ready == 0;
+}
+
 int route_by_descriptor(int fd, struct error *error)
 {
     struct stat device;
     if (fstat(fd, &device) == 0 && (!S_ISCHR(device.st_mode) || device.st_rdev != FUSE_DEVICE))
         return error_set(error, -EINVAL, "/dev/fd/%d is not a descriptor of /dev/fuse", fd);
+    if (!route_is_mounted(fd))
+        return error_set(error, -EINVAL, "/dev/fd/%d is not open, or not mounted yet", fd);
     const int connection = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     return connection >= 0 ? connection : error_system(error, -errno, "cannot use /dev/fd/%d", fd);
 }

@@ -26,5 +26,8 @@ int route_check_device(struct error *error);
 /* Returns a copy of fd, if that is /dev/fuse. */
 int route_by_descriptor(int fd, struct error *error);
 
+/* Whether its filesystem is mounted anywhere, or still in use after a lazy unmount. */
+bool route_is_mounted(int connection);
+
 /* By umount(2) or the helper. Returns -EBUSY if the mount is in use, unless lazy. */
 int route_unmount(const char *path, bool lazy, struct error *error);

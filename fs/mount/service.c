@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -111,12 +110,6 @@ int service_check(const struct options *options, const char *mountpoint, struct 
     return rc;
 }
 
-static bool is_connected(const struct service *service)
-{
-    struct pollfd connection = {.fd = service->connection};
-    return service->connection >= 0 && poll(&connection, 1, 0) == 0;
-}
-
 static bool is_mounted_at(const struct service *service, const char *path)
 {
     struct mounts_place place;
@@ -136,7 +129,7 @@ static bool follow_move(void *context, const struct mounts_entry *entry)
  */
 static int remove_mount(struct service *service, bool lazy, struct error *error)
 {
-    if (!*service->path || !is_connected(service))
+    if (!*service->path || !route_is_mounted(service->connection))
         return 0;
     if (service->device && !is_mounted_at(service, service->path) &&
         !mounts_each(follow_move, service))
@@ -144,7 +137,7 @@ static int remove_mount(struct service *service, bool lazy, struct error *error)
                    ? 0
                    : error_set(error, -EBUSY, "cannot unmount %s: another mount covers it",
                                error_quote(service->path).text);
-    return is_connected(service) ? route_unmount(service->path, lazy, error) : 0;
+    return route_is_mounted(service->connection) ? route_unmount(service->path, lazy, error) : 0;
 }
 
 static int attach(struct service *service, const struct options *options, const char *mountpoint,

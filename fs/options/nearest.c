@@ -6,7 +6,7 @@
 
 enum {
     COMPARED = 32, /* bytes of each word */
-    SHORTEST_PREFIX = 3,
+    SHORTEST_PART = 3,
 };
 
 static bool same(char a, char b)
@@ -36,7 +36,8 @@ static unsigned distance(const char *a, const char *b)
     }
 
     const unsigned shared = MIN(rows, columns);
-    if (shared >= SHORTEST_PREFIX && g_ascii_strncasecmp(a, b, shared) == 0)
+    if (shared >= SHORTEST_PART &&
+        (g_ascii_strncasecmp(a, b, shared) == 0 || g_str_has_suffix(b, a)))
         return MIN(cost[rows][columns], 1);
     return cost[rows][columns];
 }

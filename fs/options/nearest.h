@@ -4,7 +4,7 @@
 struct nearest {
     const char *typed;
     const char *best;  /* NULL until one is offered */
-    unsigned distance; /* in keystrokes; 1 if one word starts with the other */
+    unsigned distance; /* in keystrokes; 1 if a word was cut short or run on */
 };
 
 /* Keeps known, which must outlive nearest, if no earlier word was as near. */

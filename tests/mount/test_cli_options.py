@@ -213,7 +213,8 @@ def test_with_spill_size_is_the_disks_free_space(rcufs, scratch):
     ("rcufs", "in memory"), ("closed", "Permission denied"), ("missing", "No such file"),
     ("file", "Not a directory"),
 ])
-def test_an_unfit_spill_directory_is_refused(rcufs, mountpoint, mount, tmpfs, scratch, where, cause):
+def test_an_unfit_spill_directory_is_refused(rcufs, mountpoint, mount, tmpfs, scratch, where,
+                                             cause):
     path = mountpoint(USER)
     (path / "below").mkdir()
     (scratch / "link").symlink_to(path / "below")

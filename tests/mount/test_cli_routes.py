@@ -76,7 +76,8 @@ def machines(scratch):
     no_namespaces = confine.refusing("unshare", errno.EPERM)
     profile = "docker-default (enforce)\n"
     return {
-        "no device": (ROOT, [confine.covered("/dev")], ["/dev/fuse is missing", "--device /dev/fuse"]),
+        "no device": (ROOT, [confine.covered("/dev")],
+                      ["/dev/fuse is missing", "--device /dev/fuse"]),
         "closed device": (USER, [confine.closed_device(scratch)],
                           ["closed to this user (mode 600", "chmod 666 /dev/fuse"]),
         "no helper": (USER, [confine.no_helper, no_namespaces], ["not installed", "install fuse3"]),
@@ -125,6 +126,8 @@ def test_doctor_mount_and_run_name_the_cause_and_the_fix(rcufs, mountpoint, scra
 def test_a_closed_user_namespace_is_explained(rcufs, settings, call, code, fix):
     steps = [confine.no_helper, confine.covered("/proc/sys/kernel", **settings),
              confine.refusing(call, code)]
+    if call == "mount":
+        steps.insert(0, confine.covered("/proc/self/attr", current="unprivileged_userns (enforce)"))
     for words, status in [(["doctor"], 1), (["run", "true"], 125)]:
         done = ROOT.run(rcufs, *words, check=False, stderr=subprocess.STDOUT,
                         **confine.confined(USER, *steps))

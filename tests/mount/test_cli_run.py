@@ -212,7 +212,8 @@ def test_children_left_behind_do_not_hold_it_up(routed):
 def test_as_pid_1_it_reaps_orphans_and_passes_signals_on(rcufs, scratch):
     harness.need_root("for a pid namespace")
     runner = Runner(rcufs, scratch, ROOT)
-    script = ("echo $PPID; orphan=$(sh -c 'true & echo $!'); while [ -e /proc/$orphan ]; do :; done;"
+    script = ("echo $PPID; orphan=$(sh -c 'true & echo $!');"
+              "while [ -e /proc/$orphan ]; do :; done;"
               "trap 'exit 7' TERM; kill 1; while :; do sleep 0.01; done")
     done = runner.sh(script, prefix=["unshare", "--pid", "--fork", "--mount-proc"])
     assert (done.returncode, done.stdout, done.stderr) == (7, "1\n", "")
