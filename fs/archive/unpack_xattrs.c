@@ -72,8 +72,11 @@ static int unpack_attributes(struct filler *filler, struct archive_entry *entry,
     struct attribute *const all = calloc(count, sizeof *all);
     if (!all)
         return -ENOMEM;
-    for (size_t i = 0; i < count; i++)
-        (void)archive_entry_xattr_next(entry, &all[i].name, &all[i].value, &all[i].size);
+    for (size_t i = 0; i < count; i++) {
+        struct attribute next;
+        (void)archive_entry_xattr_next(entry, &next.name, &next.value, &next.size);
+        all[i] = next;
+    }
 
     struct buffer scratch = {0};
     int rc = 0;
