@@ -1,0 +1,244 @@
+#include "dcache/dcache.h"
+
+#include <errno.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "dcache/percpu/rcu.h"
+#include "dcache/table.h"
+
+/* Pairs with the release in swap_table(). */
+static struct table *table_of(const struct node *dir)
+{
+    return atomic_load_explicit(&dir->table, memory_order_acquire);
+}
+
+static uint32_t hash_of(const struct tree *tree, struct name name)
+{
+    return (uint32_t)XXH3_64bits_withSeed(name.bytes, name.length, tree->seed);
+}
+
+static size_t entry_size(size_t length)
+{
+    return offsetof(struct dentry, name) + length + 1;
+}
+
+struct dentry *dcache_find(const struct tree *tree, const struct node *dir, struct name name)
+{
+    const struct table *const table = table_of(dir);
+    if (!table)
+        return NULL;
+
+    const uint32_t hash = hash_of(tree, name);
+    for (uint32_t slot = hash & table->mask;; slot = (slot + 1) & table->mask) {
+        const uint64_t word = atomic_load_explicit(&table->slots[slot], memory_order_acquire);
+        if (!word)
+            return NULL;
+        if (word >> 32 != hash)
+            continue;
+        struct dentry *const entry = table_entry(&table_rows(table)[(uint32_t)word - 1]);
+        if (entry && entry->length == name.length && !memcmp(entry->name, name.bytes, name.length))
+            return entry;
+    }
+}
+
+struct dentry *dcache_find_rcu(const struct tree *tree, const struct node *dir, struct name name,
+                               uint32_t *seq)
+{
+    struct dentry *const entry = dcache_find(tree, dir, name);
+    if (entry)
+        *seq = atomic_load_explicit(&entry->seq, memory_order_acquire);
+    return entry;
+}
+
+struct node *dcache_lookup_locked(const struct tree *tree, struct node *dir, struct name name)
+{
+    latch_lock(&dir->lock);
+    const struct dentry *const entry = dcache_find(tree, dir, name);
+    struct node *const node = entry ? dentry_node(entry) : NULL;
+    if (node)
+        node_get(node);
+    latch_unlock(&dir->lock);
+    return node;
+}
+
+static int swap_table(struct tree *tree, struct node *dir, uint64_t extra)
+{
+    struct table *const old = table_of(dir);
+    struct table *const table = table_rebuild(tree, old, extra);
+    if (!table)
+        return -ENOMEM;
+    atomic_store_explicit(&dir->table, table, memory_order_release);
+    table_retire(tree, old);
+    return 0;
+}
+
+int dcache_reserve(struct tree *tree, struct node *dir, uint64_t count)
+{
+    const struct table *const table = table_of(dir);
+    const uint64_t room = table ? table->capacity - table->used : 0;
+    return count <= room ? 0 : swap_table(tree, dir, count);
+}
+
+void dcache_tidy(struct tree *tree, struct node *dir)
+{
+    const struct table *const table = table_of(dir);
+    if (table && table->capacity > 32 && table->live < table->capacity / 8)
+        (void)swap_table(tree, dir, 0);
+}
+
+void dcache_release(struct tree *tree, struct node *dir)
+{
+    assert(!dcache_count(dir));
+    table_retire(tree, table_of(dir));
+}
+
+uint64_t dcache_count(const struct node *dir)
+{
+    const struct table *const table = table_of(dir);
+    return table ? table->live : 0;
+}
+
+struct dentry *dcache_entry_new(struct tree *tree, struct name name)
+{
+    assert(name.length <= NAME_LENGTH_MAX);
+
+    struct dentry *const entry = pool_alloc(&tree->pool, entry_size(name.length));
+    if (!entry)
+        return NULL;
+    atomic_init(&entry->node, NULL);
+    atomic_init(&entry->seq, 0);
+    atomic_init(&entry->unannounced, false);
+    entry->hash = hash_of(tree, name);
+    entry->length = (uint8_t)name.length;
+    memcpy(entry->name, name.bytes, name.length);
+    entry->name[name.length] = '\0';
+    return entry;
+}
+
+void dcache_entry_discard(struct tree *tree, struct dentry *entry)
+{
+    if (entry)
+        pool_free(&tree->pool, entry, entry_size(entry->length));
+}
+
+struct dentry *dcache_prepare(struct tree *tree, struct node *dir, struct name name)
+{
+    return dcache_reserve(tree, dir, 1) ? NULL : dcache_entry_new(tree, name);
+}
+
+static void entry_step(struct dentry *entry)
+{
+    const uint32_t seq = atomic_load_explicit(&entry->seq, memory_order_relaxed);
+    atomic_store_explicit(&entry->seq, seq + 1, memory_order_release);
+}
+
+/* Release lets a reader that sees the new node see the odd seq that came before it. */
+static void entry_point(struct node *dir, struct dentry *entry, struct node *node)
+{
+    if (node->kind == NODE_DIRECTORY)
+        atomic_store_explicit(&node->parent, dir, memory_order_release);
+    atomic_store_explicit(&entry->node, node, memory_order_release);
+}
+
+/* Context: the entry's seq is odd, and stays so. */
+static void entry_drop(struct tree *tree, struct node *dir, struct dentry *entry)
+{
+    table_remove(table_of(dir), entry);
+    limbo_retire(&tree->limbo, &entry->retired, entry_size(entry->length));
+}
+
+void dcache_insert(struct node *dir, struct dentry *entry, struct node *node)
+{
+    entry_point(dir, entry, node);
+    table_append(table_of(dir), entry, DCACHE_COOKIE_FIRST + dir->cookies++);
+}
+
+struct node *dcache_replace(struct node *dir, struct dentry *entry, struct node *node)
+{
+    struct node *const old = dentry_node(entry);
+    entry_step(entry);
+    entry_point(dir, entry, node);
+    entry_step(entry);
+    return old;
+}
+
+struct node *dcache_remove(struct tree *tree, struct node *dir, struct dentry *entry)
+{
+    struct node *const node = dentry_node(entry);
+    entry_step(entry);
+    entry_drop(tree, dir, entry);
+    return node;
+}
+
+/*
+ * Both entries are odd before either changes. A reader that meets one of them falls back to the
+ * directory's lock, and so waits until the whole move is done.
+ */
+struct node *dcache_move(struct tree *tree, const struct dcache_move *move)
+{
+    struct node *const moved = dentry_node(move->from);
+    struct node *const displaced = dentry_node(move->to);
+
+    entry_step(move->from);
+    entry_step(move->to);
+    if (displaced)
+        entry_point(move->to_dir, move->to, moved);
+    else
+        dcache_insert(move->to_dir, move->to, moved);
+
+    if (move->behind) {
+        entry_point(move->from_dir, move->from, move->behind);
+        entry_step(move->from);
+    } else {
+        entry_drop(tree, move->from_dir, move->from);
+    }
+    entry_step(move->to);
+    return displaced;
+}
+
+const struct node *dcache_child_towards(const struct node *dir, const struct node *below)
+{
+    /* below may be removed meanwhile, and then its ancestors too. */
+    rcu_section_begin();
+    while (below) {
+        const struct node *const parent = atomic_load(&below->parent);
+        if (parent == dir)
+            break;
+        below = parent == below ? NULL : parent;
+    }
+    rcu_section_end();
+    return below;
+}
+
+struct dentry *dcache_next(struct node *dir, struct dcache_cursor *cursor)
+{
+    struct table *const table = table_of(dir);
+    if (!table)
+        return NULL;
+
+    const struct table_row *const rows = table_rows(table);
+    const struct table_row *row;
+    if (!cursor->cookie)
+        row = table_previous(table, &rows[table->used]);
+    else if (cursor->row < table->used && rows[cursor->row].cookie == cursor->cookie)
+        row = table_previous(table, &rows[cursor->row]);
+    else
+        row = table_before(table, cursor->cookie);
+    if (!row)
+        return NULL;
+    *cursor = (struct dcache_cursor){row->cookie, (uint32_t)(row - rows)};
+    return table_entry(row);
+}
+
+struct dentry *dcache_each(const struct node *dir, uint32_t *row)
+{
+    const struct table *const table = table_of(dir);
+    while (table && *row < table->used) {
+        struct dentry *const entry = table_entry(&table_rows(table)[(*row)++]);
+        if (entry)
+            return entry;
+    }
+    return NULL;
+}

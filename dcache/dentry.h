@@ -1,0 +1,31 @@
+/* A name in a directory. Freed one grace period after it leaves the directory's table. */
+#pragma once
+
+#include "dcache/name.h"
+#include "dcache/node.h"
+
+struct dentry {
+    struct retired retired;
+    _Atomic(struct node *) node; /* a reference; a rename may replace it */
+    _Atomic uint32_t seq;        /* odd during a rename, and for good once removed */
+    uint32_t hash;
+    atomic_bool unannounced; /* for the layer above: made behind a cache's back */
+    uint8_t length;
+    char name[]; /* NUL-terminated */
+};
+
+static inline struct name dentry_name(const struct dentry *entry)
+{
+    return (struct name){entry->name, entry->length};
+}
+
+static inline struct node *dentry_node(const struct dentry *entry)
+{
+    return atomic_load_explicit(&entry->node, memory_order_acquire);
+}
+
+/* Whether what was read from the entry since seq was read is true. */
+static inline bool dentry_unchanged(const struct dentry *entry, uint32_t seq)
+{
+    return !(seq & 1) && seq == atomic_load_explicit(&entry->seq, memory_order_acquire);
+}

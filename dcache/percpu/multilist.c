@@ -1,0 +1,113 @@
+#include "dcache/percpu/multilist.h"
+
+#include <errno.h>
+#include <stdalign.h>
+#include <stdlib.h>
+
+#include "dcache/percpu/cpu.h"
+#include "dcache/percpu/latch.h"
+
+struct sublist {
+    alignas(CPU_LINE) struct latch lock;
+    struct cds_list_head items; /* oldest first */
+    _Atomic uint64_t length;
+};
+
+int multilist_init(struct multilist *list)
+{
+    list->sublists = cpu_slots_new(sizeof *list->sublists, &list->count);
+    if (!list->sublists)
+        return -ENOMEM;
+    for (unsigned i = 0; i < list->count; i++)
+        CDS_INIT_LIST_HEAD(&list->sublists[i].items);
+    return 0;
+}
+
+void multilist_destroy(struct multilist *list)
+{
+    free(list->sublists);
+}
+
+static uint64_t length_of(const struct sublist *sublist)
+{
+    return atomic_load_explicit(&sublist->length, memory_order_relaxed);
+}
+
+static void unlink_item(struct sublist *sublist, struct multilist_item *item)
+{
+    cds_list_del(&item->link);
+    atomic_store_explicit(&sublist->length, length_of(sublist) - 1, memory_order_relaxed);
+}
+
+void multilist_add(struct multilist *list, struct multilist_item *item)
+{
+    item->sublist = cpu_slot(list->count);
+    struct sublist *const sublist = &list->sublists[item->sublist];
+
+    latch_lock(&sublist->lock);
+    cds_list_add_tail(&item->link, &sublist->items);
+    atomic_store_explicit(&sublist->length, length_of(sublist) + 1, memory_order_relaxed);
+    latch_unlock(&sublist->lock);
+}
+
+void multilist_remove(struct multilist *list, struct multilist_item *item)
+{
+    struct sublist *const sublist = &list->sublists[item->sublist];
+
+    latch_lock(&sublist->lock);
+    unlink_item(sublist, item);
+    latch_unlock(&sublist->lock);
+}
+
+/* Context: the sublist's lock. */
+static struct multilist_item *search(struct sublist *sublist, multilist_chooser *choose,
+                                     void *context)
+{
+    for (struct cds_list_head *link = sublist->items.next; link != &sublist->items;
+         link = link->next) {
+        struct multilist_item *const item = cds_list_entry(link, struct multilist_item, link);
+        if (choose(context, item))
+            return item;
+    }
+    return NULL;
+}
+
+struct multilist_item *multilist_take(struct multilist *list, multilist_chooser *choose,
+                                      void *context)
+{
+    unsigned longest = 0;
+    for (unsigned i = 1; i < list->count; i++)
+        if (length_of(&list->sublists[i]) > length_of(&list->sublists[longest]))
+            longest = i;
+
+    struct multilist_item *item = NULL;
+    for (unsigned i = 0; i < list->count && !item; i++) {
+        struct sublist *const sublist = &list->sublists[(longest + i) & (list->count - 1)];
+        latch_lock(&sublist->lock);
+        item = search(sublist, choose, context);
+        if (item)
+            unlink_item(sublist, item);
+        latch_unlock(&sublist->lock);
+    }
+    return item;
+}
+
+struct multilist_item *multilist_find(struct multilist *list, multilist_chooser *choose,
+                                      void *context)
+{
+    struct multilist_item *item = NULL;
+    for (unsigned i = 0; i < list->count && !item; i++) {
+        latch_lock(&list->sublists[i].lock);
+        item = search(&list->sublists[i], choose, context);
+        latch_unlock(&list->sublists[i].lock);
+    }
+    return item;
+}
+
+uint64_t multilist_length(const struct multilist *list)
+{
+    uint64_t length = 0;
+    for (unsigned i = 0; i < list->count; i++)
+        length += length_of(&list->sublists[i]);
+    return length;
+}
