@@ -1,0 +1,29 @@
+/*
+ * Visiting everything under a directory without recursion: parents first, oldest entry first.
+ * Nothing may change the subtree meanwhile.
+ */
+#pragma once
+
+#include "dcache/dcache.h"
+
+struct subtree_level {
+    struct node *dir;
+    void *companion; /* whatever the caller keeps for this directory */
+    uint32_t row;
+};
+
+struct subtree {
+    struct subtree_level *levels;
+    size_t depth, capacity;
+};
+
+/*
+ * Has subtree_next() visit dir's entries before it goes on with any others. Call it for the top,
+ * on a zeroed subtree, and for each directory that comes up. Returns 0 or -ENOMEM.
+ */
+int subtree_enter(struct subtree *subtree, struct node *dir, void *companion);
+
+/* Returns NULL at the end. *companion is that of the entry's directory. */
+struct dentry *subtree_next(struct subtree *subtree, void **companion);
+
+void subtree_end(struct subtree *subtree);
