@@ -1,0 +1,119 @@
+/*
+ * Up to 64 KiB of a file, with holes at 4 KiB grain. Shared between files, and copied on write.
+ *
+ * Lock order: the file's lock > mover > latch.
+ *   latch  is shared to read the pieces (a pin), and exclusive to change them or the form. Nobody
+ *          waits for a file's lock or a mover while holding it, so waiting for it is short.
+ *   mover  is held to change the form or the queue, also across spill I/O. Workers never take it.
+ * Lifetime:   the last owner releases its space, the last hold its bytes, and the structure lasts
+ *             a grace period more with its latch locked.
+ */
+#pragma once
+
+#include "dcache/percpu/multilist.h"
+#include "fs/data/pieces.h"
+#include "fs/data/progress.h"
+
+enum block_form {
+    BLOCK_HOT,
+    BLOCK_RAW, /* would not compress: readable as it is, but no longer writable */
+    BLOCK_PACKED,
+    BLOCK_SPILLED,
+};
+
+struct block {
+    union {
+        struct retired retired;
+        struct multilist_item item;
+    };
+    _Atomic uint64_t owners; /* index slots; together they have one hold */
+    _Atomic uint32_t holds;
+    struct latch latch, mover;
+    struct layout written; /* the pages that hold data, in any form; all others read as zeros */
+    uint16_t charged;      /* those, and the pages that fallocate has reserved */
+    _Atomic uint8_t form;  /* enum block_form */
+
+    /* Used only under a memory budget. */
+    uint8_t queue;            /* enum cold_queue */
+    bool enrolled;            /* it has been given to the evictor */
+    atomic_bool again;        /* a page was used twice */
+    _Atomic uint16_t touched; /* pages used once */
+    uint32_t stamp;           /* the cold clock when it was last evicted or missed */
+    uint32_t packed;          /* compressed length, or 0 */
+    _Atomic uint32_t thaws;
+
+    union {
+        char *pieces[BLOCK_PAGES]; /* laid out as written, or if packed as layout_for(packed) */
+        struct {
+            uint64_t offset, checksum;
+        } spilled;
+    };
+};
+
+/* The pages that the bytes [start, end) of a block touch; start < end. */
+static inline uint16_t block_pages(unsigned start, unsigned end)
+{
+    const unsigned below_end = (1U << (end + PAGE_BYTES - 1) / PAGE_BYTES) - 1;
+    return (uint16_t)(below_end & ~((1U << start / PAGE_BYTES) - 1));
+}
+
+/* Those that lie wholly inside. */
+static inline uint16_t block_pages_inside(unsigned start, unsigned end)
+{
+    const unsigned below_end = (1U << end / PAGE_BYTES) - 1;
+    return (uint16_t)(below_end & ~((1U << (start + PAGE_BYTES - 1) / PAGE_BYTES) - 1));
+}
+
+static inline uint64_t block_space(const struct block *block)
+{
+    return (uint64_t)mask_count(block->charged) * PAGE_BYTES;
+}
+
+static inline bool block_is_shared(const struct block *block)
+{
+    return atomic_load(&block->owners) > 1;
+}
+
+/* Stable while the latch or the mover is held. */
+static inline bool block_is_readable(const struct block *block)
+{
+    return atomic_load_explicit(&block->form, memory_order_relaxed) <= BLOCK_RAW;
+}
+
+/* Returns an empty block with one owner, or NULL. */
+struct block *block_new(struct store *store);
+
+/* Context: the lock of a file that owns it. */
+static inline void block_own(struct block *block)
+{
+    atomic_fetch_add(&block->owners, 1);
+}
+
+void block_disown(struct store *store, struct block *block);
+
+static inline struct block *block_hold(struct block *block)
+{
+    atomic_fetch_add(&block->holds, 1);
+    return block;
+}
+
+void block_release(struct store *store, struct block *block);
+
+/*
+ * The rest need the lock of a file that owns the block, change nothing when they fail, and may
+ * answer -EAGAIN with the reason in progress. overdraft applies to size=.
+ */
+
+/* Pins it; latch_unshare() unpins. */
+int block_pin(struct block *block, struct progress *progress);
+
+int block_copy(struct store *store, struct block *block, uint64_t overdraft,
+               struct progress *progress, struct block **out);
+
+/* These two need a block that is not shared. */
+int block_write(struct store *store, struct block *block, unsigned start, const char *bytes,
+                unsigned length, uint64_t overdraft, struct progress *progress);
+
+/* Zeroes [start, end) and frees the pages inside it. They stay charged if keep_reserved. */
+int block_erase(struct store *store, struct block *block, unsigned start, unsigned end,
+                bool keep_reserved, struct progress *progress);

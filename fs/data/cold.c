@@ -1,0 +1,284 @@
+#include "fs/data/cold.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <syslog.h>
+#include <xxhash.h>
+
+#include "fs/data/evict.h"
+
+int cold_start(struct store *store, uint64_t budget, int spill_fd)
+{
+    struct cold *const cold = aligned_alloc(CPU_LINE, sizeof *cold);
+    if (!cold)
+        return -ENOMEM;
+    *cold = (struct cold){.budget = budget};
+    cold->reserve = MIN(MAX(budget / 32, UINT64_C(2) * BLOCK_BYTES), UINT64_C(64) << 20);
+    store->cold = cold;
+
+    int rc = spill_open(&cold->spill, spill_fd);
+    if (!rc)
+        rc = counter_init(&cold->memory, budget - cold->reserve, MIN(budget / 1024, 256U << 10));
+    if (!rc)
+        rc = tally_init(&cold->tally);
+    for (unsigned queue = QUEUE_FRESH; queue < QUEUES && !rc; queue++)
+        rc = multilist_init(&cold->queues[queue]);
+    for (unsigned i = 0; i < COLD_THAWERS && !rc; i++) {
+        struct thawer *const thawer = &cold->thawers[i];
+        thawer->context = ZSTD_createDCtx();
+        thawer->stored = aligned_alloc(SPILL_UNIT, BLOCK_BYTES);
+        thawer->plain = malloc(BLOCK_BYTES);
+        rc = thawer->context && thawer->stored && thawer->plain ? 0 : -ENOMEM;
+    }
+    return rc ? rc : evict_start(store);
+}
+
+uint64_t cold_stop(struct store *store)
+{
+    struct cold *const cold = store->cold;
+    bool leaked = false;
+    if (cold->evictor) {
+        evict_stop(cold->evictor);
+        leaked = counter_read(&cold->memory).used || tally_sum(&cold->tally, COLD_SPILLED);
+    }
+    for (unsigned i = 0; i < COLD_THAWERS; i++) {
+        ZSTD_freeDCtx(cold->thawers[i].context);
+        free(cold->thawers[i].stored);
+        free(cold->thawers[i].plain);
+    }
+    for (unsigned queue = QUEUE_FRESH; queue < QUEUES; queue++)
+        multilist_destroy(&cold->queues[queue]);
+    tally_destroy(&cold->tally);
+    counter_destroy(&cold->memory);
+    spill_close(&cold->spill);
+    free(cold);
+    store->cold = NULL;
+    return leaked;
+}
+
+static void stir(struct cold *cold)
+{
+    if (!atomic_load(&cold->stirred) && !atomic_exchange(&cold->stirred, true))
+        evict_wake(cold->evictor);
+}
+
+bool cold_charge_budget(struct cold *cold, uint64_t bytes, uint64_t overdraft)
+{
+    const bool charged = counter_charge(&cold->memory, bytes, overdraft);
+    if (counter_estimate(&cold->memory) > atomic_load(&cold->alarm)) {
+        atomic_store(&cold->alarm, UINT64_MAX);
+        evict_wake(cold->evictor);
+    }
+    stir(cold);
+    return charged;
+}
+
+void cold_release_budget(struct cold *cold, uint64_t bytes)
+{
+    counter_release(&cold->memory, bytes);
+    stir(cold);
+}
+
+void cold_note_hit(struct cold *cold, struct block *block, unsigned pages)
+{
+    tally_add(&cold->tally, COLD_HITS, 1);
+    if (!pages || atomic_load_explicit(&block->again, memory_order_relaxed))
+        return;
+    if (atomic_fetch_or_explicit(&block->touched, (uint16_t)pages, memory_order_relaxed) & pages)
+        atomic_store_explicit(&block->again, true, memory_order_relaxed);
+}
+
+void cold_requeue(struct cold *cold, struct block *block, enum cold_queue queue)
+{
+    if (block->queue != QUEUE_NONE)
+        multilist_remove(&cold->queues[block->queue], &block->item);
+    block->queue = (uint8_t)queue;
+    if (queue != QUEUE_NONE)
+        multilist_add(&cold->queues[queue], &block->item);
+}
+
+uint64_t cold_free_bytes(struct store *store, struct block *block)
+{
+    const unsigned length = cold_stored_length(block);
+    if (block->form == BLOCK_SPILLED) {
+        spill_free(&store->cold->spill, block->spilled.offset, length);
+        cold_count(store, COLD_SPILLED, -(int64_t)spill_rounded(length));
+        return 0;
+    }
+    pieces_free(store, block->pieces, cold_layout(block));
+    if (block->form != BLOCK_HOT)
+        cold_count(store, block->form == BLOCK_RAW ? COLD_RAW : COLD_PACKED, -(int64_t)length);
+    return length;
+}
+
+void cold_discard(struct store *store, struct block *block)
+{
+    cold_requeue(store->cold, block, QUEUE_NONE);
+    cold_release_budget(store->cold, cold_free_bytes(store, block));
+}
+
+static struct thawer *thawer_take(struct cold *cold)
+{
+    for (unsigned i = 0; i < COLD_THAWERS; i++)
+        if (latch_try_lock(&cold->thawers[i].lock))
+            return &cold->thawers[i];
+    struct thawer *const thawer = &cold->thawers[cpu_slot(COLD_THAWERS)];
+    latch_lock(&thawer->lock);
+    return thawer;
+}
+
+/* Context: the mover of a packed or spilled block. Returns its pieces end to end, or NULL. */
+static const char *decode(struct cold *cold, struct thawer *thawer, const struct block *block)
+{
+    const unsigned length = cold_stored_length(block);
+    tally_add(&cold->tally, COLD_MISSES, 1);
+
+    if (block->form == BLOCK_PACKED) {
+        pieces_gather(block->pieces, cold_layout(block), thawer->stored);
+    } else if (spill_read(&cold->spill, thawer->stored, spill_rounded(length),
+                          block->spilled.offset) ||
+               XXH3_64bits(thawer->stored, length) != block->spilled.checksum) {
+        syslog(LOG_ERR, "the spill file is damaged or unreadable at offset %ju",
+               (uintmax_t)block->spilled.offset);
+        return NULL;
+    }
+    if (!block->packed)
+        return thawer->stored;
+
+    const size_t plain =
+        ZSTD_decompressDCtx(thawer->context, thawer->plain, BLOCK_BYTES, thawer->stored, length);
+    return plain == layout_bytes(block->written) ? thawer->plain : NULL;
+}
+
+/* The budget that a packed or spilled block needs, beyond what it has, to be hot. */
+static uint64_t thaw_cost(const struct block *block)
+{
+    return layout_bytes(block->written) - (block->form == BLOCK_PACKED ? block->packed : 0);
+}
+
+/* Context: its mover; thaw_cost() is charged, and is released if this fails. */
+static int install(struct store *store, struct block *block, const char *plain,
+                   enum cold_queue queue)
+{
+    char *pieces[BLOCK_PAGES] = {0};
+    if (!plain || !pieces_alloc(store, pieces, block->written)) {
+        cold_release_budget(store->cold, thaw_cost(block));
+        return plain ? -ENOMEM : -EIO;
+    }
+    pieces_scatter(pieces, block->written, plain);
+
+    latch_lock(&block->latch);
+    (void)cold_free_bytes(store, block);
+    memcpy(block->pieces, pieces, sizeof pieces);
+    block->packed = 0;
+    block->thaws++;
+    block->form = BLOCK_HOT;
+    latch_unlock(&block->latch);
+    cold_requeue(store->cold, block, queue);
+    return 0;
+}
+
+/* Context: its mover. Notes a miss on pages, and returns whether they were used lately. */
+static bool note_miss(struct cold *cold, struct block *block, unsigned pages)
+{
+    const uint32_t now = ++cold->clock;
+    const unsigned before = now - block->stamp < cold->budget / BLOCK_BYTES ? block->touched : 0U;
+    block->stamp = now;
+    block->touched = (uint16_t)(before | pages);
+    return before & pages;
+}
+
+/* Returns -EAGAIN if the budget has no room. */
+static int thaw(struct store *store, struct block *block, bool urgent)
+{
+    struct cold *const cold = store->cold;
+    int rc = 0;
+
+    latch_lock(&block->mover);
+    if (block->form == BLOCK_RAW) {
+        /* No writer can be in it, and readers do not mind. */
+        cold_count(store, COLD_RAW, -(int64_t)layout_bytes(block->written));
+        block->form = BLOCK_HOT;
+        cold_requeue(cold, block, QUEUE_FRESH);
+    } else if (block->form != BLOCK_HOT && !cold_charge(store, thaw_cost(block), urgent)) {
+        rc = -EAGAIN;
+    } else if (block->form != BLOCK_HOT) {
+        struct thawer *const thawer = thawer_take(cold);
+        (void)note_miss(cold, block, 0);
+        rc = install(store, block, decode(cold, thawer, block), QUEUE_FRESH);
+        latch_unlock(&thawer->lock);
+    }
+    latch_unlock(&block->mover);
+    return rc;
+}
+
+int cold_wait(struct store *store, struct progress *progress)
+{
+    struct block *const block = progress->cold;
+    if (!block)
+        return evict_await_room(store->cold->evictor);
+
+    progress->cold = NULL;
+    int rc;
+    while ((rc = thaw(store, block, progress->urgent)) == -EAGAIN &&
+           !(rc = evict_await_room(store->cold->evictor)))
+        continue;
+    block_release(store, block);
+    return rc;
+}
+
+static void copy_out(const char *plain, struct layout layout, unsigned start, unsigned end,
+                     char *out)
+{
+    memset(out, 0, end - start);
+    for (unsigned page = 0; page < BLOCK_PAGES; page++) {
+        const unsigned base = page * PAGE_BYTES;
+        const unsigned from = MAX(start, base);
+        const unsigned to = MIN(end, base + piece_size(layout, page));
+        if (from < to)
+            memcpy(out + (from - start), plain + (from - base), to - from);
+        plain += piece_size(layout, page);
+    }
+}
+
+/* Context: the mover of a packed or spilled block. */
+static int read_frozen(struct store *store, struct block *block, unsigned start, unsigned end,
+                       char *out)
+{
+    struct cold *const cold = store->cold;
+    struct thawer *const thawer = thawer_take(cold);
+    const char *const plain = decode(cold, thawer, block);
+    if (plain) {
+        copy_out(plain, block->written, start, end, out);
+
+        /* A scan that has had all of the block will not be back, so it stays where it is. */
+        const bool again = note_miss(cold, block, cold_pages_begun(start, end));
+        const bool partly = block->written.mask & ~block_pages(start, end);
+        if ((again || partly) &&
+            cold_charge_budget(cold, thaw_cost(block), again ? cold->reserve / 2 : 0))
+            (void)install(store, block, plain, again ? QUEUE_KEPT : QUEUE_FRESH);
+    }
+    latch_unlock(&thawer->lock);
+    return plain ? 0 : -EIO;
+}
+
+int cold_read(struct store *store, struct block *block, uint32_t thaws, unsigned start,
+              unsigned end, char *out)
+{
+    latch_lock(&block->mover);
+    const int rc = block->thaws == thaws && !block_is_readable(block)
+                       ? read_frozen(store, block, start, end, out)
+                       : -EAGAIN;
+    latch_unlock(&block->mover);
+    block_release(store, block);
+    return rc;
+}
+
+uint64_t cold_room(struct cold *cold)
+{
+    const struct counter_reading memory = counter_read(&cold->memory);
+    const uint64_t taken = memory.used + EVICT_ROOM;
+    return (memory.limit > taken ? memory.limit - taken : 0) + cold->disk_room;
+}

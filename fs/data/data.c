@@ -1,0 +1,437 @@
+#include "fs/data/data.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "fs/data/view.h"
+
+/* Copying, unlike sharing, keeps the file locked; copy_file_range(2) may stop early. */
+#define COPY_MAX (UINT64_C(16) << 20)
+
+/* Called before and after a change. Pairs with the two loads in view_try_pin(). */
+static void step(struct data *data)
+{
+    atomic_fetch_add(&data->seq, 1);
+}
+
+static uint64_t overdraft_of(const struct store *store, const struct progress *progress)
+{
+    return progress->urgent ? store->reserve : 0;
+}
+
+/* The part of [start, end) that lies in a block, as offsets within it. */
+struct span {
+    unsigned start, end;
+};
+
+static struct span span_in(uint64_t number, uint64_t start, uint64_t end)
+{
+    const uint64_t base = number * BLOCK_BYTES;
+    return (struct span){start > base ? (unsigned)(start - base) : 0,
+                         (unsigned)MIN(end - base, BLOCK_BYTES)};
+}
+
+/* Puts block, which may be NULL, in old's place. Takes over its owner unless it fails. */
+static int install(struct store *store, struct data *data, uint64_t number, struct block *old,
+                   struct block *block, uint64_t overdraft)
+{
+    if (block) {
+        const int rc = index_set(store, &data->index, number, block, overdraft);
+        if (rc)
+            return rc;
+        data->space += block_space(block);
+    } else if (old) {
+        index_remove(store, &data->index, number);
+    }
+    if (old) {
+        data->space -= block_space(old);
+        block_disown(store, old);
+    }
+    return 0;
+}
+
+static void drop(struct store *store, struct data *data, uint64_t number, struct block *block)
+{
+    (void)install(store, data, number, block, NULL, 0);
+}
+
+static int make_private(struct store *store, struct data *data, uint64_t number,
+                        struct block **block, struct progress *progress)
+{
+    if (!block_is_shared(*block))
+        return 0;
+
+    struct block *const shared = *block;
+    const int rc = block_copy(store, shared, overdraft_of(store, progress), progress, block);
+    return rc ? rc : install(store, data, number, shared, *block, 0);
+}
+
+/* Writes within one block, all or nothing. */
+static int write_block(struct store *store, struct data *data, uint64_t offset, const char *bytes,
+                       unsigned length, struct progress *progress)
+{
+    const uint64_t number = offset / BLOCK_BYTES;
+    const unsigned start = offset % BLOCK_BYTES;
+    uint64_t overdraft = overdraft_of(store, progress);
+    struct block *old = index_find(&data->index, number);
+    int rc;
+
+    /* Bytes that are about to be replaced need not be copied or thawed first. */
+    if (old && (length < BLOCK_BYTES || (!block_is_shared(old) && old->form == BLOCK_HOT))) {
+        if ((rc = make_private(store, data, number, &old, progress)))
+            return rc;
+        data->space -= block_space(old);
+        rc = block_write(store, old, start, bytes, length, overdraft, progress);
+        data->space += block_space(old);
+        return rc;
+    }
+
+    struct block *const block = block_new(store);
+    if (!block)
+        return -ENOMEM;
+    if (old && !block_is_shared(old))
+        overdraft += block_space(old);
+    rc = block_write(store, block, start, bytes, length, overdraft, progress);
+    if (rc || (rc = install(store, data, number, old, block, COUNTER_FORCE)))
+        block_disown(store, block);
+    return rc;
+}
+
+void data_extend(struct data *data, uint64_t size)
+{
+    if (size > data->size)
+        atomic_store_explicit(&data->size, size, memory_order_release);
+}
+
+int data_write(struct store *store, struct data *data, const char *bytes, uint64_t length,
+               uint64_t offset, struct progress *progress)
+{
+    unsigned grain = BLOCK_BYTES;
+    int rc = 0;
+
+    step(data);
+    while (!rc && progress->done < length) {
+        const uint64_t at = offset + progress->done;
+        const unsigned count = (unsigned)MIN(length - progress->done, grain - at % grain);
+        rc = write_block(store, data, at, bytes + progress->done, count, progress);
+        if (!rc) {
+            progress->done += count;
+            data_extend(data, at + count);
+        } else if (rc == -ENOSPC && grain != PAGE_BYTES) {
+            grain = PAGE_BYTES;
+            rc = 0;
+        }
+    }
+    step(data);
+    return rc;
+}
+
+/* Whether erasing span changes the block and yet leaves some of it. */
+static bool is_cut(const struct block *block, struct span span)
+{
+    return block_pages(span.start, span.end) & block->charged &&
+           block->charged & ~block_pages_inside(span.start, span.end);
+}
+
+static int unshare_edge(struct store *store, struct data *data, uint64_t number, uint64_t start,
+                        uint64_t end, struct progress *progress)
+{
+    struct block *block = index_find(&data->index, number);
+    if (!block || !is_cut(block, span_in(number, start, end)))
+        return 0;
+    return make_private(store, data, number, &block, progress);
+}
+
+static int erase_block(struct store *store, struct data *data, uint64_t number, struct span span,
+                       bool keep_reserved, struct progress *progress)
+{
+    struct block *const block = index_find(&data->index, number);
+    data->space -= block_space(block);
+    const int rc = block_erase(store, block, span.start, span.end, keep_reserved, progress);
+    data->space += block_space(block);
+    return rc;
+}
+
+/* Puts a block with the same reservation and no data in old's place. */
+static int blank(struct store *store, struct data *data, uint64_t number, struct block *old)
+{
+    struct block *const block = block_new(store);
+    if (!block)
+        return -ENOMEM;
+    block->charged = old->charged;
+    (void)counter_charge(&store->space, block_space(block), COUNTER_FORCE);
+    return install(store, data, number, old, block, 0);
+}
+
+/* Only the two edge blocks can fail or wait, so they go first. */
+static int erase(struct store *store, struct data *data, uint64_t start, uint64_t end,
+                 bool keep_reserved, struct progress *progress)
+{
+    const uint64_t edges[] = {start / BLOCK_BYTES, (end - 1) / BLOCK_BYTES};
+    int rc = unshare_edge(store, data, edges[0], start, end, progress);
+    if (!rc)
+        rc = unshare_edge(store, data, edges[1], start, end, progress);
+
+    for (unsigned i = 0; i <= (edges[0] != edges[1]) && !rc; i++) {
+        const struct block *const block = index_find(&data->index, edges[i]);
+        const struct span span = span_in(edges[i], start, end);
+        if (block && is_cut(block, span))
+            rc = erase_block(store, data, edges[i], span, keep_reserved, progress);
+    }
+
+    struct block *block;
+    for (uint64_t number = edges[0];
+         !rc && (block = index_next(&data->index, &number)) && number <= edges[1]; number++) {
+        const struct span span = span_in(number, start, end);
+        if (block->charged & ~block_pages_inside(span.start, span.end))
+            continue;
+        if (!keep_reserved)
+            drop(store, data, number, block);
+        else if (block->form == BLOCK_HOT || blank(store, data, number, block))
+            rc = erase_block(store, data, number, span, true, progress);
+    }
+    return rc;
+}
+
+int data_erase(struct store *store, struct data *data, uint64_t start, uint64_t end,
+               bool keep_reserved, struct progress *progress)
+{
+    step(data);
+    const int rc = erase(store, data, start, end, keep_reserved, progress);
+    step(data);
+    return rc;
+}
+
+int data_truncate(struct store *store, struct data *data, uint64_t size, struct progress *progress)
+{
+    int rc = 0;
+
+    step(data);
+    if (size <= data->size) {
+        const uint64_t start = size == data->size ? roundup(size, PAGE_BYTES) : size;
+        rc = erase(store, data, start, DATA_SIZE_MAX + 1 + BLOCK_BYTES, false, progress);
+    }
+    if (!rc)
+        atomic_store_explicit(&data->size, size, memory_order_release);
+    step(data);
+    return rc;
+}
+
+/* The space that reserving [start, end) takes: for new pages, and for copies of shared blocks. */
+static uint64_t reserve_cost(const struct data *data, uint64_t start, uint64_t end)
+{
+    uint64_t cost = roundup(end, PAGE_BYTES) - start / PAGE_BYTES * PAGE_BYTES;
+    const struct block *block;
+    for (uint64_t number = start / BLOCK_BYTES;
+         (block = index_next(&data->index, &number)) && number * BLOCK_BYTES < end; number++) {
+        const struct span span = span_in(number, start, end);
+        cost -=
+            (uint64_t)mask_count(block_pages(span.start, span.end) & block->charged) * PAGE_BYTES;
+        cost += block_is_shared(block) ? block_space(block) : 0;
+    }
+    return cost;
+}
+
+static int unshare_range(struct store *store, struct data *data, uint64_t first, uint64_t end,
+                         struct progress *progress)
+{
+    struct block *block;
+    for (uint64_t number = first;
+         (block = index_next(&data->index, &number)) && number * BLOCK_BYTES < end; number++) {
+        const int rc = make_private(store, data, number, &block, progress);
+        if (rc) {
+            progress->done = number;
+            return rc;
+        }
+    }
+    return 0;
+}
+
+static int fill_with_blocks(struct store *store, struct data *data, uint64_t start, uint64_t end)
+{
+    for (uint64_t number = start / BLOCK_BYTES; number * BLOCK_BYTES < end; number++) {
+        if (index_find(&data->index, number))
+            continue;
+        struct block *const block = block_new(store);
+        if (!block)
+            return -ENOMEM;
+        const int rc = install(store, data, number, NULL, block, COUNTER_FORCE);
+        if (rc) {
+            block_disown(store, block);
+            return rc;
+        }
+    }
+    return 0;
+}
+
+/* progress->done is the block at which unsharing had to wait. */
+static int reserve(struct store *store, struct data *data, uint64_t start, uint64_t end,
+                   struct progress *progress)
+{
+    const uint64_t first = start / BLOCK_BYTES;
+    if (!progress->done) {
+        const struct counter_reading space = counter_read(&store->space);
+        const uint64_t cost = reserve_cost(data, start, end);
+        if (cost && cost + space.used > space.limit)
+            return -ENOSPC;
+    }
+    /* The second pass finds what a clone has shared again while this waited. */
+    int rc = progress->done > first ? unshare_range(store, data, progress->done, end, progress) : 0;
+    if (rc || (rc = unshare_range(store, data, first, end, progress)))
+        return rc;
+
+    const uint64_t cost = reserve_cost(data, start, end);
+    if (!counter_charge(&store->space, cost, 0))
+        return -ENOSPC;
+    rc = fill_with_blocks(store, data, start, end);
+
+    struct block *block;
+    for (uint64_t number = first;
+         (block = index_next(&data->index, &number)) && number * BLOCK_BYTES < end; number++) {
+        const struct span span = span_in(number, start, end);
+        if (!rc)
+            block->charged |= block_pages(span.start, span.end);
+        else if (!block->charged)
+            drop(store, data, number, block);
+    }
+    if (rc)
+        counter_release(&store->space, cost);
+    else
+        data->space += cost;
+    return rc;
+}
+
+int data_reserve(struct store *store, struct data *data, uint64_t start, uint64_t end,
+                 struct progress *progress)
+{
+    step(data);
+    const int rc = reserve(store, data, start, end, progress);
+    step(data);
+    return rc;
+}
+
+static int share_block(struct store *store, struct block *block, struct data *to, uint64_t number,
+                       uint64_t overdraft)
+{
+    if (block)
+        block_own(block);
+    const int rc = install(store, to, number, index_find(&to->index, number), block, overdraft);
+    if (rc && block)
+        block_disown(store, block);
+    return rc;
+}
+
+/* Whether the source's block can stand in for the destination's, of which count bytes are due. */
+static bool can_share(struct data_range from, struct data_range to, uint64_t count)
+{
+    if (from.offset % BLOCK_BYTES || to.offset % BLOCK_BYTES)
+        return false;
+    return count >= BLOCK_BYTES ||
+           (from.offset + count == from.data->size && to.offset + count >= to.data->size);
+}
+
+static bool is_written(const struct data *data, uint64_t offset)
+{
+    const struct block *const block = index_find(&data->index, offset / BLOCK_BYTES);
+    return block && piece_size(block->written, offset % BLOCK_BYTES / PAGE_BYTES);
+}
+
+/* Copies into one page, through a buffer, since source and destination may be one block. */
+static int copy_page(struct store *store, struct data_range from, struct data_range to,
+                     unsigned count, struct progress *progress)
+{
+    if (!is_written(from.data, from.offset) && !is_written(from.data, from.offset + count - 1) &&
+        !is_written(to.data, to.offset))
+        return 0;
+
+    char bytes[PAGE_BYTES];
+    struct data_view view;
+    const int rc = view_pin(store, from.data, from.offset, count, &view, progress);
+    if (rc)
+        return rc;
+    view_copy(&view, bytes);
+    view_unpin(&view);
+    return write_block(store, to.data, to.offset, bytes, count, progress);
+}
+
+int data_copy(struct store *store, struct data_range from, struct data_range to, uint64_t length,
+              struct progress *progress)
+{
+    int rc = 0;
+
+    step(to.data);
+    for (uint64_t copied = 0; !rc && progress->done < length && copied < COPY_MAX;) {
+        const struct data_range source = {from.data, from.offset + progress->done};
+        const struct data_range target = {to.data, to.offset + progress->done};
+        uint64_t count = MIN(length - progress->done, BLOCK_BYTES);
+
+        /* Past the bound on indexes, bytes are copied: that is charged to size= instead. */
+        if (!can_share(source, target, count) ||
+            share_block(store, index_find(&from.data->index, source.offset / BLOCK_BYTES), to.data,
+                        target.offset / BLOCK_BYTES, 0)) {
+            count = MIN(count, PAGE_BYTES - target.offset % PAGE_BYTES);
+            rc = copy_page(store, source, target, (unsigned)count, progress);
+            copied += count;
+        }
+        if (!rc) {
+            progress->done += count;
+            data_extend(to.data, target.offset + count);
+        }
+    }
+    step(to.data);
+    return rc;
+}
+
+int data_share(struct store *store, const struct data *from, struct data *to, uint64_t overdraft)
+{
+    struct block *block;
+    for (uint64_t number = 0; (block = index_next(&from->index, &number)); number++) {
+        const int rc = share_block(store, block, to, number, overdraft);
+        if (rc)
+            return rc;
+    }
+    data_extend(to, from->size);
+    return 0;
+}
+
+void data_clear(struct store *store, struct data *data)
+{
+    struct block *block;
+    for (uint64_t number = 0; (block = index_next(&data->index, &number)); number++)
+        drop(store, data, number, block);
+}
+
+/* The first offset from offset on that is in one of pages, which are a block's; or UINT64_MAX. */
+static uint64_t first_in(uint64_t number, unsigned pages, uint64_t offset)
+{
+    const uint64_t base = number * BLOCK_BYTES;
+    if (offset > base)
+        pages &= block_pages((unsigned)(offset - base), BLOCK_BYTES);
+    if (!pages)
+        return UINT64_MAX;
+    return MAX(offset, base + (uint64_t)__builtin_ctz(pages) * PAGE_BYTES);
+}
+
+uint64_t data_next_written(const struct data *data, uint64_t offset, uint64_t end)
+{
+    uint64_t found = UINT64_MAX;
+    const struct block *block;
+    for (uint64_t number = offset / BLOCK_BYTES;
+         found == UINT64_MAX && (block = index_next(&data->index, &number)) &&
+         number * BLOCK_BYTES < end;
+         number++)
+        found = first_in(number, block->written.mask, offset);
+    return MIN(found, end);
+}
+
+uint64_t data_next_hole(const struct data *data, uint64_t offset, uint64_t end)
+{
+    uint64_t found = UINT64_MAX;
+    for (uint64_t number = offset / BLOCK_BYTES; found == UINT64_MAX && number * BLOCK_BYTES < end;
+         number++) {
+        const struct block *const block = index_find(&data->index, number);
+        found = first_in(number, block ? block->written.mask ^ 0xffffU : 0xffffU, offset);
+    }
+    return MIN(found, end);
+}

@@ -1,0 +1,56 @@
+/*
+ * A file's bytes: sparse, and made of blocks that files share.
+ *
+ * Every function needs the file's lock, which is the caller's. Those that take a struct progress
+ * may answer -EAGAIN: call cold_wait() with no lock held, and then try again.
+ * Bytes past the end of the file are always zero. view.h has the ways to read.
+ */
+#pragma once
+
+#include "fs/data/index.h"
+
+#define DATA_SIZE_MAX ((uint64_t)INT64_MAX)
+
+/* All zero is an empty file. */
+struct data {
+    struct index index;
+    _Atomic uint64_t size;
+    uint64_t space;       /* bytes charged for its blocks, shared or not */
+    _Atomic uint32_t seq; /* odd during a change */
+};
+
+/* Continues from progress->done. At the limit it stores every page that still fits. */
+int data_write(struct store *store, struct data *data, const char *bytes, uint64_t length,
+               uint64_t offset, struct progress *progress);
+
+/* Unless it grows the file, this also drops what was reserved past the end. */
+int data_truncate(struct store *store, struct data *data, uint64_t size, struct progress *progress);
+
+/* Zeroes [start, end). The pages inside become holes, which stay reserved if keep_reserved. */
+int data_erase(struct store *store, struct data *data, uint64_t start, uint64_t end,
+               bool keep_reserved, struct progress *progress);
+
+/* Charges and unshares [start, end), so that writing there cannot run out of space. */
+int data_reserve(struct store *store, struct data *data, uint64_t start, uint64_t end,
+                 struct progress *progress);
+
+/* Makes the size at least size. */
+void data_extend(struct data *data, uint64_t size);
+
+struct data_range {
+    struct data *data;
+    uint64_t offset;
+};
+
+/* The ranges do not overlap, and from's lies inside its file. Continues from progress->done. */
+int data_copy(struct store *store, struct data_range from, struct data_range to, uint64_t length,
+              struct progress *progress);
+
+/* Gives the empty file to all of from's blocks. On failure the caller clears it. */
+int data_share(struct store *store, const struct data *from, struct data *to, uint64_t overdraft);
+
+void data_clear(struct store *store, struct data *data);
+
+/* The first offset in [offset, end) that is in a written page, or that is not; else end. */
+uint64_t data_next_written(const struct data *data, uint64_t offset, uint64_t end);
+uint64_t data_next_hole(const struct data *data, uint64_t offset, uint64_t end);

@@ -1,0 +1,33 @@
+/*
+ * 4 KiB pages for file data, carved from 2 MiB mappings.
+ *
+ * A mapping is one huge page where the system allows it, so filling it costs one fault instead of
+ * 512. Each CPU has an arena, and takes from the others before it maps more. The locks are leaves.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define PAGE_BYTES 4096U
+
+struct arena;
+
+struct pages {
+    struct arena *arenas;
+    unsigned count;
+    unsigned keep; /* how many empty mappings an arena holds on to */
+};
+
+/* keep is the bytes of empty mappings that may wait for reuse until pages_trim(). */
+int pages_init(struct pages *pages, size_t keep);
+/* Returns how many pages were still in use. */
+uint64_t pages_destroy(struct pages *pages);
+
+/* Gets count uninitialised pages, adjacent where it can, or none. */
+bool pages_alloc(struct pages *pages, char **out, unsigned count);
+void pages_free(struct pages *pages, char *const *list, unsigned count);
+
+/* Gives every free page back to the system. */
+void pages_trim(struct pages *pages);

@@ -1,0 +1,186 @@
+#include "fs/data/spill.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#define WORD_UNITS 64U
+
+int spill_open(struct spill *spill, int fd)
+{
+    *spill = (struct spill){.fd = -1, .stale_start = SIZE_MAX};
+    if (fd < 0)
+        return 0;
+    spill->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+    if (spill->fd < 0)
+        return -errno;
+    spill->direct = !fcntl(spill->fd, F_SETFL, O_DIRECT);
+    if (!spill->direct)
+        (void)posix_fadvise(spill->fd, 0, 0, POSIX_FADV_RANDOM);
+    return 0;
+}
+
+void spill_close(struct spill *spill)
+{
+    if (spill->fd >= 0)
+        close(spill->fd);
+    free(spill->words);
+}
+
+static unsigned units_in(size_t length)
+{
+    return (unsigned)(spill_rounded(length) / SPILL_UNIT);
+}
+
+static uint64_t run_of(unsigned units, unsigned first)
+{
+    return (units < WORD_UNITS ? (UINT64_C(1) << units) - 1 : UINT64_MAX) << first;
+}
+
+/* The bits at which units free ones begin. */
+static uint64_t free_runs(uint64_t used, unsigned units)
+{
+    uint64_t starts = ~used;
+    for (unsigned i = 1; i < units; i++)
+        starts &= starts >> 1;
+    return starts;
+}
+
+static bool grow(struct spill *spill)
+{
+    const size_t count = spill->count ? 2 * spill->count : 256;
+    struct spill_word *const words = realloc(spill->words, count * sizeof *words);
+    if (!words)
+        return false;
+    memset(words + spill->count, 0, (count - spill->count) * sizeof *words);
+    spill->words = words;
+    spill->count = count;
+    return true;
+}
+
+int spill_alloc(struct spill *spill, size_t length, uint64_t *offset)
+{
+    const unsigned units = units_in(length);
+    int rc = -ENOMEM;
+
+    latch_lock(&spill->lock);
+    for (size_t *at = &spill->hints[units - 1]; *at < spill->count || grow(spill); ++*at) {
+        struct spill_word *const word = &spill->words[*at];
+        const uint64_t starts = free_runs(word->used, units);
+        if (starts) {
+            const unsigned first = (unsigned)__builtin_ctzll(starts);
+            word->used |= run_of(units, first);
+            word->stale &= ~word->used;
+            *offset = ((uint64_t)*at * WORD_UNITS + first) * SPILL_UNIT;
+            rc = 0;
+            break;
+        }
+    }
+    latch_unlock(&spill->lock);
+    return rc;
+}
+
+void spill_free(struct spill *spill, uint64_t offset, size_t length)
+{
+    const size_t at = offset / SPILL_UNIT / WORD_UNITS;
+    const uint64_t run = run_of(units_in(length), offset / SPILL_UNIT % WORD_UNITS);
+
+    latch_lock(&spill->lock);
+    spill->words[at].used &= ~run;
+    spill->words[at].stale |= run;
+    for (unsigned i = 0; i < SPILL_EXTENT_UNITS; i++)
+        spill->hints[i] = MIN(spill->hints[i], at);
+    spill->stale_start = MIN(spill->stale_start, at);
+    spill->stale_end = MAX(spill->stale_end, at + 1);
+    latch_unlock(&spill->lock);
+}
+
+/* Where O_DIRECT is not to be had, pages are dropped as soon as they are clean. */
+static void uncache(const struct spill *spill, size_t length, uint64_t offset)
+{
+    if (!spill->direct)
+        (void)posix_fadvise(spill->fd, (off_t)offset, (off_t)length, POSIX_FADV_DONTNEED);
+}
+
+int spill_write(struct spill *spill, const char *bytes, size_t length, uint64_t offset)
+{
+    for (size_t done = 0; done < length;) {
+        const ssize_t count =
+            pwrite(spill->fd, bytes + done, length - done, (off_t)(offset + done));
+        if (count > 0)
+            done += (size_t)count;
+        else if (!count || errno != EINTR)
+            return count ? -errno : -EIO;
+    }
+    if (!spill->direct && fdatasync(spill->fd))
+        return -errno;
+    uncache(spill, length, offset);
+    return 0;
+}
+
+int spill_read(struct spill *spill, char *buffer, size_t length, uint64_t offset)
+{
+    for (size_t done = 0; done < length;) {
+        const ssize_t count =
+            pread(spill->fd, buffer + done, length - done, (off_t)(offset + done));
+        if (count > 0)
+            done += (size_t)count;
+        else if (!count || errno != EINTR)
+            return -EIO;
+    }
+    uncache(spill, length, offset);
+    return 0;
+}
+
+static void punch(const struct spill *spill, uint64_t start, uint64_t end)
+{
+    /* Where the disk cannot punch holes, the units are still reused. */
+    if (start < end)
+        (void)fallocate(spill->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                        (off_t)(start * SPILL_UNIT), (off_t)((end - start) * SPILL_UNIT));
+}
+
+/* Punching needs no lock, because only this thread could hand the units out again. */
+void spill_reclaim(struct spill *spill)
+{
+    latch_lock(&spill->lock);
+    const size_t first = spill->stale_start;
+    const size_t last = spill->stale_end;
+    spill->stale_start = SIZE_MAX;
+    spill->stale_end = 0;
+    latch_unlock(&spill->lock);
+
+    /* [start, end) is the run so far; it also spans units that are free and already punched. */
+    uint64_t start = 0;
+    uint64_t end = 0;
+    for (size_t at = first; at < last; at++) {
+        latch_lock(&spill->lock);
+        const struct spill_word word = spill->words[at];
+        spill->words[at].stale = 0;
+        latch_unlock(&spill->lock);
+
+        for (unsigned bit = 0; bit < WORD_UNITS && (word.stale || start < end); bit++) {
+            const uint64_t unit = (uint64_t)at * WORD_UNITS + bit;
+            if (word.used >> bit & 1) {
+                punch(spill, start, end);
+                start = end;
+            } else if (word.stale >> bit & 1) {
+                start = start < end ? start : unit;
+                end = unit + 1;
+            }
+        }
+    }
+    punch(spill, start, end);
+}
+
+uint64_t spill_room(const struct spill *spill)
+{
+    struct statfs disk;
+    if (spill->fd < 0 || fstatfs(spill->fd, &disk))
+        return 0;
+    return (uint64_t)disk.f_bavail * (uint64_t)disk.f_frsize;
+}

@@ -1,0 +1,70 @@
+#include "fs/data/store.h"
+
+#include <malloc.h>
+
+#include "fs/data/cold.h"
+
+#define MIB (UINT64_C(1) << 20)
+
+static uint64_t index_limit(uint64_t size)
+{
+    return size / 8 + MIB;
+}
+
+static uint64_t reserve_for(uint64_t size)
+{
+    const uint64_t share = size / 8;
+    if (share < 8 * MIB)
+        return 8 * MIB;
+    return share < 256 * MIB ? share : 256 * MIB;
+}
+
+int store_init(struct store *store, struct limbo *limbo, uint64_t size, uint64_t mem, int spill_fd)
+{
+    store->pool = limbo->pool;
+    store->limbo = limbo;
+    store->reserve = reserve_for(size);
+
+    int rc = counter_init(&store->space, size, MIB / 4);
+    if (!rc)
+        rc = counter_init(&store->index, index_limit(size), MIB / 64);
+    if (!rc)
+        rc = pages_init(&store->pages, mem ? 0 : 64 * MIB);
+    if (!rc && mem)
+        rc = cold_start(store, mem, spill_fd);
+    return rc;
+}
+
+static uint64_t retire_counter(struct counter *counter)
+{
+    const bool unsettled = counter->slots && counter->total && counter_read(counter).used;
+    counter_destroy(counter);
+    return unsettled;
+}
+
+uint64_t store_destroy(struct store *store)
+{
+    uint64_t leaked = store->cold ? cold_stop(store) : 0;
+    leaked += pages_destroy(&store->pages);
+    leaked += retire_counter(&store->space);
+    return leaked + retire_counter(&store->index);
+}
+
+bool store_resize(struct store *store, uint64_t size)
+{
+    if (!counter_set_limit(&store->space, size))
+        return false;
+    /* Indexes that are already past the new bound keep the old one. */
+    (void)counter_set_limit(&store->index, index_limit(size));
+    store->reserve = reserve_for(size);
+    return true;
+}
+
+void store_trim(struct store *store)
+{
+    pool_trim(store->pool);
+    pages_trim(&store->pages);
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}

@@ -1,0 +1,34 @@
+/* A pinned range of a file, as pointers to its pages: a reply is sent from them without a copy. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "fs/data/data.h"
+
+#define DATA_VIEW_MAX ((size_t)1 << 20)
+#define VIEW_BLOCKS (DATA_VIEW_MAX / BLOCK_BYTES + 1)
+
+struct data_view {
+    size_t length; /* short at the end of the file */
+    bool holes;    /* some of it is in pages that were never written */
+    unsigned pinned, count;
+    struct block *pins[VIEW_BLOCKS];
+    struct iovec header; /* free for a reply's, so that one writev(2) sends both */
+    struct iovec parts[VIEW_BLOCKS * (BLOCK_PAGES + 1)];
+};
+
+/*
+ * Context: a reference to the file, and no lock. length is at most DATA_VIEW_MAX.
+ * Returns false if it met a writer or a cold block.
+ */
+bool view_try_pin(struct store *store, const struct data *data, uint64_t offset, size_t length,
+                  struct data_view *view);
+
+/* Context: the file's lock. Answers -EAGAIN, with progress->cold held, if a block is cold. */
+int view_pin(struct store *store, const struct data *data, uint64_t offset, size_t length,
+             struct data_view *view, struct progress *progress);
+
+/* Until this, writers to the range wait, so the caller must not wait for anything. */
+void view_unpin(struct data_view *view);
+
+void view_copy(const struct data_view *view, char *out);
