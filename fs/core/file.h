@@ -25,7 +25,7 @@ int file_wait(struct fs *fs, struct progress *progress);
 ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t length, uint64_t offset);
 
 /*
- * Pins up to DATA_VIEW_MAX bytes for the kernel's page cache; release them with data_unpin()
+ * Pins up to DATA_VIEW_MAX bytes for the kernel's page cache; release them with view_unpin()
  * before any other call. Returns -EAGAIN if some are cold: file_read() gets those.
  * Either way, holes in the range count as data from now on, since a mapping may dirty them.
  */

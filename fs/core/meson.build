@@ -1,1 +1,4 @@
-engine_sources += files('error.c', 'text.c')
+engine_sources += files(
+  'acl.c', 'check.c', 'directory.c', 'error.c', 'exposure.c', 'file.c', 'fs.c', 'inode.c',
+  'kernel.c', 'map.c', 'names.c', 'rename.c', 'text.c', 'xattr.c',
+)

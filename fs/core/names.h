@@ -41,7 +41,7 @@ struct renaming {
 int names_rename(struct fs *fs, const struct renaming *how);
 
 struct listed {
-    struct name name; /* NUL-terminated */
+    struct name name;    /* NUL-terminated */
     struct inode *inode; /* borrowed for the call; NULL for "." and ".." */
     uint64_t ino;
     mode_t type;

@@ -1,0 +1,290 @@
+#include "fs/core/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "dcache/percpu/thread.h"
+#include "fs/core/internal.h"
+#include "fs/data/cold.h"
+#include "fs/data/view.h"
+
+/* The kernel writes a dirty page back within about 35 seconds. */
+#define WRITEBACK_NS UINT64_C(60000000000)
+
+static uint64_t page_below(uint64_t offset)
+{
+    return offset / PAGE_BYTES * PAGE_BYTES;
+}
+
+static uint64_t page_above(uint64_t offset)
+{
+    return roundup(offset, PAGE_BYTES);
+}
+
+static int check_range(const struct inode *inode, uint64_t offset, uint64_t length)
+{
+    struct node_attr attr;
+    node_attr_read(&inode->node, &attr);
+    if (!S_ISREG(attr.mode))
+        return S_ISDIR(attr.mode) ? -EISDIR : -EINVAL;
+    return offset > DATA_SIZE_MAX || length > DATA_SIZE_MAX - offset ? -EFBIG : 0;
+}
+
+int file_wait(struct fs *fs, struct progress *progress)
+{
+    return cold_wait(&fs->store, progress);
+}
+
+/* Reads from one block under the file's lock, or from its cold form with no lock held. */
+static ssize_t read_block(struct fs *fs, struct inode *inode, char *buffer, size_t length,
+                          uint64_t offset)
+{
+    const unsigned start = offset % BLOCK_BYTES;
+    for (;;) {
+        struct data_view view;
+        struct progress progress = {0};
+
+        latch_lock(&inode->node.lock);
+        int rc = view_pin(&fs->store, &inode->data, offset, MIN(length, BLOCK_BYTES - start), &view,
+                          &progress);
+        const uint32_t thaws = rc ? progress.cold->thaws : 0;
+        const bool cold = rc && !block_is_readable(progress.cold);
+        latch_unlock(&inode->node.lock);
+
+        if (!rc) {
+            view_copy(&view, buffer);
+            view_unpin(&view);
+            return (ssize_t)view.length;
+        }
+        if (!cold) {
+            block_release(&fs->store, progress.cold);
+            continue;
+        }
+        rc = cold_read(&fs->store, progress.cold, thaws, start, start + (unsigned)view.length,
+                       buffer);
+        if (rc != -EAGAIN)
+            return rc ? rc : (ssize_t)view.length;
+    }
+}
+
+ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t length, uint64_t offset)
+{
+    if (inode->node.kind != NODE_OTHER)
+        return check_range(inode, 0, 0);
+
+    size_t done = 0;
+    while (done < length) {
+        char *const out = (char *)buffer + done;
+        const size_t wanted = MIN(length - done, DATA_VIEW_MAX);
+        struct data_view view;
+        ssize_t count;
+        if (view_try_pin(&fs->store, &inode->data, offset + done, wanted, &view)) {
+            view_copy(&view, out);
+            view_unpin(&view);
+            count = (ssize_t)view.length;
+        } else {
+            count = read_block(fs, inode, out, wanted, offset + done);
+        }
+        /* A short count would be taken for the end of the file. */
+        if (count < 0)
+            return count;
+        if (!count)
+            break;
+        done += (size_t)count;
+    }
+    return (ssize_t)done;
+}
+
+/* Context: the file's lock. */
+static void expose_holes(struct fs *fs, struct inode *inode, uint64_t start, uint64_t end)
+{
+    const struct data *const data = &inode->data;
+    end = page_above(MIN(end, data->size));
+    uint64_t at = data_next_hole(data, page_below(start), end);
+    if (at >= end)
+        return;
+
+    while (at < end) {
+        const uint64_t stop = data_next_written(data, at, end);
+        exposure_add(&fs->tree.pool, &inode->exposure, at, stop);
+        at = data_next_hole(data, stop, end);
+    }
+    struct node_attr attr;
+    node_attr_read(&inode->node, &attr);
+    inode_publish(inode, &attr);
+}
+
+int file_view(struct fs *fs, struct inode *inode, size_t length, uint64_t offset, bool writable,
+              struct data_view *view)
+{
+    if (inode->node.kind != NODE_OTHER || length > DATA_VIEW_MAX)
+        return -EINVAL;
+    if (writable && !atomic_load_explicit(&inode->maybe_mapped, memory_order_relaxed))
+        atomic_store(&inode->maybe_mapped, true);
+
+    if (view_try_pin(&fs->store, &inode->data, offset, length, view)) {
+        if (!view->holes)
+            return 0;
+        view_unpin(view);
+    }
+
+    struct progress progress = {0};
+    latch_lock(&inode->node.lock);
+    expose_holes(fs, inode, offset, offset + length);
+    const int rc = view_pin(&fs->store, &inode->data, offset, length, view, &progress);
+    latch_unlock(&inode->node.lock);
+    if (rc)
+        block_release(&fs->store, progress.cold);
+    return rc;
+}
+
+/*
+ * A mapping's pages arrive long after the stores that dirtied them, and must not undo an mtime
+ * that was set in between. The only sign of a mapping is a read through a writable descriptor, so
+ * a time that is set after one is kept until the next, or until the pages must have come.
+ */
+void file_keep_mtime(struct inode *inode)
+{
+    if (atomic_exchange(&inode->maybe_mapped, false))
+        inode->mtime_kept_until = thread_clock() + WRITEBACK_NS;
+}
+
+static bool keeps_mtime(const struct inode *inode)
+{
+    return inode->mtime_kept_until && !inode->maybe_mapped &&
+           thread_clock() < inode->mtime_kept_until;
+}
+
+int file_write(struct fs *fs, struct inode *inode, const void *bytes, size_t length,
+               uint64_t offset, struct progress *progress)
+{
+    int rc = check_range(inode, offset, length);
+    if (rc)
+        return rc;
+
+    struct node_attr attr;
+    inode_lock(inode, &attr);
+    const uint64_t before = progress->done;
+    rc = data_write(&fs->store, &inode->data, bytes, length, offset, progress);
+    if (progress->done > before) {
+        exposure_remove(inode->exposure, page_below(offset), page_above(offset + progress->done));
+        if (!progress->urgent)
+            inode->mtime_kept_until = 0;
+        inode_commit(fs, inode, &attr, keeps_mtime(inode) ? 0 : STAMP_MTIME);
+    }
+    inode_unlock(inode);
+    return rc;
+}
+
+int file_truncate(struct fs *fs, struct inode *inode, uint64_t size, struct progress *progress)
+{
+    /* Cutting a shared block copies it, and a full filesystem must still let files shrink. */
+    progress->urgent = true;
+    const int rc = data_truncate(&fs->store, &inode->data, size, progress);
+    if (!rc)
+        exposure_remove(inode->exposure, page_above(size), UINT64_MAX);
+    return rc;
+}
+
+static int allocate(struct fs *fs, struct inode *inode, int mode, uint64_t start, uint64_t end,
+                    struct progress *progress)
+{
+    const bool punch = mode & FALLOC_FL_PUNCH_HOLE;
+    progress->urgent = punch;
+
+    int rc = punch ? 0 : data_reserve(&fs->store, &inode->data, start, end, progress);
+    if (!rc && (punch || mode & FALLOC_FL_ZERO_RANGE)) {
+        rc = data_erase(&fs->store, &inode->data, start, end, !punch, progress);
+        if (!rc)
+            exposure_remove(inode->exposure, page_above(start), page_below(end));
+    }
+    if (!rc && !(mode & FALLOC_FL_KEEP_SIZE))
+        data_extend(&inode->data, end);
+    return rc;
+}
+
+int file_allocate(struct fs *fs, struct inode *inode, int mode, uint64_t offset, uint64_t length,
+                  struct progress *progress)
+{
+    const int action = mode & ~FALLOC_FL_KEEP_SIZE;
+    if (action && action != FALLOC_FL_ZERO_RANGE &&
+        mode != (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE))
+        return -EOPNOTSUPP;
+    int rc = length ? check_range(inode, offset, length) : -EINVAL;
+    if (rc)
+        return rc;
+
+    struct node_attr attr;
+    inode_lock(inode, &attr);
+    rc = allocate(fs, inode, mode, offset, offset + length, progress);
+    if (!rc) {
+        inode_commit(fs, inode, &attr, STAMP_MTIME);
+    } else if (rc != -ENOSPC) {
+        /* Part of the range may be erased already. */
+        inode->generation = fs->epoch;
+        inode_publish(inode, &attr);
+    }
+    inode_unlock(inode);
+    return rc;
+}
+
+int file_copy(struct fs *fs, struct file_range from, struct file_range to, uint64_t length,
+              struct progress *progress)
+{
+    int rc = check_range(from.inode, from.offset, 0);
+    if (rc || (rc = check_range(to.inode, to.offset, length)))
+        return rc;
+
+    struct inode *const first = (uintptr_t)from.inode < (uintptr_t)to.inode ? from.inode : to.inode;
+    struct inode *const second = first == to.inode ? from.inode : to.inode;
+    latch_lock(&first->node.lock);
+    if (second != first)
+        latch_lock(&second->node.lock);
+
+    const uint64_t size = from.inode->data.size;
+    const uint64_t before = progress->done;
+    length = MIN(length, size - MIN(size, from.offset));
+    if (first == second && MAX(from.offset, to.offset) < MIN(from.offset, to.offset) + length)
+        rc = -EINVAL;
+    else
+        rc = data_copy(&fs->store, (struct data_range){&from.inode->data, from.offset},
+                       (struct data_range){&to.inode->data, to.offset}, length, progress);
+    if (progress->done > before) {
+        struct node_attr attr;
+        node_attr_read(&to.inode->node, &attr);
+        exposure_remove(to.inode->exposure, page_above(to.offset),
+                        page_below(to.offset + progress->done));
+        inode_commit(fs, to.inode, &attr, STAMP_MTIME);
+    }
+
+    if (second != first)
+        latch_unlock(&second->node.lock);
+    latch_unlock(&first->node.lock);
+    return rc;
+}
+
+int64_t file_seek(struct inode *inode, uint64_t offset, int whence)
+{
+    if (whence != SEEK_DATA && whence != SEEK_HOLE)
+        return -EINVAL;
+
+    latch_lock(&inode->node.lock);
+    const uint64_t size = inode->data.size;
+    uint64_t found = offset;
+    if (whence == SEEK_DATA) {
+        found = data_next_written(&inode->data, offset,
+                                  MIN(size, exposure_next(inode->exposure, offset)));
+    } else {
+        for (uint64_t last = UINT64_MAX; found != last && found < size;) {
+            last = found;
+            found = exposure_skip(inode->exposure, data_next_hole(&inode->data, found, size));
+        }
+    }
+    latch_unlock(&inode->node.lock);
+
+    if (offset >= size || (whence == SEEK_DATA && found >= size))
+        return -ENXIO;
+    return (int64_t)MIN(found, size);
+}

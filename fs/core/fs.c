@@ -1,0 +1,178 @@
+#include "fs/core/fs.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "fs/core/internal.h"
+#include "fs/core/kernel.h"
+#include "fs/data/cold.h"
+
+#define INODE_BATCH 64
+
+static bool limit_is_valid(uint64_t limit)
+{
+    return limit && limit <= FS_LIMIT_MAX;
+}
+
+static int make_root(struct fs *fs, const struct fs_config *config)
+{
+    struct node_attr attr = {
+        .mode = S_IFDIR | (config->mode & ALLPERMS),
+        .nlink = 2,
+        .uid = config->uid,
+        .gid = config->gid,
+    };
+    attr_stamp(&attr, STAMP_ATIME | STAMP_MTIME | STAMP_CTIME);
+
+    struct inode *root;
+    const int rc = inode_new(fs, &attr, FS_ROOT_INO, NULL, 0, &root);
+    if (!rc)
+        fs->tree.root = root->node.parent = &root->node;
+    return rc;
+}
+
+int fs_new(const struct fs_config *config, struct fs **out)
+{
+    if (!limit_is_valid(config->size) || !limit_is_valid(config->nr_inodes) ||
+        (config->mem ? config->mem < FS_MEM_MIN || config->mem > FS_LIMIT_MAX
+                     : config->spill_fd >= 0))
+        return -EINVAL;
+
+    struct fs *const fs = aligned_alloc(alignof(struct fs), sizeof *fs);
+    if (!fs)
+        return -ENOMEM;
+    *fs = (struct fs){.uid = config->uid, .gid = config->gid};
+
+    int rc = tree_init(&fs->tree, inode_release);
+    rc = rc ? rc : counter_init(&fs->inodes, config->nr_inodes, INODE_BATCH);
+    rc = rc ? rc : multilist_init(&fs->all);
+    rc = rc ? rc : tally_init(&fs->tally);
+    rc = rc ? rc : gate_init(&fs->gate);
+    rc = rc ? rc
+            : store_init(&fs->store, &fs->tree.limbo, roundup(config->size, PAGE_BYTES),
+                         config->mem, config->spill_fd);
+    rc = rc ? rc : make_root(fs, config);
+    if (rc) {
+        fs_free(fs);
+        return rc;
+    }
+    *out = fs;
+    return 0;
+}
+
+uint64_t fs_free(struct fs *fs)
+{
+    uint64_t leaked = 0;
+    if (fs->tree.root) {
+        if (fs->mounted)
+            kernel_detach(fs);
+        while (fs->snapshots) {
+            struct snapshot *const snapshot = fs->snapshots;
+            fs->snapshots = snapshot->next;
+            inode_discard_tree(fs, snapshot->root);
+            free(snapshot);
+        }
+        inode_discard_tree(fs, fs_root(fs));
+        leaked = counter_read(&fs->inodes).used;
+    }
+    leaked += store_destroy(&fs->store);
+    gate_destroy(&fs->gate);
+    tally_destroy(&fs->tally);
+    multilist_destroy(&fs->all);
+    counter_destroy(&fs->inodes);
+    leaked += tree_destroy(&fs->tree);
+    free(fs);
+    return leaked;
+}
+
+struct inode *fs_root(struct fs *fs)
+{
+    return inode_of(fs->tree.root);
+}
+
+unsigned fs_enter(struct fs *fs)
+{
+    return gate_enter(&fs->gate);
+}
+
+bool fs_try_enter(struct fs *fs, unsigned *pass)
+{
+    return gate_try_enter(&fs->gate, pass);
+}
+
+void fs_leave(struct fs *fs, unsigned pass)
+{
+    gate_leave(&fs->gate, pass);
+    limbo_poll(&fs->tree.limbo);
+}
+
+uint64_t fs_change_count(struct fs *fs)
+{
+    return gate_passages(&fs->gate) + fs->closed_changes;
+}
+
+static uint64_t unused(struct counter_reading reading)
+{
+    return reading.limit - MIN(reading.used, reading.limit);
+}
+
+void fs_statfs(struct fs *fs, struct statvfs *out)
+{
+    const struct counter_reading space = counter_read(&fs->store.space);
+    const struct counter_reading inodes = counter_read(&fs->inodes);
+    const uint64_t room = fs->store.cold ? cold_room(fs->store.cold) : UINT64_MAX;
+
+    *out = (struct statvfs){
+        .f_bsize = PAGE_BYTES,
+        .f_frsize = PAGE_BYTES,
+        .f_blocks = space.limit / PAGE_BYTES,
+        .f_bfree = unused(space) / PAGE_BYTES,
+        .f_bavail = MIN(unused(space), room) / PAGE_BYTES,
+        .f_files = inodes.limit,
+        .f_ffree = unused(inodes),
+        .f_favail = unused(inodes),
+        .f_namemax = NAME_LENGTH_MAX,
+    };
+}
+
+void fs_usage(struct fs *fs, struct fs_usage *out)
+{
+    const struct counter_reading space = counter_read(&fs->store.space);
+    const struct counter_reading inodes = counter_read(&fs->inodes);
+    *out = (struct fs_usage){
+        .size = space.limit,
+        .used = space.used,
+        .peak = space.peak,
+        .nr_inodes = inodes.limit,
+        .inodes = inodes.used,
+        .peak_inodes = inodes.peak,
+        .hot = space.used,
+        .refusals = tally_sum(&fs->tally, FS_REFUSALS),
+        .lost = tally_sum(&fs->tally, FS_LOST),
+    };
+
+    struct cold *const cold = fs->store.cold;
+    if (cold) {
+        const uint64_t memory = counter_read(&cold->memory).used;
+        out->mem = cold->budget;
+        out->compressed = tally_sum(&cold->tally, COLD_PACKED);
+        out->hot = memory - MIN(memory, out->compressed);
+        out->spilled = tally_sum(&cold->tally, COLD_SPILLED);
+        out->hits = tally_sum(&cold->tally, COLD_HITS);
+        out->misses = tally_sum(&cold->tally, COLD_MISSES);
+    }
+}
+
+int fs_resize(struct fs *fs, uint64_t size)
+{
+    if (!limit_is_valid(size))
+        return -EINVAL;
+    return store_resize(&fs->store, roundup(size, PAGE_BYTES)) ? 0 : -EBUSY;
+}
+
+void fs_trim(struct fs *fs)
+{
+    limbo_drain(&fs->tree.limbo);
+    store_trim(&fs->store);
+}

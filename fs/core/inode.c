@@ -1,0 +1,260 @@
+#include "fs/core/inode.h"
+
+#include <errno.h>
+#include <sys/param.h>
+#include <time.h>
+
+#include "fs/core/internal.h"
+
+/* A longer target is charged a page, as on tmpfs. */
+#define TARGET_FREE_MAX 127
+
+void inode_get(struct inode *inode)
+{
+    node_get(&inode->node);
+}
+
+void inode_put(struct fs *fs, struct inode *inode)
+{
+    node_put(&fs->tree, &inode->node);
+}
+
+static void attr_set_time(struct node_attr *attr, enum node_time which, struct timespec time)
+{
+    attr->seconds[which] = time.tv_sec;
+    attr->nanoseconds[which] = (uint32_t)time.tv_nsec;
+}
+
+static struct timespec attr_time(const struct node_attr *attr, enum node_time which)
+{
+    return (struct timespec){attr->seconds[which], attr->nanoseconds[which]};
+}
+
+void attr_stamp(struct node_attr *attr, unsigned times)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    for (unsigned which = 0; which < NODE_TIMES; which++)
+        if (times >> which & 1)
+            attr_set_time(attr, which, now);
+}
+
+void attr_to_stat(uint64_t ino, const struct node_attr *attr, struct stat *out)
+{
+    static const struct stat zero;
+    *out = zero;
+    out->st_ino = ino;
+    out->st_mode = attr->mode;
+    out->st_nlink = attr->nlink;
+    out->st_uid = attr->uid;
+    out->st_gid = attr->gid;
+    out->st_rdev = attr->rdev;
+    out->st_size = (off_t)attr->size;
+    out->st_blksize = PAGE_BYTES;
+    out->st_blocks = (blkcnt_t)attr->blocks;
+    out->st_atim = attr_time(attr, NODE_ATIME);
+    out->st_mtim = attr_time(attr, NODE_MTIME);
+    out->st_ctim = attr_time(attr, NODE_CTIME);
+}
+
+void inode_stat(const struct inode *inode, struct stat *out)
+{
+    struct node_attr attr;
+    node_attr_read(&inode->node, &attr);
+    attr_to_stat(inode->node.ino, &attr, out);
+}
+
+const char *inode_target(const struct inode *inode)
+{
+    return inode->node.kind == NODE_SYMLINK ? inode->target : NULL;
+}
+
+void inode_publish(struct inode *inode, struct node_attr *attr)
+{
+    if (S_ISDIR(attr->mode)) {
+        attr->size = (dcache_count(&inode->node) + 2) * DIRECTORY_ENTRY_SIZE;
+    } else if (S_ISREG(attr->mode)) {
+        const uint64_t space = inode->data.space;
+        attr->size = inode->data.size;
+        const uint64_t most = MAX(space, roundup(attr->size, PAGE_BYTES));
+        attr->blocks = MIN(space + exposure_bytes(inode->exposure), most) / DEV_BSIZE;
+    }
+    node_attr_write(&inode->node, attr);
+}
+
+void inode_commit(struct fs *fs, struct inode *inode, struct node_attr *attr, unsigned times)
+{
+    attr_stamp(attr, times | STAMP_CTIME);
+    inode->generation = fs->epoch;
+    inode_publish(inode, attr);
+}
+
+static uint64_t target_space(size_t length)
+{
+    return length > TARGET_FREE_MAX ? PAGE_BYTES : 0;
+}
+
+static size_t inode_size(size_t target_length)
+{
+    return offsetof(struct inode, target) + target_length + 1;
+}
+
+uint64_t inode_own_space(const struct inode *inode)
+{
+    return target_space(strlen(inode->target));
+}
+
+/* The inode itself stands for its first name. */
+static uint64_t inodes_charged(const struct node_attr *attr)
+{
+    return S_ISDIR(attr->mode) ? 1 : MAX(attr->nlink, 1);
+}
+
+int inode_new(struct fs *fs, const struct node_attr *attr, uint64_t ino, const char *target,
+              uint64_t overdraft, struct inode **out)
+{
+    const size_t length = target ? strlen(target) : 0;
+    if (!counter_charge(&fs->inodes, inodes_charged(attr), overdraft))
+        return -ENOSPC;
+    const bool fits = counter_charge(&fs->store.space, target_space(length), overdraft);
+    struct inode *const inode = fits ? pool_alloc(&fs->tree.pool, inode_size(length)) : NULL;
+    if (!inode) {
+        counter_release(&fs->store.space, fits ? target_space(length) : 0);
+        counter_release(&fs->inodes, inodes_charged(attr));
+        return fits ? -ENOMEM : -ENOSPC;
+    }
+
+    struct node_attr first = *attr;
+    first.size = S_ISDIR(attr->mode) ? 2 * DIRECTORY_ENTRY_SIZE : length;
+    first.blocks = target_space(length) / DEV_BSIZE;
+    const enum node_kind kind = S_ISDIR(attr->mode) ? NODE_DIRECTORY
+                                : target            ? NODE_SYMLINK
+                                                    : NODE_OTHER;
+    if (!ino)
+        ino = FS_ROOT_INO + 1 + tally_unique(&fs->tally, FS_INODE_NUMBERS);
+
+    memset((char *)inode + sizeof inode->node, 0, inode_size(0) - sizeof inode->node);
+    node_init(&inode->node, kind, ino, &first);
+    inode->lineage = ino;
+    inode->generation = fs->epoch;
+    if (target)
+        inode->node.target = memcpy(inode->target, target, length + 1);
+    multilist_add(&fs->all, &inode->node.member);
+    *out = inode;
+    return 0;
+}
+
+void inode_orphan(struct fs *fs, struct inode *inode, struct node_attr *attr)
+{
+    counter_release(&fs->inodes, inodes_charged(attr) - 1);
+    attr->nlink = 0;
+    if (inode_is_dir(inode))
+        atomic_store(&inode->node.parent, NULL);
+    inode->orphan = true;
+    tally_add(&fs->tally, FS_ORPHANS_MADE, 1);
+}
+
+void inode_release(struct tree *tree, struct node *node)
+{
+    struct fs *const fs = caa_container_of(tree, struct fs, tree);
+    struct inode *const inode = inode_of(node);
+    struct node_attr attr;
+    node_attr_read(node, &attr);
+
+    multilist_remove(&fs->all, &node->member);
+    if (inode_is_dir(inode))
+        dcache_release(tree, node);
+    data_clear(&fs->store, &inode->data);
+    xattrs_free(fs, inode->xattrs);
+    exposure_clear(&tree->pool, &inode->exposure);
+    counter_release(&fs->store.space, inode_own_space(inode));
+    counter_release(&fs->inodes, inodes_charged(&attr));
+    if (inode->orphan)
+        tally_add(&fs->tally, FS_ORPHANS_GONE, 1);
+    limbo_retire(&tree->limbo, &node->retired, inode_size(strlen(inode->target)));
+}
+
+/* Directories that wait their turn are chained through their parent pointers. */
+void inode_discard_tree(struct fs *fs, struct inode *top)
+{
+    struct node *waiting = &top->node;
+    if (!inode_is_dir(top)) {
+        inode_put(fs, top);
+        return;
+    }
+
+    for (waiting->parent = NULL; waiting;) {
+        struct node *const dir = waiting;
+        waiting = dir->parent;
+
+        struct dentry *entry;
+        for (uint32_t row = 0; (entry = dcache_each(dir, &row));) {
+            struct node *const child = dcache_remove(&fs->tree, dir, entry);
+            if (child->kind == NODE_DIRECTORY) {
+                child->parent = waiting;
+                waiting = child;
+            } else {
+                node_put(&fs->tree, child);
+            }
+            limbo_poll(&fs->tree.limbo);
+        }
+        node_put(&fs->tree, dir);
+    }
+}
+
+static int resize(struct fs *fs, struct inode *inode, mode_t mode, uint64_t size,
+                  struct progress *progress)
+{
+    if (!S_ISREG(mode))
+        return S_ISDIR(mode) ? -EISDIR : -EINVAL;
+    return size > DATA_SIZE_MAX ? -EFBIG : file_truncate(fs, inode, size, progress);
+}
+
+/* Returns the stamp that stands for UTIME_NOW, or sets the time and returns 0. */
+static unsigned set_time(struct node_attr *attr, enum node_time which, struct timespec time)
+{
+    if (time.tv_nsec == UTIME_NOW)
+        return 1U << which;
+    attr_set_time(attr, which, time);
+    return 0;
+}
+
+int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *change,
+                 struct progress *progress)
+{
+    const unsigned fields = change->fields;
+    struct node_attr attr;
+    unsigned stamps = 0;
+
+    inode_lock(inode, &attr);
+    if (fields & CHANGE_SIZE) {
+        const int rc = resize(fs, inode, attr.mode, change->size, progress);
+        if (rc) {
+            inode_unlock(inode);
+            return rc;
+        }
+        stamps = fields & CHANGE_MTIME ? 0 : STAMP_MTIME;
+    }
+    if (fields & CHANGE_MODE) {
+        attr.mode = (attr.mode & S_IFMT) | (change->mode & ALLPERMS);
+        xattrs_chmod(inode, attr.mode);
+    }
+    if (fields & CHANGE_DROP_SETID)
+        attr.mode &= ~(uint32_t)(attr.mode & S_IXGRP ? S_ISUID | S_ISGID : S_ISUID);
+    if (fields & CHANGE_DROP_SETGID)
+        attr.mode &= ~(uint32_t)S_ISGID;
+    if (fields & CHANGE_UID)
+        attr.uid = change->uid;
+    if (fields & CHANGE_GID)
+        attr.gid = change->gid;
+    if (fields & CHANGE_ATIME)
+        stamps |= set_time(&attr, NODE_ATIME, change->atime);
+    if (fields & CHANGE_MTIME) {
+        stamps |= set_time(&attr, NODE_MTIME, change->mtime);
+        if (!(stamps & STAMP_MTIME))
+            file_keep_mtime(inode);
+    }
+    inode_commit(fs, inode, &attr, stamps);
+    inode_unlock(inode);
+    return 0;
+}

@@ -1,0 +1,112 @@
+#include "fs/core/kernel.h"
+
+#include "fs/core/internal.h"
+
+bool kernel_attach(struct fs *fs)
+{
+    gate_close(&fs->gate);
+    const bool was_mounted = atomic_exchange(&fs->mounted, true);
+    gate_open(&fs->gate);
+    return !was_mounted;
+}
+
+void kernel_lend(struct inode *inode)
+{
+    atomic_fetch_add_explicit(&inode->lookups, 1, memory_order_relaxed);
+}
+
+/* Context: a reference. The kernel has no pages of an inode that it has forgotten. */
+static void forget_pages(struct fs *fs, struct inode *inode)
+{
+    latch_lock(&inode->node.lock);
+    if (!atomic_load(&inode->lookups)) {
+        inode->maybe_mapped = false;
+        inode->mtime_kept_until = 0;
+        if (inode->exposure) {
+            struct node_attr attr;
+            node_attr_read(&inode->node, &attr);
+            exposure_clear(&fs->tree.pool, &inode->exposure);
+            inode_publish(inode, &attr);
+        }
+    }
+    latch_unlock(&inode->node.lock);
+}
+
+void kernel_forget(struct fs *fs, struct inode *inode, uint64_t count)
+{
+    /* The kernel starts with one lookup of the root, which it never made. */
+    if (inode == fs_root(fs) || !count)
+        return;
+    if (atomic_fetch_sub(&inode->lookups, count) == count)
+        forget_pages(fs, inode);
+    node_put_many(&fs->tree, &inode->node, count);
+    limbo_poll(&fs->tree.limbo);
+}
+
+static struct inode *member_inode(struct multilist_item *item)
+{
+    return inode_of(caa_container_of(item, struct node, member));
+}
+
+/* Chains the known inodes through a field that nothing reads while no request can come. */
+static bool collect(void *context, struct multilist_item *item)
+{
+    struct inode **const known = context;
+    struct inode *const inode = member_inode(item);
+    if (atomic_load(&inode->lookups)) {
+        inode->next_known = *known;
+        *known = inode;
+    }
+    return false;
+}
+
+void kernel_detach(struct fs *fs)
+{
+    struct inode *known = NULL;
+    multilist_find(&fs->all, collect, &known);
+    while (known) {
+        struct inode *const inode = known;
+        known = inode->next_known;
+        kernel_forget(fs, inode, atomic_load(&inode->lookups));
+    }
+    atomic_store(&fs->mounted, false);
+}
+
+bool kernel_knows(struct fs *fs, const struct inode *inode)
+{
+    return inode == fs_root(fs) || atomic_load(&inode->lookups);
+}
+
+static bool has_number(void *context, struct multilist_item *item)
+{
+    struct inode *const inode = member_inode(item);
+    return inode->node.ino == *(const uint64_t *)context && atomic_load(&inode->lookups) &&
+           node_try_get(&inode->node);
+}
+
+struct inode *kernel_find(struct fs *fs, uint64_t ino)
+{
+    if (ino == FS_ROOT_INO) {
+        inode_get(fs_root(fs));
+        return fs_root(fs);
+    }
+    struct multilist_item *const item = multilist_find(&fs->all, has_number, &ino);
+    return item ? member_inode(item) : NULL;
+}
+
+bool kernel_owes_space(struct fs *fs)
+{
+    /* In this order, an orphan that comes or goes during the sums can only add to the gap. */
+    const uint64_t gone = tally_sum(&fs->tally, FS_ORPHANS_GONE);
+    return tally_sum(&fs->tally, FS_ORPHANS_MADE) > gone;
+}
+
+void kernel_note_refusal(struct fs *fs)
+{
+    tally_add(&fs->tally, FS_REFUSALS, 1);
+}
+
+void kernel_note_loss(struct fs *fs, uint64_t bytes)
+{
+    tally_add(&fs->tally, FS_LOST, (int64_t)bytes);
+}

@@ -1,0 +1,31 @@
+/* What a filesystem keeps for the kernel that it is mounted in. */
+#pragma once
+
+#include "fs/core/fs.h"
+
+/*
+ * Marks it mounted, once every change in progress has ended. Returns false if it already is.
+ * Context for both: outside fs_enter().
+ */
+bool kernel_attach(struct fs *fs);
+
+/* Context: no request is in progress. Drops every reference that the kernel still had. */
+void kernel_detach(struct fs *fs);
+
+/* Turns one of the caller's references into one of the kernel's. */
+void kernel_lend(struct inode *inode);
+
+/* Drops count of the kernel's references. Context: as for fs_leave(). */
+void kernel_forget(struct fs *fs, struct inode *inode, uint64_t count);
+
+bool kernel_knows(struct fs *fs, const struct inode *inode);
+
+/* The inode with this number that the kernel knows, with a reference, or NULL. O(inodes). */
+struct inode *kernel_find(struct fs *fs, uint64_t ino);
+
+/* Whether some removed file still holds space, which its FORGET would give back. */
+bool kernel_owes_space(struct fs *fs);
+
+/* For fs_usage(): a request ended in ENOSPC; a mapping's bytes could not be stored. */
+void kernel_note_refusal(struct fs *fs);
+void kernel_note_loss(struct fs *fs, uint64_t bytes);

@@ -1,0 +1,67 @@
+#include "fs/core/map.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct map_slot *probe(const struct map *map, uint64_t key)
+{
+    const uint64_t golden = UINT64_C(0x9e3779b97f4a7c15);
+    size_t at = key * golden >> (64 - __builtin_ctzll(map->capacity));
+    while (map->slots[at].key && map->slots[at].key != key)
+        at = (at + 1) & (map->capacity - 1);
+    return &map->slots[at];
+}
+
+struct map_slot *map_at(struct map *map, uint64_t key)
+{
+    if (map->count >= map->capacity / 4 * 3) {
+        struct map grown = {.capacity = map->capacity ? 2 * map->capacity : 64,
+                            .count = map->count};
+        grown.slots = calloc(grown.capacity, sizeof *grown.slots);
+        if (!grown.slots)
+            return NULL;
+        for (size_t i = 0; i < map->capacity; i++)
+            if (map->slots[i].key)
+                *probe(&grown, map->slots[i].key) = map->slots[i];
+        free(map->slots);
+        *map = grown;
+    }
+    struct map_slot *const slot = probe(map, key);
+    map->count += !slot->key;
+    slot->key = key;
+    return slot;
+}
+
+void map_free(struct map *map)
+{
+    free(map->slots);
+}
+
+void *array_grow(struct array *array, size_t size, size_t count)
+{
+    if (!array->items || count > array->capacity - array->count) {
+        const size_t capacity = 2 * array->capacity + count + 16;
+        void *const items = realloc(array->items, capacity * size);
+        if (!items)
+            return NULL;
+        array->items = items;
+        array->capacity = capacity;
+    }
+    array->count += count;
+    return memset((char *)array->items + (array->count - count) * size, 0, count * size);
+}
+
+void array_free(struct array *array)
+{
+    free(array->items);
+}
+
+int array_append(struct array *array, const void *bytes, size_t length)
+{
+    void *const place = array_grow(array, 1, length);
+    if (!place)
+        return -ENOMEM;
+    memcpy(place, bytes, length);
+    return 0;
+}
