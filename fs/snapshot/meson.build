@@ -1,1 +1,1 @@
-engine_sources += files()
+engine_sources += files('copy.c', 'frozen.c', 'rollback.c', 'snapshot.c')

@@ -1,0 +1,121 @@
+#include "fs/snapshot/copy.h"
+
+#include <errno.h>
+
+#include "fs/core/map.h"
+#include "walk/subtree.h"
+
+static uint64_t overdraft_for(enum copy_purpose purpose)
+{
+    return purpose == COPY_FROZEN || purpose == COPY_RESTORED ? COUNTER_FORCE : 0;
+}
+
+int copy_inode(struct fs *fs, const struct inode *from, enum copy_purpose purpose,
+               struct inode **out)
+{
+    const uint64_t overdraft = overdraft_for(purpose);
+    const bool same_number = purpose == COPY_SNAPSHOT || purpose == COPY_FROZEN;
+    struct node_attr attr;
+    node_attr_read(&from->node, &attr);
+    if (purpose != COPY_RESTORED && !inode_is_dir(from))
+        attr.nlink = 1;
+    if (purpose == COPY_CLONE)
+        attr_stamp(&attr, STAMP_CTIME);
+
+    struct inode *copy;
+    int rc = inode_new(fs, &attr, same_number ? from->node.ino : 0, inode_target(from), overdraft,
+                       &copy);
+    if (rc)
+        return rc;
+    if ((rc = xattrs_copy(fs, from->xattrs, overdraft, &copy->xattrs)) ||
+        (rc = data_share(&fs->store, &from->data, &copy->data, overdraft))) {
+        inode_put(fs, copy);
+        return rc;
+    }
+    if (purpose != COPY_CLONE) {
+        copy->lineage = from->lineage;
+        copy->generation = from->generation;
+    }
+    /* A directory keeps the size that it will have once it is filled. */
+    if (inode_is_dir(copy))
+        node_attr_write(&copy->node, &attr);
+    else
+        inode_publish(copy, &attr);
+    *out = copy;
+    return 0;
+}
+
+struct copying {
+    struct fs *fs;
+    enum copy_purpose purpose;
+    struct subtree subtree;
+    struct map linked; /* a file with several names -> its copy */
+};
+
+/* Returns a reference to the copy of from, made now or for an earlier name. */
+static int copy_or_link(struct copying *copying, const struct inode *from, struct inode **out)
+{
+    struct node_attr attr;
+    node_attr_read(&from->node, &attr);
+    if (inode_is_dir(from) || attr.nlink == 1)
+        return copy_inode(copying->fs, from, copying->purpose, out);
+
+    struct map_slot *const slot = map_at(&copying->linked, from->node.ino);
+    if (!slot)
+        return -ENOMEM;
+    if (!slot->pointer) {
+        const int rc = copy_inode(copying->fs, from, copying->purpose, out);
+        slot->pointer = rc ? NULL : *out;
+        return rc;
+    }
+
+    if (!counter_charge(&copying->fs->inodes, 1, overdraft_for(copying->purpose)))
+        return -ENOSPC;
+    *out = slot->pointer;
+    node_attr_read(&(*out)->node, &attr);
+    attr.nlink++;
+    node_attr_write(&(*out)->node, &attr);
+    inode_get(*out);
+    return 0;
+}
+
+static int enter(struct copying *copying, struct node *from, struct node *to)
+{
+    const int rc = dcache_reserve(&copying->fs->tree, to, dcache_count(from));
+    return rc ? rc : subtree_enter(&copying->subtree, from, to);
+}
+
+static int copy_entry(struct copying *copying, const struct dentry *from, struct node *dir)
+{
+    struct tree *const tree = &copying->fs->tree;
+    struct dentry *const entry = dcache_entry_new(tree, dentry_name(from));
+    struct inode *copy;
+    const int rc = entry ? copy_or_link(copying, inode_of(dentry_node(from)), &copy) : -ENOMEM;
+    if (rc) {
+        dcache_entry_discard(tree, entry);
+        return rc;
+    }
+    dcache_insert(dir, entry, &copy->node);
+    return inode_is_dir(copy) ? enter(copying, dentry_node(from), &copy->node) : 0;
+}
+
+int copy_tree(struct fs *fs, struct inode *top, enum copy_purpose purpose, struct inode **out)
+{
+    int rc = copy_inode(fs, top, purpose, out);
+    if (rc || !inode_is_dir(top))
+        return rc;
+
+    struct copying copying = {.fs = fs, .purpose = purpose};
+    (*out)->node.parent = &(*out)->node;
+    rc = enter(&copying, &top->node, &(*out)->node);
+
+    void *dir;
+    for (const struct dentry *entry; !rc && (entry = subtree_next(&copying.subtree, &dir));)
+        rc = copy_entry(&copying, entry, dir);
+
+    subtree_end(&copying.subtree);
+    map_free(&copying.linked);
+    if (rc)
+        inode_discard_tree(fs, *out);
+    return rc;
+}

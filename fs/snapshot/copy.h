@@ -1,0 +1,18 @@
+/* Copies of inodes and trees that share file data. Context: the gate is closed. */
+#pragma once
+
+#include "fs/core/internal.h"
+
+enum copy_purpose {
+    COPY_CLONE,    /* new files, within the limits */
+    COPY_SNAPSHOT, /* the same files under the same numbers, within the limits */
+    COPY_FROZEN,   /* likewise, past the limits if need be */
+    COPY_RESTORED, /* the same files under new numbers, past the limits if need be */
+};
+
+/* A directory's copy is empty. Every copy but a restored one starts with the links of one name. */
+int copy_inode(struct fs *fs, const struct inode *from, enum copy_purpose purpose,
+               struct inode **out);
+
+/* The copy is reachable only through *out. If that is a directory, it is its own parent. */
+int copy_tree(struct fs *fs, struct inode *top, enum copy_purpose purpose, struct inode **out);

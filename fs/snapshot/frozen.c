@@ -1,0 +1,17 @@
+#include "fs/snapshot/frozen.h"
+
+#include "fs/snapshot/copy.h"
+
+int frozen_take(struct fs *fs, struct inode **root, uint64_t *change_count)
+{
+    gate_close(&fs->gate);
+    *change_count = fs_change_count(fs);
+    const int rc = copy_tree(fs, fs_root(fs), COPY_FROZEN, root);
+    gate_open(&fs->gate);
+    return rc;
+}
+
+void frozen_drop(struct fs *fs, struct inode *root)
+{
+    inode_discard_tree(fs, root);
+}

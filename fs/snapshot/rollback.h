@@ -1,0 +1,7 @@
+/* Editing the live tree until it equals a snapshot's. */
+#pragma once
+
+#include "fs/snapshot/snapshot.h"
+
+/* Context: the gate is closed. witness may be NULL. */
+int rollback_to(struct fs *fs, struct inode *saved_root, const struct witness *witness);

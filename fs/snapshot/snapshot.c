@@ -1,0 +1,146 @@
+#include "fs/snapshot/snapshot.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "fs/core/directory.h"
+#include "fs/core/text.h"
+#include "fs/snapshot/copy.h"
+#include "fs/snapshot/rollback.h"
+
+static int clone_closed(struct fs *fs, struct inode *source, struct inode *dir, struct name name,
+                        const struct witness *witness)
+{
+    if (!witness && fs->mounted)
+        return -EBUSY;
+    int rc = directory_check_name(dir, name);
+    if (rc)
+        return rc;
+    if (dcache_find(&fs->tree, &dir->node, name))
+        return -EEXIST;
+    if (source->orphan || dir->orphan)
+        return -ENOENT;
+    if (witness && ((rc = witness->stale_name(witness->context, dir, name)) ||
+                    (rc = witness->stale_inode(witness->context, dir))))
+        return rc;
+
+    struct inode *copy;
+    if ((rc = copy_tree(fs, source, COPY_CLONE, &copy)))
+        return rc;
+
+    struct node_attr attr;
+    struct dentry *entry;
+    if ((rc = directory_begin_add(fs, dir, name, &attr, &entry))) {
+        inode_discard_tree(fs, copy);
+        return rc;
+    }
+    entry->unannounced = witness;
+    directory_end_add(fs, dir, &attr, entry, copy);
+    fs->closed_changes++;
+    return 0;
+}
+
+int snapshot_clone(struct fs *fs, struct inode *source, struct inode *dir, struct name name,
+                   const struct witness *witness)
+{
+    gate_close(&fs->gate);
+    const int rc = clone_closed(fs, source, dir, name, witness);
+    gate_open(&fs->gate);
+    limbo_poll(&fs->tree.limbo);
+    return rc;
+}
+
+static bool name_is_valid(const char *name)
+{
+    if (!*name || strlen(name) > SNAPSHOT_NAME_MAX)
+        return false;
+    for (size_t width; *name; name += width)
+        if (!(width = text_printable(name)))
+            return false;
+    return true;
+}
+
+/* Context: snapshot_lock. The link that points at it, or the list's last one. */
+static struct snapshot **find(struct fs *fs, const char *name)
+{
+    struct snapshot **place = &fs->snapshots;
+    while (*place && strcmp((*place)->name, name) != 0)
+        place = &(*place)->next;
+    return place;
+}
+
+static int take(struct fs *fs, const char *name, struct snapshot **place)
+{
+    const size_t name_size = strlen(name) + 1;
+    struct snapshot *const snapshot = malloc(sizeof *snapshot + name_size);
+    if (!snapshot)
+        return -ENOMEM;
+
+    gate_close(&fs->gate);
+    const int rc = copy_tree(fs, fs_root(fs), COPY_SNAPSHOT, &snapshot->root);
+    fs->epoch++;
+    gate_open(&fs->gate);
+    if (rc) {
+        free(snapshot);
+        return rc;
+    }
+    snapshot->next = NULL;
+    memcpy(snapshot->name, name, name_size);
+    *place = snapshot;
+    return 0;
+}
+
+int snapshot_take(struct fs *fs, const char *name)
+{
+    if (!name_is_valid(name))
+        return -EINVAL;
+
+    latch_lock(&fs->snapshot_lock);
+    struct snapshot **const place = find(fs, name);
+    const int rc = *place ? -EEXIST : take(fs, name, place);
+    latch_unlock(&fs->snapshot_lock);
+    return rc;
+}
+
+int snapshot_delete(struct fs *fs, const char *name)
+{
+    latch_lock(&fs->snapshot_lock);
+    struct snapshot **const place = find(fs, name);
+    struct snapshot *const snapshot = *place;
+    if (snapshot)
+        *place = snapshot->next;
+    latch_unlock(&fs->snapshot_lock);
+
+    if (!snapshot)
+        return -ENOENT;
+    inode_discard_tree(fs, snapshot->root);
+    free(snapshot);
+    return 0;
+}
+
+int snapshot_list(struct fs *fs, struct array *names)
+{
+    int rc = 0;
+    latch_lock(&fs->snapshot_lock);
+    for (const struct snapshot *at = fs->snapshots; at && !rc; at = at->next)
+        rc = array_append(names, at->name, strlen(at->name) + 1);
+    latch_unlock(&fs->snapshot_lock);
+    return rc;
+}
+
+int snapshot_rollback(struct fs *fs, const char *name, const struct witness *witness)
+{
+    int rc = -ENOENT;
+
+    latch_lock(&fs->snapshot_lock);
+    const struct snapshot *const snapshot = *find(fs, name);
+    if (snapshot) {
+        gate_close(&fs->gate);
+        rc = !witness && fs->mounted ? -EBUSY : rollback_to(fs, snapshot->root, witness);
+        fs->closed_changes += !rc;
+        gate_open(&fs->gate);
+    }
+    latch_unlock(&fs->snapshot_lock);
+    limbo_poll(&fs->tree.limbo);
+    return rc;
+}

@@ -1,0 +1,39 @@
+/*
+ * Clones, snapshots and rollback. Each is one instant, and changes nothing when it fails.
+ *
+ * Context: outside fs_enter(). Changes are held back meanwhile, for a time that grows with the
+ * number of inodes and blocks, and not with the bytes in them.
+ */
+#pragma once
+
+#include "dcache/name.h"
+#include "fs/core/fs.h"
+#include "fs/core/map.h"
+
+#define SNAPSHOT_NAME_MAX 255
+
+/*
+ * Whoever caches the filesystem. It hears what will become stale before anything changes, and may
+ * call that off with an error. Without one, changing a mounted filesystem fails with -EBUSY.
+ */
+struct witness {
+    int (*stale_name)(void *context, struct inode *dir, struct name name);
+    int (*stale_inode)(void *context, struct inode *inode);
+    /* A directory, by its path from the root afterwards, that has moved or has stale children. */
+    int (*stale_path)(void *context, const char *path);
+    void *context;
+};
+
+/* Tells the witness of the name and of dir, and of no path. */
+int snapshot_clone(struct fs *fs, struct inode *source, struct inode *dir, struct name name,
+                   const struct witness *witness);
+
+/* A name is 1 to SNAPSHOT_NAME_MAX bytes of UTF-8 without control characters, or gets -EINVAL. */
+int snapshot_take(struct fs *fs, const char *name);
+int snapshot_delete(struct fs *fs, const char *name);
+
+/* Appends the names, oldest first, each with its NUL. */
+int snapshot_list(struct fs *fs, struct array *names);
+
+/* May take use past the limits, since files that are still open keep their space. */
+int snapshot_rollback(struct fs *fs, const char *name, const struct witness *witness);
