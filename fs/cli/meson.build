@@ -2,7 +2,7 @@ rcufs = executable('rcufs',
   'child.c', 'clone.c', 'command.c', 'daemon.c', 'doctor.c', 'holders.c', 'main.c', 'message.c',
   'mount.c', 'mounted.c', 'process.c', 'progress.c', 'resize.c', 'rollback.c', 'run.c', 'save.c',
   'scratch.c', 'snapshot.c', 'stats.c', 'unmount.c',
-  c_args: strict, dependencies: engine, build_by_default: false)
+  c_args: strict, dependencies: engine, install: true)
 
 install_man('../../data/rcufs.1')
 install_data('../../data/rcufs.bash', rename: 'rcufs',

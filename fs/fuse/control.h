@@ -12,14 +12,18 @@ struct control;
  */
 int control_open(const char *path, struct control **out, struct error *error);
 
-/* Waits until the daemon has let go of the channel, as it does when it exits. */
-void control_await_exit(struct control *control);
+/*
+ * For after an unmount. Returns -EBUSY at once if the filesystem is still mounted somewhere else.
+ * Otherwise waits until the daemon has exited, unless it is a program that uses the library.
+ */
+int control_await_exit(struct control *control);
 
 void control_close(struct control *control);
 
 int control_stats(struct control *control, struct session_stats *out, struct error *error);
 int control_resize(struct control *control, uint64_t size, struct error *error);
 
+/* Snapshots, rollback and saves act on the whole mount, so they refuse any path but its root. */
 int control_snapshot(struct control *control, const char *name, struct error *error);
 int control_snapshot_delete(struct control *control, const char *name, struct error *error);
 

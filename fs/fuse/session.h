@@ -12,10 +12,11 @@
 struct session;
 
 struct session_config {
-    unsigned threads;    /* request workers; 0 sizes the pool by affinity and cgroup quota */
-    unsigned spin;       /* microseconds that a worker looks for more work before it sleeps */
-    bool debug;          /* print every request on stderr */
-    bool allow_root;     /* the mount has allow_other, but only its owner and root are served */
+    unsigned threads; /* request workers; 0 sizes the pool by affinity and cgroup quota */
+    unsigned spin;    /* microseconds that a worker looks for more work before it sleeps */
+    bool debug;       /* print every request on stderr */
+    bool allow_root;  /* the mount has allow_other, but only its owner and root are served */
+    bool daemon;      /* the process exits soon after session_stop(), and clients may await that */
     struct target *save; /* borrowed; what control_save_target() writes, or NULL */
 };
 

@@ -1,0 +1,90 @@
+/*
+ * libfuse 3.14 never sends PARALLEL_DIROPS or HANDLE_KILLPRIV_V2 and does not know TMPFILE. For it,
+ * the reply to INIT is patched on its way out, and TMPFILE comes in as CREATE, whose layout it has.
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "fs/fuse/internal.h"
+
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+
+int bridge_attach(struct session *session)
+{
+    char path[32];
+    (void)snprintf(path, sizeof path, "/dev/fd/%d", session->connection);
+    return fuse_session_mount(session->fuse, path) ? -EIO : 0;
+}
+
+void bridge_negotiate(struct fuse_conn_info *connection, unsigned wanted)
+{
+    wanted |= FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_HANDLE_KILLPRIV_V2;
+    connection->want_ext = connection->want = connection->capable & wanted;
+    connection->no_interrupt = 1;
+}
+
+void bridge_add_tmpfile(struct fuse_lowlevel_ops *ops)
+{
+    ops->tmpfile = ops_tmpfile;
+}
+
+void bridge_translate(struct request *request)
+{
+    (void)request;
+}
+
+#else
+
+static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
+{
+    const struct session *const session = context;
+    if (!session->initialised && count == 2 &&
+        parts[1].iov_len > offsetof(struct fuse_init_out, flags)) {
+        struct fuse_init_out *const reply = parts[1].iov_base;
+        reply->flags |= session->kernel_flags & (FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2);
+    }
+    return writev(fd, parts, count);
+}
+
+static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
+{
+    (void)context;
+    return read(fd, buffer, size);
+}
+
+int bridge_attach(struct session *session)
+{
+    static const struct fuse_custom_io io = {.writev = write_reply, .read = read_request};
+    return fuse_session_custom_io(session->fuse, &io, session->connection);
+}
+
+void bridge_negotiate(struct fuse_conn_info *connection, unsigned wanted)
+{
+    connection->want = connection->capable & wanted;
+}
+
+static void create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+                   struct fuse_file_info *file)
+{
+    (void)name;
+    if (request_current()->tmpfile)
+        ops_tmpfile(req, parent, mode, file);
+    else
+        fuse_reply_err(req, ENOSYS);
+}
+
+void bridge_add_tmpfile(struct fuse_lowlevel_ops *ops)
+{
+    ops->create = create;
+}
+
+void bridge_translate(struct request *request)
+{
+    if (request->in->opcode == OPCODE_TMPFILE) {
+        request->in->opcode = FUSE_CREATE;
+        request->tmpfile = true;
+    }
+}
+
+#endif

@@ -1,0 +1,163 @@
+/*
+ * The insides of a session.
+ *
+ *     loop.c     workers read requests
+ *     request.c  passes the gates and hands a request to libfuse, which calls ops_*.c
+ *     parking.c  retries requests that would have had to wait
+ *     server.c   accepts control clients for commands.c, and does the housekeeping
+ */
+#pragma once
+
+#include <fuse_lowlevel.h>
+#include <linux/fuse.h>
+
+#include "dcache/percpu/gate.h"
+#include "dcache/percpu/tally.h"
+#include "fs/data/progress.h"
+#include "fs/fuse/protocol.h"
+#include "fs/fuse/session.h"
+
+/* Newer than the oldest kernel headers that this builds with. */
+#define OPCODE_TMPFILE 51
+#define OPCODE_STATX 52
+#define INIT_HAS_RESEND (UINT64_C(1) << 39)
+
+struct request_counts {
+    alignas(CPU_LINE) struct {
+        _Atomic uint64_t count, nanoseconds;
+    } types[SESSION_REQUEST_TYPES];
+};
+
+struct session {
+    struct fs *fs;
+    struct session_config config;
+    struct fuse_session *fuse;
+    int connection;        /* non-blocking */
+    int ended, stop, stir; /* eventfds */
+    uid_t owner;
+    uint64_t kernel_flags; /* those of its INIT request */
+    bool initialised;
+
+    /* Requests that only look pass this gate, so that rollback can hold their replies back. */
+    struct gate observers;
+    atomic_bool stirred;        /* something changed since housekeeping last looked */
+    _Atomic uint64_t last_loss; /* when a lost page was last logged */
+    struct request_counts *counts;
+    unsigned count_slots;
+
+    struct loop *loop;
+    struct parking *parking;
+    struct server *server;
+    struct control_address address;
+    struct latch publishing; /* held from a clone or a rollback until the kernel knows of it */
+    struct latch saving;     /* held while config.save is written */
+    alignas(CPU_LINE) atomic_uint long_forgets; /* in progress, and freeing much */
+};
+
+enum request_wait {
+    WAIT_NONE,
+    WAIT_GATE,
+    WAIT_SPACE, /* for FORGETs that are on their way */
+    WAIT_DATA,  /* for file_wait(), or for a thread that may read cold blocks */
+};
+
+struct request {
+    struct session *session;
+    struct fuse_in_header *in; /* the whole message */
+    char *scratch;             /* TRANSFER_MAX bytes of the thread that has it */
+    uint64_t arrival;          /* thread_clock() */
+    bool may_block;
+    bool tmpfile; /* it came as TMPFILE and was made a CREATE */
+
+    enum request_wait wait; /* set by an attempt that did not reply */
+    struct progress progress;
+    int failure;          /* what file_wait() said: the operation's result, if not 0 */
+    uint64_t space_until; /* when to give up WAIT_SPACE */
+    bool last_try;        /* ENOSPC is final */
+};
+
+/* request.c */
+
+/* Counts a new request and answers it, or has it parked. */
+void request_serve(struct request *request);
+
+/* Answers it, or sets request->wait. */
+void request_attempt(struct request *request);
+
+/* The request that libfuse is calling a handler for. */
+struct request *request_current(void);
+
+/* Ends its time in the statistics, just before the reply. request_defer() does this too. */
+void request_finish(const struct request *request);
+
+/* If rc means "would wait", notes that and releases req without a reply. */
+bool request_defer(fuse_req_t req, int rc);
+
+/* Replies with rc, which is 0 or a negative errno, unless request_defer() takes it. */
+void request_reply(fuse_req_t req, int rc);
+
+/* Replies without libfuse. parts[0] is free for the header. */
+void request_send(const struct request *request, int rc, struct iovec *parts, unsigned count);
+
+/* Tells the housekeeping that memory may have been freed. */
+void session_stir(struct session *session);
+
+/* A node id is an inode's address, which the kernel's reference keeps valid. */
+static inline struct inode *session_inode(const struct session *session, fuse_ino_t id)
+{
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return id == FUSE_ROOT_ID ? fs_root(session->fs) : (struct inode *)(uintptr_t)id;
+}
+
+static inline fuse_ino_t session_node_id(const struct session *session, const struct inode *inode)
+{
+    return inode == fs_root(session->fs) ? FUSE_ROOT_ID : (uintptr_t)inode;
+}
+
+/* ops_*.c: each fills in its handlers. */
+
+/* Only rcufs changes the tree, so the kernel may keep what it learns for good. */
+#define CACHE_SECONDS 1e9
+
+void ops_add_names(struct fuse_lowlevel_ops *ops);
+void ops_add_attributes(struct fuse_lowlevel_ops *ops);
+void ops_add_data(struct fuse_lowlevel_ops *ops);
+
+void ops_tmpfile(fuse_req_t req, fuse_ino_t parent, mode_t mode, struct fuse_file_info *file);
+
+/* bridge.c: what libfuse before 3.17 lacks. */
+
+/* Gives libfuse the connection. */
+int bridge_attach(struct session *session);
+/* Asks for exactly wanted, and for the capabilities that an older libfuse cannot. */
+void bridge_negotiate(struct fuse_conn_info *connection, unsigned wanted);
+void bridge_add_tmpfile(struct fuse_lowlevel_ops *ops);
+/* Rewrites a new request that libfuse would not understand. */
+void bridge_translate(struct request *request);
+
+/* loop.c */
+
+int loop_start(struct session *session);
+void loop_stop(struct loop *loop);
+unsigned loop_threads(const struct loop *loop);
+
+/* parking.c */
+
+int parking_start(struct session *session);
+/* Context: after loop_stop(). Answers the requests that are still parked. */
+void parking_stop(struct parking *parking);
+
+/* Takes over a request that has to wait. Without memory for a copy, it waits here and now. */
+void parking_add(struct parking *parking, struct request *request);
+
+/* server.c */
+
+/* Listening fills in session->address, which the workers hand out. */
+int server_listen(struct session *session);
+int server_start(struct server *server);
+void server_stop(struct server *server);
+
+/* commands.c */
+
+/* Answers one client until it leaves. */
+void commands_serve(struct session *session, struct channel channel);

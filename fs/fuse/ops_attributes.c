@@ -1,0 +1,174 @@
+/* Requests about an inode's attributes, and about the filesystem. */
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "fs/core/inode.h"
+#include "fs/core/xattr.h"
+#include "fs/fuse/internal.h"
+
+static void reply_attributes(fuse_req_t req, const struct inode *inode)
+{
+    struct stat attributes;
+    inode_stat(inode, &attributes);
+    request_finish(request_current());
+    fuse_reply_attr(req, &attributes, CACHE_SECONDS);
+}
+
+static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+    (void)file;
+    reply_attributes(req, session_inode(fuse_req_userdata(req), id));
+}
+
+/* Whether the file is set-group-id, and its caller neither in that group nor privileged. */
+static bool setgid_is_unearned(fuse_req_t req, const struct stat *attributes)
+{
+    const struct fuse_ctx *const caller = fuse_req_ctx(req);
+    if (!(attributes->st_mode & S_ISGID) || !caller->uid || caller->gid == attributes->st_gid)
+        return false;
+
+    gid_t *const groups = (gid_t *)request_current()->scratch;
+    const int count = fuse_req_getgroups(req, NGROUPS_MAX, groups);
+    for (int i = 0; i < MIN(count, NGROUPS_MAX); i++)
+        if (groups[i] == attributes->st_gid)
+            return false;
+    return true;
+}
+
+/*
+ * The kernel asks for set-id bits to go with a flag that libfuse hides, or, before a write, a
+ * fallocate or a copy, with a SETATTR that sets nothing.
+ */
+static unsigned setid_changes(fuse_req_t req, const struct inode *inode)
+{
+    const struct fuse_setattr_in *const raw = (const void *)(request_current()->in + 1);
+    if (!(raw->valid & FATTR_KILL_SUIDGID) && raw->valid & ~(uint32_t)(FATTR_FH | FATTR_LOCKOWNER))
+        return 0;
+
+    struct stat attributes;
+    inode_stat(inode, &attributes);
+    if (S_ISDIR(attributes.st_mode))
+        return 0;
+    return CHANGE_DROP_SETID | (setgid_is_unearned(req, &attributes) ? CHANGE_DROP_SETGID : 0);
+}
+
+static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int valid,
+                       struct fuse_file_info *file)
+{
+    (void)file;
+    struct request *const request = request_current();
+    struct inode *const inode = session_inode(request->session, id);
+    const struct timespec now = {.tv_nsec = UTIME_NOW};
+    const struct inode_change change = {
+        .fields = (valid & FUSE_SET_ATTR_MODE ? CHANGE_MODE : 0U) |
+                  (valid & FUSE_SET_ATTR_UID ? CHANGE_UID : 0U) |
+                  (valid & FUSE_SET_ATTR_GID ? CHANGE_GID : 0U) |
+                  (valid & FUSE_SET_ATTR_SIZE ? CHANGE_SIZE : 0U) |
+                  (valid & FUSE_SET_ATTR_ATIME ? CHANGE_ATIME : 0U) |
+                  (valid & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0U) | setid_changes(req, inode),
+        .mode = wanted->st_mode,
+        .uid = wanted->st_uid,
+        .gid = wanted->st_gid,
+        .size = (uint64_t)wanted->st_size,
+        .atime = valid & FUSE_SET_ATTR_ATIME_NOW ? now : wanted->st_atim,
+        .mtime = valid & FUSE_SET_ATTR_MTIME_NOW ? now : wanted->st_mtim,
+    };
+
+    const int rc = request->failure
+                       ? request->failure
+                       : inode_change(request->session->fs, inode, &change, &request->progress);
+    if (rc)
+        request_reply(req, rc);
+    else
+        reply_attributes(req, inode);
+}
+
+/* size is what the caller has room for; 0 asks for the length alone. */
+static void reply_xattr(fuse_req_t req, ssize_t length, size_t size)
+{
+    request_finish(request_current());
+    if (length < 0)
+        fuse_reply_err(req, (int)-length);
+    else if (size)
+        fuse_reply_buf(req, request_current()->scratch, (size_t)length);
+    else
+        fuse_reply_xattr(req, (size_t)length);
+}
+
+static void op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t size)
+{
+    struct inode *const inode = session_inode(fuse_req_userdata(req), id);
+    reply_xattr(req, xattr_get(inode, name, request_current()->scratch, MIN(size, TRANSFER_MAX)),
+                size);
+}
+
+static void op_listxattr(fuse_req_t req, fuse_ino_t id, size_t size)
+{
+    struct inode *const inode = session_inode(fuse_req_userdata(req), id);
+    const bool privileged = !fuse_req_ctx(req)->uid;
+    reply_xattr(req,
+                xattr_list(inode, privileged, request_current()->scratch, MIN(size, TRANSFER_MAX)),
+                size);
+}
+
+static void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char *value,
+                        size_t size, int flags)
+{
+    const struct session *const session = fuse_req_userdata(req);
+    struct inode *const inode = session_inode(session, id);
+    if (!strcmp(name, XATTR_ACL_ACCESS)) {
+        struct stat attributes;
+        inode_stat(inode, &attributes);
+        flags = setgid_is_unearned(req, &attributes) ? XATTR_DROP_SETGID : 0;
+    }
+    request_reply(req, xattr_set(session->fs, inode, name, value, size, flags));
+}
+
+static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
+{
+    const struct session *const session = fuse_req_userdata(req);
+    request_reply(req, xattr_remove(session->fs, session_inode(session, id), name));
+}
+
+static void op_statfs(fuse_req_t req, fuse_ino_t id)
+{
+    (void)id;
+    const struct session *const session = fuse_req_userdata(req);
+    struct statvfs usage;
+    fs_statfs(session->fs, &usage);
+    request_finish(request_current());
+    fuse_reply_statfs(req, &usage);
+}
+
+static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argument,
+                     struct fuse_file_info *file, unsigned flags, const void *in, size_t in_size,
+                     size_t out_size)
+{
+    (void)argument, (void)file, (void)flags, (void)in, (void)in_size, (void)out_size;
+    const struct session *const session = fuse_req_userdata(req);
+    const uid_t caller = fuse_req_ctx(req)->uid;
+    struct control_address address = session->address;
+    address.is_root = id == FUSE_ROOT_ID;
+
+    request_finish(request_current());
+    if (command != CONTROL_IOCTL)
+        fuse_reply_err(req, ENOTTY);
+    else if (caller && caller != session->owner)
+        fuse_reply_err(req, EACCES);
+    else
+        fuse_reply_ioctl(req, 0, &address, sizeof address);
+}
+
+void ops_add_attributes(struct fuse_lowlevel_ops *ops)
+{
+    ops->getattr = op_getattr;
+    ops->setattr = op_setattr;
+    ops->getxattr = op_getxattr;
+    ops->listxattr = op_listxattr;
+    ops->setxattr = op_setxattr;
+    ops->removexattr = op_removexattr;
+    ops->statfs = op_statfs;
+    ops->ioctl = op_ioctl;
+}

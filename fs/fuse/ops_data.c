@@ -1,0 +1,164 @@
+/*
+ * Requests about a file's contents.
+ *
+ * OPEN, OPENDIR, FLUSH and FSYNC are each refused once, after which the kernel does without them.
+ */
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <syslog.h>
+
+#include "dcache/percpu/thread.h"
+#include "fs/core/file.h"
+#include "fs/core/inode.h"
+#include "fs/core/kernel.h"
+#include "fs/data/view.h"
+#include "fs/fuse/internal.h"
+
+#define LOSS_LOG_INTERVAL_NS UINT64_C(10000000000)
+
+static_assert(TRANSFER_MAX <= DATA_VIEW_MAX, "one view holds a READ");
+static_assert(offsetof(struct data_view, parts) ==
+                  offsetof(struct data_view, header) + sizeof(struct iovec),
+              "one writev(2) sends the header and the parts");
+
+static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+    (void)id, (void)file;
+    request_reply(req, -ENOSYS);
+}
+
+static void read_cold(fuse_req_t req, struct inode *inode, size_t size, uint64_t offset)
+{
+    const struct request *const request = request_current();
+    const ssize_t length =
+        request->may_block ? file_read(request->session->fs, inode, request->scratch, size, offset)
+                           : -EAGAIN;
+    if (length < 0) {
+        request_reply(req, (int)length);
+        return;
+    }
+    request_finish(request);
+    fuse_reply_buf(req, request->scratch, (size_t)length);
+}
+
+static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
+                    struct fuse_file_info *file)
+{
+    const struct request *const request = request_current();
+    struct inode *const inode = session_inode(request->session, id);
+    const bool writable = (file->flags & O_ACCMODE) == O_RDWR;
+    struct data_view view;
+
+    const int rc = file_view(request->session->fs, inode, size, (uint64_t)offset, writable, &view);
+    if (rc == -EAGAIN) {
+        read_cold(req, inode, size, (uint64_t)offset);
+    } else if (rc) {
+        request_reply(req, rc);
+    } else {
+        /* fuse_reply_iov() would allocate. */
+        fuse_reply_none(req);
+        request_finish(request);
+        request_send(request, 0, &view.header, view.count + 1);
+        view_unpin(&view);
+    }
+}
+
+/* Nobody is waiting for a mapping's pages, so this is the only word that anybody gets. */
+static void report_loss(struct session *session, const struct inode *inode, uint64_t bytes, int rc)
+{
+    kernel_note_loss(session->fs, bytes);
+
+    const uint64_t now = thread_clock();
+    uint64_t last = session->last_loss;
+    if ((last && now - last < LOSS_LOG_INTERVAL_NS) ||
+        !atomic_compare_exchange_strong(&session->last_loss, &last, now))
+        return;
+    struct stat attributes;
+    inode_stat(inode, &attributes);
+    errno = -rc;
+    syslog(LOG_ERR, "lost %" PRIu64 " bytes written through mmap to inode %ju: %m", bytes,
+           (uintmax_t)attributes.st_ino);
+}
+
+/* What was stored before a failure is a short count. */
+static void reply_count(fuse_req_t req, int rc, uint64_t done)
+{
+    if (rc && !done)
+        fuse_reply_err(req, -rc);
+    else
+        fuse_reply_write(req, done);
+}
+
+static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t size, off_t offset,
+                     struct fuse_file_info *file)
+{
+    struct request *const request = request_current();
+    struct progress *const progress = &request->progress;
+    struct inode *const inode = session_inode(request->session, id);
+
+    progress->urgent = file->writepage;
+    const int rc = request->failure ? request->failure
+                                    : file_write(request->session->fs, inode, bytes, size,
+                                                 (uint64_t)offset, progress);
+    if (request_defer(req, rc))
+        return;
+    if (rc && progress->urgent)
+        report_loss(request->session, inode, size - progress->done, rc);
+    reply_count(req, rc, rc && progress->urgent ? 0 : progress->done);
+}
+
+static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,
+                         struct fuse_file_info *file)
+{
+    (void)file;
+    struct request *const request = request_current();
+    request_reply(req, request->failure
+                           ? request->failure
+                           : file_allocate(request->session->fs,
+                                           session_inode(request->session, id), mode,
+                                           (uint64_t)offset, (uint64_t)length, &request->progress));
+}
+
+static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_offset,
+                               struct fuse_file_info *from_file, fuse_ino_t to_id, off_t to_offset,
+                               struct fuse_file_info *to_file, size_t length, int flags)
+{
+    (void)from_file, (void)to_file, (void)flags;
+    struct request *const request = request_current();
+    const struct session *const session = request->session;
+    const struct file_range from = {session_inode(session, from_id), (uint64_t)from_offset};
+    const struct file_range to = {session_inode(session, to_id), (uint64_t)to_offset};
+
+    /* The kernel cuts a long copy off a block boundary, and the next could then share nothing. */
+    if (length > INT32_MAX / 2)
+        length = INT32_MAX / 2 + 1;
+    const int rc = request->failure ? request->failure
+                                    : file_copy(session->fs, from, to, length, &request->progress);
+    if (!request_defer(req, rc))
+        reply_count(req, rc, request->progress.done);
+}
+
+static void op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence,
+                     struct fuse_file_info *file)
+{
+    (void)file;
+    const int64_t found =
+        file_seek(session_inode(fuse_req_userdata(req), id), (uint64_t)offset, whence);
+    request_finish(request_current());
+    if (found < 0)
+        fuse_reply_err(req, (int)-found);
+    else
+        fuse_reply_lseek(req, found);
+}
+
+void ops_add_data(struct fuse_lowlevel_ops *ops)
+{
+    ops->open = ops->opendir = op_open;
+    ops->read = op_read;
+    ops->write = op_write;
+    ops->fallocate = op_fallocate;
+    ops->copy_file_range = op_copy_file_range;
+    ops->lseek = op_lseek;
+}

@@ -1,0 +1,225 @@
+/*
+ * Requests about names.
+ *
+ * CREATE is refused, once, so the kernel makes files with MKNOD. That is the same one request, and
+ * spares the RELEASE that would follow each CREATE until the first OPEN has been refused.
+ */
+#include <errno.h>
+#include <sys/param.h>
+
+#include "fs/core/inode.h"
+#include "fs/core/kernel.h"
+#include "fs/core/names.h"
+#include "fs/fuse/internal.h"
+
+/* Gives the kernel the caller's reference. */
+static void lend(const struct session *session, struct inode *inode, struct fuse_entry_param *entry)
+{
+    inode_stat(inode, &entry->attr);
+    entry->ino = session_node_id(session, inode);
+    entry->generation = entry->attr.st_ino;
+    entry->attr_timeout = entry->entry_timeout = CACHE_SECONDS;
+    kernel_lend(inode);
+}
+
+/* file is NULL unless the reply opens one. */
+static void reply_entry(fuse_req_t req, int rc, struct inode *inode,
+                        const struct fuse_file_info *file)
+{
+    if (rc) {
+        request_reply(req, rc);
+        return;
+    }
+    const struct session *const session = fuse_req_userdata(req);
+    struct fuse_entry_param entry;
+    lend(session, inode, &entry);
+    request_finish(request_current());
+    if ((file ? fuse_reply_create(req, &entry, file) : fuse_reply_entry(req, &entry)) == -ENOENT)
+        kernel_forget(session->fs, inode, 1);
+}
+
+static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    const struct session *const session = fuse_req_userdata(req);
+    struct inode *inode = NULL;
+    const int rc = names_lookup(session->fs, session_inode(session, parent), name_of(name), &inode);
+    if (rc == -ENOENT) {
+        /* Unlike an error, the kernel caches node id 0. */
+        static const struct fuse_entry_param missing = {.entry_timeout = CACHE_SECONDS};
+        request_finish(request_current());
+        fuse_reply_entry(req, &missing);
+    } else {
+        reply_entry(req, rc, inode, NULL);
+    }
+}
+
+static struct creation creation_by(fuse_req_t req, mode_t mode)
+{
+    const struct fuse_ctx *const caller = fuse_req_ctx(req);
+    return (struct creation){
+        .mode = mode, .umask = caller->umask, .uid = caller->uid, .gid = caller->gid};
+}
+
+static void create(fuse_req_t req, fuse_ino_t parent, const char *name, const struct creation *what)
+{
+    const struct session *const session = fuse_req_userdata(req);
+    struct inode *inode = NULL;
+    const int rc =
+        names_create(session->fs, session_inode(session, parent), name_of(name), what, &inode);
+    reply_entry(req, rc, inode, NULL);
+}
+
+static void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t rdev)
+{
+    struct creation what = creation_by(req, mode);
+    what.rdev = (uint32_t)rdev;
+    create(req, parent, name, &what);
+}
+
+static void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
+{
+    const struct creation what = creation_by(req, S_IFDIR | mode);
+    create(req, parent, name, &what);
+}
+
+static void op_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
+{
+    struct creation what = creation_by(req, S_IFLNK);
+    what.target = target;
+    create(req, parent, name, &what);
+}
+
+void ops_tmpfile(fuse_req_t req, fuse_ino_t parent, mode_t mode, struct fuse_file_info *file)
+{
+    const struct session *const session = fuse_req_userdata(req);
+    const struct creation what = creation_by(req, mode);
+    struct inode *inode = NULL;
+    const int rc = names_tmpfile(session->fs, session_inode(session, parent), &what, &inode);
+    file->keep_cache = 1;
+    reply_entry(req, rc, inode, file);
+}
+
+static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
+{
+    const struct session *const session = fuse_req_userdata(req);
+    struct inode *const inode = session_inode(session, id);
+    const int rc = names_link(session->fs, session_inode(session, parent), name_of(name), inode);
+    if (!rc)
+        inode_get(inode);
+    reply_entry(req, rc, inode, NULL);
+}
+
+static void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    const struct session *const session = fuse_req_userdata(req);
+    request_reply(req, names_unlink(session->fs, session_inode(session, parent), name_of(name)));
+}
+
+static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    const struct session *const session = fuse_req_userdata(req);
+    request_reply(req, names_rmdir(session->fs, session_inode(session, parent), name_of(name)));
+}
+
+static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+                      const char *new_name, unsigned flags)
+{
+    const struct session *const session = fuse_req_userdata(req);
+    const struct renaming how = {
+        .from_dir = session_inode(session, parent),
+        .to_dir = session_inode(session, new_parent),
+        .from = name_of(name),
+        .to = name_of(new_name),
+        .flags = flags,
+        .uid = fuse_req_ctx(req)->uid,
+        .gid = fuse_req_ctx(req)->gid,
+    };
+    request_reply(req, names_rename(session->fs, &how));
+}
+
+static void op_readlink(fuse_req_t req, fuse_ino_t id)
+{
+    const char *const target = inode_target(session_inode(fuse_req_userdata(req), id));
+    request_finish(request_current());
+    if (target)
+        fuse_reply_readlink(req, target);
+    else
+        fuse_reply_err(req, EINVAL);
+}
+
+struct listing {
+    fuse_req_t req;
+    char *buffer;
+    size_t size, used;
+};
+
+static bool add_plain(void *context, const struct listed *item)
+{
+    struct listing *const listing = context;
+    const size_t room = listing->size - listing->used;
+    const struct stat attributes = {.st_ino = item->ino, .st_mode = item->type};
+    const size_t size = fuse_add_direntry(listing->req, listing->buffer + listing->used, room,
+                                          item->name.bytes, &attributes, (off_t)item->next);
+    listing->used += size <= room ? size : 0;
+    return size <= room;
+}
+
+static bool add_plus(void *context, const struct listed *item)
+{
+    struct listing *const listing = context;
+    const size_t room = listing->size - listing->used;
+    if (fuse_add_direntry_plus(listing->req, NULL, 0, item->name.bytes, NULL, 0) > room)
+        return false;
+
+    struct fuse_entry_param entry = {.attr = {.st_ino = item->ino, .st_mode = item->type}};
+    if (item->inode) {
+        inode_get(item->inode);
+        lend(fuse_req_userdata(listing->req), item->inode, &entry);
+    }
+    listing->used += fuse_add_direntry_plus(listing->req, listing->buffer + listing->used, room,
+                                            item->name.bytes, &entry, (off_t)item->next);
+    return true;
+}
+
+static void list(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, names_visitor *add)
+{
+    struct listing listing = {req, request_current()->scratch, MIN(size, TRANSFER_MAX), 0};
+    const int rc =
+        names_list(session_inode(fuse_req_userdata(req), id), (uint64_t)offset, add, &listing);
+    if (rc) {
+        request_reply(req, rc);
+        return;
+    }
+    request_finish(request_current());
+    fuse_reply_buf(req, listing.buffer, listing.used);
+}
+
+static void op_readdir(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
+                       struct fuse_file_info *file)
+{
+    (void)file;
+    list(req, id, size, offset, add_plain);
+}
+
+static void op_readdirplus(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
+                           struct fuse_file_info *file)
+{
+    (void)file;
+    list(req, id, size, offset, add_plus);
+}
+
+void ops_add_names(struct fuse_lowlevel_ops *ops)
+{
+    ops->lookup = op_lookup;
+    ops->mknod = op_mknod;
+    ops->mkdir = op_mkdir;
+    ops->symlink = op_symlink;
+    ops->link = op_link;
+    ops->unlink = op_unlink;
+    ops->rmdir = op_rmdir;
+    ops->rename = op_rename;
+    ops->readlink = op_readlink;
+    ops->readdir = op_readdir;
+    ops->readdirplus = op_readdirplus;
+    bridge_add_tmpfile(ops);
+}

@@ -1,0 +1,204 @@
+#include "fs/fuse/session.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#include "dcache/percpu/thread.h"
+#include "fs/core/check.h"
+#include "fs/core/kernel.h"
+#include "fs/fuse/internal.h"
+
+#define INIT_TIMEOUT_MS 10000
+
+/*
+ * Not ATOMIC_O_TRUNC, which needs OPEN; not AUTO_INVAL_DATA, which drops pages after every write;
+ * and not the writeback cache, which reports ENOSPC late and cannot be rolled back.
+ */
+static void op_init(void *context, struct fuse_conn_info *connection)
+{
+    (void)context;
+    bridge_negotiate(connection, FUSE_CAP_ASYNC_READ | FUSE_CAP_DONT_MASK | FUSE_CAP_IOCTL_DIR |
+                                     FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
+                                     FUSE_CAP_ASYNC_DIO | FUSE_CAP_POSIX_ACL |
+                                     FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_EXPLICIT_INVAL_DATA);
+    connection->max_write = TRANSFER_MAX;
+    connection->max_background = 64;
+}
+
+static int make_fuse_session(struct session *session)
+{
+    struct fuse_lowlevel_ops ops = {.init = op_init};
+    ops_add_names(&ops);
+    ops_add_attributes(&ops);
+    ops_add_data(&ops);
+
+    char program[] = "rcufs";
+    char debug[] = "-odebug";
+    char allow_root[] = "-oallow_root";
+    char *words[4] = {program};
+    struct fuse_args arguments = FUSE_ARGS_INIT(1, words);
+    if (session->config.debug)
+        words[arguments.argc++] = debug;
+    if (session->config.allow_root)
+        words[arguments.argc++] = allow_root;
+
+    session->fuse = fuse_session_new(&arguments, &ops, sizeof ops, session);
+    fuse_opt_free_args(&arguments);
+    return session->fuse ? bridge_attach(session) : -ENOMEM;
+}
+
+static int answer_init(struct session *session, struct fuse_in_header *in, struct error *error)
+{
+    struct pollfd connection = {session->connection, POLLIN, 0};
+    const int ready = (int)TEMP_FAILURE_RETRY(poll(&connection, 1, INIT_TIMEOUT_MS));
+    if (ready <= 0 || read(session->connection, in, REQUEST_MAX) < 0)
+        return error_system(error, ready ? -errno : -ETIMEDOUT, "the kernel sent no FUSE greeting");
+    if (in->opcode != FUSE_INIT)
+        return error_set(error, -EPROTO, "the /dev/fuse descriptor has been served before");
+
+    const uint32_t *const words = (const uint32_t *)(in + 1);
+    session->kernel_flags = words[3] | (words[3] & FUSE_INIT_EXT ? (uint64_t)words[4] << 32 : 0);
+    const uint64_t needed =
+        FUSE_NO_OPEN_SUPPORT | FUSE_NO_OPENDIR_SUPPORT | FUSE_HANDLE_KILLPRIV_V2;
+    if ((session->kernel_flags & needed) != needed)
+        return error_set(error, -EPROTO, "this kernel's FUSE is too old: rcufs needs Linux 5.11");
+
+    request_serve(&(struct request){.session = session, .in = in, .arrival = thread_clock()});
+    session->initialised = true;
+    return fuse_session_exited(session->fuse)
+               ? error_set(error, -EPROTO, "libfuse and the kernel could not agree on a protocol")
+               : 0;
+}
+
+static int set_up(struct session *session, struct error *error)
+{
+    session->ended = eventfd(0, EFD_CLOEXEC);
+    session->stop = eventfd(0, EFD_CLOEXEC);
+    session->stir = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    int rc = session->ended < 0 || session->stop < 0 || session->stir < 0 ||
+                     fcntl(session->connection, F_SETFL, O_NONBLOCK)
+                 ? -errno
+                 : gate_init(&session->observers);
+    session->counts = cpu_slots_new(sizeof *session->counts, &session->count_slots);
+    struct fuse_in_header *const buffer = malloc(REQUEST_MAX);
+    if (!rc)
+        rc = session->counts && buffer ? make_fuse_session(session) : -ENOMEM;
+    rc = rc ? error_system(error, rc, "cannot serve the mount")
+            : answer_init(session, buffer, error);
+    free(buffer);
+    if (rc)
+        return rc;
+
+    if ((rc = parking_start(session)) || (rc = server_listen(session)) ||
+        (rc = loop_start(session)) || (rc = server_start(session->server)))
+        return error_system(error, rc, "cannot start serving the mount");
+    return 0;
+}
+
+int session_start(struct fs *fs, int connection, const struct session_config *config,
+                  struct session **out, struct error *error)
+{
+    struct session *const session = aligned_alloc(alignof(struct session), sizeof *session);
+    if (!session || !kernel_attach(fs)) {
+        const int rc = session ? error_set(error, -EBUSY, "the filesystem is mounted already")
+                               : error_system(error, -ENOMEM, "cannot serve the mount");
+        free(session);
+        close(connection);
+        return rc;
+    }
+    *session = (struct session){
+        .fs = fs, .config = *config, .connection = connection, .owner = geteuid(), .stirred = true};
+
+    const int rc = set_up(session, error);
+    if (rc)
+        session_stop(session);
+    else
+        *out = session;
+    return rc;
+}
+
+int session_ended_fd(const struct session *session)
+{
+    return session->ended;
+}
+
+static uint64_t status_bytes(const char *status, const char *field)
+{
+    const char *const line = strstr(status, field);
+    return line ? strtoull(line + strlen(field), NULL, 10) * 1024 : 0;
+}
+
+static void measure_memory(struct session_stats *out)
+{
+    char status[4096] = "";
+    const int fd = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        (void)!read(fd, status, sizeof status - 1);
+        close(fd);
+    }
+    out->memory = status_bytes(status, "\nVmRSS:");
+    out->peak_memory = status_bytes(status, "\nVmHWM:");
+
+    struct rusage usage;
+    if (!out->peak_memory && !getrusage(RUSAGE_SELF, &usage))
+        out->peak_memory = (uint64_t)usage.ru_maxrss * 1024;
+}
+
+void session_stats(struct session *session, struct session_stats *out)
+{
+    *out =
+        (struct session_stats){.threads = loop_threads(session->loop), .pid = (uint64_t)getpid()};
+    fs_usage(session->fs, &out->usage);
+    measure_memory(out);
+    for (unsigned slot = 0; slot < session->count_slots; slot++) {
+        for (unsigned type = 0; type < SESSION_REQUEST_TYPES; type++) {
+            out->requests[type].count += session->counts[slot].types[type].count;
+            out->requests[type].nanoseconds += session->counts[slot].types[type].nanoseconds;
+        }
+    }
+}
+
+/* For test runs: RCUFS_CHECK=1 recounts everything while the kernel's references still stand. */
+static void check_if_asked(struct fs *fs)
+{
+    const char *const asked = secure_getenv("RCUFS_CHECK");
+    struct error error;
+    if (asked && !strcmp(asked, "1") && check_fs(fs, &error) == -EUCLEAN) {
+        syslog(LOG_CRIT, "%s", error.text);
+        abort();
+    }
+}
+
+void session_stop(struct session *session)
+{
+    /* The control channel goes first: its work may be waiting for a request to be served. */
+    if (session->server)
+        server_stop(session->server);
+    if (session->loop)
+        loop_stop(session->loop);
+    if (session->parking)
+        parking_stop(session->parking);
+
+    const bool fuse_closes = session->fuse && fuse_session_fd(session->fuse) >= 0;
+    if (session->fuse)
+        fuse_session_destroy(session->fuse);
+    const int fds[] = {fuse_closes ? -1 : session->connection, session->ended, session->stop,
+                       session->stir};
+    for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+
+    if (session->config.daemon)
+        check_if_asked(session->fs);
+    kernel_detach(session->fs);
+    gate_destroy(&session->observers);
+    free(session->counts);
+    free(session);
+}
