@@ -1,0 +1,55 @@
+/* What the library's files share. */
+#pragma once
+
+#include <errno.h>
+#include <pthread.h>
+
+#include "fs/core/internal.h"
+#include "fs/core/names.h"
+#include "fs/mount/service.h"
+#include "walk/walk.h"
+
+#pragma GCC visibility push(default)
+#include "rcufs.h"
+#pragma GCC visibility pop
+
+struct rcufs {
+    struct fs *fs;
+    pthread_mutex_t lifecycle; /* held to mount, unmount or load; protects service */
+    struct service *service;   /* NULL unless it is mounted */
+    char mountpoint[PATH_MAX]; /* resolved before the mount covered it */
+    struct options options;
+};
+
+/* fs_enter(), unless the filesystem is mounted: the kernel's caches would go stale. */
+static inline int api_enter(struct fs *fs, unsigned *pass)
+{
+    *pass = fs_enter(fs);
+    if (!atomic_load_explicit(&fs->mounted, memory_order_relaxed))
+        return 0;
+    fs_leave(fs, *pass);
+    return -EBUSY;
+}
+
+static inline int api_find(struct fs *fs, const char *path, enum walk_follow follow,
+                           struct inode **out)
+{
+    struct node *node = NULL;
+    const int rc = walk_node(&fs->tree, path, follow, &node);
+    *out = inode_of(node);
+    return rc;
+}
+
+static inline struct creation api_creation(const struct fs *fs, mode_t type, mode_t mode)
+{
+    return (struct creation){.mode = type | (mode & ALLPERMS), .uid = fs->uid, .gid = fs->gid};
+}
+
+/*
+ * Finds the place for a new name. A slash after it is fine only for a directory.
+ * place->dir is a reference if this succeeds.
+ */
+int api_find_vacancy(struct fs *fs, const char *path, bool directory, struct walk_place *place);
+
+/* Context: inside the gate. Waits for cold data if it must. */
+int api_change(struct fs *fs, struct inode *inode, const struct inode_change *change);
