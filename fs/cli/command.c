@@ -150,6 +150,7 @@ int command_main(const struct command *command, int argc, char **argv)
     /* While it is ignored, no child's status can be had. */
     struct arguments arguments = {.sigchld_ignored = signal(SIGCHLD, SIG_DFL) == SIG_IGN};
     options_init(&arguments.options);
+    arguments.options.daemon = true;
     const int status = parse_flags(command, argc, argv, &arguments);
     if (status)
         return status;

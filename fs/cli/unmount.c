@@ -35,8 +35,9 @@ static int unmount_served(struct control *control, const char *path, dev_t devic
                          cause.text);
 
     rc = unmount_idle(path, device, error);
-    if (rc == 0)
-        control_await_exit(control);
+    if (rc == 0 && control_await_exit(control) == -EBUSY)
+        message_print("the filesystem is still mounted elsewhere (by a bind mount, or in another "
+                      "mount namespace), so its daemon serves on");
     return rc;
 }
 

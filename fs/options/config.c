@@ -117,6 +117,7 @@ void options_session_config(const struct options *options, struct session_config
         .spin = options->spin,
         .debug = options->debug,
         .allow_root = options->allow_root,
+        .daemon = options->daemon,
     };
 }
 
