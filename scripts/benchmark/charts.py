@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
 from . import techniques
 from .contenders import BINDFS, OVERLAY, RCUFS, TMPFS
@@ -92,6 +92,8 @@ def overview(results: Results) -> Figure | None:
     axes.set_yticks(range(len(rows)), list(rows))
     axes.set(xscale="log", xlabel="speed as a share of tmpfs (log scale; right is faster)",
              ylim=(len(rows) - 0.5, -0.5))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.grid(alpha=0.3)
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
