@@ -7,6 +7,7 @@
 #include <locale.h>
 #include <stdio.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "fs/archive/input.h"
 #include "fs/archive/pax.h"
@@ -276,7 +277,12 @@ static int open_zip(struct unpacking *self)
                              "no space left: a zip archive from a pipe must fit in memory");
     if (self->zip_fd < 0)
         return explain(self, self->zip_fd, NULL);
-    if (archive_read_support_format_zip_seekable(self->archive) != ARCHIVE_OK)
+
+    /* Only the streaming reader knows an archive that is nothing but its end record. */
+    char magic[4];
+    const bool empty = pread(self->zip_fd, magic, 4, 0) == 4 && !memcmp(magic, "PK\5\6", 4);
+    if ((empty ? archive_read_support_format_zip_streamable(self->archive)
+               : archive_read_support_format_zip_seekable(self->archive)) != ARCHIVE_OK)
         return explain(self, -ENOMEM, NULL);
     if (archive_read_open_fd(self->archive, self->zip_fd, ZIP_CHUNK) != ARCHIVE_OK) {
         const int rc = archive_failure(self);
