@@ -1,0 +1,65 @@
+"""Making archives by hand, and seeing them refused."""
+
+import io
+import tarfile
+
+import pytest
+
+from harness import ME, is_mounted
+
+
+def member(name, data=b"", kind=tarfile.REGTYPE, **fields):
+    info = tarfile.TarInfo(name)
+    info.type, info.size = kind, len(data)
+    info.mode = 0o755 if kind == tarfile.DIRTYPE else 0o644
+    for field, value in fields.items():
+        setattr(info, field, value)
+    return info, data
+
+
+def directory(name, **fields):
+    return member(name, kind=tarfile.DIRTYPE, **fields)
+
+
+def symlink(name, target):
+    return member(name, kind=tarfile.SYMTYPE, linkname=str(target))
+
+
+def hard_link(name, target):
+    return member(name, kind=tarfile.LNKTYPE, linkname=str(target))
+
+
+def tar_bytes(*members):
+    stream = io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w", format=tarfile.PAX_FORMAT) as archive:
+        for info, data in members:
+            archive.addfile(info, io.BytesIO(data))
+    return stream.getvalue()
+
+
+def tar_contents(path):
+    """The bytes of each regular file in an archive."""
+    with tarfile.open(path) as archive:
+        return {info.name.removeprefix("./"): archive.extractfile(info).read()
+                for info in archive if info.isreg()}
+
+
+@pytest.fixture
+def stash(scratch):
+    """stash(data, name) writes a file that anyone can read, and returns its path."""
+    def write(data, name="archive"):
+        (scratch / name).write_bytes(data)
+        return scratch / name
+    return write
+
+
+@pytest.fixture
+def refusal(rcufs, mountpoint):
+    """refusal(options, user) returns the message of a mount that must fail."""
+    def attempt(options, user=ME, at=None):
+        path = at or mountpoint(user)
+        result = user.run(rcufs, path, "-o", options, check=False)
+        assert not is_mounted(path)
+        assert 0 < result.returncode < 125, result.stderr
+        return result.stderr
+    return attempt

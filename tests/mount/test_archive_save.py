@@ -1,0 +1,239 @@
+"""rcufs save and -o save=: what the archive holds, and what a failure leaves."""
+
+import contextlib
+import os
+import pty
+
+import pytest
+
+import archives
+from archives import member, tar_bytes, tar_contents
+from files import PAGE, fill, noise, permissions, prose, read, write
+from harness import ME, MIB, USER, is_mounted, need_programs, wait_until
+from trees import PIB, contents, describe, dig, layout, make_assorted, make_socket, make_sparse
+
+stash, refusal = archives.stash, archives.refusal
+
+GNU_EXTRACT = ("tar", "-xp", "--acls", "--xattrs", "--xattrs-include=*", "-f")
+
+
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+def test_a_round_trip_keeps_everything(mount, scratch, user, locale):
+    first = mount(user=user, env={"LC_ALL": locale})
+    first.call(make_assorted)
+    first.rcufs("save", first.path, scratch / "a.tar", env={"LC_ALL": locale})
+    second = mount(f"load={scratch}/a.tar", user, env={"LC_ALL": locale})
+    for name in ("holes", "data last", "all hole"):
+        assert second.call(layout, name) == first.call(layout, name)
+    assert second.call(describe) == first.call(describe)
+
+
+def test_gnu_tar_extracts_everything(mount, scratch, user):
+    first, second = mount(user=user), mount(user=user)
+    first.call(make_assorted)
+    first.rcufs("save", first.path, scratch / "a.tar")
+    second.run(*GNU_EXTRACT, scratch / "a.tar")
+    assert second.call(layout, "holes") == first.call(layout, "holes")
+    found, expected = (fs.call(describe, ".", ["atime"]) for fs in (second, first))
+    assert found == expected
+
+
+@pytest.mark.parametrize("name, magic", [
+    ("a.tar", b"./"), ("plain", b"./"), ("a.tar.gz", b"\x1f\x8b"), ("a.TGZ", b"\x1f\x8b"),
+    ("a.tar.xz", b"\xfd7zXZ"), ("a.tar.zst", b"\x28\xb5\x2f\xfd"), ("a.tar.bz2", b"BZh")])
+def test_the_suffix_chooses_the_compression(mount, scratch, name, magic):
+    need_programs("bsdtar", "bzip2", "xz", "zstd")
+    data = prose(200_000) + noise(200_000)
+    fs = mount()
+    fs.call(write, "file", data)
+    fs.rcufs("save", fs.path, name, cwd=scratch)
+    assert read(scratch / name).startswith(magic)
+    for tar in ("tar", "bsdtar"):
+        result = ME.run(tar, "-xOf", scratch / name, "./file", text=False)
+        assert (result.stdout == data, result.stderr) == (True, b"")
+    assert mount(f"load={scratch / name}").call(contents) == {"file": data}
+
+
+def test_a_socket_is_left_out(mount, scratch):
+    fs = mount()
+    fs.call(make_socket, "socket")
+    fs.call(write, "file")
+    fs.rcufs("save", fs.path, scratch / "a.tar")
+    assert ME.run("tar", "tf", scratch / "a.tar").stdout.split() == ["./", "./file"]
+
+
+def test_a_50_pib_sparse_file_makes_a_small_archive(mount, scratch):
+    first, extracted = mount(), mount()
+    first.call(make_sparse, "huge", 50 * PIB, *range(0, 50 * PIB, PIB // 4))
+    first.rcufs("save", first.path, scratch / "a.tar")
+    assert os.path.getsize(scratch / "a.tar") < MIB
+    extracted.run(*GNU_EXTRACT, scratch / "a.tar")
+    for copy in (extracted, mount(f"load={scratch}/a.tar")):
+        assert copy.call(layout, "huge") == first.call(layout, "huge")
+        assert copy.call(describe)["huge"]["data"] == first.call(describe)["huge"]["data"]
+
+
+def test_a_deep_tree_makes_the_round_trip(mount, stash, scratch):
+    def bottom():
+        dig(3000, make=False)
+        return read("file")
+    deep = stash(tar_bytes(member("d/" * 3000 + "file", b"deep")))
+    mount(f"load={deep},save={scratch}/a.tzst",
+          prefix=("prlimit", f"--stack={64 * PAGE}")).unmount()
+    assert mount(f"load={scratch}/a.tzst").call(bottom) == b"deep"
+
+
+def test_cold_data_makes_the_round_trip(mount, scratch, user):
+    files = {"noise": noise(6 * MIB), "text": prose(6 * MIB)}
+    budget = f"size=64m,mem=2m,spill={scratch}"
+    first = mount(f"{budget},save={scratch}/a.tar", user)
+    for name, data in files.items():
+        first.call(write, name, data)
+    first.unmount()
+    assert (tar_contents(scratch / "a.tar") == files) is True
+    assert (mount(f"{budget},load={scratch}/a.tar", user).call(contents) == files) is True
+
+
+def test_a_full_mount_is_saved(mount, scratch):
+    fs = mount("size=1m,nr_inodes=2")
+    fs.call(fill, "file")
+    fs.rcufs("save", fs.path, scratch / "a.tar")
+    assert len(tar_contents(scratch / "a.tar")["file"]) == MIB
+
+
+def test_a_save_is_one_instant(mount, scratch):
+    def count():
+        fds = [os.open(name, os.O_WRONLY) for name in ("first", "second")]
+        for number in range(10**9):
+            for fd in fds:
+                os.pwrite(fd, b"%12d" % number, 0)
+    fs = mount()
+    for name, data in (("first", b"0"), ("between", noise(4 * MIB)), ("second", b"0")):
+        fs.call(write, name, data)
+    writer = fs.start(count)
+    try:
+        wait_until(lambda: int(fs.call(read, "second")), "the writer")
+        for _ in range(5):
+            fs.rcufs("save", fs.path, scratch / "a.tar")
+            saved = tar_contents(scratch / "a.tar")
+            assert int(saved["first"]) - int(saved["second"]) in (0, 1)
+    finally:
+        writer.kill()
+
+
+def test_a_save_keeps_the_mode_of_the_file_and_a_symlink_to_it(mount, scratch):
+    fs = mount()
+    (scratch / "link.tar").symlink_to("real.tar")
+    fs.rcufs("save", fs.path, scratch / "link.tar", umask=0o027)
+    assert permissions(scratch / "real.tar") == 0o640
+    (scratch / "real.tar").chmod(0o600)
+    fs.call(write, "file", b"new")
+    fs.rcufs("save", fs.path, scratch / "link.tar")
+    assert (scratch / "link.tar").is_symlink() and permissions(scratch / "real.tar") == 0o600
+    assert tar_contents(scratch / "real.tar") == {"file": b"new"}
+
+
+def test_a_save_is_synced_before_it_is_renamed(mount, scratch):
+    need_programs("strace")
+    fs = mount()
+    trace = ME.run("strace", "-e", "trace=fsync,renameat,renameat2", fs.binary, "save", fs.path,
+                   scratch / "a.tar").stderr
+    assert [line[:5] for line in trace.splitlines()[:3]] == ["fsync", "renam", "fsync"]
+
+
+def test_a_failed_save_leaves_the_previous_file_and_the_mount(mount, tmpfs, user):
+    disk = tmpfs("size=256k", user).path
+    fs = mount(f"save={disk}/a.tar", user)
+    fs.call(write, "small", b"first")
+    fs.rcufs("save", fs.path, disk / "a.tar")
+    fs.call(write, "large", noise(MIB))
+    for command in (("save", fs.path, disk / "a.tar"), ("unmount", fs.path)):
+        result = fs.rcufs(*command, check=False)
+        assert result.returncode and "No space left" in result.stderr
+        assert os.listdir(disk) == ["a.tar"] and is_mounted(fs.path)
+        assert tar_contents(disk / "a.tar") == {"small": b"first"}
+    fs.call(os.truncate, "large", 0)
+    fs.unmount()
+    assert tar_contents(disk / "a.tar") == {"small": b"first", "large": b""}
+
+
+def test_a_file_size_limit_fails_the_save_and_spares_the_daemon(mount, scratch):
+    fs = mount(prefix=("prlimit", f"--fsize={MIB // 4}"))
+    fs.call(write, "file", noise(MIB))
+    assert "File too large" in fs.rcufs("save", fs.path, scratch / "a.tar", check=False).stderr
+    assert fs.call(os.listdir) == ["file"] and not (scratch / "a.tar").exists()
+
+
+def test_run_saves_and_fails_loudly_if_it_cannot(rcufs, tmpfs, user):
+    disk = tmpfs("size=256k", user).path
+    run = (rcufs, "run", "-o", f"save={disk}/a.tar", "--", "sh", "-c")
+    user.run(*run, 'echo kept > "$RCUFS_DIR/file"')
+    result = user.run(*run, 'head -c 1M /dev/urandom > "$RCUFS_DIR/file"', check=False)
+    assert result.returncode == 125 and "No space left" in result.stderr
+    assert tar_contents(disk / "a.tar") == {"file": b"kept\n"}
+
+
+def test_a_target_that_will_not_work_is_refused_at_mount_time(refusal, mountpoint, scratch):
+    at = mountpoint(USER)
+    (at / "below").mkdir(0o777)
+    (scratch / "locked").mkdir(0o555)
+    (scratch / "read-only").touch(0o444)
+    (scratch / "way in").symlink_to(at)
+    (scratch / "link").symlink_to(at / "a.tar")
+    os.mkfifo(scratch / "fifo")
+    for target, cause in [("absent/a.tar", "No such file"), ("locked/a.tar", "Permission denied"),
+                          ("read-only", "Permission denied"), ("locked", "Is a directory"),
+                          ("fifo", "not a regular file"), ("a.zip", "use .tar"),
+                          (at / "a.tar", "inside the mount"), (at / "below/a", "inside the mount"),
+                          ("way in/a.tar", "inside the mount"), ("link", "inside the mount")]:
+        assert cause in refusal(f"save={scratch / target}", USER, at), target
+
+
+def test_a_live_mount_is_not_saved_into_itself(fs):
+    result = fs.rcufs("save", fs.path, fs.path / "a.tar", check=False)
+    assert result.returncode and "inside the mount" in result.stderr
+    assert fs.call(os.listdir) == []
+
+
+@contextlib.contextmanager
+def terminal():
+    """Yields a terminal's descriptor, and a function that returns all it has shown."""
+    ours, theirs = pty.openpty()
+    os.set_blocking(ours, False)
+    shown = bytearray()
+
+    def screen():
+        with contextlib.suppress(BlockingIOError):
+            shown.extend(os.read(ours, MIB))
+        return bytes(shown)
+    yield theirs, screen
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_a_slow_load_shows_progress_on_a_terminal(rcufs, mountpoint, scratch):
+    path = mountpoint()
+    os.mkfifo(scratch / "pipe")
+    with terminal() as (tty, screen):
+        command = ME.popen(rcufs, path, "-o", f"load={scratch}/pipe", stderr=tty)
+        with open(scratch / "pipe", "wb", buffering=0) as pipe:
+            data = tar_bytes(member("file", noise(MIB)))
+            pipe.write(data[:MIB])
+            wait_until(lambda: b"MiB" in screen(), "progress")
+            pipe.write(data[MIB:])
+        assert command.wait() == 0
+    ME.run(rcufs, "unmount", path)
+
+
+def test_a_slow_save_shows_progress_and_can_be_interrupted(mount, scratch):
+    fs = mount()
+    fs.call(write, "file", noise(16 * MIB))
+    fs.sh("for n in $(seq 40); do cp --reflink=auto file copy$n; done")
+    (scratch / "out").mkdir()
+    with terminal() as (tty, screen):
+        command = ME.popen(fs.binary, "save", fs.path, scratch / "out/a.tar.xz", stderr=tty)
+        wait_until(lambda: b"MiB" in screen(), "progress")
+        command.kill()
+        command.wait()
+    assert os.listdir(scratch / "out") == []
+    fs.unmount()
