@@ -62,31 +62,40 @@ static bool needs_passing_on(const siginfo_t *received)
     }
 }
 
-/* So that the shell sees the job stop. */
-static void stop_too(int number)
-{
-    sigset_t one;
-    sigemptyset(&one);
-    sigaddset(&one, number);
-    (void)raise(number);
-    sigprocmask(SIG_UNBLOCK, &one, NULL);
-    sigprocmask(SIG_BLOCK, &one, NULL);
-}
+struct watch {
+    pid_t pid;
+    int status; /* the latest that wait(2) gave */
+    bool ended;
+    bool interrupted; /* by the terminal */
+    int stop;         /* a stop signal that came, and that the program has yet to obey; or 0 */
+};
 
-/* Returns whether child was among them. */
-static bool reap(pid_t child, int *child_status, struct sibling *sibling)
+static void reap(struct watch *watch, struct sibling *sibling)
 {
-    bool found = false;
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        if (pid == child) {
-            *child_status = status;
-            found = true;
-        } else if (pid == sibling->pid) {
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+        const bool ended = WIFEXITED(status) || WIFSIGNALED(status);
+        if (pid == watch->pid) {
+            watch->status = status;
+            watch->ended = ended;
+        } else if (pid == sibling->pid && ended) {
             *sibling = (struct sibling){pid, true, status};
         }
     }
-    return found;
+}
+
+static void relay(struct watch *watch, const siginfo_t *received)
+{
+    const int number = received->si_signo;
+    if (needs_passing_on(received))
+        (void)kill(watch->pid, number);
+    else if (number == SIGINT)
+        watch->interrupted = true;
+
+    if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU)
+        watch->stop = number;
+    else if (number == SIGCONT)
+        watch->stop = 0;
 }
 
 struct child_outcome child_run(const struct child_plan *plan, struct sibling *sibling)
@@ -102,25 +111,26 @@ struct child_outcome child_run(const struct child_plan *plan, struct sibling *si
     if (child < 0)
         return (struct child_outcome){.status = STATUS_RUN_FAILED};
 
-    int status = 0;
-    bool interrupted = false;
-    for (;;) {
+    struct watch watch = {.pid = child};
+    while (!watch.ended) {
         siginfo_t received;
         const int number = sigwaitinfo(&all, &received);
-        if (number == SIGCHLD && reap(child, &status, sibling))
-            break;
-        if (number < 0 || number == SIGCHLD)
-            continue;
-        if (needs_passing_on(&received))
-            (void)kill(child, number);
-        else if (number == SIGINT)
-            interrupted = true;
-        if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU)
-            stop_too(number);
+        if (number == SIGCHLD)
+            reap(&watch, sibling);
+        else if (number > 0)
+            relay(&watch, &received);
+
+        /* No sooner, or the shell would take the terminal back from a program that still runs. */
+        if (watch.stop && WIFSTOPPED(watch.status)) {
+            process_obey(watch.stop);
+            watch.stop = 0;
+        }
     }
+
+    const int status = watch.status;
     return (struct child_outcome){
         .status = WIFSIGNALED(status) ? STATUS_SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status),
         .executed = !failure,
-        .interrupted = interrupted && WIFSIGNALED(status) && WTERMSIG(status) == SIGINT,
+        .interrupted = watch.interrupted && WIFSIGNALED(status) && WTERMSIG(status) == SIGINT,
     };
 }

@@ -51,6 +51,16 @@ int process_await(int fd)
     return number;
 }
 
+void process_obey(int signal)
+{
+    sigset_t one;
+    sigemptyset(&one);
+    sigaddset(&one, signal);
+    (void)raise(signal);
+    sigprocmask(SIG_UNBLOCK, &one, NULL);
+    sigprocmask(SIG_BLOCK, &one, NULL);
+}
+
 void process_follow(pid_t parent, int signal)
 {
     (void)prctl(PR_SET_PDEATHSIG, signal, 0, 0, 0);

@@ -13,6 +13,9 @@ int process_pending_end(void);
 /* Blocks them, and returns once fd can be read or one is pending. Returns that one, or 0. */
 int process_await(int fd);
 
+/* Takes the default action for a signal that is blocked, as if it had come and were not. */
+void process_obey(int signal);
+
 /* Has signal sent to this process when parent, which forked it, is gone. */
 void process_follow(pid_t parent, int signal);
 

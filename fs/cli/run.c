@@ -142,16 +142,6 @@ static bool finish(struct run *run, struct sibling *daemon, bool summary)
     return rc == 0 && daemon->status == 0 && !report.usage.lost;
 }
 
-/* A shell abandons its script on Ctrl-C only if the program died of that signal. */
-static void die_of_interrupt(void)
-{
-    sigset_t interrupt;
-    sigemptyset(&interrupt);
-    sigaddset(&interrupt, SIGINT);
-    (void)raise(SIGINT);
-    sigprocmask(SIG_UNBLOCK, &interrupt, NULL);
-}
-
 static enum daemon_directory choose_directory(const char *at)
 {
     if (!at)
@@ -188,8 +178,9 @@ static int run_main(struct arguments *arguments)
         daemon_disown(&run.daemon);
 
     const bool sound = finish(&run, &daemon, arguments->flags & FLAG_SUMMARY);
+    /* A shell abandons its script on Ctrl-C only if the program died of that signal. */
     if (outcome.interrupted)
-        die_of_interrupt();
+        process_obey(SIGINT);
     return outcome.status == 0 && !sound ? STATUS_RUN_FAILED : outcome.status;
 }
 

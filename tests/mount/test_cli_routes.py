@@ -44,7 +44,7 @@ def test_an_unfit_descriptor_is_refused(rcufs, device, cause):
 
 @pytest.mark.parametrize("command", [
     'mount -t fuse.rcufs -o size=3m,mode=700 scratch "$1"',
-    'mount -t fuse.rcufs -o size=3m,mode=700,drop_privileges scratch "$1"',
+    'mount -t fuse.rcufs -o size=3m,mode=700,drop_privileges rcufs "$1"',
     'mount --fstab fstab "$1"',
     "mount --fstab fstab -a && mount --fstab fstab -a",
 ])
@@ -56,7 +56,8 @@ def test_mount_8_and_fstab_work(rcufs, scratch, command):
                        'stat -fc %b "$1" && umount "$1"'
     done = ROOT.run("sh", "-c", script, "sh", scratch / "a b", cwd=scratch, **confine.confined(
         ROOT, lambda: harness.sys_mount(rcufs.parent, "/usr/local/bin", flags=harness.MS_BIND)))
-    assert done.stdout == f"scratch fuse.rcufs\n700\n{3 * MIB // 4096}\n"
+    source = "rcufs" if "drop_privileges" in command else "scratch"
+    assert done.stdout == f"{source} fuse.rcufs\n700\n{3 * MIB // 4096}\n"
 
 
 def test_doctor_reports_each_route_and_leaves_nothing(rcufs, scratch, user):
@@ -104,8 +105,10 @@ def machines(scratch):
 def test_doctor_mount_and_run_name_the_cause_and_the_fix(rcufs, mountpoint, scratch, machine):
     user, steps, phrases = machines(scratch)[machine]
     path = mountpoint(user)
-    for words, status in [(["doctor"], 1), (["mount", "-f", path], 1), (["mount", path], 1),
-                          (["run", "touch", path / "ran"], 125)]:
+    attempts = [(["doctor"], 1), (["mount", "-f", path], 1)]
+    if machine != "apparmor":  # the made-up profile is one process's, and these two fork
+        attempts += [(["mount", path], 1), (["run", "touch", path / "ran"], 125)]
+    for words, status in attempts:
         done = ROOT.run(rcufs, *words, check=False, stderr=subprocess.STDOUT,
                         env={"TMPDIR": path}, **confine.confined(user, *steps))
         assert done.returncode == status
