@@ -26,7 +26,8 @@
 
 struct state {
     const struct daemon_plan *plan;
-    int channel; /* to the parent, or -1 */
+    int channel;       /* to the parent, or -1 */
+    GArray *inherited; /* load= and the mount point may name these descriptors */
     struct fs *fs;
     struct service *service;
     struct daemon_report report;
@@ -44,7 +45,7 @@ void daemon_warn(const struct options *options)
         message_print("warning: %s", warning.text);
 }
 
-/* A process that outlives the daemon, to clear the mount if that dies. It holds the pipe's end. */
+/* A process that waits for the daemon's end of a pipe to close, then clears the mount if dead. */
 static int start_sweeper(const struct state *state, struct error *error)
 {
     char path[PATH_MAX];
@@ -63,7 +64,7 @@ static int start_sweeper(const struct state *state, struct error *error)
     (void)setsid();
     if (state->channel >= 0)
         close(state->channel);
-    process_close_inherited();
+    process_close_listed(state->inherited);
     process_drop_streams(STDERR_FILENO);
     char nothing;
     _exit(chdir("/") < 0 || read(lifeline[0], &nothing, 1) < 0 ||
@@ -133,13 +134,14 @@ static int start(struct state *state)
 }
 
 /* Lets go of all that would keep a pipe open or a filesystem busy. */
-static void detach(enum daemon_kind kind)
+static void detach(const struct state *state)
 {
+    const enum daemon_kind kind = state->plan->kind;
     if (chdir("/") < 0)
         syslog(LOG_WARNING, "cannot leave the working directory");
     if (kind == DAEMON_FOREGROUND)
         return;
-    process_close_inherited();
+    process_close_listed(state->inherited);
     process_drop_streams(kind == DAEMON_DETACHED ? STDERR_FILENO : STDOUT_FILENO);
 }
 
@@ -183,12 +185,13 @@ static int live(const struct daemon_plan *plan, int channel)
     (void)signal(SIGXFSZ, SIG_IGN);
     openlog("rcufs", plan->kind == DAEMON_DETACHED ? LOG_PID : LOG_PERROR, LOG_DAEMON);
 
-    struct state state = {.plan = plan, .channel = channel};
+    g_autoptr(GArray) inherited = process_list_inherited();
+    struct state state = {.plan = plan, .channel = channel, .inherited = inherited};
     struct daemon_report *const report = &state.report;
     report->rc = start(&state);
     const bool started = report->rc == 0;
     if (started) {
-        detach(plan->kind);
+        detach(&state);
         const bool wanted = channel < 0 || send_report(&state);
         if (wanted)
             (void)process_await(session_ended_fd(service_session(state.service)));

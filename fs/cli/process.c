@@ -68,23 +68,33 @@ void process_follow(pid_t parent, int signal)
         (void)raise(signal);
 }
 
-static void close_if_inherited(int fd)
+static void list_if_inherited(GArray *descriptors, int fd)
 {
+    /* One that came through exec is not close-on-exec. */
     if (fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
-        close(fd);
+        g_array_append_val(descriptors, fd);
 }
 
-void process_close_inherited(void)
+GArray *process_list_inherited(void)
 {
+    GArray *const descriptors = g_array_new(FALSE, FALSE, sizeof(int));
     DIR *const table = opendir("/proc/self/fd");
     if (!table) {
         for (int fd = 0; fd < FD_SETSIZE; fd++)
-            close_if_inherited(fd);
-        return;
+            list_if_inherited(descriptors, fd);
+        return descriptors;
     }
     for (const struct dirent *entry; (entry = readdir(table));)
-        close_if_inherited((int)strtol(entry->d_name, NULL, 10));
+        list_if_inherited(descriptors, (int)strtol(entry->d_name, NULL, 10));
     closedir(table);
+    return descriptors;
+}
+
+void process_close_listed(GArray *descriptors)
+{
+    for (unsigned i = 0; i < descriptors->len; i++)
+        close(g_array_index(descriptors, int, i));
+    g_array_set_size(descriptors, 0);
 }
 
 void process_drop_streams(int last)

@@ -1,6 +1,7 @@
 /* This process's signals and descriptors. */
 #pragma once
 
+#include <glib.h>
 #include <signal.h>
 #include <sys/types.h>
 
@@ -19,8 +20,11 @@ void process_obey(int signal);
 /* Has signal sent to this process when parent, which forked it, is gone. */
 void process_follow(pid_t parent, int signal);
 
-/* Closes what was inherited, the standard streams apart: all the rest is close-on-exec. */
-void process_close_inherited(void);
+/* The inherited descriptors, apart from the standard streams. Call it before opening any. */
+GArray *process_list_inherited(void);
+
+/* Closes and forgets them. */
+void process_close_listed(GArray *descriptors);
 
 /* Points the standard streams up to last at nothing. */
 void process_drop_streams(int last);

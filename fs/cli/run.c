@@ -136,8 +136,8 @@ static bool finish(struct run *run, struct sibling *daemon, bool summary)
 
     /* What a daemon leaves if it was killed, or if its connection was aborted. */
     struct error error;
-    if (rc < 0 && (mounted_clear_dead(run->ready.path, &error) < 0 ||
-                   daemon_remove_directory(&run->plan, run->ready.path, &error) < 0))
+    if (mounted_clear_dead(run->ready.path, &error) < 0 ||
+        (rc < 0 && daemon_remove_directory(&run->plan, run->ready.path, &error) < 0))
         message_print("%s", error.text);
     return rc == 0 && daemon->status == 0 && !report.usage.lost;
 }
@@ -172,6 +172,8 @@ static int run_main(struct arguments *arguments)
     struct child_outcome outcome = {.status = STATUS_RUN_FAILED};
     if (prepare_command(run.ready.path) < 0)
         message_print("cannot set the environment");
+    else if ((run.signal = process_pending_end()))
+        outcome.status = STATUS_SIGNALLED + run.signal;
     else
         outcome = child_run(&command, &daemon);
     if (!outcome.executed)

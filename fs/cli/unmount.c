@@ -1,5 +1,7 @@
 /* rcufs unmount */
 #include <errno.h>
+#include <linux/securebits.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "fs/cli/command.h"
@@ -41,6 +43,17 @@ static int unmount_served(struct control *control, const char *path, dev_t devic
     return rc;
 }
 
+/*
+ * A user's mount shuts root out, yet root's unmount must save first too. So root takes that user's
+ * ids, and keeps its own right to unmount.
+ */
+static bool become(uid_t uid, gid_t gid)
+{
+    return geteuid() == 0 && uid != 0 &&
+           prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP, 0, 0, 0) == 0 &&
+           setresgid(gid, gid, gid) == 0 && setresuid(uid, uid, uid) == 0;
+}
+
 static int unmount(const char *argument, struct error *error)
 {
     char path[PATH_MAX];
@@ -51,22 +64,28 @@ static int unmount(const char *argument, struct error *error)
         return error_system(error, -errno, "cannot leave the working directory");
     struct mounts_place place = {0};
     (void)mounts_locate(path, &place);
+    uid_t uid = 0;
+    gid_t gid = 0;
+    const bool listed = mounts_find_owner(place.device, &uid, &gid);
 
     struct control *control;
-    rc = control_open(path, &control, error);
+    struct error cause;
+    rc = control_open(path, &control, &cause);
+    if (rc == -EACCES && become(uid, gid))
+        rc = control_open(path, &control, &cause);
     if (rc == 0) {
         rc = unmount_served(control, path, place.device, error);
         control_close(control);
         return rc;
     }
-    if (!mounts_is_rcufs(place.device))
+
+    if (!listed)
         return error_set(error, rc, "%s is not an rcufs mount", error_quote(argument).text);
-    if (rc == -ENOTCONN || rc == -ECONNABORTED)
+    if (rc == -ENOTCONN)
         return route_unmount(path, true, error);
-    /* A user's mount shuts root out, but root may remove it. Its daemon saves afterwards. */
-    if (rc == -EACCES && geteuid() == 0)
-        return unmount_idle(path, place.device, error);
-    return rc;
+    const bool entitled = geteuid() == 0 || geteuid() == uid;
+    return error_set(error, rc, "%s%s", cause.text,
+                     entitled ? "; umount(8) removes the mount without its daemon's help" : "");
 }
 
 static int unmount_main(struct arguments *arguments)

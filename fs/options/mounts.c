@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -88,12 +89,39 @@ int mounts_locate(const char *path, struct mounts_place *out)
     return 0;
 }
 
-static bool is_rcufs_on(void *device, const struct mounts_entry *entry)
+struct ownership {
+    dev_t device;
+    uid_t uid;
+    gid_t gid;
+};
+
+static uint32_t read_id(const char *options, const char *key)
 {
-    return entry->device == *(const dev_t *)device && strcmp(entry->type, MOUNTS_RCUFS_TYPE) == 0;
+    const char *const found = strstr(options, key);
+    return found ? (uint32_t)strtoul(found + strlen(key), NULL, 10) : 0;
+}
+
+static bool read_ownership(void *context, const struct mounts_entry *entry)
+{
+    struct ownership *const out = context;
+    if (entry->device != out->device || strcmp(entry->type, MOUNTS_RCUFS_TYPE) != 0)
+        return false;
+    out->uid = read_id(entry->options, ",user_id=");
+    out->gid = read_id(entry->options, ",group_id=");
+    return true;
 }
 
 bool mounts_is_rcufs(dev_t device)
 {
-    return mounts_each(is_rcufs_on, &device);
+    return mounts_each(read_ownership, &(struct ownership){.device = device});
+}
+
+bool mounts_find_owner(dev_t device, uid_t *uid, gid_t *gid)
+{
+    struct ownership found = {.device = device};
+    if (!mounts_each(read_ownership, &found))
+        return false;
+    *uid = found.uid;
+    *gid = found.gid;
+    return true;
 }

@@ -29,3 +29,6 @@ struct mounts_place {
 int mounts_locate(const char *path, struct mounts_place *out);
 
 bool mounts_is_rcufs(dev_t device);
+
+/* Who mounted the rcufs filesystem on device. False if there is none. */
+bool mounts_find_owner(dev_t device, uid_t *uid, gid_t *gid);

@@ -179,9 +179,23 @@ def test_unmount_leaves_everything_else_alone(rcufs, mount, tmpfs, scratch):
     assert is_mounted(fs.path) and is_mounted(other.path)
 
 
-def test_root_can_unmount_a_users_mount(rcufs, mount):
-    fs = mount(user=USER)
+def test_root_unmounts_a_users_mount_only_once_it_has_saved(rcufs, mount, scratch):
+    archive = scratch / "out.tar"
+    fs = mount(f"save={archive}", USER)
+    fs.sh("echo kept > f")
+    archive.mkdir()
+    assert "the mount stays" in ROOT.run(rcufs, "unmount", fs.path, check=False).stderr
+    archive.rmdir()
     ROOT.run(rcufs, "unmount", fs.path)
+    assert fs.daemon.poll() == 0
+    assert saved_text(archive, "f") == "kept\n"
+
+
+def test_unmount_says_what_to_do_if_it_cannot_reach_the_daemon(mount):
+    fs = mount("mode=0", USER)
+    done = fs.rcufs("unmount", fs.path, check=False)
+    assert done.returncode == 1 and "umount(8)" in done.stderr
+    USER.run("umount", fs.path)
     assert fs.wait() == 0
 
 
