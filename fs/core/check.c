@@ -72,8 +72,7 @@ static void count_blocks(struct recount *recount, const struct inode *inode)
     }
     expect(recount, ino, "the space", inode->data.space, space);
     expect(recount, ino, "the first written page past the end",
-           data_next_written(&inode->data, roundup(inode->data.size, PAGE_BYTES), UINT64_MAX),
-           UINT64_MAX);
+           data_next_written(&inode->data, page_above(inode->data.size), UINT64_MAX), UINT64_MAX);
     recount->index += index_bytes(&inode->data.index);
 }
 

@@ -13,16 +13,6 @@
 /* The kernel writes a dirty page back within about 35 seconds. */
 #define WRITEBACK_NS UINT64_C(60000000000)
 
-static uint64_t page_below(uint64_t offset)
-{
-    return offset / PAGE_BYTES * PAGE_BYTES;
-}
-
-static uint64_t page_above(uint64_t offset)
-{
-    return roundup(offset, PAGE_BYTES);
-}
-
 static int check_range(const struct inode *inode, uint64_t offset, uint64_t length)
 {
     struct node_attr attr;

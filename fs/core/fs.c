@@ -50,8 +50,8 @@ int fs_new(const struct fs_config *config, struct fs **out)
     rc = rc ? rc : tally_init(&fs->tally);
     rc = rc ? rc : gate_init(&fs->gate);
     rc = rc ? rc
-            : store_init(&fs->store, &fs->tree.limbo, roundup(config->size, PAGE_BYTES),
-                         config->mem, config->spill_fd);
+            : store_init(&fs->store, &fs->tree.limbo, page_above(config->size), config->mem,
+                         config->spill_fd);
     rc = rc ? rc : make_root(fs, config);
     if (rc) {
         fs_free(fs);
@@ -168,7 +168,7 @@ int fs_resize(struct fs *fs, uint64_t size)
 {
     if (!limit_is_valid(size))
         return -EINVAL;
-    return store_resize(&fs->store, roundup(size, PAGE_BYTES)) ? 0 : -EBUSY;
+    return store_resize(&fs->store, page_above(size)) ? 0 : -EBUSY;
 }
 
 void fs_trim(struct fs *fs)

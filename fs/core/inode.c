@@ -76,7 +76,7 @@ void inode_publish(struct inode *inode, struct node_attr *attr)
     } else if (S_ISREG(attr->mode)) {
         const uint64_t space = inode->data.space;
         attr->size = inode->data.size;
-        const uint64_t most = MAX(space, roundup(attr->size, PAGE_BYTES));
+        const uint64_t most = MAX(space, page_above(attr->size));
         attr->blocks = MIN(space + exposure_bytes(inode->exposure), most) / DEV_BSIZE;
     }
     node_attr_write(&inode->node, attr);

@@ -209,7 +209,7 @@ int data_truncate(struct store *store, struct data *data, uint64_t size, struct 
 
     step(data);
     if (size <= data->size) {
-        const uint64_t start = size == data->size ? roundup(size, PAGE_BYTES) : size;
+        const uint64_t start = size == data->size ? page_above(size) : size;
         rc = erase(store, data, start, DATA_SIZE_MAX + 1 + BLOCK_BYTES, false, progress);
     }
     if (!rc)
@@ -221,7 +221,7 @@ int data_truncate(struct store *store, struct data *data, uint64_t size, struct 
 /* The space that reserving [start, end) takes: for new pages, and for copies of shared blocks. */
 static uint64_t reserve_cost(const struct data *data, uint64_t start, uint64_t end)
 {
-    uint64_t cost = roundup(end, PAGE_BYTES) - start / PAGE_BYTES * PAGE_BYTES;
+    uint64_t cost = page_above(end) - page_below(start);
     const struct block *block;
     for (uint64_t number = start / BLOCK_BYTES;
          (block = index_next(&data->index, &number)) && number * BLOCK_BYTES < end; number++) {

@@ -12,6 +12,16 @@
 
 #define PAGE_BYTES 4096U
 
+static inline uint64_t page_below(uint64_t offset)
+{
+    return offset / PAGE_BYTES * PAGE_BYTES;
+}
+
+static inline uint64_t page_above(uint64_t offset)
+{
+    return page_below(offset + PAGE_BYTES - 1);
+}
+
 struct arena;
 
 struct pages {
