@@ -12,7 +12,8 @@
 struct session;
 
 struct session_config {
-    unsigned threads; /* request workers; 0 sizes the pool by affinity and cgroup quota */
+    unsigned cpus;    /* how many the process may keep busy; 0 for all that its affinity allows */
+    unsigned threads; /* request workers; 0 for one per CPU, and at least two */
     unsigned spin;    /* microseconds that a worker looks for more work before it sleeps */
     bool debug;       /* print every request on stderr */
     bool allow_root;  /* the mount has allow_other, but only its owner and root are served */
