@@ -37,7 +37,7 @@ packages_install() {
     # One unreachable source fails the update, yet the others may have all that is needed.
     "${as_root[@]}" apt-get -qq update >&2 || true
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-        apt-get -qq install --no-install-recommends "${missing[@]}" >&2 </dev/null ||
+        apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null </dev/null ||
         die "could not install: ${missing[*]}"
 }
 
