@@ -1,83 +1,312 @@
+/*
+ * The workers that read requests, and the governor that decides how many are on duty.
+ *
+ * Waking a sleeping core costs more than a request, so a worker on duty looks for the next one for
+ * a moment before it sleeps. A second spinner only gets in a lone caller's way, so there are as
+ * many on duty as there are steady callers, up to the number of CPUs. The others rest where the
+ * kernel does not wake them, until the governor sees more callers, a backlog or a stall.
+ */
 #include <errno.h>
-#include <poll.h>
+#include <semaphore.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "dcache/percpu/thread.h"
 #include "fs/fuse/internal.h"
 
+#define TICK_NS 4000000
+#define BACKLOG_RUN 32 /* requests in a row that were there before the worker looked */
+#define MISSES_MAX 3   /* spins in a row that found nothing, after which spinning stops */
+
+/* A yield this long has given the CPU to a task that keeps it. Sleepers get it back sooner. */
+#define CROWDED_NS 1000000
+#define RESPITE_MIN_NS UINT64_C(2000000)
+#define RESPITE_MAX_NS UINT64_C(1000000000)
+
 struct worker {
-    struct loop *loop;
+    alignas(CPU_LINE) struct loop *loop;
+    unsigned index;
     pthread_t thread;
+    sem_t summons;
     char *buffer, *scratch;
+
+    /* For the governor. */
+    _Atomic uint64_t steps;   /* odd while it serves a request */
+    _Atomic uint64_t callers; /* a bit for each thread that it has served in this tick */
+    atomic_bool backlog;
+    uint64_t steps_seen;
+
+    unsigned run, misses;
+    uint64_t respite, respite_until; /* no spinning until then */
 };
 
 struct loop {
     struct session *session;
-    atomic_bool stopping;
-    int stop;
-    unsigned count;
-    struct worker workers[SESSION_THREADS_MAX];
+    int epoll, stop;
+    unsigned cpus, count;
+    uint64_t spin; /* nanoseconds */
+    atomic_uint on_duty;
+    atomic_bool ticking, stopping;
+    sem_t alarm; /* wakes the governor */
+    pthread_t governor;
+    bool governed;
+    uint64_t callers_before;
+    struct worker workers[];
 };
 
-static void *run(void *argument)
+static uint64_t load(const _Atomic uint64_t *word)
+{
+    return atomic_load_explicit(word, memory_order_relaxed);
+}
+
+static void store(_Atomic uint64_t *word, uint64_t value)
+{
+    atomic_store_explicit(word, value, memory_order_relaxed);
+}
+
+/* Serves a request if there is one. */
+static bool serve(struct worker *worker)
+{
+    struct loop *const loop = worker->loop;
+    struct fuse_in_header *const in = (struct fuse_in_header *)worker->buffer;
+    if (read(loop->session->connection, in, REQUEST_MAX) < 0) {
+        if (errno == ENODEV || errno == ECONNABORTED) {
+            loop->stopping = true;
+            eventfd_write(loop->stop, 1);
+            eventfd_write(loop->session->ended, 1);
+        }
+        return false;
+    }
+
+    /* Pairs with govern(): it sees this step, or this sees that it has stopped ticking. */
+    atomic_fetch_add(&worker->steps, 1);
+    if (!atomic_load(&loop->ticking) && !atomic_exchange(&loop->ticking, true))
+        sem_post(&loop->alarm);
+    if (in->pid)
+        store(&worker->callers, load(&worker->callers) | UINT64_C(1) << in->pid % 64);
+
+    request_serve(&(struct request){
+        .session = loop->session, .in = in, .scratch = worker->scratch, .arrival = thread_clock()});
+    store(&worker->steps, load(&worker->steps) + 1);
+    return true;
+}
+
+static void note_crowding(struct worker *worker, uint64_t now)
+{
+    const bool again = now - worker->respite_until < 4 * RESPITE_MIN_NS;
+    worker->respite = again ? MIN(4 * worker->respite, RESPITE_MAX_NS) : RESPITE_MIN_NS;
+    worker->respite_until = now + worker->respite;
+}
+
+/* Returns whether it has served a request. */
+static bool spin(struct worker *worker)
+{
+    const uint64_t start = thread_clock();
+    if (worker->misses == MISSES_MAX || start < worker->respite_until)
+        return false;
+
+    for (uint64_t before = start; before - start < worker->loop->spin;) {
+        sched_yield();
+        const uint64_t now = thread_clock();
+        if (now - before > CROWDED_NS)
+            note_crowding(worker, now);
+        if (serve(worker)) {
+            worker->misses = 0;
+            return true;
+        }
+        before = now;
+    }
+    worker->misses++;
+    return false;
+}
+
+static void sleep_on_duty(struct worker *worker)
+{
+    const uint64_t start = thread_clock();
+    struct epoll_event event;
+    epoll_wait(worker->loop->epoll, &event, 1, -1);
+    if (worker->misses == MISSES_MAX && thread_clock() - start < worker->loop->spin)
+        worker->misses--;
+}
+
+static void *work(void *argument)
 {
     struct worker *const worker = argument;
-    struct session *const session = worker->loop->session;
-    uint64_t until = 0;
-    while (!worker->loop->stopping) {
-        if (read(session->connection, worker->buffer, REQUEST_MAX) > 0) {
-            struct request request = {.session = session,
-                                      .in = (struct fuse_in_header *)worker->buffer,
-                                      .scratch = worker->scratch,
-                                      .arrival = thread_clock()};
-            request_serve(&request);
-            until = thread_clock() + session->config.spin * UINT64_C(1000);
-        } else if (errno == ENODEV || errno == ECONNABORTED) {
-            eventfd_write(session->ended, 1);
-            break;
-        } else if (thread_clock() < until) {
-            sched_yield();
+    struct loop *const loop = worker->loop;
+
+    while (!loop->stopping) {
+        if (worker->index >= atomic_load_explicit(&loop->on_duty, memory_order_relaxed)) {
+            sem_wait(&worker->summons);
+        } else if (serve(worker)) {
+            if (++worker->run % BACKLOG_RUN == 0)
+                atomic_store_explicit(&worker->backlog, true, memory_order_relaxed);
         } else {
-            struct pollfd fds[] = {{session->connection, POLLIN, 0},
-                                   {worker->loop->stop, POLLIN, 0}};
-            poll(fds, 2, -1);
+            worker->run = 0;
+            /* The wake-up went to this worker alone, so it serves even if it is now off duty. */
+            if (!spin(worker)) {
+                sleep_on_duty(worker);
+                while (serve(worker) && worker->index >= loop->on_duty)
+                    continue;
+            }
         }
     }
     return NULL;
 }
 
+/* Sets how many are on duty. Returns false if nothing has happened since the last time. */
+static bool review(struct loop *loop)
+{
+    const unsigned before = loop->on_duty;
+    uint64_t callers = 0;
+    unsigned stalled = 0;
+    unsigned behind = 0;
+    bool active = false;
+
+    for (unsigned i = 0; i < loop->count; i++) {
+        struct worker *const worker = &loop->workers[i];
+        const uint64_t steps = atomic_load(&worker->steps);
+        if (steps == worker->steps_seen) {
+            stalled += steps & 1;
+            continue;
+        }
+        active = true;
+        worker->steps_seen = steps;
+        callers |= atomic_exchange(&worker->callers, 0);
+        behind += atomic_exchange(&worker->backlog, false);
+    }
+
+    /* A caller counts from its second tick, or a run of short commands would look like a crowd. */
+    const unsigned steady = (unsigned)__builtin_popcountll(callers & loop->callers_before);
+    loop->callers_before = callers;
+    unsigned wanted = MIN(MAX(steady, 1), loop->cpus);
+    if (behind >= before)
+        wanted = MAX(wanted, MIN(2 * before, loop->cpus));
+    if (active && wanted < before)
+        wanted = before - 1;
+    wanted = MIN(MAX(wanted, stalled + 1), loop->count);
+
+    loop->on_duty = wanted;
+    for (unsigned i = before; i < wanted; i++)
+        sem_post(&loop->workers[i].summons);
+    return active || stalled;
+}
+
+static void *govern(void *argument)
+{
+    struct loop *const loop = argument;
+    while (!sem_wait(&loop->alarm) || errno == EINTR) {
+        do {
+            if (loop->stopping)
+                return NULL;
+            struct timespec until;
+            clock_gettime(CLOCK_MONOTONIC, &until);
+            until.tv_sec += (until.tv_nsec + TICK_NS) / 1000000000;
+            until.tv_nsec = (until.tv_nsec + TICK_NS) % 1000000000;
+            sem_clockwait(&loop->alarm, CLOCK_MONOTONIC, &until);
+        } while (review(loop));
+
+        loop->ticking = false;
+        if ((review(loop) && !atomic_exchange(&loop->ticking, true)) || loop->stopping)
+            sem_post(&loop->alarm);
+    }
+    return NULL;
+}
+
+static unsigned usable_cpus(const struct session_config *config)
+{
+    cpu_set_t allowed;
+    const unsigned cpus = sched_getaffinity(0, sizeof allowed, &allowed)
+                              ? SESSION_THREADS_MAX
+                              : (unsigned)CPU_COUNT(&allowed);
+    return MIN(config->cpus ? MIN(cpus, config->cpus) : cpus, SESSION_THREADS_MAX);
+}
+
+/* Edge-triggered, so that a request wakes one sleeper; stop is not, so that it wakes them all. */
+static int watch_descriptors(struct loop *loop)
+{
+    loop->epoll = epoll_create1(EPOLL_CLOEXEC);
+    loop->stop = eventfd(0, EFD_CLOEXEC);
+    return loop->epoll < 0 || loop->stop < 0 ||
+                   epoll_ctl(loop->epoll, EPOLL_CTL_ADD, loop->session->connection,
+                             &(struct epoll_event){.events = EPOLLIN | EPOLLET}) ||
+                   epoll_ctl(loop->epoll, EPOLL_CTL_ADD, loop->stop,
+                             &(struct epoll_event){.events = EPOLLIN})
+               ? -errno
+               : 0;
+}
+
+static int add_worker(struct loop *loop)
+{
+    struct worker *const worker = &loop->workers[loop->count];
+    *worker = (struct worker){.loop = loop,
+                              .index = loop->count,
+                              .buffer = malloc(REQUEST_MAX),
+                              .scratch = malloc(TRANSFER_MAX),
+                              .respite = RESPITE_MIN_NS};
+    sem_init(&worker->summons, 0, 0);
+    const int rc = worker->buffer && worker->scratch
+                       ? thread_start(&worker->thread, "rcufs-worker", work, worker)
+                       : -ENOMEM;
+    if (rc) {
+        free(worker->buffer);
+        free(worker->scratch);
+    } else {
+        loop->count++;
+    }
+    return rc;
+}
+
 int loop_start(struct session *session)
 {
-    struct loop *const loop = calloc(1, sizeof *loop);
+    const struct session_config *const config = &session->config;
+    const unsigned cpus = usable_cpus(config);
+    const unsigned threads = config->threads ? config->threads : MAX(cpus, 2);
+
+    struct loop *const loop =
+        aligned_alloc(CPU_LINE, sizeof *loop + threads * sizeof *loop->workers);
     if (!loop)
         return -ENOMEM;
-    loop->session = session;
-    loop->stop = eventfd(0, EFD_CLOEXEC);
+    /* On one CPU a spinner could only delay the caller that it is waiting for. */
+    *loop = (struct loop){.session = session,
+                          .cpus = cpus,
+                          .spin = cpus > 1 ? config->spin * UINT64_C(1000) : 0,
+                          .on_duty = 1};
+    sem_init(&loop->alarm, 0, 0);
     session->loop = loop;
-    for (; loop->count < (session->config.threads ? session->config.threads : 2); loop->count++) {
-        struct worker *const worker = &loop->workers[loop->count];
-        *worker = (struct worker){loop, 0, malloc(REQUEST_MAX), malloc(TRANSFER_MAX)};
-        const int rc = worker->buffer && worker->scratch
-                           ? thread_start(&worker->thread, "rcufs-worker", run, worker)
-                           : -ENOMEM;
-        if (rc)
-            return rc;
+
+    int rc = watch_descriptors(loop);
+    while (!rc && loop->count < threads)
+        rc = add_worker(loop);
+    if (!rc && threads > 1) {
+        rc = thread_start(&loop->governor, "rcufs-governor", govern, loop);
+        loop->governed = !rc;
     }
-    return 0;
+    return rc;
 }
 
 void loop_stop(struct loop *loop)
 {
     loop->stopping = true;
+    sem_post(&loop->alarm);
+    if (loop->governed)
+        pthread_join(loop->governor, NULL);
+
     eventfd_write(loop->stop, 1);
+    for (unsigned i = 0; i < loop->count; i++)
+        sem_post(&loop->workers[i].summons);
     for (unsigned i = 0; i < loop->count; i++) {
         pthread_join(loop->workers[i].thread, NULL);
         free(loop->workers[i].buffer);
         free(loop->workers[i].scratch);
     }
-    close(loop->stop);
+    if (loop->epoll >= 0)
+        close(loop->epoll);
+    if (loop->stop >= 0)
+        close(loop->stop);
     free(loop);
 }
 
