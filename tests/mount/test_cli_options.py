@@ -4,6 +4,7 @@ import json
 import os
 import re
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -227,3 +228,17 @@ def test_an_unfit_spill_directory_is_refused(rcufs, mountpoint, mount, tmpfs, sc
     assert done.returncode == 1
     assert f"'{spill}'" in done.stderr and cause in done.stderr
     assert not harness.is_mounted(path)
+
+
+@pytest.mark.parametrize("has_tmpfile", [True, False])
+def test_the_spill_file_is_unnamed_and_private(mount, scratch, has_tmpfile):
+    harness.need_programs("strace")
+    spill = scratch / "spill"
+    spill.mkdir()
+    without = ["strace", "-D", "-o/dev/null", "-P", spill, "-e", "inject=openat:error=EOPNOTSUPP"]
+    fs = mount(f"mem=1m,spill={spill}", prefix=[] if has_tmpfile else without)
+    link = next(link for link in Path(f"/proc/{fs.pid}/fd").iterdir()
+                if link.readlink().parent == spill)
+    assert link.readlink().name.startswith("#" if has_tmpfile else ".rcufs-spill-")
+    assert (link.stat().st_nlink, stat.S_IMODE(link.stat().st_mode)) == (0, 0o600)
+    assert not os.listdir(spill)

@@ -138,6 +138,20 @@ def test_a_closed_user_namespace_is_explained(rcufs, settings, call, code, fix):
         assert fix in done.stdout.partition("user namespace: ")[2]
 
 
+def test_a_chroot_is_named_as_what_forbids_a_user_namespace(rcufs, scratch):
+    def enter():
+        for name in ["bin", "dev", "lib", "lib64", "proc", "usr", str(rcufs.parent)[1:]]:
+            if os.path.exists("/" + name):
+                (scratch / name).mkdir(parents=True)
+                harness.sys_mount("/" + name, scratch / name,
+                                  flags=harness.MS_BIND | harness.MS_REC)
+        os.chroot(scratch)
+
+    done = ROOT.run(rcufs, "doctor", check=False,
+                    **confine.confined(USER, confine.no_helper, enter))
+    assert done.returncode == 1 and "pivot_root" in done.stdout
+
+
 def test_allow_other_needs_user_allow_other(rcufs, mountpoint, scratch):
     def attempt(setting, *words):
         return ROOT.run(rcufs, *words, check=False, stderr=subprocess.STDOUT, **confine.confined(
