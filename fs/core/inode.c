@@ -168,7 +168,7 @@ void inode_release(struct tree *tree, struct node *node)
     xattrs_free(fs, inode->xattrs);
     exposure_clear(&tree->pool, &inode->exposure);
     counter_release(&fs->store.space, inode_own_space(inode));
-    counter_release(&fs->inodes, inodes_charged(&attr));
+    counter_release(&fs->inodes, inode->uncharged ? 0 : inodes_charged(&attr));
     if (inode->orphan)
         tally_add(&fs->tally, FS_ORPHANS_GONE, 1);
     limbo_retire(&tree->limbo, &node->retired, inode_size(strlen(inode->target)));

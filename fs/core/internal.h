@@ -34,8 +34,9 @@ struct inode {
         struct inode *next_known;  /* only inside kernel_detach() */
     };
     atomic_bool maybe_mapped;
-    bool orphan;   /* has no name, and is counted in FS_ORPHANS_MADE */
-    bool linkable; /* a temporary file that has never had a name */
+    bool orphan;    /* has no name, and is counted in FS_ORPHANS_MADE */
+    bool linkable;  /* a temporary file that has never had a name */
+    bool uncharged; /* not counted in nr_inodes */
     char target[];
 };
 

@@ -15,7 +15,7 @@ int cold_start(struct store *store, uint64_t budget, int spill_fd)
     if (!cold)
         return -ENOMEM;
     *cold = (struct cold){.budget = budget};
-    cold->reserve = MIN(MAX(budget / 32, UINT64_C(2) * BLOCK_BYTES), UINT64_C(64) << 20);
+    cold->reserve = MIN(MAX(budget / 32, EVICT_ROOM), UINT64_C(64) << 20);
     store->cold = cold;
 
     int rc = spill_open(&cold->spill, spill_fd);
@@ -173,8 +173,9 @@ static int install(struct store *store, struct block *block, const char *plain,
     (void)cold_free_bytes(store, block);
     memcpy(block->pieces, pieces, sizeof pieces);
     block->packed = 0;
-    block->thaws++;
+    /* In this order, whoever reads the count and then finds the block cold has the old count. */
     block->form = BLOCK_HOT;
+    block->thaws++;
     latch_unlock(&block->latch);
     cold_requeue(store->cold, block, queue);
     return 0;
@@ -218,12 +219,12 @@ int cold_wait(struct store *store, struct progress *progress)
 {
     struct block *const block = progress->cold;
     if (!block)
-        return evict_await_room(store->cold->evictor);
+        return evict_await_room(store->cold->evictor, progress->urgent);
 
     progress->cold = NULL;
     int rc;
     while ((rc = thaw(store, block, progress->urgent)) == -EAGAIN &&
-           !(rc = evict_await_room(store->cold->evictor)))
+           !(rc = evict_await_room(store->cold->evictor, progress->urgent)))
         continue;
     block_release(store, block);
     return rc;

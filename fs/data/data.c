@@ -345,10 +345,14 @@ static int copy_page(struct store *store, struct data_range from, struct data_ra
         !is_written(to.data, to.offset))
         return 0;
 
+    /* Unsharing first means that no step needs more than two blocks in memory: see EVICT_ROOM. */
+    const uint64_t number = to.offset / BLOCK_BYTES;
+    struct block *target = index_find(&to.data->index, number);
+    int rc = target ? make_private(store, to.data, number, &target, progress) : 0;
+
     char bytes[PAGE_BYTES];
     struct data_view view;
-    const int rc = view_pin(store, from.data, from.offset, count, &view, progress);
-    if (rc)
+    if (rc || (rc = view_pin(store, from.data, from.offset, count, &view, progress)))
         return rc;
     view_copy(&view, bytes);
     view_unpin(&view);
@@ -371,6 +375,7 @@ int data_copy(struct store *store, struct data_range from, struct data_range to,
             share_block(store, index_find(&from.data->index, source.offset / BLOCK_BYTES), to.data,
                         target.offset / BLOCK_BYTES, 0)) {
             count = MIN(count, PAGE_BYTES - target.offset % PAGE_BYTES);
+            count = MIN(count, BLOCK_BYTES - source.offset % BLOCK_BYTES);
             rc = copy_page(store, source, target, (unsigned)count, progress);
             copied += count;
         }

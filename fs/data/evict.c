@@ -394,19 +394,19 @@ void evict_wake(struct evictor *evictor)
     pthread_mutex_unlock(&evictor->lock);
 }
 
-static bool has_room(struct cold *cold)
+static bool has_room(struct cold *cold, bool urgent)
 {
     const struct counter_reading memory = counter_read(&cold->memory);
-    return memory.used + EVICT_ROOM <= memory.limit;
+    return memory.used + EVICT_ROOM <= memory.limit + (urgent ? cold->reserve : 0);
 }
 
-int evict_await_room(struct evictor *evictor)
+int evict_await_room(struct evictor *evictor, bool urgent)
 {
     int rc = 0;
 
     /* Only a pass that begins after this call can say that there is no room. */
     pthread_mutex_lock(&evictor->lock);
-    for (uint64_t awaited = 0; !has_room(evictor->cold);) {
+    for (uint64_t awaited = 0; !has_room(evictor->cold, urgent);) {
         if (awaited && evictor->ended >= awaited && evictor->stuck) {
             rc = -ENOSPC;
             break;

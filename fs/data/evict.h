@@ -12,5 +12,5 @@ void evict_stop(struct evictor *evictor);
 /* Context: any. */
 void evict_wake(struct evictor *evictor);
 
-/* Context: no lock. Waits for EVICT_ROOM. Returns -ENOSPC if it cannot be made. */
-int evict_await_room(struct evictor *evictor);
+/* Context: no lock. Waits for EVICT_ROOM, in the reserve if urgent. Returns -ENOSPC if in vain. */
+int evict_await_room(struct evictor *evictor, bool urgent);

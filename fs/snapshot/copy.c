@@ -27,6 +27,10 @@ int copy_inode(struct fs *fs, const struct inode *from, enum copy_purpose purpos
                        &copy);
     if (rc)
         return rc;
+    if (purpose == COPY_FROZEN) {
+        copy->uncharged = true;
+        counter_release(&fs->inodes, 1);
+    }
     if ((rc = xattrs_copy(fs, from->xattrs, overdraft, &copy->xattrs)) ||
         (rc = data_share(&fs->store, &from->data, &copy->data, overdraft))) {
         inode_put(fs, copy);
@@ -69,7 +73,7 @@ static int copy_or_link(struct copying *copying, const struct inode *from, struc
         return rc;
     }
 
-    if (!counter_charge(&copying->fs->inodes, 1, overdraft_for(copying->purpose)))
+    if (copying->purpose != COPY_FROZEN && !counter_charge(&copying->fs->inodes, 1, 0))
         return -ENOSPC;
     *out = slot->pointer;
     node_attr_read(&(*out)->node, &attr);

@@ -26,11 +26,20 @@ struct member {
     bool edited, disturbed;
 };
 
+/* In this order, a lock-free reader finds each name as it was or as it will be. */
+enum stage {
+    STAGE_FILL_RESTORED,
+    STAGE_NAME,
+    STAGE_REMOVE,
+    STAGES,
+};
+
 struct edit {
     size_t dir;           /* a member */
     struct dentry *entry; /* in the directory, or new and without a node */
     struct node *node;    /* what it will name, or NULL; afterwards, a reference to what it did */
     bool addition;
+    enum stage stage;
 };
 
 struct plan {
@@ -115,6 +124,10 @@ static int add_edit(struct plan *plan, struct edit edit)
     if (!place)
         return -ENOMEM;
     *place = edit;
+    if (!edit.node)
+        place->stage = STAGE_REMOVE;
+    else
+        place->stage = member_at(plan, edit.dir)->live ? STAGE_NAME : STAGE_FILL_RESTORED;
     member_at(plan, edit.dir)->edited = member_at(plan, edit.dir)->disturbed = true;
     return 0;
 }
@@ -124,7 +137,8 @@ static int plan_name(struct plan *plan, size_t parent, struct name name, struct 
 {
     struct tree *const tree = &plan->fs->tree;
     struct node *const dir = &member_at(plan, parent)->target->node;
-    struct edit edit = {parent, dcache_find(tree, dir, name), &member->target->node, false};
+    struct edit edit = {
+        .dir = parent, .entry = dcache_find(tree, dir, name), .node = &member->target->node};
     if (edit.entry && dentry_node(edit.entry) == edit.node)
         return 0;
 
@@ -296,8 +310,10 @@ int rollback_to(struct fs *fs, struct inode *saved_root, const struct witness *w
         rc = tell(&plan, witness);
 
     /* Inodes that lose their names stay until plan_free(), which drops the entries' references. */
-    for (size_t i = 0; i < plan.edits.count && !rc; i++)
-        apply_edit(&plan, edit_at(&plan, i), witness);
+    for (enum stage stage = 0; stage < STAGES && !rc; stage++)
+        for (size_t i = 0; i < plan.edits.count; i++)
+            if (edit_at(&plan, i)->stage == stage)
+                apply_edit(&plan, edit_at(&plan, i), witness);
     for (size_t i = 0; i < plan.members.count && !rc; i++)
         apply_member(fs, member_at(&plan, i));
     plan_free(&plan, !rc);
