@@ -35,6 +35,7 @@ def test_times_are_kept_to_the_nanosecond_over_their_whole_range():
 def test_an_mtime_set_before_close_survives_it(mapped):
     with opened("f") as fd:
         os.write(fd, noise(3 * PAGE + 1))
+        uncache(fd)  # the read that faults a page in is the daemon's only sign of a mapping
         with mmap.mmap(fd, 0) as mapping:
             if mapped:
                 mapping[:4] = b"late"

@@ -56,6 +56,8 @@ def test_warm_reads_are_free_for_a_user_who_owns_nothing(inside):
     def read_all():
         for work in [*READS.values()] * 3:
             work()
+    os.mkdir("work")
+    os.chdir("work")  # the kernel never caches the ACL of a mount's root
     make_tree()
     OTHER.call(read_all)
     assert requests_during(inside, lambda: OTHER.call(read_all)) == {}
@@ -84,14 +86,12 @@ def test_statfs_opens_no_mounts_table(fs, scratch):
     tasks = Path(f"/proc/{fs.pid}/task")
     wait_until(lambda: all("TracerPid:\t0\n" not in (task / "status").read_text()
                            for task in tasks.iterdir()), "strace to attach")
-    script = "import os; os.statvfs('.')"
-    for command in ([sys.executable, "-Sc", script], [fs.binary, "stats", fs.path]):
-        calls = fs.run("strace", "-qfe", "trace=%file,%fstatfs", *command).stderr
-        assert "statfs" in calls
-        assert not re.search(r'/(mounts|mountinfo|mtab)"', calls)
+    calls = "".join(fs.run("strace", "-qfe", "trace=%file", *command).stderr for command in (
+        [sys.executable, "-Sc", "import os; os.statvfs('.')"], [fs.binary, "stats", fs.path]))
     tracer.terminate()
     tracer.wait()
-    assert not re.search(r'/(mounts|mountinfo|mtab)"', trace.read_text())
+    assert 'statfs(".", {f_type=FUSE_SUPER_MAGIC' in calls
+    assert not re.search(r'/(mounts|mountinfo|mtab)"', calls + trace.read_text())
 
 
 def activity(pid):
