@@ -140,6 +140,16 @@ def test_xattr_mistakes_get_their_errno_and_change_nothing():
     assert (os.listxattr("f"), os.getxattr("f", "user.a")) == (["user.a"], b"kept")
 
 
+def test_a_file_holds_no_more_xattrs_than_can_be_listed():
+    write("f")
+    names = [f"user.{n:0250}" for n in range(256)]
+    for name in names:
+        os.setxattr("f", name, b"")
+    with fails(errno.ENOSPC):
+        os.setxattr("f", "user.more", b"")
+    assert sorted(os.listxattr("f")) == names
+
+
 @as_root
 def test_trusted_xattrs_are_hidden_from_ordinary_users():
     write("f")

@@ -5,6 +5,7 @@ import ctypes
 import errno
 import mmap
 import os
+import resource
 import signal
 import stat
 import time
@@ -238,6 +239,16 @@ def test_a_full_spill_disk_gives_enospc_and_loses_nothing(spilling, disk, scratc
     wait_until(takes_more, "the freed disk space to be used")
     assert_holds(fs.path / "more", noise(MEM // 2))
     assert_holds(fs.path / "f", (chunk * 24)[:accepted])
+
+
+def test_a_failing_spill_disk_gives_enospc_and_loses_nothing(spilling):
+    fs = spilling()
+    # Every write past the first mebibyte of the spill file now fails, with EFBIG.
+    resource.prlimit(fs.pid, resource.RLIMIT_FSIZE, (MIB, MIB))
+    chunk = noise(MIB)
+    accepted = fill(fs.path / "f", chunk)
+    assert MEM * 3 // 4 <= accepted <= MEM + MIB
+    assert_holds(fs.path / "f", (chunk * 9)[:accepted])
 
 
 def test_size_defaults_to_the_spill_disks_free_space(mount, disk, scratch):

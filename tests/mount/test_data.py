@@ -9,8 +9,9 @@ import subprocess
 import pytest
 
 from files import (BLOCK, KEEP_SIZE, PAGE, PUNCH_HOLE, ZERO_RANGE, aligned, assert_holds,
-                   copy_range, extents, fails, fallocate, noise, opened, read, uncache, used, write)
-from harness import MIB, Child, as_user, wait_until
+                   available, copy_range, extents, fails, fallocate, noise, opened, read, uncache,
+                   used, write)
+from harness import GIB, MIB, Child, as_user, wait_until
 
 pytestmark = pytest.mark.usefixtures("inside")
 
@@ -104,6 +105,22 @@ def test_a_50_pib_file_costs_what_is_written():
         assert os.pread(fd, 2 * PAGE, size - 2 * PAGE) == bytes(PAGE) + noise(PAGE, size - PAGE)
         fallocate(fd, PUNCH_HOLE, PAGE, size)
         assert used() == PAGE
+
+
+@pytest.mark.options("size=8g")
+def test_sizes_and_offsets_past_4_gib_keep_their_high_bits():
+    far = 5 * GIB
+    assert available() == 8 * GIB
+    with opened("f") as fd:
+        os.pwrite(fd, b"near", GIB)
+        os.pwrite(fd, b"far", far)
+        os.ftruncate(fd, far + 3)
+        fallocate(fd, 0, far + BLOCK, 1)
+        fallocate(fd, PUNCH_HOLE, far + PAGE, PAGE)
+        copy_range(fd, fd, 3, far, 2 * far)
+        assert used() == os.fstat(fd).st_blocks * 512 == 4 * PAGE
+        uncache(fd)
+        assert [os.pread(fd, 4, at) for at in (GIB, far, 2 * far)] == [b"near", b"far\0", b"far"]
 
 
 def test_the_last_possible_byte_can_be_written():

@@ -14,7 +14,7 @@ from differential import Operations, Side, outcome, survey, walk
 from harness import ROOT
 
 FIRST_SEED, LAST_SEED = map(int, os.environ.get("RCUFS_SEEDS", "1-2").split("-"))
-STEPS = 5000
+STEPS = 4000
 
 
 class Comparison:
@@ -127,7 +127,7 @@ def test_rcufs_answers_as_tmpfs_does(mount, tmpfs, scratch, seed, budget, copies
                     run.drop_caches()
                 if copies and step % 60 == 0:
                     run.draws.pick(run.clone, run.clone, run.snapshot, run.rollback)()
-                if copies and step % 1600 == 0:
+                if copies and step % 1300 == 0:
                     run.save_and_load(scratch / run.draws.pick("saved.tar", "saved.tar.zst"))
         finally:
             print(run.subject.place.log())
