@@ -8,8 +8,9 @@ import pytest
 
 import archives
 from archives import member, tar_bytes, tar_contents
-from files import noise, read, write
+from files import noise, opened, read, write
 from harness import ME, MIB, ROOT, is_mounted, wait_until
+from trees import contents
 
 stash = archives.stash
 
@@ -67,6 +68,23 @@ def test_a_load_does_not_wait_for_mounts_that_still_serve(mount, stash):
     for _ in range(2):
         mount(f"load={archive},save={archive}").call(write, "file", b"new")
     assert mount(f"load={archive}").call(read, "file") == b"old"
+
+
+def test_each_attempt_to_unmount_saves_what_has_changed_since_the_last(mount, scratch):
+    def refused_unmount():
+        with opened("file", os.O_RDONLY):
+            assert fs.rcufs("unmount", fs.path, check=False).returncode
+    archive = scratch / "a.tar"
+    fs = mount(f"save={archive}")
+    fs.call(write, "file")
+    fs.rcufs("snapshot", fs.path, "s")
+    for change in (lambda: fs.sh("echo new > other"), archive.unlink,
+                   lambda: fs.rcufs("clone", fs.path / "other", fs.path / "copy"),
+                   lambda: fs.rcufs("rollback", fs.path, "s")):
+        fs.call(refused_unmount)
+        change()
+        fs.call(refused_unmount)
+        assert tar_contents(archive) == fs.call(contents)
 
 
 def test_a_daemon_killed_while_saving_leaves_no_lock_and_no_litter(mount, scratch):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import resource
 
 import pytest
 
@@ -137,7 +138,7 @@ def test_a_save_is_synced_before_it_is_renamed(mount, scratch):
     need_programs("strace")
     fs = mount()
     trace = ME.run("strace", "-e", "trace=fsync,renameat,renameat2", fs.binary, "save", fs.path,
-                   scratch / "a.tar").stderr
+                   scratch / "a.tar", env={"LSAN_OPTIONS": "detect_leaks=0"}).stderr
     assert [line[:5] for line in trace.splitlines()[:3]] == ["fsync", "renam", "fsync"]
 
 
@@ -162,6 +163,19 @@ def test_a_file_size_limit_fails_the_save_and_spares_the_daemon(mount, scratch):
     fs.call(write, "file", noise(MIB))
     assert "File too large" in fs.rcufs("save", fs.path, scratch / "a.tar", check=False).stderr
     assert fs.call(os.listdir) == ["file"] and not (scratch / "a.tar").exists()
+
+
+def test_a_save_without_memory_fails_and_spares_the_daemon(mount, scratch):
+    fs = mount(env={"MALLOC_ARENA_MAX": 1})  # other arenas have their address space already
+    fs.call(write, "file", b"data")
+    fs.rcufs("save", fs.path, scratch / "a.tar")
+    limits = resource.prlimit(fs.pid, resource.RLIMIT_AS)
+    resource.prlimit(fs.pid, resource.RLIMIT_AS, (fs.proc_status("VmSize") + 2 * MIB, limits[1]))
+    result = fs.rcufs("save", fs.path, scratch / "a.tar.xz", check=False)
+    resource.prlimit(fs.pid, resource.RLIMIT_AS, limits)
+    assert "cannot write the archive: Cannot allocate memory" in result.stderr
+    fs.rcufs("save", fs.path, scratch / "a.tar.xz")
+    assert tar_contents(scratch / "a.tar.xz") == {"file": b"data"}
 
 
 def test_run_saves_and_fails_loudly_if_it_cannot(rcufs, tmpfs, user):

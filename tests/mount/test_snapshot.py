@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from files import (ACCESS_ACL, EXCHANGE, PAGE, PUNCH_HOLE, acl, assert_holds, fails, fallocate,
-                   fill, noise, opened, prose, read, rename, used, write)
+                   fill, link_fd, noise, opened, prose, read, rename, used, write)
 from harness import MIB, OTHER, as_root, wait_until
 from trees import contents, describe, make_assorted
 
@@ -232,6 +232,34 @@ def test_a_descriptor_on_an_unchanged_file_still_is_that_file(inside):
     assert_holds("file", b"old and new")
     rollback(inside)
     assert_holds("file", b"old")
+
+
+def test_a_descriptor_on_a_directory_lists_the_restored_names(inside):
+    os.mkdir("dir")
+    write("dir/old")
+    snapshot(inside)
+    with opened("dir", os.O_RDONLY) as fd:
+        os.rename("dir/old", "dir/new")
+        os.rename("dir", "moved")
+        assert os.listdir(fd) == ["new"]
+        rollback(inside)
+        assert os.listdir(fd) == ["old"] and os.path.samestat(os.fstat(fd), os.stat("dir"))
+
+
+def test_files_without_a_name_outlive_a_rollback_and_are_in_no_snapshot(inside):
+    write("file", b"named")
+    with opened("file") as removed, opened(".", os.O_RDWR | os.O_TMPFILE) as unnamed:
+        os.write(unnamed, b"unnamed")
+        snapshot(inside)
+        os.unlink("file")
+        rollback(inside)
+        os.pwrite(removed, b"late!", 0)
+        assert contents() == {"file": b"named"}
+        link_fd(unnamed, "linked")
+    assert_holds("linked", b"unnamed")
+    rollback(inside)
+    assert os.listdir() == ["file"]
+    assert_holds("file", b"named")
 
 
 def test_a_mapping_is_rolled_back_once_it_is_synced(inside):

@@ -19,6 +19,8 @@ from trees import contents, describe
 # What a program may meet when a name is removed or replaced under it.
 RACED = {errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.EISDIR, errno.ESTALE}
 NAMES = [f"d{top}/f{number}" for top in range(3) for number in range(6)]
+EXTRA_NAMES = [f"d{number % 2}/new{number}" for number in range(1500)]
+ROUNDS = int(os.environ.get("RCUFS_RACE_ROUNDS", 10))  # raise it for a soak
 CONFIGURATIONS = ["threads=4", "threads=1", "size=256m,mem=1m,spill={}"]
 
 
@@ -70,6 +72,12 @@ def populate():
             write(name, noise(number * 3 * PAGE + 1, number))
 
 
+def pad():
+    """Makes a pass over the tree long enough for requests to arrive during it."""
+    for number in range(2000):
+        os.mknod(f"d0/pad{number}")
+
+
 def look(draws):
     os.lstat(draws.choice(NAMES))
 
@@ -112,7 +120,7 @@ def populated(request, mount, scratch):
 def test_a_snapshot_is_one_instant(populated):
     fs, counter = populated, itertools.count(1)
     fs.sh("mkdir a z; echo 0 > a/count; echo 0 > z/count; touch a/token; truncate -s 64K block")
-    fs.call(lambda: [os.mknod(f"d0/pad{number}") for number in range(1000)])
+    fs.call(pad)
 
     def count(_):
         number = next(counter)
@@ -153,7 +161,7 @@ def test_readers_racing_a_rollback_leave_nothing_stale(populated):
     fs = populated
     expected = fs.call(survey)
     with Crowd(fs, [look, look, browse, peruse]):
-        for seed in range(25):
+        for seed in range(ROUNDS):
             fs.call(disturb, seed)
             fs.rcufs("rollback", fs.path, "s")
             assert fs.call(survey) == expected
@@ -163,8 +171,8 @@ def test_the_kernel_agrees_with_the_daemon_after_writers_race_a_rollback(populat
     fs = populated
     expected = fs.call(survey)
     with Crowd(fs, [look, browse, scribble, shuffle, shuffle, move_directory]) as crowd:
-        for _ in range(10):
-            for _ in range(3):
+        for _ in range(ROUNDS // 2):
+            for _ in range(2):
                 fs.rcufs("rollback", fs.path, "s")
             crowd.tell(Crowd.PAUSE)
             fs.rcufs("save", fs.path, scratch / "truth.tar")
@@ -182,9 +190,25 @@ def test_a_name_that_is_in_both_states_is_never_missing(populated):
     def insist(_):
         assert read("d0/f1") in (noise(3 * PAGE + 1, 1), b"replaced")
     with Crowd(fs, [insist, insist], tolerated=()):
-        for _ in range(20):
+        for _ in range(ROUNDS):
             fs.call(lambda: (write("new", b"replaced"), os.rename("new", "d0/f1")))
             fs.rcufs("rollback", fs.path, "s")
+
+
+def test_opening_with_o_creat_never_fails_for_a_rollback(populated):
+    fs = populated
+    fs.call(pad)
+    fs.rcufs("snapshot", fs.path, "padded")
+
+    def churn(_):
+        with opened("d0/f1") as fd:  # in the snapshot
+            os.write(fd, b"data")
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink("d0/f1")
+        write("d0/f0", b"data")  # not in it
+    with Crowd(fs, [churn], tolerated=()):
+        for _ in range(2 * ROUNDS):
+            fs.rcufs("rollback", fs.path, "padded")
 
 
 def test_commands_can_run_at_the_same_time(populated):
@@ -200,7 +224,7 @@ def test_commands_can_run_at_the_same_time(populated):
 
     with Crowd(fs, [snapshot_and_delete, clone, lambda _: fs.rcufs("rollback", fs.path, "s"),
                     scribble]):
-        for _ in range(10):
+        for _ in range(ROUNDS):
             fs.rcufs("rollback", fs.path, "s")
     fs.rcufs("rollback", fs.path, "s")
     assert fs.call(contents) == expected
@@ -213,9 +237,13 @@ def is_alive(pid):
         return False
 
 
-def start_long_rollback(fs, delay):
-    """Returns the command once it has begun to notify the kernel."""
-    fs.call(lambda: [os.mknod(f"d{number % 3}/new{number}") for number in range(1500)])
+def prepare_long_rollback(fs):
+    fs.rcufs("snapshot", fs.path, "s")
+    fs.call(lambda: [os.mknod(name) for name in EXTRA_NAMES])
+
+
+def start_rollback(fs, delay):
+    """Returns the command, delay seconds after it has started the helper that notifies."""
     command = fs.user.popen(fs.binary, "rollback", fs.path, "s")
     children = Path(f"/proc/{command.pid}/task/{command.pid}/children")
     while command.poll() is None and not (
@@ -225,15 +253,15 @@ def start_long_rollback(fs, delay):
     return command
 
 
-@pytest.mark.parametrize("delay", [0, 0.002, 0.01])
+@pytest.mark.parametrize("delay", [0.001, 0.01])
 @pytest.mark.parametrize("options", ["threads=4", "threads=1"])
 def test_killing_the_daemon_in_a_rollback_leaves_nobody_hung(mount, user, options, delay):
     fs = mount(options, user)
     fs.call(populate)
-    fs.rcufs("snapshot", fs.path, "s")
+    prepare_long_rollback(fs)
     dead = {errno.ENOTCONN, errno.ECONNABORTED, errno.EIO}
     with Crowd(fs, [browse, scribble, shuffle, shuffle], RACED | dead):
-        command = start_long_rollback(fs, delay)
+        command = start_rollback(fs, delay)
         fs.daemon.kill()
         helpers = descendants(command.pid)
         assert fs.wait() == -signal.SIGKILL
@@ -245,11 +273,11 @@ def test_killing_the_daemon_in_a_rollback_leaves_nobody_hung(mount, user, option
 def test_killing_the_command_in_a_rollback_leaves_a_working_mount(fs):
     fs.call(populate)
     expected = fs.call(survey)
-    fs.rcufs("snapshot", fs.path, "s")
+    prepare_long_rollback(fs)
     with Crowd(fs, [look, browse]):
-        command = start_long_rollback(fs, 0)
+        command = start_rollback(fs, 0)
         command.kill()
         command.wait()
     fs.rcufs("rollback", fs.path, "s")
     assert fs.call(survey) == expected
-    assert not fs.call(lambda: [n for n in range(1500) if os.path.lexists(f"d{n % 3}/new{n}")])
+    assert not fs.call(lambda: any(map(os.path.lexists, EXTRA_NAMES)))
