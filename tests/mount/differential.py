@@ -165,6 +165,11 @@ class Operations:
         return (self.pick(0o777, 0o777, 0o777, 0o666, 0o755, self.random.randrange(0o1000))
                 | self.pick(0, 0, 0, 0, stat.S_ISUID, stat.S_ISGID, stat.S_ISVTX, 0o6000))
 
+    def ids(self):
+        """Never (-1, -1), which on a set-id file is a documented difference."""
+        uid, gid = self.pick(0, USER.uid, OTHER.uid), self.pick(0, USER.gid, OTHER.gid)
+        return self.pick((uid, gid), (uid, -1), (-1, gid))
+
     def acl(self):
         bits = [self.pick(7, 7, 6, 5, 0) for _ in range(6)]
         return self.pick(files.acl(*bits[:3]),
@@ -206,8 +211,7 @@ class Operations:
             (8, on_path(os.unlink), lambda: (self.old(),)),
             (3, on_path(os.rmdir), lambda: (self.old(directory),)),
             (3, on_path(os.chmod), lambda: (self.old(), self.mode())),
-            (2, on_path(os.lchown), lambda: (self.old(), self.pick(-1, 0, USER.uid, OTHER.uid),
-                                             self.pick(-1, 0, USER.gid, OTHER.gid))),
+            (2, on_path(os.lchown), lambda: (self.old(), *self.ids())),
             (4, utime, lambda: (self.old(), self.random.randrange(SET_TIMES_END))),
             (3, on_path(os.setxattr), lambda: (
                 self.old(), self.pick(*XATTRS), self.data(self.pick(0, 1, 50, 2000)),

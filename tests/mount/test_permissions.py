@@ -164,6 +164,17 @@ def test_chown_clears_the_setid_bits_of_files_only():
             assert (cached_permissions(path), permissions(path)) == (after, after), (path, ids)
 
 
+@as_root
+@pytest.mark.parametrize("mode", [0o4755, 0o2755, 0o2745, 0o6775], ids=oct)
+def test_a_chown_that_changes_nothing_strips_no_bits_for_a_stranger(mode):
+    write("f")
+    os.chmod("f", mode)
+    with fails(errno.EPERM):
+        OTHER.call(os.chown, "f", -1, -1)
+    os.utime("f")
+    assert permissions("f") == mode
+
+
 def test_setuid_given_after_the_last_write_survives_close():
     with opened("f") as fd:
         os.write(fd, b"contents")
