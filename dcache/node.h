@@ -64,6 +64,7 @@ struct node {
     uint8_t kind; /* enum node_kind; never changes */
 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): rename has a line of its own
 struct tree {
     struct node *root; /* its own parent */
     uint64_t seed;

@@ -34,7 +34,7 @@ static inline struct table_row *table_rows(const struct table *table)
 static inline struct dentry *table_entry(const struct table_row *row)
 {
     const uintptr_t entry = atomic_load_explicit(&row->entry, memory_order_acquire);
-    return entry & 1 ? NULL : (struct dentry *)entry; // NOLINT(performance-no-int-to-ptr)
+    return entry & 1 ? NULL : (struct dentry *)entry;
 }
 
 /* Returns a copy of old (or of nothing) without gaps and with room for extra more, or NULL. */

@@ -13,7 +13,7 @@ struct walk {
     const char *rest; /* what is left of the path or of the innermost symlink */
 
     /* The step that led to at without a reference, to be checked again or taken again. */
-    struct {
+    struct via {
         const struct dentry *entry; /* NULL if there is none */
         uint32_t seq;
         struct node *dir;
@@ -40,7 +40,7 @@ static int walk_begin(struct walk *walk, struct tree *tree, const char *path)
     walk->at = tree->root;
     walk->pinned = false;
     walk->rest = path;
-    walk->via.entry = NULL;
+    walk->via = (struct via){0};
     walk->links = walk->depth = 0;
     rcu_section_begin();
     if (!*path)

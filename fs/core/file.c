@@ -27,7 +27,7 @@ int file_wait(struct fs *fs, struct progress *progress)
     return cold_wait(&fs->store, progress);
 }
 
-/* Reads from one block under the file's lock, or from its cold form with no lock held. */
+/* Reads within one block under the file's lock, or from its cold form with no lock held. */
 static ssize_t read_block(struct fs *fs, struct inode *inode, char *buffer, size_t length,
                           uint64_t offset)
 {
@@ -37,8 +37,7 @@ static ssize_t read_block(struct fs *fs, struct inode *inode, char *buffer, size
         struct progress progress = {0};
 
         latch_lock(&inode->node.lock);
-        int rc = view_pin(&fs->store, &inode->data, offset, MIN(length, BLOCK_BYTES - start), &view,
-                          &progress);
+        int rc = view_pin(&fs->store, &inode->data, offset, length, &view, &progress);
         const uint32_t thaws = rc ? progress.cold->thaws : 0;
         const bool cold = rc && !block_is_readable(progress.cold);
         latch_unlock(&inode->node.lock);
@@ -67,7 +66,7 @@ ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t lengt
     size_t done = 0;
     while (done < length) {
         char *const out = (char *)buffer + done;
-        const size_t wanted = MIN(length - done, DATA_VIEW_MAX);
+        size_t wanted = MIN(length - done, DATA_VIEW_MAX);
         struct data_view view;
         ssize_t count;
         if (view_try_pin(&fs->store, &inode->data, offset + done, wanted, &view)) {
@@ -75,14 +74,15 @@ ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t lengt
             view_unpin(&view);
             count = (ssize_t)view.length;
         } else {
+            wanted = MIN(wanted, BLOCK_BYTES - (offset + done) % BLOCK_BYTES);
             count = read_block(fs, inode, out, wanted, offset + done);
         }
         /* A short count would be taken for the end of the file. */
         if (count < 0)
             return count;
-        if (!count)
-            break;
         done += (size_t)count;
+        if ((size_t)count < wanted)
+            break;
     }
     return (ssize_t)done;
 }

@@ -27,9 +27,11 @@ static int make_root(struct fs *fs, const struct fs_config *config)
 
     struct inode *root;
     const int rc = inode_new(fs, &attr, FS_ROOT_INO, NULL, 0, &root);
-    if (!rc)
-        fs->tree.root = root->node.parent = &root->node;
-    return rc;
+    if (rc)
+        return rc;
+    fs->tree.root = &root->node;
+    root->node.parent = &root->node;
+    return 0;
 }
 
 int fs_new(const struct fs_config *config, struct fs **out)

@@ -10,6 +10,8 @@
  */
 #pragma once
 
+#include <assert.h>
+
 #include "dcache/percpu/multilist.h"
 #include "fs/data/pieces.h"
 #include "fs/data/progress.h"
@@ -53,6 +55,7 @@ struct block {
 /* The pages that the bytes [start, end) of a block touch; start < end. */
 static inline uint16_t block_pages(unsigned start, unsigned end)
 {
+    assert(start < end && end <= BLOCK_BYTES);
     const unsigned below_end = (1U << (end + PAGE_BYTES - 1) / PAGE_BYTES) - 1;
     return (uint16_t)(below_end & ~((1U << start / PAGE_BYTES) - 1));
 }

@@ -45,6 +45,7 @@ struct thawer {
 
 struct evictor;
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): clock has a line of its own
 struct cold {
     struct counter memory; /* its limit is the budget less the reserve */
     uint64_t budget, reserve;

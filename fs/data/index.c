@@ -1,5 +1,6 @@
 #include "fs/data/index.h"
 
+#include <assert.h>
 #include <errno.h>
 
 #define FANOUT_BITS 4U
@@ -174,6 +175,7 @@ void index_remove(struct store *store, struct index *index, uint64_t number)
         return;
     }
 
+    assert(leaf);
     struct branch *parent = NULL;
     _Atomic(void *) *to_parent = NULL;
     _Atomic(void *) *to_leaf = &index->root;
@@ -182,6 +184,7 @@ void index_remove(struct store *store, struct index *index, uint64_t number)
         to_parent = to_leaf;
         to_leaf = &parent->slots[slot_of(parent, number)];
         leaf = follow(to_leaf);
+        assert(leaf);
     }
 
     publish(&leaf->slots[slot_of(leaf, number)], NULL);

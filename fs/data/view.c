@@ -10,7 +10,7 @@
 /* Never written. Not const, so that it takes no room in the executable. */
 static char zeros[BLOCK_BYTES];
 
-static void add_part(struct data_view *view, char *bytes, size_t length)
+static void add_part(struct data_view *view, void *bytes, size_t length)
 {
     struct iovec *const last = view->count ? &view->parts[view->count - 1] : NULL;
     if (last && (char *)last->iov_base + last->iov_len == bytes)

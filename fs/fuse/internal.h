@@ -28,6 +28,7 @@ struct request_counts {
     } types[SESSION_REQUEST_TYPES];
 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the last field has a line of its own
 struct session {
     struct fs *fs;
     struct session_config config;
@@ -105,7 +106,6 @@ void session_stir(struct session *session);
 /* A node id is an inode's address, which the kernel's reference keeps valid. */
 static inline struct inode *session_inode(const struct session *session, fuse_ino_t id)
 {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return id == FUSE_ROOT_ID ? fs_root(session->fs) : (struct inode *)(uintptr_t)id;
 }
 

@@ -120,6 +120,7 @@ void request_send(const struct request *request, int rc, struct iovec *parts, un
 
     /* This fails only if the request or the connection is gone. */
     (void)!writev(request->session->connection, parts, (int)count);
+    parts[0].iov_base = NULL;
 }
 
 static void forget(struct session *session, fuse_ino_t id, uint64_t count)

@@ -102,7 +102,7 @@ static int visit_tree(struct plan *plan, struct inode *root, visitor *visit)
         if ((rc = member_for(plan, inode, &index)) ||
             (rc = visit(plan, index, inode, entry, (uintptr_t)parent)))
             break;
-        if (inode_is_dir(inode)) // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        if (inode_is_dir(inode))
             rc = subtree_enter(&subtree, &inode->node, (void *)(uintptr_t)index);
     } while (!rc && (entry = subtree_next(&subtree, &parent)));
     subtree_end(&subtree);
