@@ -140,18 +140,24 @@ def test_signals_are_passed_on_while_the_mount_still_works(runner, name):
 
 def test_the_terminal_is_the_commands_and_its_interrupt_arrives_once(rcufs):
     script = ("import os, signal\n"
-              "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])\n"
+              "both = [signal.SIGINT, signal.SIGUSR1]\n"
+              "signal.pthread_sigmask(signal.SIG_BLOCK, both)\n"
               "print('foreground', os.tcgetpgrp(0) == os.getpgrp())\n"
               "print('read', input().upper())\n"
-              "print('sender', signal.sigwaitinfo([signal.SIGINT]).si_pid)\n"
-              "print('again', signal.sigtimedwait([signal.SIGINT], 0.2))\n"
+              "print('first', signal.sigwait(both).name)\n"
+              "print('second', signal.sigwait(both).name)\n"
               "print('mount', os.listdir(os.environ['RCUFS_DIR']))")
     with Terminal(rcufs, "run", sys.executable, "-Sc", script) as terminal:
         terminal.expect(b"foreground True")
         terminal.type(b"typed\n")
         terminal.expect(b"read TYPED")
+        # Held still, run cannot send a copy so soon that the kernel merges the two.
+        terminal.process.send_signal(signal.SIGSTOP)
         terminal.type(b"\x03")
-        terminal.expect(b"sender 0\r\nagain None\r\nmount []")
+        terminal.expect(b"first SIGINT")
+        terminal.process.send_signal(signal.SIGCONT)
+        terminal.process.send_signal(signal.SIGUSR1)
+        terminal.expect(b"second SIGUSR1\r\nmount []")
         assert terminal.process.wait() == 0
 
 
