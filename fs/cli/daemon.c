@@ -61,7 +61,7 @@ static int start_sweeper(const struct state *state, struct error *error)
     if (pid > 0)
         return 0;
 
-    (void)setsid();
+    process_leave_job();
     if (state->channel >= 0)
         close(state->channel);
     process_close_listed(state->inherited);
@@ -118,7 +118,7 @@ static int start(struct state *state)
     const sigset_t ending = process_ending_signals();
     pthread_sigmask(SIG_BLOCK, &ending, NULL);
     if (plan->kind != DAEMON_FOREGROUND)
-        (void)setsid();
+        process_leave_job();
     if (plan->kind == DAEMON_DETACHED)
         (void)prctl(PR_SET_PDEATHSIG, 0, 0, 0, 0);
 

@@ -34,6 +34,7 @@ static bool try_namespace(const struct options *options)
 static int doctor_main(struct arguments *arguments)
 {
     struct options *const options = &arguments->options;
+    options->transient = true;
     struct error error;
     bool mounts = false;
     bool runs = false;

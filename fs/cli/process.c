@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -66,6 +67,21 @@ void process_follow(pid_t parent, int signal)
     (void)prctl(PR_SET_PDEATHSIG, signal, 0, 0, 0);
     if (getppid() != parent)
         (void)raise(signal);
+}
+
+void process_leave_job(void)
+{
+    /*
+     * Not setsid(): the scheduler groups processes by session, and a worker cannot yield its CPU to
+     * a client in another group.
+     */
+    (void)setpgid(0, 0);
+    const int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (terminal >= 0) {
+        (void)ioctl(terminal, TIOCNOTTY);
+        close(terminal);
+    }
+    (void)signal(SIGTTOU, SIG_IGN); /* in case the terminal is there and /dev/tty is not */
 }
 
 static void list_if_inherited(GArray *descriptors, int fd)

@@ -20,6 +20,9 @@ void process_obey(int signal);
 /* Has signal sent to this process when parent, which forked it, is gone. */
 void process_follow(pid_t parent, int signal);
 
+/* Leaves the caller's job and terminal, so that the signals of neither reach this process. */
+void process_leave_job(void);
+
 /* The inherited descriptors, apart from the standard streams. Call it before opening any. */
 GArray *process_list_inherited(void);
 

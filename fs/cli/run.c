@@ -2,8 +2,8 @@
  * rcufs run
  *
  * Three processes: this one, the daemon and the command. Whichever of the first two outlives the
- * other removes the mount and its directory. The daemon has a session of its own, so that killing
- * the job's whole process group spares it for that.
+ * other removes the mount and its directory. The daemon has a process group of its own, so that
+ * killing the whole job spares it for that.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -153,6 +153,7 @@ static int run_main(struct arguments *arguments)
 {
     if (arguments->at && path_descriptor(arguments->at) >= 0)
         return command_misused(&command_run, "--at takes a directory, not a descriptor");
+    arguments->options.transient = true;
     daemon_warn(&arguments->options);
 
     const sigset_t ending = process_ending_signals();

@@ -179,6 +179,8 @@ void diagnosis_helper(int code, const struct error *said, struct error *out)
     const char *fix = "";
     if (strstr(text, "no write access") || strstr(text, "not owned by user"))
         fix = FIX "mount on a directory that you own";
+    else if (strstr(text, "/etc/mtab") && !helper_can_unmount())
+        fix = FIX "sudo ln -s ../proc/self/mounts /etc/mtab";
     else if (strstr(text, "could not determine username"))
         fix = FIX "add this uid to /etc/passwd";
     (void)error_set(out, 0, "%.400s%s", text, fix);

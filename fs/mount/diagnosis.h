@@ -12,7 +12,7 @@ void diagnosis_device(int code, struct error *out);
 /* code is what mount(2) gave. */
 void diagnosis_syscall(int code, struct error *out);
 
-/* code and said are from helper_mount(). */
+/* code and said are from helper_mount() or helper_unmount(). */
 void diagnosis_helper(int code, const struct error *said, struct error *out);
 
 /* code is what making a user namespace, or mapping ids in it, gave. */

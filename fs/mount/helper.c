@@ -34,6 +34,11 @@ bool helper_find(char out[PATH_MAX])
            find_in("/usr/local/bin", out);
 }
 
+bool helper_can_unmount(void)
+{
+    return geteuid() == 0 || access("/etc/mtab", F_OK) == 0;
+}
+
 /* One line of what the helper wrote. It repeats the mount point, which may hold any byte. */
 static void read_complaint(int output, struct error *said)
 {
@@ -161,6 +166,9 @@ int helper_mount(const struct options *options, const char *path, struct error *
 {
     if (*options->contexts)
         return error_set(said, -EINVAL, "it cannot set an SELinux context");
+    char program[PATH_MAX];
+    if (options->transient && !helper_can_unmount() && helper_find(program))
+        return error_set(said, -EPERM, "it could not unmount again without /etc/mtab");
     char list[LIST_BYTES];
     format_options(options, list);
 

@@ -13,6 +13,9 @@
 /* Searches PATH and then the usual directories. */
 bool helper_find(char out[PATH_MAX]);
 
+/* For anyone but root it looks the mount up in /etc/mtab, which a bare root filesystem lacks. */
+bool helper_can_unmount(void);
+
 /*
  * Returns the connection, or -ENOENT if there is no helper, -EINVAL for an option that it lacks,
  * or -EPERM. said is then its complaint, safe to print.

@@ -120,11 +120,13 @@ int route_unmount(const char *path, bool lazy, struct error *error)
         rc = helper_unmount(path, lazy, &said);
         if (rc == 0)
             return 0;
-        if (rc != -EBUSY)
+        if (rc != -EBUSY) {
+            struct error cause;
+            diagnosis_helper(rc, &said, &cause);
             return error_set(error, -EPERM,
-                             "cannot unmount %s: umount(2) is not permitted, and " HELPER_NAME
-                             " failed: %s",
-                             error_quote(path).text, said.text);
+                             "cannot unmount %s without privilege\n  " HELPER_NAME ": %s",
+                             error_quote(path).text, cause.text);
+        }
     }
     if (rc == -EBUSY)
         return error_set(error, rc, "cannot unmount %s: it is busy", error_quote(path).text);

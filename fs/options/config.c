@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "fs/options/cgroup.h"
 #include "fs/options/host.h"
 #include "fs/options/mounts.h"
 #include "fs/options/options.h"
@@ -77,7 +78,7 @@ static int check_id(const char *name, const char *map, uint32_t id, struct error
 
 int options_fs_config(const struct options *options, struct fs_config *out, struct error *error)
 {
-    const uint64_t memory = host_memory();
+    const uint64_t memory = cgroup_memory();
     const uint64_t half = MAX(memory / 2 / PAGE * PAGE, FS_MEM_MIN);
     *out = (struct fs_config){
         .size = options->size ? options->size : half,
@@ -114,6 +115,7 @@ void options_session_config(const struct options *options, struct session_config
 {
     *out = (struct session_config){
         .threads = options->threads,
+        .cpus = cgroup_cpus(),
         .spin = options->spin,
         .debug = options->debug,
         .allow_root = options->allow_root,
@@ -123,7 +125,7 @@ void options_session_config(const struct options *options, struct session_config
 
 bool options_exceed_memory(uint64_t size, uint64_t mem, struct error *warning)
 {
-    const uint64_t memory = host_memory();
+    const uint64_t memory = cgroup_memory();
     const bool by_mem = mem && mem < size;
     const uint64_t bound = by_mem ? mem : size;
     if (bound <= memory)

@@ -1,12 +1,9 @@
-/* What the machine allows this process. */
+/* Reading the small text files in which the system describes itself. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-/* RAM or the tightest memory limit of the process's cgroup and its ancestors, whichever is less. */
-uint64_t host_memory(void);
 
 /* Copies what follows prefix on the first line of a file that starts with it. False if none does.
  */

@@ -1,1 +1,2 @@
-engine_sources += files('config.c', 'host.c', 'mounts.c', 'nearest.c', 'parse.c', 'quantity.c')
+engine_sources += files('cgroup.c', 'config.c', 'host.c', 'mounts.c', 'nearest.c', 'parse.c',
+  'quantity.c')

@@ -18,7 +18,8 @@ struct options {
     unsigned max_read;   /* 0 if not given */
     unsigned long flags; /* mount(2)'s MS_* */
     bool allow_other, allow_root, auto_unmount, debug;
-    bool daemon; /* as in struct session_config; no option sets it */
+    bool daemon;    /* as in struct session_config; no option sets it */
+    bool transient; /* nor this: take no route that cannot unmount again */
     char source[256];
     char contexts[1024]; /* SELinux options as mount(2) takes them, each after a comma */
     char load[PATH_MAX], save[PATH_MAX], spill[PATH_MAX]; /* empty if not given */

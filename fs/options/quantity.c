@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "fs/core/fs.h"
-#include "fs/options/host.h"
+#include "fs/options/cgroup.h"
 
 static const char prefixes[] = "KMGTPE";
 
@@ -55,7 +55,7 @@ static bool scan(const char *text, bool is_size, uint64_t *out)
         return false;
 
     if (is_size && *text == '%') {
-        const uint64_t hundredfold = multiply(&number, host_memory());
+        const uint64_t hundredfold = multiply(&number, cgroup_memory());
         *out = hundredfold == UINT64_MAX ? UINT64_MAX : (hundredfold + 99) / 100;
         text++;
     } else {

@@ -54,9 +54,27 @@ def test_the_daemon_keeps_nothing_of_its_callers(rcufs, mountpoint):
         assert pipe.read() == ""
     daemon = daemon_of(rcufs, path)
     assert os.readlink(f"/proc/{daemon}/cwd") == "/"
-    assert os.getsid(daemon) == daemon
+    assert os.getpgid(daemon) == daemon
     ME.run(rcufs, "unmount", ".", cwd=path)
     assert not is_mounted(path)
+
+
+@pytest.mark.parametrize("ending", ["hang-up", "exit"])
+def test_the_daemon_outlives_its_terminal_and_its_shell(rcufs, mountpoint, ending):
+    path = mountpoint()
+    with Terminal("sh", "-c", '"$0" "$1" && echo mounted && read x', rcufs, path) as terminal:
+        terminal.expect(b"mounted")
+        daemon = daemon_of(rcufs, path)
+        assert os.getsid(daemon) == terminal.process.pid  # the scheduler's group is its clients'
+        assert ME.run("ps", "-o", "tty=", daemon).stdout.strip() == "?"
+        if ending == "exit":
+            terminal.type(b"\n")
+        else:
+            terminal.hang_up()
+        terminal.process.wait()
+    (path / "f").write_text("alive")
+    assert daemon_of(rcufs, path) == daemon
+    ME.run(rcufs, "unmount", path)
 
 
 def test_it_mounts_with_its_streams_closed(rcufs, mountpoint, user):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import stat
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -147,8 +148,8 @@ def test_mode_and_owner_win_over_what_is_loaded(mount, scratch):
 
 @pytest.fixture
 def limited(rcufs, mountpoint, scratch):
-    """limited(version, files, options, root) mounts in cgroup /a/b of a made-up hierarchy."""
-    def measure(version, files, options="", root="/"):
+    """limited(version, files) gives the stats of a mount in cgroup /a/b of a made-up hierarchy."""
+    def measure(version, files, options="", root="/", prefix=()):
         hierarchy = scratch / "c group"
         for name, content in files.items():
             (hierarchy / name).parent.mkdir(parents=True, exist_ok=True)
@@ -157,16 +158,17 @@ def limited(rcufs, mountpoint, scratch):
         table = f"1 1 0:1 {root} {scratch}/c\\040group rw shared:1 - {kind}\n"
         groups = "0::/a/b\n" if version == 2 else "5:pids:/\n4:cpu,memory:/a/b\n0::/\n"
         path = mountpoint()
-        daemon = ROOT.popen(rcufs, "-f", path, "-o", options, stderr=-1, **confine.confined(
-            ROOT, confine.replaced("/proc/self/cgroup", groups, scratch),
-            confine.replaced("/proc/self/mountinfo", table, scratch)))
+        daemon = ROOT.popen(*prefix, rcufs, "-f", path, "-o", options, stderr=subprocess.PIPE,
+                            **confine.confined(
+                                ROOT, confine.replaced("/proc/self/cgroup", groups, scratch),
+                                confine.replaced("/proc/self/mountinfo", table, scratch)))
         try:
             inside = f"/proc/{daemon.pid}/root{path}"
             harness.wait_until(lambda: os.stat(inside).st_dev != path.stat().st_dev, "the mount")
-            limits = os.statvfs(inside)
+            stats = json.loads(ROOT.run(rcufs, "stats", "--json", inside).stdout)
         finally:
             daemon.terminate()
-        return limits.f_blocks * limits.f_frsize, limits.f_files, daemon.communicate()[1].decode()
+        return stats | {"stderr": daemon.communicate()[1].decode()}
     return measure
 
 
@@ -178,12 +180,25 @@ def limited(rcufs, mountpoint, scratch):
     (1, {"b/memory.stat": f"cache 0\nhierarchical_memory_limit {256 * MIB}"}, "/a"),
 ], ids=["v2", "v2 ancestor", "v2 subtree", "v1 ancestor", "v1 hidden ancestor"])
 def test_defaults_follow_the_tightest_cgroup_limit(limited, version, files, root):
-    assert limited(version, files, root=root) == (128 * MIB, 256 * MIB // (8 * KIB), "")
+    stats = limited(version, files, root=root)
+    assert (stats["size"], stats["nr_inodes"], stats["stderr"]) == (128 * MIB, 32768, "")
+
+
+@pytest.mark.parametrize("version, files", [
+    (2, {"a/b/cpu.max": "max 100000", "a/cpu.max": "210000 50000", "cpu.max": "900000 100000"}),
+    (1, {"a/b/cpu.cfs_quota_us": -1, "a/b/cpu.cfs_period_us": 100000,
+         "a/cpu.cfs_quota_us": 500000, "a/cpu.cfs_period_us": 100000}),
+], ids=["v2", "v1"])
+def test_threads_follow_the_tightest_cpu_quota_rounded_up(limited, version, files):
+    harness.need_programs("strace")
+    # Affinity would be the tighter limit on a small machine.
+    unbound = ["strace", "-D", "-o/dev/null", "-e", "inject=sched_getaffinity:error=EINVAL"]
+    assert limited(version, files, prefix=unbound)["threads"] == 5
 
 
 def test_without_a_cgroup_limit_size_is_half_of_ram(limited):
-    assert limited(2, {"a/b/memory.max": "max"})[0] == os.sysconf("SC_PHYS_PAGES") * os.sysconf(
-        "SC_PAGESIZE") // 2 // 4096 * 4096
+    ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    assert limited(2, {"a/b/memory.max": "max"})["size"] == ram // 2 // 4096 * 4096
 
 
 @pytest.mark.parametrize("options, size, warning", [
@@ -197,9 +212,9 @@ def test_without_a_cgroup_limit_size_is_half_of_ram(limited):
     ("size=1g,spill=/var/tmp", GIB, ""),
 ])
 def test_it_warns_if_data_could_outgrow_memory(limited, options, size, warning):
-    found, _, said = limited(2, {"a/memory.max": 256 * MIB}, options)
-    assert found == size
-    assert warning in said if warning else said == ""
+    stats = limited(2, {"a/memory.max": 256 * MIB}, options)
+    assert stats["size"] == size
+    assert warning in stats["stderr"] if warning else stats["stderr"] == ""
 
 
 def test_with_spill_size_is_the_disks_free_space(rcufs, scratch):

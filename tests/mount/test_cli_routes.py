@@ -1,8 +1,11 @@
 """The routes that need another program, and the diagnosis where no route works."""
 
 import errno
+import json
 import os
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -150,6 +153,19 @@ def test_a_chroot_is_named_as_what_forbids_a_user_namespace(rcufs, scratch):
     done = ROOT.run(rcufs, "doctor", check=False,
                     **confine.confined(USER, confine.no_helper, enter))
     assert done.returncode == 1 and "pivot_root" in done.stdout
+
+
+def test_without_mtab_the_helper_mounts_only_what_need_not_be_removed(rcufs, mountpoint):
+    path = mountpoint(USER)
+    passwd = Path("/etc/passwd").read_text()
+    script = '"$0" run echo ran; "$0" doctor; "$0" "$1" && "$0" unmount "$1" 2>&1; ' \
+             '"$0" stats --json "$1"'
+    done = ROOT.run("sh", "-c", script, rcufs, path,
+                    **confine.confined(USER, confine.covered("/etc", passwd=passwd)))
+    lines = done.stdout.splitlines()
+    os.kill(json.loads(lines[-1])["pid"], signal.SIGKILL)
+    assert (lines[0], done.stderr) == ("ran", "")
+    assert lines.count("    fix: sudo ln -s ../proc/self/mounts /etc/mtab") == 2
 
 
 def test_allow_other_needs_user_allow_other(rcufs, mountpoint, scratch):
