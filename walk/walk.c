@@ -195,6 +195,7 @@ static int step(struct walk *walk, struct name name, enum walk_follow follow)
 /* Context: walk->rest is used up. Returns to the path that a symlink interrupted. */
 static int resume_outer(struct walk *walk)
 {
+    assert(walk->depth);
     if (!via_holds(walk))
         return fall_back(walk);
     walk->via.entry = NULL;

@@ -3,28 +3,43 @@
 #include <errno.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdbool.h>
+#include <sys/mman.h>
 #include <time.h>
 
 #include "dcache/percpu/rcu.h"
 
 #define STACK_BYTES ((size_t)1 << 20)
+#define REGISTRY_ROOM ((size_t)256 << 10)
 #define SECOND UINT64_C(1000000000)
 
 struct launch {
     void *(*run)(void *);
     void *argument;
-    sem_t registered;
+    sem_t begun;
+    bool registered;
 };
 
-/* liburcu aborts if it cannot register a thread, so that is done now and not under load. */
+/* liburcu aborts if it cannot map room to register a thread, so this looks for the room first. */
+static bool register_with_rcu(void)
+{
+    void *const room =
+        mmap(NULL, REGISTRY_ROOM, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return false;
+    munmap(room, REGISTRY_ROOM);
+    urcu_bp_register_thread();
+    return true;
+}
+
 static void *begin(void *argument)
 {
     struct launch *const launch = argument;
     void *(*const run)(void *) = launch->run;
     argument = launch->argument;
-    urcu_bp_register_thread();
-    sem_post(&launch->registered);
-    return run(argument);
+    const bool registered = launch->registered = register_with_rcu();
+    sem_post(&launch->begun);
+    return registered ? run(argument) : NULL;
 }
 
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
@@ -40,17 +55,22 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     struct launch launch = {.run = run, .argument = argument};
-    sem_init(&launch.registered, 0, 0);
+    sem_init(&launch.begun, 0, 0);
     rc = pthread_create(thread, &attributes, begin, &launch);
-    while (!rc && sem_wait(&launch.registered))
+    while (!rc && sem_wait(&launch.begun))
         continue;
-    sem_destroy(&launch.registered);
+    sem_destroy(&launch.begun);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
 
-    if (!rc)
-        pthread_setname_np(*thread, name);
-    return -rc;
+    if (rc)
+        return -rc;
+    if (!launch.registered) {
+        pthread_join(*thread, NULL);
+        return -ENOMEM;
+    }
+    pthread_setname_np(*thread, name);
+    return 0;
 }
 
 uint64_t thread_clock(void)
