@@ -178,7 +178,7 @@ ssize_t rcufs_readlink(struct rcufs *fs, const char *path, char *buffer, size_t 
 
     const char *const target = inode_target(inode);
     const size_t length = target ? MIN(strlen(target), size) : 0;
-    if (length)
+    if (length) // NOLINTNEXTLINE(bugprone-not-null-terminated-result): as readlink(2)
         memcpy(buffer, target, length);
     inode_put(fs->fs, inode);
     return length ? (ssize_t)length : -EINVAL;

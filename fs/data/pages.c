@@ -4,6 +4,8 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/param.h>
+#include <time.h>
 #include <unistd.h>
 #include <urcu/list.h>
 
@@ -21,6 +23,7 @@
 #define CHUNK_PAGES 512U
 #define CHUNK_WORDS (CHUNK_PAGES / 64)
 #define CHUNK_USABLE (CHUNK_PAGES - 1)
+#define SMALL_RUN_MAX 64
 
 /* Stands in the first page of its mapping. */
 struct chunk {
@@ -68,7 +71,42 @@ static void add_available(struct arena *arena, int64_t change)
     atomic_store_explicit(&arena->available, available + (uint64_t)change, memory_order_relaxed);
 }
 
-static bool arena_grow(struct arena *arena)
+static uint64_t cpu_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+/*
+ * A huge page is usually four times cheaper to fault in than 512 small ones. It is four times
+ * dearer in a virtual machine that returns free huge pages to its host, so this times both.
+ */
+static void fault_in(struct pages *pages, char *start)
+{
+    const bool huge = pages->small_cost && pages->small_left <= 0;
+    const uint64_t before = cpu_time();
+    madvise(start, CHUNK_BYTES, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    if (madvise(start, CHUNK_BYTES, MADV_POPULATE_WRITE) && errno == EINVAL) {
+        /* Before Linux 5.14 there is nothing to time. */
+        madvise(start, CHUNK_BYTES, MADV_HUGEPAGE);
+        return;
+    }
+
+    const uint64_t cost = cpu_time() - before;
+    if (!huge) {
+        pages->small_cost = pages->small_cost ? (3 * pages->small_cost + cost) / 4 : cost;
+        pages->small_left--;
+    } else if (cost <= pages->small_cost) {
+        pages->small_run = 0;
+    } else {
+        const int run = MIN(4 * pages->small_run + 4, SMALL_RUN_MAX);
+        pages->small_run = run;
+        pages->small_left = run;
+    }
+}
+
+static bool arena_grow(struct pages *pages, struct arena *arena)
 {
     char *const wide =
         mmap(NULL, 2 * CHUNK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -81,7 +119,7 @@ static bool arena_grow(struct arena *arena)
     munmap(wide, before);
     if (before < CHUNK_BYTES)
         munmap(start + CHUNK_BYTES, CHUNK_BYTES - before);
-    madvise(start, CHUNK_BYTES, MADV_HUGEPAGE);
+    fault_in(pages, start);
 
     struct chunk *const chunk = (struct chunk *)start;
     chunk->arena = arena;
@@ -153,7 +191,7 @@ bool pages_alloc(struct pages *pages, char **out, unsigned count)
                 arena_take(&pages->arenas[(home + i) & (pages->count - 1)], out + got, count - got);
         if (got == count)
             return true;
-    } while (arena_grow(&pages->arenas[home]));
+    } while (arena_grow(pages, &pages->arenas[home]));
 
     pages_free(pages, out, got);
     return false;

@@ -1,11 +1,12 @@
 /*
  * 4 KiB pages for file data, carved from 2 MiB mappings.
  *
- * A mapping is one huge page where the system allows it, so filling it costs one fault instead of
- * 512. Each CPU has an arena, and takes from the others before it maps more. The locks are leaves.
+ * A mapping is faulted in whole, as one huge page where that is faster. Each CPU has an arena, and
+ * takes from the others before it maps more. The locks are leaves.
  */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -28,6 +29,11 @@ struct pages {
     struct arena *arenas;
     unsigned count;
     unsigned keep; /* how many empty mappings an arena holds on to */
+
+    /* Hints, for which races do not matter. */
+    _Atomic uint64_t small_cost; /* nanoseconds to fault a mapping in as small pages; 0 at first */
+    atomic_int small_left;       /* mappings to go before a huge page is tried again */
+    atomic_int small_run;        /* how many that was last time */
 };
 
 /* keep is the bytes of empty mappings that may wait for reuse until pages_trim(). */

@@ -115,7 +115,7 @@ static int receive(struct control *control, struct frame *frame, int *fd, char *
 
 /* Context: the helper process, which frees nothing: its guard thread uses this until the exit. */
 static int deliver(struct control *control, const struct call *call, const struct frame *frame,
-                   int connection, char *notices)
+                   int connection, void *notices)
 {
     static struct delivery delivery;
     struct frame second;

@@ -18,7 +18,8 @@
 
 #define LOSS_LOG_INTERVAL_NS UINT64_C(10000000000)
 
-static_assert(DATA_VIEW_MAX / TRANSFER_MAX > 0, "one view holds a READ");
+// NOLINTNEXTLINE(misc-redundant-expression): two layers happen to agree
+static_assert(TRANSFER_MAX <= DATA_VIEW_MAX, "one view holds a READ");
 static_assert(offsetof(struct data_view, parts) ==
                   offsetof(struct data_view, header) + sizeof(struct iovec),
               "one writev(2) sends the header and the parts");

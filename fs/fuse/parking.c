@@ -119,11 +119,12 @@ void parking_add(struct parking *parking, struct request *request)
 
 static struct parked *pop(struct cds_list_head *requests)
 {
-    if (cds_list_empty(requests))
+    struct cds_list_head *const first = requests->next;
+    if (first == requests)
         return NULL;
-    struct parked *const parked = cds_list_entry(requests->next, struct parked, link);
-    cds_list_del(&parked->link);
-    return parked;
+    requests->next = first->next;
+    first->next->prev = requests;
+    return cds_list_entry(first, struct parked, link);
 }
 
 /* Context: the lock, which this drops meanwhile. */
