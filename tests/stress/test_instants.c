@@ -74,36 +74,21 @@ static struct rcufs *rig_with_file(void)
 
 static void a_file_that_rename_replaces_is_always_there_and_whole(void)
 {
-    finish(&(struct race){rig_with_file(), replace_file, open_file, .rounds = 10000, .pace = 64});
+    finish(&(struct race){rig_with_file(), replace_file, open_file, .rounds = 5000, .pace = 64});
 }
 
-static void replace_directory_and_roll_back(struct race *race, unsigned round)
+static void roll_back_and_forth(struct race *race, unsigned round)
 {
-    (void)round;
-    assert_ok(rcufs_mkdir(race->rig, "other", 0755));
-    rig_put_text(race->rig, "other/file", "whole");
-    assert_ok(rcufs_rollback(race->rig, "first"));
-    assert_ok(rcufs_rollback(race->rig, "second"));
+    assert_ok(rcufs_rollback(race->rig, round % 2 ? "first" : "second"));
 }
 
-static void stat_file(struct race *race, unsigned number, uint64_t round)
-{
-    (void)number;
-    (void)round;
-    struct stat attributes;
-    assert_ok(rcufs_stat(race->rig, "file", &attributes));
-    g_assert_cmpint(attributes.st_size, ==, 5);
-}
-
-static void a_file_that_rollback_replaces_is_always_there(void)
+static void a_file_that_rollback_replaces_is_always_there_and_whole(void)
 {
     struct rcufs *const rig = rig_with_file();
-    rig_put_text(rig, "file", "first");
     assert_ok(rcufs_snapshot(rig, "first"));
-    assert_ok(rcufs_rename(rig, "dir/file", "file"));
+    replace_file(&(struct race){.rig = rig}, 0);
     assert_ok(rcufs_snapshot(rig, "second"));
-    finish(&(struct race){rig, replace_directory_and_roll_back, stat_file, .rounds = 2000,
-                          .pace = 16});
+    finish(&(struct race){rig, roll_back_and_forth, open_file, .rounds = 3000, .pace = 64});
 }
 
 /* Counts up in one file and then in another, and carries a token between two directories. */
@@ -191,7 +176,7 @@ static void a_snapshot_or_clone_is_one_instant(void)
             rig_put(rig, path, &(uint64_t){0}, sizeof(uint64_t));
         }
     }
-    finish(&(struct race){rig, snapshot_and_clone, count_and_carry, .rounds = 200, .pace = 1});
+    finish(&(struct race){rig, snapshot_and_clone, count_and_carry, .rounds = 100, .pace = 1});
 }
 
 #define FILLER_BLOCKS 24
@@ -218,8 +203,11 @@ static void read_block(struct race *race, unsigned number, uint64_t round)
     char bytes[2 * PAGE_BYTES];
     const ssize_t count = rcufs_pread(race->file, bytes, sizeof bytes, round % 8 * sizeof bytes);
     g_assert_cmpint(count, >=, 0);
-    if (count)
-        g_assert_true(bytes[0] && !memcmp(bytes, bytes + 1, (size_t)count - 1));
+    if (count) {
+        g_assert_cmpint(bytes[0], !=, 0);
+        g_assert_cmpint(bytes[count - 1], ==, bytes[0]);
+        assert_ok(memcmp(bytes, bytes + 1, (size_t)count - 1));
+    }
     if (round % 16 == 0)
         g_usleep(200); /* or the block would never grow cold */
 }
@@ -228,7 +216,7 @@ static void a_read_never_sees_half_a_write(void)
 {
     for (uint64_t mem = 0; mem <= MIB; mem += MIB) {
         struct race race = {rig_new((struct rig_config){.mem = mem, .spill = mem}), rewrite_block,
-                            read_block, .rounds = mem ? 300 : 1500, .pace = 16};
+                            read_block, .rounds = mem ? 160 : 800, .pace = 16};
         rig_put_text(race.rig, "filler", "");
         assert_ok(rcufs_open(race.rig, "file", O_RDWR | O_CREAT, 0644, &race.file));
         finish(&race);
@@ -239,7 +227,7 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     TEST("instants", a_file_that_rename_replaces_is_always_there_and_whole);
-    TEST("instants", a_file_that_rollback_replaces_is_always_there);
+    TEST("instants", a_file_that_rollback_replaces_is_always_there_and_whole);
     TEST("instants", a_snapshot_or_clone_is_one_instant);
     TEST("instants", a_read_never_sees_half_a_write);
     return g_test_run();

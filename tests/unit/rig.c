@@ -1,6 +1,8 @@
 #include "tests/unit/rig.h"
 
+#include <endian.h>
 #include <inttypes.h>
+#include <linux/posix_acl_xattr.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -277,6 +279,34 @@ char *rig_describe(struct rcufs *rig, const char *path, unsigned details)
     g_ptr_array_sort(lines, compare_lines);
     g_ptr_array_add(lines, NULL);
     return g_strjoinv("\n", (char **)lines->pdata);
+}
+
+void rig_expect_tree(struct rcufs *rig, const char *path, unsigned details, const char *expected)
+{
+    g_autofree char *found = rig_describe(rig, path, details);
+    g_assert_cmpstr(found, ==, expected);
+}
+
+struct rig_acl rig_acl(const char *entries)
+{
+    static const char letters[] = "uUgGmo"; /* in the order of their tags' bits */
+    const struct posix_acl_xattr_header header = {htole32(POSIX_ACL_XATTR_VERSION)};
+    struct rig_acl acl = {.size = sizeof header};
+    memcpy(acl.bytes, &header, sizeof header);
+    for (const char *at = entries; *at; at += at[2] ? 3 : 2) {
+        const struct posix_acl_xattr_entry entry = {
+            htole16((uint16_t)(1U << (strchr(letters, at[0]) - letters))),
+            htole16((uint16_t)(at[1] - '0')), htole32(g_ascii_isupper(at[0]) ? 1000 : UINT32_MAX)};
+        memcpy(acl.bytes + acl.size, &entry, sizeof entry);
+        acl.size += sizeof entry;
+    }
+    return acl;
+}
+
+int rig_set_acl(struct rcufs *rig, const char *path, const char *name, const char *entries)
+{
+    const struct rig_acl acl = rig_acl(entries);
+    return rig_set_xattr(rig, path, name, acl.bytes, acl.size);
 }
 
 /* Fills bytes with a new random word every period words. */

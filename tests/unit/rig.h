@@ -65,6 +65,16 @@ enum {
 
 /* A sorted line for each name from path down: attributes, xattrs and a hash. For g_free(). */
 char *rig_describe(struct rcufs *rig, const char *path, unsigned details);
+void rig_expect_tree(struct rcufs *rig, const char *path, unsigned details, const char *expected);
+
+/* An ACL in the kernel's form, from entries such as "u6 U4 g4 m4 o0". U and G name an id. */
+struct rig_acl {
+    size_t size;
+    char bytes[128];
+};
+
+struct rig_acl rig_acl(const char *entries);
+int rig_set_acl(struct rcufs *rig, const char *path, const char *name, const char *entries);
 
 /* Bytes that do not compress, and bytes that do. */
 void rig_noise(void *bytes, size_t length, uint64_t seed);
@@ -76,3 +86,6 @@ unsigned rig_below(GRand *rand, uint64_t bound);
 /* Runs work on count threads, numbered from 0, that start together. Waits for them all. */
 typedef void rig_worker(void *context, unsigned number, GRand *rand);
 void rig_threads(unsigned count, rig_worker *work, void *context);
+
+/* Declares the stand-in that the linker's --wrap calls, and the function that it stands for. */
+#define WRAPPED(function) __typeof__(function) __real_##function, __wrap_##function

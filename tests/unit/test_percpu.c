@@ -1,0 +1,239 @@
+#include "tests/unit/rig.h"
+
+/* Moves to the nth CPU that this process may use, or to the last. */
+static void move_to_cpu(unsigned n)
+{
+    static cpu_set_t allowed;
+    if (!CPU_COUNT(&allowed))
+        assert_ok(sched_getaffinity(0, sizeof allowed, &allowed));
+
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    for (size_t cpu = 0, seen = 0; cpu < CPU_SETSIZE && seen <= n; cpu++) {
+        if (CPU_ISSET(cpu, &allowed)) {
+            CPU_ZERO(&one);
+            CPU_SET(cpu, &one);
+            seen++;
+        }
+    }
+    assert_ok(sched_setaffinity(0, sizeof one, &one));
+}
+
+static void a_charge_takes_back_the_credit_of_other_cpus(void)
+{
+    struct counter counter;
+    assert_ok(counter_init(&counter, 100, 30));
+    move_to_cpu(0);
+    g_assert_true(counter_charge(&counter, 1, 0));
+    g_assert_cmpuint(counter_estimate(&counter), ==, 31);
+    g_assert_cmpuint(counter_read(&counter).used, ==, 1);
+
+    move_to_cpu(1);
+    g_assert_false(counter_charge(&counter, 100, 0));
+    g_assert_true(counter_charge(&counter, 99, 0));
+    g_assert_false(counter_charge(&counter, 1, 0));
+    g_assert_true(counter_charge(&counter, 0, 0));
+    counter_destroy(&counter);
+}
+
+static void an_overdraft_is_bounded_and_repaid_first(void)
+{
+    struct counter counter;
+    assert_ok(counter_init(&counter, 100, 30));
+    g_assert_false(counter_charge(&counter, 111, 10));
+    g_assert_true(counter_charge(&counter, 110, 10));
+    counter_release(&counter, 6);
+    g_assert_false(counter_charge(&counter, 1, 0));
+    counter_release(&counter, 6);
+    g_assert_false(counter_charge(&counter, 3, 0));
+    g_assert_true(counter_charge(&counter, 2, 0));
+    counter_destroy(&counter);
+}
+
+static void a_counter_remembers_its_peak(void)
+{
+    struct counter counter;
+    assert_ok(counter_init(&counter, 1000, 30));
+    g_assert_true(counter_charge(&counter, 500, 0));
+    g_assert_true(counter_charge(&counter, 7, 0));
+    counter_release(&counter, 507);
+    g_assert_cmpuint(counter_read(&counter).used, ==, 0);
+    g_assert_cmpuint(counter_read(&counter).peak, ==, 507);
+    counter_destroy(&counter);
+}
+
+static void a_limit_can_fall_to_what_is_used_and_no_further(void)
+{
+    struct counter counter;
+    assert_ok(counter_init(&counter, 1000, 30));
+    g_assert_true(counter_charge(&counter, 10, 0));
+    g_assert_false(counter_set_limit(&counter, 9));
+    g_assert_cmpuint(counter_read(&counter).limit, ==, 1000);
+    g_assert_true(counter_set_limit(&counter, 10));
+    g_assert_false(counter_charge(&counter, 1, 0));
+    counter_destroy(&counter);
+}
+
+static void a_tally_sums_every_cpu_and_never_repeats_a_number(void)
+{
+    struct tally tally;
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    assert_ok(tally_init(&tally));
+    for (unsigned i = 0; i < 20; i++) {
+        move_to_cpu(i % 2);
+        tally_add(&tally, 0, i % 2 ? -1 : 3);
+        g_assert_true(g_hash_table_add(seen, GSIZE_TO_POINTER(tally_unique(&tally, 1))));
+    }
+    g_assert_cmpuint(tally_sum(&tally, 0), ==, 20);
+    tally_add(&tally, 0, -21);
+    g_assert_cmpuint(tally_sum(&tally, 0), ==, 0);
+    tally_destroy(&tally);
+}
+
+static void a_pool_counts_its_objects_and_bounds_its_cache(void)
+{
+    enum {
+        COUNT = 20000
+    };
+    static void *objects[COUNT];
+    struct pool pool;
+    assert_ok(pool_init(&pool));
+    move_to_cpu(0);
+    for (size_t i = 0; i < COUNT; i++)
+        objects[i] = memset(pool_alloc(&pool, 1 + i % 700), 1, 1 + i % 700);
+    g_assert_cmpuint(pool_live(&pool), ==, COUNT);
+
+    move_to_cpu(1);
+    for (size_t i = 0; i < COUNT; i++)
+        pool_free(&pool, objects[i], 1 + i % 700);
+    g_assert_cmpuint(pool_live(&pool), ==, 0);
+    g_assert_cmpuint(pool_cached(&pool), >, 0);
+    g_assert_cmpuint(pool_cached(&pool), <=, POOL_CACHE_MAX);
+    pool_trim(&pool);
+    g_assert_cmpuint(pool_cached(&pool), ==, 0);
+    pool_destroy(&pool);
+}
+
+static void limbo_holds_objects_up_to_its_bound(void)
+{
+    const size_t size = 1000;
+    struct pool pool;
+    struct limbo limbo;
+    assert_ok(pool_init(&pool));
+    assert_ok(limbo_init(&limbo, &pool));
+    move_to_cpu(0);
+
+    size_t most = 0;
+    for (size_t retired = 0; retired < 4 * LIMBO_BACKLOG; retired += size) {
+        limbo_retire(&limbo, pool_alloc(&pool, size), size);
+        limbo_poll(&limbo);
+        g_assert_cmpuint(pool_live(&pool) * size, ==, limbo_backlog(&limbo));
+        most = MAX(most, limbo_backlog(&limbo));
+    }
+    g_assert_cmpuint(most, ==, LIMBO_BACKLOG / size * size);
+    move_to_cpu(1);
+    limbo_drain(&limbo);
+    g_assert_cmpuint(pool_live(&pool), ==, 0);
+    limbo_destroy(&limbo);
+    pool_destroy(&pool);
+}
+
+static void a_closed_gate_turns_callers_away_without_counting_them(void)
+{
+    struct gate gate;
+    unsigned pass;
+    assert_ok(gate_init(&gate));
+    move_to_cpu(0);
+    g_assert_true(gate_try_enter(&gate, &pass));
+    move_to_cpu(1);
+    gate_leave(&gate, pass);
+
+    gate_close(&gate);
+    g_assert_false(gate_try_enter(&gate, &pass));
+    gate_open(&gate);
+    gate_leave(&gate, gate_enter(&gate));
+    g_assert_cmpuint(gate_passages(&gate), ==, 2);
+    gate_destroy(&gate);
+}
+
+static void a_latch_is_shared_by_many_or_held_by_one(void)
+{
+    struct latch latch = {0};
+    latch_share(&latch);
+    g_assert_true(latch_try_share(&latch));
+    g_assert_false(latch_try_lock(&latch));
+    g_assert_false(latch_try_upgrade(&latch));
+    latch_unshare(&latch);
+
+    g_assert_true(latch_try_upgrade(&latch));
+    g_assert_false(latch_try_share(&latch));
+    g_assert_false(latch_try_lock(&latch));
+    latch_unlock(&latch);
+    g_assert_true(latch_try_lock(&latch));
+}
+
+static void *lock_and_unlock(void *latch)
+{
+    latch_lock(latch);
+    latch_unlock(latch);
+    return NULL;
+}
+
+static void a_sleeping_writer_turns_new_readers_away(void)
+{
+    struct latch latch = {0};
+    pthread_t writer;
+    latch_share(&latch);
+    assert_ok(pthread_create(&writer, NULL, lock_and_unlock, &latch));
+    while (!(latch.word & LATCH_SLEEPERS))
+        g_usleep(100);
+
+    g_assert_false(latch_try_share(&latch));
+    latch_share(&latch);
+    latch_unshare(&latch);
+    latch_unshare(&latch);
+    assert_ok(pthread_join(writer, NULL));
+    g_assert_cmpuint(latch.word, ==, 0);
+}
+
+static bool is_not(void *refused, struct multilist_item *item)
+{
+    return item != refused;
+}
+
+static void a_multilist_gives_the_oldest_item_that_is_accepted(void)
+{
+    struct multilist list;
+    struct multilist_item items[4];
+    assert_ok(multilist_init(&list));
+    move_to_cpu(0);
+    for (size_t i = 0; i < G_N_ELEMENTS(items); i++)
+        multilist_add(&list, &items[i]);
+
+    move_to_cpu(1);
+    multilist_remove(&list, &items[1]);
+    g_assert_true(multilist_find(&list, is_not, NULL) == &items[0]);
+    g_assert_cmpuint(multilist_length(&list), ==, 3);
+    g_assert_true(multilist_take(&list, is_not, &items[0]) == &items[2]);
+    g_assert_true(multilist_take(&list, is_not, NULL) == &items[0]);
+    g_assert_null(multilist_take(&list, is_not, &items[3]));
+    g_assert_cmpuint(multilist_length(&list), ==, 1);
+    multilist_destroy(&list);
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    TEST("counter", a_charge_takes_back_the_credit_of_other_cpus);
+    TEST("counter", an_overdraft_is_bounded_and_repaid_first);
+    TEST("counter", a_counter_remembers_its_peak);
+    TEST("counter", a_limit_can_fall_to_what_is_used_and_no_further);
+    TEST("tally", a_tally_sums_every_cpu_and_never_repeats_a_number);
+    TEST("pool", a_pool_counts_its_objects_and_bounds_its_cache);
+    TEST("limbo", limbo_holds_objects_up_to_its_bound);
+    TEST("gate", a_closed_gate_turns_callers_away_without_counting_them);
+    TEST("latch", a_latch_is_shared_by_many_or_held_by_one);
+    TEST("latch", a_sleeping_writer_turns_new_readers_away);
+    TEST("multilist", a_multilist_gives_the_oldest_item_that_is_accepted);
+    return g_test_run();
+}
