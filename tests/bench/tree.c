@@ -1,0 +1,150 @@
+/* Lookups, references and falling back. Every variant works on the product's own tree. */
+#include <glib.h>
+#include <stdio.h>
+
+#include "dcache/percpu/rcu.h"
+#include "fs/api/api.h"
+#include "tests/bench/bench.h"
+
+#define SHARED "src/lib/net/http"
+
+struct path {
+    alignas(CPU_LINE) char text[64];
+};
+
+struct scene {
+    struct tree *tree;
+    struct path *paths; /* six deep; each thread's own below SHARED */
+    struct node *node;
+    alignas(CPU_LINE) pthread_mutex_t lock;
+    uint64_t references;
+};
+
+/* Takes the next component off a plain path. */
+static struct name next_name(const char **path)
+{
+    struct name name = {*path, 0};
+    while (name.bytes[name.length] && name.bytes[name.length] != '/')
+        name.length++;
+    *path += name.length + (name.bytes[name.length] == '/');
+    return name;
+}
+
+static void walk_under_one_lock(void *context, struct worker *worker)
+{
+    struct scene *const scene = context;
+    struct node_attr attr;
+    pthread_mutex_lock(&scene->lock);
+    const struct node *at = scene->tree->root;
+    for (const char *path = scene->paths[worker->number].text; *path;)
+        at = dentry_node(dcache_find(scene->tree, at, next_name(&path)));
+    node_attr_read(at, &attr);
+    pthread_mutex_unlock(&scene->lock);
+}
+
+static void walk_with_node_locks(void *context, struct worker *worker)
+{
+    const struct scene *const scene = context;
+    struct node_attr attr;
+    struct node *at = scene->tree->root;
+    node_get(at);
+    for (const char *path = scene->paths[worker->number].text; *path;) {
+        struct node *const next = dcache_lookup_locked(scene->tree, at, next_name(&path));
+        node_put(scene->tree, at);
+        at = next;
+    }
+    node_attr_read(at, &attr);
+    node_put(scene->tree, at);
+}
+
+static void walk_as_rcufs_does(void *context, struct worker *worker)
+{
+    const struct scene *const scene = context;
+    struct node_attr attr;
+    uint64_t ino;
+    bench_check(walk_attr(scene->tree, scene->paths[worker->number].text, WALK_FOLLOW, &ino, &attr),
+                "walk");
+}
+
+static void walk_and_restart(void *context, struct worker *worker)
+{
+    const struct scene *const scene = context;
+    const struct node *at = scene->tree->root;
+    rcu_section_begin();
+    for (const char *path = scene->paths[worker->number].text; at && *path;) {
+        uint32_t seq;
+        const struct dentry *const entry = dcache_find_rcu(scene->tree, at, next_name(&path), &seq);
+        at = dentry_node(entry);
+        if (!dentry_unchanged(entry, seq))
+            at = NULL;
+    }
+    rcu_section_end();
+    if (!at)
+        walk_with_node_locks(context, worker);
+}
+
+static void count_under_a_lock(void *context, struct worker *worker)
+{
+    (void)worker;
+    struct scene *const scene = context;
+    pthread_mutex_lock(&scene->lock);
+    scene->references++;
+    pthread_mutex_unlock(&scene->lock);
+    pthread_mutex_lock(&scene->lock);
+    scene->references--;
+    pthread_mutex_unlock(&scene->lock);
+}
+
+static void count_atomically(void *context, struct worker *worker)
+{
+    (void)worker;
+    struct node *const node = ((struct scene *)context)->node;
+    node_get(node);
+    node_put(((struct scene *)context)->tree, node);
+}
+
+/* Makes each directory of a path that is not there yet. */
+static void make_path(struct rcufs *fs, const char *path)
+{
+    for (const char *rest = path; *rest;) {
+        (void)next_name(&rest);
+        g_autofree char *prefix = g_strndup(path, (size_t)(rest - path));
+        const int rc = rcufs_mkdir(fs, prefix, 0755);
+        bench_check(rc == -EEXIST ? 0 : rc, "mkdir");
+    }
+}
+
+/* An odd count makes every walk find the last component in the middle of a rename. */
+static void step_last_entries(const struct scene *scene, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        struct walk_place place;
+        bench_check(walk_parent(scene->tree, scene->paths[i].text, WALK_NOFOLLOW, &place), "walk");
+        dcache_find(scene->tree, place.dir, name_of(place.name))->seq++;
+        node_put(scene->tree, place.dir);
+    }
+}
+
+void bench_tree(const struct settings *settings)
+{
+    static struct path paths[CPU_SETSIZE];
+    struct rcufs *fs;
+    bench_check(rcufs_new(NULL, &fs), "cannot make a filesystem");
+    struct scene scene = {&fs->fs->tree, paths, fs->fs->tree.root, PTHREAD_MUTEX_INITIALIZER, 1};
+    for (unsigned i = 0; i < settings->cpus; i++) {
+        snprintf(paths[i].text, sizeof paths[i].text, SHARED "/worker%u/objects", i);
+        make_path(fs, paths[i].text);
+    }
+
+    bench_measure(settings, "lookup", "one lock", walk_under_one_lock, &scene);
+    bench_measure(settings, "lookup", "per-node locks", walk_with_node_locks, &scene);
+    bench_measure(settings, "lookup", "RCU walk", walk_as_rcufs_does, &scene);
+    bench_measure(settings, "references", "locked", count_under_a_lock, &scene);
+    bench_measure(settings, "references", "atomic", count_atomically, &scene);
+
+    step_last_entries(&scene, settings->cpus);
+    bench_measure(settings, "fallback", "restart", walk_and_restart, &scene);
+    bench_measure(settings, "fallback", "resume", walk_as_rcufs_does, &scene);
+    step_last_entries(&scene, settings->cpus);
+    rcufs_free(fs);
+}
