@@ -5,6 +5,7 @@ import itertools
 import mmap
 import os
 import resource
+import time
 
 import pytest
 
@@ -89,6 +90,24 @@ def test_space_can_be_used_again_at_once(inside, how):
                 os.unlink("big")
         with opened("big", os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as fd:
             assert os.write(fd, data) == SIZE
+
+
+@small
+def test_a_full_mount_waits_for_an_unlinked_file_to_go(inside):
+    def write_or_wait(orphan):
+        os.close(orphan)
+        start = time.monotonic()
+        try:
+            write("new", noise(PAGE))
+        except OSError as error:
+            assert error.errno == errno.ENOSPC
+            assert time.monotonic() - start >= 0.2  # the close was slower than the mount's patience
+    fill("big")
+    with opened("big") as orphan:
+        os.unlink("big")
+        writer = Child(lambda: write_or_wait(orphan))
+        time.sleep(0.05)
+    writer.result()
 
 
 @pytest.mark.options("nr_inodes=2")

@@ -67,7 +67,8 @@ def test_sqlite_in_wal_mode_keeps_two_writers_apart(inside):
         database = connect()
         for _ in range(500):
             database.executescript("begin immediate; update total set n = n + 1;"
-                                   "insert into entry select n, randomblob(3000) from total; end")
+                                   "insert into entry select n, printf('%03000d', n) from total;"
+                                   "commit")
         database.close()
     create()
     for writer in [Child(deposit), Child(deposit)]:
@@ -76,7 +77,8 @@ def test_sqlite_in_wal_mode_keeps_two_writers_apart(inside):
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
     database = connect()
     assert database.execute("pragma integrity_check").fetchall() == [("ok",)]
-    assert database.execute("select count(*), max(n) from entry").fetchone() == (1000, 1000)
+    assert database.execute("select * from entry order by n").fetchall() == [
+        (n, f"{n:03000}") for n in range(1, 1001)]
 
 
 def test_a_tree_survives_tar_and_rsync(inside, sources):
