@@ -75,7 +75,7 @@ def populate():
 def pad():
     """Makes a pass over the tree long enough for requests to arrive during it."""
     for number in range(2000):
-        os.mknod(f"d0/pad{number}")
+        os.mknod(f"pad{number}")
 
 
 def look(draws):
@@ -119,8 +119,9 @@ def populated(request, mount, scratch):
 
 def test_a_snapshot_is_one_instant(populated):
     fs, counter = populated, itertools.count(1)
-    fs.sh("mkdir a z; echo 0 > a/count; echo 0 > z/count; touch a/token; truncate -s 64K block")
-    fs.call(pad)
+    fs.sh("mkdir a; echo 0 > a/count; touch a/token; truncate -s 64K block")
+    fs.call(pad)  # between the two, in either order
+    fs.sh("mkdir z; echo 0 > z/count")
 
     def count(_):
         number = next(counter)
