@@ -36,7 +36,8 @@ static void unescape(const char *name, bool all, struct buffer *out)
 static bool is_escaped_twin(const struct attribute *escaped, const struct attribute *plain,
                             struct buffer *scratch)
 {
-    if (escaped->size != plain->size || !strcmp(escaped->name, plain->name))
+    if (!escaped->name || !plain->name || escaped->size != plain->size ||
+        !strcmp(escaped->name, plain->name))
         return false;
     unescape(escaped->name, true, scratch);
     return !scratch->failed && !strcmp(scratch->bytes, plain->name) &&
@@ -51,7 +52,7 @@ static bool is_escaped_twin(const struct attribute *escaped, const struct attrib
 static const char *true_name(const struct attribute *one, const struct attribute *all, size_t count,
                              struct buffer *scratch)
 {
-    if (!strchr(one->name, '%'))
+    if (!one->name || !strchr(one->name, '%'))
         return one->name;
     for (size_t i = 0; i < count; i++)
         if (is_escaped_twin(&all[i], one, scratch))
