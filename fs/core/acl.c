@@ -80,3 +80,25 @@ void acl_set_mode(void *acl, size_t size, uint32_t mode)
         memcpy((char *)acl + offset_of(class_index(size, class)), &entry, sizeof entry);
     }
 }
+
+bool acl_lets_write(const void *acl, size_t size, uint32_t group, const struct acl_stranger *who)
+{
+    const uint32_t mode = acl_mode(acl, size);
+    const bool unmasked = mode >> 3 & ACL_WRITE;
+    bool in_a_group = false;
+
+    for (size_t i = 0; i < count_of(size); i++) {
+        const entry_t entry = entry_at(acl, i);
+        const unsigned tag = le16toh(entry.e_tag);
+        const uint32_t id = tag == ACL_GROUP_OBJ ? group : le32toh(entry.e_id);
+        const bool writes = le16toh(entry.e_perm) & ACL_WRITE;
+        if (tag == ACL_USER && id == who->uid)
+            return writes && unmasked;
+        if (tag & (ACL_GROUP_OBJ | ACL_GROUP) && who->is_in(who->context, id)) {
+            if (writes)
+                return unmasked;
+            in_a_group = true;
+        }
+    }
+    return !in_a_group && mode & ACL_WRITE;
+}

@@ -16,3 +16,13 @@ uint32_t acl_mode(const void *acl, size_t size);
 
 /* Rewrites the three entries that stand for them. */
 void acl_set_mode(void *acl, size_t size, uint32_t mode);
+
+/* Somebody who is not the file's owner. */
+struct acl_stranger {
+    uint32_t uid;
+    bool (*is_in)(void *context, uint32_t gid);
+    void *context;
+};
+
+/* Whether it lets the stranger write a file of the given group. */
+bool acl_lets_write(const void *acl, size_t size, uint32_t group, const struct acl_stranger *who);

@@ -1,12 +1,12 @@
 /* Requests about an inode's attributes, and about the filesystem. */
 #include <errno.h>
-#include <limits.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "fs/core/inode.h"
 #include "fs/core/xattr.h"
 #include "fs/fuse/internal.h"
+#include "fs/fuse/setid.h"
 
 static void reply_attributes(fuse_req_t req, const struct inode *inode)
 {
@@ -22,44 +22,14 @@ static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *fil
     reply_attributes(req, session_inode(fuse_req_userdata(req), id));
 }
 
-/* Whether the file is set-group-id, and its caller neither in that group nor privileged. */
-static bool setgid_is_unearned(fuse_req_t req, const struct stat *attributes)
-{
-    const struct fuse_ctx *const caller = fuse_req_ctx(req);
-    if (!(attributes->st_mode & S_ISGID) || !caller->uid || caller->gid == attributes->st_gid)
-        return false;
-
-    gid_t *const groups = (gid_t *)request_current()->scratch;
-    const int count = fuse_req_getgroups(req, NGROUPS_MAX, groups);
-    for (int i = 0; i < MIN(count, NGROUPS_MAX); i++)
-        if (groups[i] == attributes->st_gid)
-            return false;
-    return true;
-}
-
-/*
- * The kernel asks for set-id bits to go with a flag that libfuse hides, or, before a write, a
- * fallocate or a copy, with a SETATTR that sets nothing.
- */
-static unsigned setid_changes(fuse_req_t req, const struct inode *inode)
-{
-    const struct fuse_setattr_in *const raw = (const void *)(request_current()->in + 1);
-    if (!(raw->valid & FATTR_KILL_SUIDGID) && raw->valid & ~(uint32_t)(FATTR_FH | FATTR_LOCKOWNER))
-        return 0;
-
-    struct stat attributes;
-    inode_stat(inode, &attributes);
-    if (S_ISDIR(attributes.st_mode))
-        return 0;
-    return CHANGE_DROP_SETID | (setgid_is_unearned(req, &attributes) ? CHANGE_DROP_SETGID : 0);
-}
-
 static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int valid,
                        struct fuse_file_info *file)
 {
     (void)file;
     struct request *const request = request_current();
     struct inode *const inode = session_inode(request->session, id);
+    unsigned drops;
+    int rc = setid_drops(req, inode, &drops);
     const struct timespec now = {.tv_nsec = UTIME_NOW};
     const struct inode_change change = {
         .fields = (valid & FUSE_SET_ATTR_MODE ? CHANGE_MODE : 0U) |
@@ -67,7 +37,7 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
                   (valid & FUSE_SET_ATTR_GID ? CHANGE_GID : 0U) |
                   (valid & FUSE_SET_ATTR_SIZE ? CHANGE_SIZE : 0U) |
                   (valid & FUSE_SET_ATTR_ATIME ? CHANGE_ATIME : 0U) |
-                  (valid & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0U) | setid_changes(req, inode),
+                  (valid & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0U) | drops,
         .mode = wanted->st_mode,
         .uid = wanted->st_uid,
         .gid = wanted->st_gid,
@@ -76,9 +46,8 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
         .mtime = valid & FUSE_SET_ATTR_MTIME_NOW ? now : wanted->st_mtim,
     };
 
-    const int rc = request->failure
-                       ? request->failure
-                       : inode_change(request->session->fs, inode, &change, &request->progress);
+    if (!rc && !(rc = request->failure))
+        rc = inode_change(request->session->fs, inode, &change, &request->progress);
     if (rc)
         request_reply(req, rc);
     else
@@ -121,7 +90,7 @@ static void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const c
     if (!strcmp(name, XATTR_ACL_ACCESS)) {
         struct stat attributes;
         inode_stat(inode, &attributes);
-        flags = setgid_is_unearned(req, &attributes) ? XATTR_DROP_SETGID : 0;
+        flags = setid_group_is_unearned(req, &attributes) ? XATTR_DROP_SETGID : 0;
     }
     request_reply(req, xattr_set(session->fs, inode, name, value, size, flags));
 }

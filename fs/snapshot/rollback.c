@@ -26,7 +26,7 @@ struct member {
     bool edited, disturbed;
 };
 
-/* In this order, a lock-free reader finds each name as it was or as it will be. */
+/* In this order, a lock-free reader finds each entry as it was or as it will be. */
 enum stage {
     STAGE_FILL_RESTORED,
     STAGE_NAME,

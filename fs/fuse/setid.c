@@ -1,0 +1,75 @@
+#include "fs/fuse/setid.h"
+
+#include <errno.h>
+#include <linux/limits.h>
+#include <sys/param.h>
+
+#include "fs/core/acl.h"
+#include "fs/core/inode.h"
+#include "fs/core/xattr.h"
+
+/* A request's scratch space. */
+struct scratch {
+    gid_t groups[NGROUPS_MAX];
+    char acl[XATTR_SIZE_MAX];
+};
+
+static struct scratch *scratch(void)
+{
+    return (struct scratch *)request_current()->scratch;
+}
+
+/* A request carries one group; the others are read from /proc. */
+static bool caller_is_in(void *req, uint32_t gid)
+{
+    if (fuse_req_ctx(req)->gid == gid)
+        return true;
+
+    const int count = fuse_req_getgroups(req, NGROUPS_MAX, scratch()->groups);
+    for (int i = 0; i < MIN(count, NGROUPS_MAX); i++)
+        if (scratch()->groups[i] == gid)
+            return true;
+    return false;
+}
+
+bool setid_group_is_unearned(fuse_req_t req, const struct stat *attributes)
+{
+    return attributes->st_mode & S_ISGID && fuse_req_ctx(req)->uid &&
+           !caller_is_in(req, attributes->st_gid);
+}
+
+static bool caller_owns_or_writes(fuse_req_t req, struct inode *inode,
+                                  const struct stat *attributes)
+{
+    const uid_t uid = fuse_req_ctx(req)->uid;
+    if (!uid || uid == attributes->st_uid)
+        return true;
+
+    const ssize_t size = xattr_get(inode, XATTR_ACL_ACCESS, scratch()->acl, XATTR_SIZE_MAX);
+    if (size > 0)
+        return acl_lets_write(scratch()->acl, (size_t)size, attributes->st_gid,
+                              &(struct acl_stranger){uid, caller_is_in, req});
+    return attributes->st_mode & (caller_is_in(req, attributes->st_gid) ? S_IWGRP : S_IWOTH);
+}
+
+/*
+ * The kernel asks with a flag that libfuse hides or, before a write, a fallocate or a copy, with a
+ * SETATTR that sets nothing. chown(-1, -1) sends that too, and nobody has checked who called it.
+ */
+int setid_drops(fuse_req_t req, struct inode *inode, unsigned *drops)
+{
+    const struct fuse_setattr_in *const raw = (const void *)(request_current()->in + 1);
+    const bool empty = !(raw->valid & ~(uint32_t)(FATTR_FH | FATTR_LOCKOWNER | FATTR_KILL_SUIDGID));
+    struct stat attributes;
+    inode_stat(inode, &attributes);
+    const mode_t mode = attributes.st_mode;
+
+    *drops = 0;
+    if (S_ISDIR(mode) || !(empty || raw->valid & FATTR_KILL_SUIDGID))
+        return 0;
+    if (mode & S_ISUID || (mode & S_ISGID && mode & S_IXGRP))
+        *drops = CHANGE_DROP_SETID;
+    if (setid_group_is_unearned(req, &attributes))
+        *drops |= CHANGE_DROP_SETGID;
+    return *drops && empty && !caller_owns_or_writes(req, inode, &attributes) ? -EPERM : 0;
+}
