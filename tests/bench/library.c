@@ -20,6 +20,7 @@ static const char deep_file[] = "src/lib/net/http/client/request.c";
 struct lot {
     alignas(CPU_LINE) char path[32];
     struct rcufs_file *file;
+    struct rcufs *fs;
 };
 
 struct scene {
@@ -38,6 +39,14 @@ static void stat_in_library(void *context, struct worker *worker)
     (void)worker;
     struct stat attributes;
     bench_check(rcufs_stat(((struct scene *)context)->fs, deep_file, &attributes), "stat");
+}
+
+/* The threads have nothing in common, so this scales as well as the machine lets anything. */
+static void stat_unshared(void *context, struct worker *worker)
+{
+    struct rcufs *const fs = ((struct scene *)context)->lots[worker->number].fs;
+    struct stat attributes;
+    bench_check(rcufs_stat(fs, deep_file, &attributes), "stat");
 }
 
 static void stat_on_tmpfs(void *context, struct worker *worker)
@@ -80,6 +89,16 @@ static void read_one_file(void *context, struct worker *worker)
     read_somewhere(((struct scene *)context)->lots[0].file, worker);
 }
 
+static struct rcufs *make_filesystem(void)
+{
+    struct rcufs *fs;
+    bench_check(rcufs_new(NULL, &fs), "cannot make a filesystem");
+    for (size_t i = 0; i < G_N_ELEMENTS(directories); i++)
+        bench_check(rcufs_mkdir(fs, directories[i], 0755), "mkdir");
+    bench_check(rcufs_close(create(fs, deep_file)), "close");
+    return fs;
+}
+
 static void lot_begin(struct rcufs *fs, struct lot *lot, unsigned number)
 {
     static const char bytes[READ_BYTES] = {1};
@@ -90,6 +109,7 @@ static void lot_begin(struct rcufs *fs, struct lot *lot, unsigned number)
     for (int64_t i = 0; i < FILE_READS; i++)
         bench_check(rcufs_pwrite(lot->file, bytes, sizeof bytes, i * READ_BYTES), "write");
     snprintf(lot->path, sizeof lot->path, "worker%u/new", number);
+    lot->fs = make_filesystem();
 }
 
 static void measure_tmpfs(const struct settings *settings, struct scene *scene)
@@ -113,20 +133,20 @@ static void measure_tmpfs(const struct settings *settings, struct scene *scene)
 void bench_library(const struct settings *settings)
 {
     static struct scene scene;
-    bench_check(rcufs_new(NULL, &scene.fs), "cannot make a filesystem");
-    for (size_t i = 0; i < G_N_ELEMENTS(directories); i++)
-        bench_check(rcufs_mkdir(scene.fs, directories[i], 0755), "mkdir");
-    bench_check(rcufs_close(create(scene.fs, deep_file)), "close");
+    scene.fs = make_filesystem();
     for (unsigned i = 0; i < settings->cpus; i++)
         lot_begin(scene.fs, &scene.lots[i], i);
 
     measure_tmpfs(settings, &scene);
     bench_measure(settings, "library", "stat", stat_in_library, &scene);
+    bench_measure(settings, "library", "stat, a filesystem each", stat_unshared, &scene);
     bench_measure(settings, "library", "create and unlink", create_and_unlink, &scene);
     bench_measure(settings, "library", "cached read", read_own_file, &scene);
     bench_measure(settings, "library", "cached read of one file", read_one_file, &scene);
 
-    for (unsigned i = 0; i < settings->cpus; i++)
+    for (unsigned i = 0; i < settings->cpus; i++) {
         bench_check(rcufs_close(scene.lots[i].file), "close");
+        rcufs_free(scene.lots[i].fs);
+    }
     rcufs_free(scene.fs);
 }

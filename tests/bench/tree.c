@@ -12,12 +12,16 @@ struct path {
     alignas(CPU_LINE) char text[64];
 };
 
-struct scene {
-    struct tree *tree;
-    struct path *paths; /* six deep; each thread's own below SHARED */
-    struct node *node;
+/* What the naive forms share, on a line of its own. */
+struct locked {
     alignas(CPU_LINE) pthread_mutex_t lock;
     uint64_t references;
+};
+
+struct scene {
+    struct locked locked;
+    struct tree *tree;
+    struct path *paths; /* six deep; each thread's own below SHARED */
 };
 
 /* Takes the next component off a plain path. */
@@ -34,12 +38,12 @@ static void walk_under_one_lock(void *context, struct worker *worker)
 {
     struct scene *const scene = context;
     struct node_attr attr;
-    pthread_mutex_lock(&scene->lock);
+    pthread_mutex_lock(&scene->locked.lock);
     const struct node *at = scene->tree->root;
     for (const char *path = scene->paths[worker->number].text; *path;)
         at = dentry_node(dcache_find(scene->tree, at, next_name(&path)));
     node_attr_read(at, &attr);
-    pthread_mutex_unlock(&scene->lock);
+    pthread_mutex_unlock(&scene->locked.lock);
 }
 
 static void walk_with_node_locks(void *context, struct worker *worker)
@@ -87,20 +91,20 @@ static void count_under_a_lock(void *context, struct worker *worker)
 {
     (void)worker;
     struct scene *const scene = context;
-    pthread_mutex_lock(&scene->lock);
-    scene->references++;
-    pthread_mutex_unlock(&scene->lock);
-    pthread_mutex_lock(&scene->lock);
-    scene->references--;
-    pthread_mutex_unlock(&scene->lock);
+    pthread_mutex_lock(&scene->locked.lock);
+    scene->locked.references++;
+    pthread_mutex_unlock(&scene->locked.lock);
+    pthread_mutex_lock(&scene->locked.lock);
+    scene->locked.references--;
+    pthread_mutex_unlock(&scene->locked.lock);
 }
 
 static void count_atomically(void *context, struct worker *worker)
 {
     (void)worker;
-    struct node *const node = ((struct scene *)context)->node;
-    node_get(node);
-    node_put(((struct scene *)context)->tree, node);
+    struct tree *const tree = ((struct scene *)context)->tree;
+    node_get(tree->root);
+    node_put(tree, tree->root);
 }
 
 /* Makes each directory of a path that is not there yet. */
@@ -130,7 +134,7 @@ void bench_tree(const struct settings *settings)
     static struct path paths[CPU_SETSIZE];
     struct rcufs *fs;
     bench_check(rcufs_new(NULL, &fs), "cannot make a filesystem");
-    struct scene scene = {&fs->fs->tree, paths, fs->fs->tree.root, PTHREAD_MUTEX_INITIALIZER, 1};
+    struct scene scene = {{PTHREAD_MUTEX_INITIALIZER, 1}, &fs->fs->tree, paths};
     for (unsigned i = 0; i < settings->cpus; i++) {
         snprintf(paths[i].text, sizeof paths[i].text, SHARED "/worker%u/objects", i);
         make_path(fs, paths[i].text);

@@ -184,7 +184,7 @@ static void a_snapshot_or_clone_is_one_instant(void)
 /* The file never holds a zero or two different bytes. The filler pushes it out of memory. */
 static void rewrite_block(struct race *race, unsigned round)
 {
-    g_autofree char *bytes = g_malloc(BLOCK);
+    static char bytes[BLOCK_BYTES];
     memset(bytes, (int)(1 + round % 255), BLOCK);
     assert_ok(rcufs_truncate(race->rig, "file", round * 4099 % BLOCK));
     g_assert_cmpint(rcufs_pwrite(race->file, bytes, BLOCK, 0), ==, BLOCK);
@@ -201,7 +201,8 @@ static void read_block(struct race *race, unsigned number, uint64_t round)
 {
     (void)number;
     char bytes[2 * PAGE_BYTES];
-    const ssize_t count = rcufs_pread(race->file, bytes, sizeof bytes, round % 8 * sizeof bytes);
+    const ssize_t count =
+        rcufs_pread(race->file, bytes, sizeof bytes, (int64_t)(round % 8 * sizeof bytes));
     g_assert_cmpint(count, >=, 0);
     if (count) {
         g_assert_cmpint(bytes[0], !=, 0);

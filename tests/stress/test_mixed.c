@@ -358,7 +358,7 @@ static bool is_misnaming(int rc)
 static void act(void *context, unsigned number, GRand *rand)
 {
     struct run *const run = context;
-    g_autofree struct actor *actor = g_new0(struct actor, 1);
+    struct actor *const actor = g_new0(struct actor, 1);
     actor->rig = run->rig;
     actor->fs = run->rig->fs;
     actor->rand = rand;
@@ -375,6 +375,7 @@ static void act(void *context, unsigned number, GRand *rand)
         else if (!is_misnaming(rc))
             g_error("%s: %s", action->name, g_strerror(-rc));
     }
+    g_free(actor);
 }
 
 /* Gives a thread two new files, since a rollback may have taken the names of its last. */

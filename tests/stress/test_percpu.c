@@ -61,6 +61,8 @@ static void use_gate(void *context, unsigned number, GRand *rand)
         if (rig_below(rand, 1024)) {
             const unsigned pass = gate_enter(&guarded->gate);
             guarded->own[number]++;
+            if (!rig_below(rand, 1024))
+                g_usleep(100);
             g_assert_cmpuint(guarded->left, ==, guarded->right);
             gate_leave(&guarded->gate, pass);
         } else {

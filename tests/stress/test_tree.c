@@ -28,6 +28,9 @@ static void play(void *context, unsigned number, GRand *rand)
     for (unsigned round = 0; round < scene->rounds; round++) {
         while (atomic_load_explicit(&scene->looks, memory_order_relaxed) < round / 16)
             sched_yield();
+        /* Waking up interrupts a reader in mid-step, also where there is only one core. */
+        if (round % 512 == 0)
+            g_usleep(20);
         scene->change(scene, round);
     }
     scene->over = true;

@@ -6,7 +6,7 @@ programs = {
   'percpu': [],
   'dcache': [],
   'walk': ['dcache_find_rcu', 'dcache_lookup_locked'],
-  'data': [],
+  'data': ['index_find', 'view_unpin'],
   'cold': ['syslog', '__syslog_chk'],
   'core': [],
   'xattr': [],

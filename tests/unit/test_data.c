@@ -50,7 +50,7 @@ static void an_index_agrees_with_a_sorted_array(void)
 
     struct rcufs *const rig = rig_new((struct rig_config){0});
     struct store *const store = &rig->fs->store;
-    struct index index = {0};
+    struct index index = {NULL};
     g_autoptr(GRand) rand = g_rand_new_with_seed(3);
     for (unsigned step = 0; step < 10000 + COUNT; step++) {
         const unsigned i = step < 10000 ? rig_below(rand, COUNT) : step - 10000;
@@ -211,6 +211,44 @@ static void holes_that_the_kernel_has_read_are_data_until_it_forgets(void)
     rig_free(rig);
 }
 
+/* A change to make once, in the middle of a read. */
+static struct rcufs *truncate_after_find, *rewrite_after_unpin;
+
+WRAPPED(index_find);
+WRAPPED(view_unpin);
+
+struct block *__wrap_index_find(const struct index *index, uint64_t number)
+{
+    struct block *const block = __real_index_find(index, number);
+    if (truncate_after_find)
+        assert_ok(rcufs_truncate(g_steal_pointer(&truncate_after_find), "file", 100));
+    return block;
+}
+
+void __wrap_view_unpin(struct data_view *view)
+{
+    __real_view_unpin(view);
+    if (rewrite_after_unpin)
+        rig_put(g_steal_pointer(&rewrite_after_unpin), "file", noise + 1, PAGE);
+}
+
+static void a_read_that_a_change_overtakes_gives_one_state_of_the_file(void)
+{
+    struct rcufs *const rig = rig_new((struct rig_config){0});
+    rig_put(rig, "file", noise, 2 * PAGE);
+    struct inode *const file = rig_find(rig, "file");
+    char bytes[2 * PAGE_BYTES];
+
+    truncate_after_find = rig;
+    g_assert_cmpint(file_read(rig->fs, file, bytes, sizeof bytes, 0), ==, 100);
+    rewrite_after_unpin = rig;
+    g_assert_cmpint(file_read(rig->fs, file, bytes, sizeof bytes, 0), ==, 100);
+    assert_ok(memcmp(bytes, noise, 100));
+    rig_expect(rig, "file", noise + 1, PAGE);
+    inode_put(rig->fs, file);
+    rig_free(rig);
+}
+
 /* With few enough places the set must be exact; with more it may only err on the large side. */
 static void check_exposure(struct pool *pool, unsigned places, bool exact)
 {
@@ -261,6 +299,7 @@ int main(int argc, char **argv)
     TEST("data", a_reserved_range_can_be_written_on_a_full_filesystem);
     TEST("data", a_full_filesystem_lets_shared_files_shrink);
     TEST("data", mapped_pages_may_overdraw_by_the_reserve_and_no_more);
+    TEST("data", a_read_that_a_change_overtakes_gives_one_state_of_the_file);
     TEST("index", an_index_agrees_with_a_sorted_array);
     TEST("pages", pages_keep_their_bytes_while_others_are_freed_and_trimmed);
     TEST("exposure", holes_that_the_kernel_has_read_are_data_until_it_forgets);
