@@ -61,6 +61,10 @@ tally_begin() {
     RCUFS_TALLY=$(mktemp)
     export RCUFS_TALLY
     trap 'tally_end $?' EXIT
+    # Otherwise that trap sees the status of the last step, and a run cut short would pass.
+    trap 'exit 129' HUP
+    trap 'exit 130' INT
+    trap 'exit 143' TERM
 }
 
 # tally_end STATUS [DIR]: prints the sum, removes the temporary files and DIR, and exits.

@@ -19,6 +19,7 @@ def reporting(cases, status):
     ("step a true; step b true", "", "2 passed, 0 failed"),
     ("step a false; step b true", "", "1 passed, 1 failed"),
     ("step a true; false; step b true", "", "1 passed, 1 failed"),
+    ("step a true; kill -TERM $$; step b true", "", "1 passed, 1 failed"),
     (reporting(PASS * 3 + FAIL * 2, 1), "", "3 passed, 2 failed"),
     (reporting(PASS, 139), "", "1 passed, 1 failed"),
     (reporting("", 0), "", "0 passed, 1 failed"),
