@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import os
+import stat
 import struct
 
 import pytest
@@ -122,6 +123,11 @@ def test_setting_an_acl_keeps_setgid_only_for_the_groups_members(owner, mode):
     assert (cached_permissions("f"), permissions("f")) == (mode, mode)
 
 
+def append(path):
+    with opened(path, os.O_WRONLY | os.O_APPEND) as fd:
+        os.write(fd, b"+")
+
+
 def change_data(how):
     with opened("source", os.O_RDONLY) as source, opened("f", os.O_WRONLY) as fd:
         if how == "direct write":
@@ -173,6 +179,37 @@ def test_a_chown_that_changes_nothing_strips_no_bits_for_a_stranger(mode):
         OTHER.call(os.chown, "f", -1, -1)
     os.utime("f")
     assert permissions("f") == mode
+
+
+@as_root
+def test_only_those_whom_an_acl_lets_write_can_clear_the_setid_bits():
+    def named(mask, other=5, group=5, **entries):
+        return acl(7, group, other, mask, **entries)
+    cases = [(named(7, users=[(OTHER.uid, 7)]), 0, True),
+             (named(7, groups=[(TEAM, 7)]), 0, True),
+             (named(7, groups=[(OTHER.gid, 7)]), 0, True),
+             (named(7, groups=[(TEAM, 7)]), OTHER.gid, True),  # any matching group will do
+             (named(7, group=7, users=[(1, 5)]), TEAM, True),
+             (named(5, other=7, users=[(1, 5)]), 0, True),  # the mask does not bind others
+             (named(0, other=7, users=[(OTHER.uid, 5)]), 0, True),  # an empty mask voids an ACL
+             (named(5, users=[(OTHER.uid, 7)]), 0, False),
+             (named(5, groups=[(TEAM, 7)]), 0, False),
+             (named(7, users=[(1, 7)]), TEAM, False),  # the mode's group bits are only the mask
+             (named(7, other=7, users=[(OTHER.uid, 5)], groups=[(TEAM, 7)]), 0, False),
+             (named(7, other=7, groups=[(TEAM, 5)]), 0, False)]
+    for number, (entries, group, may_write) in enumerate(cases):
+        path = f"case {number}"
+        write(path)
+        os.chown(path, 0, group)
+        os.chmod(path, 0o4755)
+        os.setxattr(path, ACCESS_ACL, entries)
+        assert MEMBER.call(os.access, path, os.W_OK) == may_write, path
+        if may_write:
+            MEMBER.call(append, path)
+        else:
+            with fails(errno.EPERM):
+                MEMBER.call(os.chown, path, -1, -1)
+        assert bool(cached_permissions(path) & stat.S_ISUID) != may_write, path
 
 
 def test_setuid_given_after_the_last_write_survives_close():
