@@ -68,6 +68,14 @@ static void store(_Atomic uint64_t *word, uint64_t value)
     atomic_store_explicit(word, value, memory_order_relaxed);
 }
 
+/* Edge-triggered, so that a request wakes one sleeper. Doing it again wakes one if any is queued.
+ */
+static int watch_connection(const struct loop *loop, int operation)
+{
+    return epoll_ctl(loop->epoll, operation, loop->session->connection,
+                     &(struct epoll_event){.events = EPOLLIN | EPOLLET});
+}
+
 /* Serves a request if there is one. */
 static bool serve(struct worker *worker)
 {
@@ -78,6 +86,8 @@ static bool serve(struct worker *worker)
             loop->stopping = true;
             eventfd_write(loop->stop, 1);
             eventfd_write(loop->session->ended, 1);
+        } else if (errno != EAGAIN) {
+            (void)watch_connection(loop, EPOLL_CTL_MOD);
         }
         return false;
     }
@@ -138,21 +148,18 @@ static void *work(void *argument)
     struct worker *const worker = argument;
     struct loop *const loop = worker->loop;
 
+    /* One wake-up may stand for many requests, so nobody rests before the queue is empty. */
     while (!loop->stopping) {
-        if (worker->index >= atomic_load_explicit(&loop->on_duty, memory_order_relaxed)) {
-            sem_wait(&worker->summons);
-        } else if (serve(worker)) {
+        if (serve(worker)) {
             if (++worker->run % BACKLOG_RUN == 0)
                 atomic_store_explicit(&worker->backlog, true, memory_order_relaxed);
-        } else {
-            worker->run = 0;
-            /* The wake-up went to this worker alone, so it serves even if it is now off duty. */
-            if (!spin(worker)) {
-                sleep_on_duty(worker);
-                while (serve(worker) && worker->index >= loop->on_duty)
-                    continue;
-            }
+            continue;
         }
+        worker->run = 0;
+        if (worker->index >= atomic_load_explicit(&loop->on_duty, memory_order_relaxed))
+            sem_wait(&worker->summons);
+        else if (!spin(worker))
+            sleep_on_duty(worker);
     }
     return NULL;
 }
@@ -192,6 +199,8 @@ static bool review(struct loop *loop)
     loop->on_duty = wanted;
     for (unsigned i = before; i < wanted; i++)
         sem_post(&loop->workers[i].summons);
+    if (stalled)
+        (void)watch_connection(loop, EPOLL_CTL_MOD);
     return active || stalled;
 }
 
@@ -225,14 +234,12 @@ static unsigned usable_cpus(const struct session_config *config)
     return MIN(config->cpus ? MIN(cpus, config->cpus) : cpus, SESSION_THREADS_MAX);
 }
 
-/* Edge-triggered, so that a request wakes one sleeper; stop is not, so that it wakes them all. */
+/* stop is level-triggered, so that it wakes every sleeper. */
 static int watch_descriptors(struct loop *loop)
 {
     loop->epoll = epoll_create1(EPOLL_CLOEXEC);
     loop->stop = eventfd(0, EFD_CLOEXEC);
-    return loop->epoll < 0 || loop->stop < 0 ||
-                   epoll_ctl(loop->epoll, EPOLL_CTL_ADD, loop->session->connection,
-                             &(struct epoll_event){.events = EPOLLIN | EPOLLET}) ||
+    return loop->epoll < 0 || loop->stop < 0 || watch_connection(loop, EPOLL_CTL_ADD) ||
                    epoll_ctl(loop->epoll, EPOLL_CTL_ADD, loop->stop,
                              &(struct epoll_event){.events = EPOLLIN})
                ? -errno
