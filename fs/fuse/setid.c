@@ -46,7 +46,8 @@ static bool caller_owns_or_writes(fuse_req_t req, struct inode *inode,
         return true;
 
     const ssize_t size = xattr_get(inode, XATTR_ACL_ACCESS, scratch()->acl, XATTR_SIZE_MAX);
-    if (size > 0)
+    /* Linux ignores an ACL whose mask is empty. */
+    if (size > 0 && attributes->st_mode & S_IRWXG)
         return acl_lets_write(scratch()->acl, (size_t)size, attributes->st_gid,
                               &(struct acl_stranger){uid, caller_is_in, req});
     return attributes->st_mode & (caller_is_in(req, attributes->st_gid) ? S_IWGRP : S_IWOTH);
