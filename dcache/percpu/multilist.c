@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdalign.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "dcache/percpu/cpu.h"
 #include "dcache/percpu/latch.h"
@@ -11,6 +12,7 @@ struct sublist {
     alignas(CPU_LINE) struct latch lock;
     struct cds_list_head items; /* oldest first */
     _Atomic uint64_t length;
+    _Atomic uint32_t oldest; /* when the first item joined */
 };
 
 int multilist_init(struct multilist *list)
@@ -33,20 +35,47 @@ static uint64_t length_of(const struct sublist *sublist)
     return atomic_load_explicit(&sublist->length, memory_order_relaxed);
 }
 
+static uint32_t milliseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint32_t)(now.tv_sec * 1000 + now.tv_nsec / 1000000);
+}
+
+/* Context: the sublist's lock, after a change. */
+static void set_length(struct sublist *sublist, uint64_t length, bool new_first)
+{
+    atomic_store_explicit(&sublist->length, length, memory_order_relaxed);
+    if (length && new_first) {
+        const struct multilist_item *const first =
+            cds_list_entry(sublist->items.next, struct multilist_item, link);
+        atomic_store_explicit(&sublist->oldest, first->joined, memory_order_relaxed);
+    }
+}
+
+static bool goes_before(const struct sublist *one, const struct sublist *other)
+{
+    const int32_t lead = (int32_t)(atomic_load(&other->oldest) - atomic_load(&one->oldest));
+    return lead && length_of(one) && length_of(other) ? lead > 0
+                                                      : length_of(one) > length_of(other);
+}
+
 static void unlink_item(struct sublist *sublist, struct multilist_item *item)
 {
+    const bool was_first = sublist->items.next == &item->link;
     cds_list_del(&item->link);
-    atomic_store_explicit(&sublist->length, length_of(sublist) - 1, memory_order_relaxed);
+    set_length(sublist, length_of(sublist) - 1, was_first);
 }
 
 void multilist_add(struct multilist *list, struct multilist_item *item)
 {
     item->sublist = cpu_slot(list->count);
+    item->joined = milliseconds();
     struct sublist *const sublist = &list->sublists[item->sublist];
 
     latch_lock(&sublist->lock);
     cds_list_add_tail(&item->link, &sublist->items);
-    atomic_store_explicit(&sublist->length, length_of(sublist) + 1, memory_order_relaxed);
+    set_length(sublist, length_of(sublist) + 1, !length_of(sublist));
     latch_unlock(&sublist->lock);
 }
 
@@ -75,14 +104,14 @@ static struct multilist_item *search(struct sublist *sublist, multilist_chooser 
 struct multilist_item *multilist_take(struct multilist *list, multilist_chooser *choose,
                                       void *context)
 {
-    unsigned longest = 0;
+    unsigned first = 0;
     for (unsigned i = 1; i < list->count; i++)
-        if (length_of(&list->sublists[i]) > length_of(&list->sublists[longest]))
-            longest = i;
+        if (goes_before(&list->sublists[i], &list->sublists[first]))
+            first = i;
 
     struct multilist_item *item = NULL;
     for (unsigned i = 0; i < list->count && !item; i++) {
-        struct sublist *const sublist = &list->sublists[(longest + i) & (list->count - 1)];
+        struct sublist *const sublist = &list->sublists[(first + i) & (list->count - 1)];
         latch_lock(&sublist->lock);
         item = search(sublist, choose, context);
         if (item)

@@ -13,6 +13,7 @@
 struct multilist_item {
     struct cds_list_head link;
     unsigned sublist;
+    uint32_t joined; /* milliseconds, coarse */
 };
 
 struct sublist;
@@ -32,8 +33,8 @@ void multilist_remove(struct multilist *list, struct multilist_item *item);
 typedef bool multilist_chooser(void *context, struct multilist_item *item);
 
 /*
- * Removes and returns the oldest item that choose accepts, or NULL. It starts with the longest
- * sublist, which keeps them level, so that an idle CPU's items age no faster than a busy one's.
+ * Removes and returns the oldest item that choose accepts, or NULL. Between sublists, age is told
+ * to a few milliseconds, and the longer one wins a tie.
  */
 struct multilist_item *multilist_take(struct multilist *list, multilist_chooser *choose,
                                       void *context);

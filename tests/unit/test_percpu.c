@@ -221,6 +221,22 @@ static void a_multilist_gives_the_oldest_item_that_is_accepted(void)
     multilist_destroy(&list);
 }
 
+static void an_idle_cpus_items_are_taken_in_their_turn(void)
+{
+    struct multilist list;
+    struct multilist_item items[3];
+    assert_ok(multilist_init(&list));
+    move_to_cpu(1);
+    multilist_add(&list, &items[0]);
+    g_usleep(30000);
+    move_to_cpu(0);
+    multilist_add(&list, &items[1]);
+    multilist_add(&list, &items[2]);
+    for (size_t i = 0; i < 3; i++)
+        g_assert_true(multilist_take(&list, is_not, NULL) == &items[i]);
+    multilist_destroy(&list);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -235,5 +251,6 @@ int main(int argc, char **argv)
     TEST("latch", a_latch_is_shared_by_many_or_held_by_one);
     TEST("latch", a_sleeping_writer_turns_new_readers_away);
     TEST("multilist", a_multilist_gives_the_oldest_item_that_is_accepted);
+    TEST("multilist", an_idle_cpus_items_are_taken_in_their_turn);
     return g_test_run();
 }
