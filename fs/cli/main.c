@@ -46,6 +46,17 @@ static const char *find_intended(int argc, char **argv)
         return NULL;
     if (argc == 5 && strcmp(argv[3], "-o") == 0)
         return NULL;
+    static const char *const guesses[][2] = {
+        {"copy", "clone"},         {"cp", "clone"},          {"delete", "snapshot --delete"},
+        {"exec", "run"},           {"info", "stats"},        {"list", "snapshot --list"},
+        {"ls", "snapshot --list"}, {"load", "-o load=FILE"}, {"remove", "unmount"},
+        {"restore", "rollback"},   {"revert", "rollback"},   {"rm", "unmount"},
+        {"start", "mount"},        {"status", "stats"},      {"stop", "unmount"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(guesses); i++)
+        if (strcmp(argv[1], guesses[i][0]) == 0)
+            return guesses[i][1];
+
     struct nearest nearest = {.typed = argv[1]};
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
         nearest_offer(&nearest, commands[i]->name);

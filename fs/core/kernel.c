@@ -98,7 +98,12 @@ bool kernel_owes_space(struct fs *fs)
 {
     /* In this order, an orphan that comes or goes during the sums can only add to the gap. */
     const uint64_t gone = tally_sum(&fs->tally, FS_ORPHANS_GONE);
-    return tally_sum(&fs->tally, FS_ORPHANS_MADE) > gone;
+    return kernel_removals(fs) > gone;
+}
+
+uint64_t kernel_removals(struct fs *fs)
+{
+    return tally_sum(&fs->tally, FS_ORPHANS_MADE);
 }
 
 void kernel_note_refusal(struct fs *fs)

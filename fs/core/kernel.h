@@ -26,6 +26,9 @@ struct inode *kernel_find(struct fs *fs, uint64_t ino);
 /* Whether some removed file still holds space, which its FORGET would give back. */
 bool kernel_owes_space(struct fs *fs);
 
+/* How many files have been removed so far. */
+uint64_t kernel_removals(struct fs *fs);
+
 /* For fs_usage(): a request ended in ENOSPC; a mapping's bytes could not be stored. */
 void kernel_note_refusal(struct fs *fs);
 void kernel_note_loss(struct fs *fs, uint64_t bytes);

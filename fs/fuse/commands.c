@@ -109,6 +109,11 @@ static int hand_over(struct command *command, int clone)
                              : 0;
 }
 
+static bool is_stopping(const struct command *command)
+{
+    return poll(&(struct pollfd){command->channel.stop, POLLIN, 0}, 1, 0) > 0;
+}
+
 static int publish(struct command *command, int (*change)(struct command *, const struct witness *))
 {
     struct session *const session = command->session;
@@ -118,7 +123,8 @@ static int publish(struct command *command, int (*change)(struct command *, cons
                          "before Linux 6.9 this needs a daemon that can open /dev/fuse");
 
     latch_lock(&session->publishing);
-    int rc = change(command, &(struct witness){note_name, note_inode, note_path, command});
+    const struct witness witness = {note_name, note_inode, note_path, command};
+    int rc = is_stopping(command) ? -ECANCELED : change(command, &witness);
     if (!rc)
         rc = hand_over(command, clone);
     latch_unlock(&session->publishing);
@@ -130,7 +136,7 @@ static int publish(struct command *command, int (*change)(struct command *, cons
 static bool report(void *context, uint64_t done, uint64_t total)
 {
     const struct command *const command = context;
-    return poll(&(struct pollfd){command->channel.stop, POLLIN, 0}, 1, 0) <= 0 &&
+    return !is_stopping(command) &&
            !channel_send(command->channel, &(struct frame){FRAME_PROGRESS, 0, {done, total}, 0},
                          NULL, -1);
 }

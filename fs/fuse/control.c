@@ -74,8 +74,16 @@ static int dial(struct control *control, struct error *error)
     }
     if (peer.uid != geteuid() && peer.uid != control->address.owner)
         return error_set(error, -EACCES, "the control socket of %s is not its owner's", name.text);
-    control->process = (int)syscall(SYS_pidfd_open, peer.pid, 0);
+    if (control->process < 0)
+        control->process = (int)syscall(SYS_pidfd_open, peer.pid, 0);
     return 0;
+}
+
+static void hang_up(struct control *control)
+{
+    if (control->channel.socket >= 0)
+        close(control->channel.socket);
+    control->channel.socket = -1;
 }
 
 int control_open(const char *path, struct control **out, struct error *error)
@@ -95,8 +103,7 @@ void control_close(struct control *control)
 {
     if (!control)
         return;
-    if (control->channel.socket >= 0)
-        close(control->channel.socket);
+    hang_up(control);
     if (control->process >= 0)
         close(control->process);
     g_free(control->path);
@@ -213,8 +220,10 @@ static int perform(struct control *control, struct call *call, const char *doing
                    const struct meaning *meanings, struct error *error)
 {
     struct error cause;
-    const int rc = call->base < 0 ? exchange(control, call, &cause)
-                                  : exchange_in_helper(control, call, &cause);
+    int rc = control->channel.socket < 0 ? dial(control, &cause) : 0;
+    if (!rc)
+        rc = call->base < 0 ? exchange(control, call, &cause)
+                            : exchange_in_helper(control, call, &cause);
     if (!rc)
         return 0;
     g_clear_pointer(&call->result, g_free);
@@ -264,6 +273,8 @@ int control_stats(struct control *control, struct session_stats *out, struct err
 {
     struct call call = call_for(COMMAND_STATS);
     const int rc = perform(control, &call, "get the statistics", NULL, error);
+    /* The daemon serves only so many clients at once, and one that watches stays for good. */
+    hang_up(control);
     if (rc)
         return rc;
     *out = (struct session_stats){0};

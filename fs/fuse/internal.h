@@ -74,6 +74,7 @@ struct request {
     struct progress progress;
     int failure;          /* what file_wait() said: the operation's result, if not 0 */
     uint64_t space_until; /* when to give up WAIT_SPACE */
+    uint64_t removals;    /* kernel_removals() when that began */
     bool last_try;        /* ENOSPC is final */
 };
 

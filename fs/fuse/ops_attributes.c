@@ -12,6 +12,11 @@ static void reply_attributes(fuse_req_t req, const struct inode *inode)
 {
     struct stat attributes;
     inode_stat(inode, &attributes);
+
+    /* Cached names and pages need no request, so only the kernel can keep others out. */
+    const struct session *const session = fuse_req_userdata(req);
+    if (session->config.allow_root && inode == fs_root(session->fs))
+        attributes.st_mode &= ~(mode_t)(S_IRWXG | S_IRWXO);
     request_finish(request_current());
     fuse_reply_attr(req, &attributes, CACHE_SECONDS);
 }

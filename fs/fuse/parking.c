@@ -19,6 +19,7 @@
 #define PARKED_MAX ((size_t)32 << 20)
 #define RETRY_NS 250000
 #define SPACE_WAIT_NS 200000000
+#define SPACE_WAIT_AGAIN_NS 40000000 /* for files that have outlasted one wait, and so are open */
 
 struct parked {
     struct cds_list_head link;
@@ -43,6 +44,7 @@ struct parking {
     pthread_mutex_t lock; /* a leaf */
     struct queue timed, cold;
     size_t bytes;
+    _Atomic uint64_t removals_awaited; /* kernel_removals() when a wait last ran out */
     bool stopping;
     unsigned count;
     struct attendant attendants[1 + COLD_THREADS];
@@ -53,8 +55,17 @@ static void judge_space(struct request *request)
 {
     const struct session *const session = request->session;
     const uint64_t now = thread_clock();
-    if (!request->space_until || session->long_forgets)
+    const uint64_t removals = kernel_removals(session->fs);
+    if (session->long_forgets)
         request->space_until = now + SPACE_WAIT_NS;
+    else if (!request->space_until)
+        request->space_until =
+            now +
+            (removals == session->parking->removals_awaited ? SPACE_WAIT_AGAIN_NS : SPACE_WAIT_NS);
+    if (!request->removals)
+        request->removals = removals;
+    if (now >= request->space_until)
+        session->parking->removals_awaited = request->removals;
     request->last_try = now >= request->space_until || !kernel_owes_space(session->fs);
     request->failure = 0;
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <glib.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -25,6 +26,9 @@ static int load(struct fs *fs, const struct options *options, const struct meter
                 struct error *error)
 {
     int rc = load_path(fs, options->load, meter, error);
+    /* A file that is kept from one mount to the next does not exist before the first. */
+    if (rc == -ENOENT && strcmp(options->load, options->save) == 0 && access(options->load, F_OK))
+        rc = 0;
     if (rc < 0 || !options->root_fields)
         return rc;
 

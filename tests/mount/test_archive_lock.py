@@ -19,6 +19,15 @@ def plain_unmount(user, path):
     user.run(*(["umount"] if user == ROOT else ["fusermount3", "-u"]), path)
 
 
+def test_a_file_kept_between_mounts_need_not_exist_at_first(rcufs, scratch):
+    kept = scratch / "kept.tar"
+    for expected in ["x\n", "x\nx\n"]:
+        assert ME.run(rcufs, "run", "-o", f"load={kept},save={kept}", "--", "sh", "-c",
+                      'cd "$RCUFS_DIR"; echo x >> f; cat f').stdout == expected
+    other = ME.run(rcufs, "run", "-o", f"load={kept}.typo,save={kept}", "--", "true", check=False)
+    assert other.returncode == 125 and "No such file" in other.stderr
+
+
 def test_each_mount_loads_what_the_last_one_saved(rcufs, mountpoint, scratch, user):
     path = mountpoint(user)
     user.run("bash", "-ec", """

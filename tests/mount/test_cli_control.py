@@ -1,5 +1,6 @@
 """The commands that talk to a live mount, and who may use them."""
 
+import contextlib
 import json
 import os
 import re
@@ -58,6 +59,33 @@ def test_watch_follows_the_mount_to_its_end(rcufs, mount):
             pass
         fs.unmount()
         assert watch.wait() == 0
+
+
+def test_watchers_do_not_keep_other_commands_out(rcufs, mount):
+    fs = mount()
+    with contextlib.ExitStack() as watching:
+        for _ in range(70):
+            watch = watching.enter_context(
+                ME.popen(rcufs, "stats", "--watch", "--json", fs.path, stdout=subprocess.PIPE))
+            watching.callback(watch.kill)
+            assert json.loads(watch.stdout.readline())["inodes"] == 1
+        fs.unmount()
+
+
+def test_allow_root_keeps_others_from_what_the_kernel_has_cached(mount):
+    harness.need_root("to act as another user")
+    fs = mount("allow_root,mode=701", ROOT)
+    fs.sh("echo secret > f; chmod 666 f; cat f; chmod 701 .")
+    assert "denied" in OTHER.run("cat", fs.path / "f", check=False).stderr
+    assert fs.sh("stat -c %a .") == "700\n"
+
+
+@pytest.mark.parametrize("guess, meant", [("stop", "unmount"), ("delete", "snapshot --delete")])
+def test_a_guessed_command_mounts_nothing(rcufs, mountpoint, guess, meant):
+    path = mountpoint(ME)
+    done = ME.run(rcufs, guess, path, check=False)
+    assert done.returncode == 2 and f"did you mean '{meant}'" in done.stderr
+    assert not harness.is_mounted(path)
 
 
 def test_resize_moves_the_limit_but_not_below_what_is_used(mount, user):
