@@ -47,7 +47,9 @@ def fio_existing(pattern: str, kib: int, cached: bool, trial: Trial) -> None:
             with path.open("wb") as file:
                 file.writelines([chunk] * FILE_MIB)
             if cached:
-                path.read_bytes()
+                # Unbuffered, because Python refuses the st_blksize that some peers report.
+                with path.open("rb", buffering=0) as source:
+                    source.readall()
         with trial.watched(mount):
             trial.record(fio(trial, mount.directory, pattern.removeprefix("rand"),
                              f"--rw={pattern}", f"--bs={kib}k", f"--size={FILE_MIB}m",
