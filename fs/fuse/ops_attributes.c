@@ -33,8 +33,6 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
     (void)file;
     struct request *const request = request_current();
     struct inode *const inode = session_inode(request->session, id);
-    unsigned drops;
-    int rc = setid_drops(req, inode, &drops);
     const struct timespec now = {.tv_nsec = UTIME_NOW};
     const struct inode_change change = {
         .fields = (valid & FUSE_SET_ATTR_MODE ? CHANGE_MODE : 0U) |
@@ -42,7 +40,7 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
                   (valid & FUSE_SET_ATTR_GID ? CHANGE_GID : 0U) |
                   (valid & FUSE_SET_ATTR_SIZE ? CHANGE_SIZE : 0U) |
                   (valid & FUSE_SET_ATTR_ATIME ? CHANGE_ATIME : 0U) |
-                  (valid & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0U) | drops,
+                  (valid & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0U) | setid_drops(req, inode),
         .mode = wanted->st_mode,
         .uid = wanted->st_uid,
         .gid = wanted->st_gid,
@@ -51,7 +49,8 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
         .mtime = valid & FUSE_SET_ATTR_MTIME_NOW ? now : wanted->st_mtim,
     };
 
-    if (!rc && !(rc = request->failure))
+    int rc = request->failure;
+    if (!rc)
         rc = inode_change(request->session->fs, inode, &change, &request->progress);
     if (rc)
         request_reply(req, rc);

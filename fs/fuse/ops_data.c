@@ -15,6 +15,7 @@
 #include "fs/core/kernel.h"
 #include "fs/data/view.h"
 #include "fs/fuse/internal.h"
+#include "fs/fuse/setid.h"
 
 #define LOSS_LOG_INTERVAL_NS UINT64_C(10000000000)
 
@@ -100,6 +101,8 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
     struct inode *const inode = session_inode(request->session, id);
 
     progress->urgent = file->writepage;
+    if (!file->writepage)
+        setid_before_write(req, inode);
     const int rc = request->failure ? request->failure
                                     : file_write(request->session->fs, inode, bytes, size,
                                                  (uint64_t)offset, progress);
@@ -115,11 +118,14 @@ static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, 
 {
     (void)file;
     struct request *const request = request_current();
-    request_reply(req, request->failure
-                           ? request->failure
-                           : file_allocate(request->session->fs,
-                                           session_inode(request->session, id), mode,
-                                           (uint64_t)offset, (uint64_t)length, &request->progress));
+    struct inode *const inode = session_inode(request->session, id);
+
+    setid_before_write(req, inode);
+    int rc = request->failure;
+    if (!rc)
+        rc = file_allocate(request->session->fs, inode, mode, (uint64_t)offset, (uint64_t)length,
+                           &request->progress);
+    request_reply(req, rc);
 }
 
 static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_offset,
@@ -135,6 +141,7 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
     /* The kernel cuts a long copy off a block boundary, and the next could then share nothing. */
     if (length > INT32_MAX / 2)
         length = INT32_MAX / 2 + 1;
+    setid_before_write(req, to.inode);
     const int rc = request->failure ? request->failure
                                     : file_copy(session->fs, from, to, length, &request->progress);
     if (!request_defer(req, rc))

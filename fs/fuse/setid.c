@@ -1,6 +1,5 @@
 #include "fs/fuse/setid.h"
 
-#include <errno.h>
 #include <linux/limits.h>
 #include <sys/param.h>
 
@@ -53,24 +52,44 @@ static bool caller_owns_or_writes(fuse_req_t req, struct inode *inode,
     return attributes->st_mode & (caller_is_in(req, attributes->st_gid) ? S_IWGRP : S_IWOTH);
 }
 
+static unsigned drops_for(fuse_req_t req, const struct stat *attributes)
+{
+    const mode_t mode = attributes->st_mode;
+    if (S_ISDIR(mode))
+        return 0;
+    return (mode & S_ISUID || (mode & S_ISGID && mode & S_IXGRP) ? CHANGE_DROP_SETID : 0U) |
+           (setid_group_is_unearned(req, attributes) ? CHANGE_DROP_SETGID : 0U);
+}
+
 /*
  * The kernel asks with a flag that libfuse hides or, before a write, a fallocate or a copy, with a
  * SETATTR that sets nothing. chown(-1, -1) sends that too, and nobody has checked who called it.
  */
-int setid_drops(fuse_req_t req, struct inode *inode, unsigned *drops)
+unsigned setid_drops(fuse_req_t req, struct inode *inode)
 {
     const struct fuse_setattr_in *const raw = (const void *)(request_current()->in + 1);
     const bool empty = !(raw->valid & ~(uint32_t)(FATTR_FH | FATTR_LOCKOWNER | FATTR_KILL_SUIDGID));
+    if (!empty && !(raw->valid & FATTR_KILL_SUIDGID))
+        return 0;
+
     struct stat attributes;
     inode_stat(inode, &attributes);
-    const mode_t mode = attributes.st_mode;
+    const unsigned drops = drops_for(req, &attributes);
+    return drops && empty && !caller_owns_or_writes(req, inode, &attributes) ? 0 : drops;
+}
 
-    *drops = 0;
-    if (S_ISDIR(mode) || !(empty || raw->valid & FATTR_KILL_SUIDGID))
-        return 0;
-    if (mode & S_ISUID || (mode & S_ISGID && mode & S_IXGRP))
-        *drops = CHANGE_DROP_SETID;
-    if (setid_group_is_unearned(req, &attributes))
-        *drops |= CHANGE_DROP_SETGID;
-    return *drops && empty && !caller_owns_or_writes(req, inode, &attributes) ? -EPERM : 0;
+void setid_before_write(fuse_req_t req, struct inode *inode)
+{
+    if (!fuse_req_ctx(req)->uid)
+        return;
+    struct stat attributes;
+    inode_stat(inode, &attributes);
+    const unsigned drops = drops_for(req, &attributes);
+    if (!drops || caller_owns_or_writes(req, inode, &attributes))
+        return;
+
+    /* exec goes by the kernel's cached mode. A notice about attributes alone waits for no lock. */
+    const struct session *const session = fuse_req_userdata(req);
+    (void)inode_change(session->fs, inode, &(struct inode_change){.fields = drops}, NULL);
+    fuse_lowlevel_notify_inval_inode(session->fuse, session_node_id(session, inode), -1, 0);
 }

@@ -6,5 +6,8 @@
 /* Whether the file is set-group-id, and the caller neither in that group nor privileged. */
 bool setid_group_is_unearned(fuse_req_t req, const struct stat *attributes);
 
-/* The CHANGE_DROP_* that a SETATTR asks for. Returns -EPERM if its caller may not. */
-int setid_drops(fuse_req_t req, struct inode *inode, unsigned *drops);
+/* The CHANGE_DROP_* that a SETATTR asks for, unless its caller has shown no right to them. */
+unsigned setid_drops(fuse_req_t req, struct inode *inode);
+
+/* Drops what that has left: the caller turns out to hold a descriptor that can write. */
+void setid_before_write(fuse_req_t req, struct inode *inode);

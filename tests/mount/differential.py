@@ -250,17 +250,8 @@ def open_in(side, slot, path, flags, mode):
     side.fds[slot] = fd
 
 
-def changeable(fd):
-    """Leaves out a documented difference: another's set-id file that the caller may not write."""
-    status = os.fstat(fd)
-    if (status.st_mode & (stat.S_ISUID | stat.S_ISGID) and status.st_uid != os.geteuid()
-            and not os.access(f"/proc/self/fd/{fd}", os.W_OK, effective_ids=True)):
-        raise OSError(errno.EPERM, "not compared")
-    return fd
-
-
 def pwrite(side, slot, data, offset):
-    return os.pwrite(changeable(side.fd(slot)), data, offset)
+    return os.pwrite(side.fd(slot), data, offset)
 
 
 def pread(side, slot, length, offset, uncached):
@@ -283,11 +274,11 @@ def ftruncate(side, slot, size):
 
 
 def fallocate(side, slot, mode, offset, length):
-    files.fallocate(changeable(side.fd(slot)), mode, offset, length)
+    files.fallocate(side.fd(slot), mode, offset, length)
 
 
 def copy(side, source, target, length, source_offset, target_offset):
-    return files.copy_range(side.fd(source), changeable(side.fd(target)), length,
+    return files.copy_range(side.fd(source), side.fd(target), length,
                             source_offset, target_offset)
 
 

@@ -175,10 +175,23 @@ def test_chown_clears_the_setid_bits_of_files_only():
 def test_a_chown_that_changes_nothing_strips_no_bits_for_a_stranger(mode):
     write("f")
     os.chmod("f", mode)
-    with fails(errno.EPERM):
-        OTHER.call(os.chown, "f", -1, -1)
+    OTHER.call(os.chown, "f", -1, -1)
     os.utime("f")
     assert permissions("f") == mode
+
+
+@as_root
+@pytest.mark.parametrize("how", ["write", "fallocate", "copy"])
+def test_a_stranger_with_an_inherited_descriptor_writes_and_clears_the_bits(how):
+    write("f", b"old")
+    write("source", b"new")
+    os.chmod("f", 0o6755)
+    with opened("f", os.O_RDWR) as fd, opened("source") as source:
+        OTHER.call({"write": lambda: os.pwrite(fd, b"new", 0),
+                    "fallocate": lambda: fallocate(fd, 0, 0, 4),
+                    "copy": lambda: os.copy_file_range(source, fd, 3)}[how])
+    assert cached_permissions("f") == 0o755
+    assert stored("f") == (b"old\0" if how == "fallocate" else b"new")
 
 
 @as_root
@@ -207,8 +220,7 @@ def test_only_those_whom_an_acl_lets_write_can_clear_the_setid_bits():
         if may_write:
             MEMBER.call(append, path)
         else:
-            with fails(errno.EPERM):
-                MEMBER.call(os.chown, path, -1, -1)
+            MEMBER.call(os.chown, path, -1, -1)
         assert bool(cached_permissions(path) & stat.S_ISUID) != may_write, path
 
 
