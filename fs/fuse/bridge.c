@@ -10,11 +10,11 @@
 
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
 
-int bridge_attach(struct session *session)
+int bridge_attach(struct fuse_session *fuse, int fd)
 {
     char path[32];
-    (void)snprintf(path, sizeof path, "/dev/fd/%d", session->connection);
-    return fuse_session_mount(session->fuse, path) ? -EIO : 0;
+    (void)snprintf(path, sizeof path, "/dev/fd/%d", fd);
+    return fuse_session_mount(fuse, path) ? -EIO : 0;
 }
 
 void bridge_negotiate(struct fuse_conn_info *connection, unsigned wanted)
@@ -44,7 +44,7 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context
         struct fuse_init_out *const reply = parts[1].iov_base;
         reply->flags |= session->kernel_flags & (FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2);
     }
-    return writev(fd, parts, count);
+    return port_write(fd, parts, count);
 }
 
 static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
@@ -53,10 +53,10 @@ static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
     return read(fd, buffer, size);
 }
 
-int bridge_attach(struct session *session)
+int bridge_attach(struct fuse_session *fuse, int fd)
 {
     static const struct fuse_custom_io io = {.writev = write_reply, .read = read_request};
-    return fuse_session_custom_io(session->fuse, &io, session->connection);
+    return fuse_session_custom_io(fuse, &io, fd);
 }
 
 void bridge_negotiate(struct fuse_conn_info *connection, unsigned wanted)

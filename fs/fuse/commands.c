@@ -74,17 +74,6 @@ static int run_rollback(struct command *command, const struct witness *witness)
     return rc;
 }
 
-/* Returns a second descriptor for the connection, with its own requests in progress, or -1. */
-static int clone_connection(const struct session *session)
-{
-    uint32_t original = (uint32_t)session->connection;
-    const int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0 || !ioctl(fd, FUSE_DEV_IOC_CLONE, &original))
-        return fd;
-    close(fd);
-    return -1;
-}
-
 static int hand_over(struct command *command, int clone)
 {
     const struct session *const session = command->session;
@@ -117,7 +106,7 @@ static bool is_stopping(const struct command *command)
 static int publish(struct command *command, int (*change)(struct command *, const struct witness *))
 {
     struct session *const session = command->session;
-    const int clone = clone_connection(session);
+    const int clone = port_clone_connection(session);
     if (clone < 0 && !(session->kernel_flags & INIT_HAS_RESEND))
         return error_set(&command->error, -EOPNOTSUPP,
                          "before Linux 6.9 this needs a daemon that can open /dev/fuse");

@@ -1,7 +1,7 @@
 /*
  * The insides of a session.
  *
- *     loop.c     workers read requests
+ *     loop.c     workers read requests, each from a port of port.c
  *     request.c  passes the gates and hands a request to libfuse, which calls ops_*.c
  *     parking.c  retries requests that would have had to wait
  *     server.c   accepts control clients for commands.c, and does the housekeeping
@@ -28,12 +28,22 @@ struct request_counts {
     } types[SESSION_REQUEST_TYPES];
 };
 
+struct port {
+    int fd;                    /* non-blocking */
+    struct fuse_session *fuse; /* owns fd; NULL while the port is not open */
+};
+
+/* The kernel's INIT request. */
+struct greeting {
+    struct fuse_in_header header;
+    uint32_t words[64];
+};
+
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the last field has a line of its own
 struct session {
     struct fs *fs;
     struct session_config config;
-    struct fuse_session *fuse;
-    int connection;        /* non-blocking */
+    int connection;        /* the descriptor of ports[0] */
     int ended, stop, stir; /* eventfds */
     uid_t owner;
     uint64_t kernel_flags; /* those of its INIT request */
@@ -52,6 +62,8 @@ struct session {
     struct control_address address;
     struct latch publishing; /* held from a clone or a rollback until the kernel knows of it */
     struct latch saving;     /* held while config.save is written */
+    struct greeting greeting;
+    struct port ports[SESSION_THREADS_MAX];     /* by worker */
     alignas(CPU_LINE) atomic_uint long_forgets; /* in progress, and freeing much */
 };
 
@@ -64,6 +76,7 @@ enum request_wait {
 
 struct request {
     struct session *session;
+    const struct port *port;   /* where it came from */
     struct fuse_in_header *in; /* the whole message */
     char *scratch;             /* TRANSFER_MAX bytes of the thread that has it */
     uint64_t arrival;          /* thread_clock() */
@@ -128,13 +141,29 @@ void ops_tmpfile(fuse_req_t req, fuse_ino_t parent, mode_t mode, struct fuse_fil
 
 /* bridge.c: what libfuse before 3.17 lacks. */
 
-/* Gives libfuse the connection. */
-int bridge_attach(struct session *session);
+/* Gives libfuse a descriptor for the connection. */
+int bridge_attach(struct fuse_session *fuse, int fd);
 /* Asks for exactly wanted, and for the capabilities that an older libfuse cannot. */
 void bridge_negotiate(struct fuse_conn_info *connection, unsigned wanted);
 void bridge_add_tmpfile(struct fuse_lowlevel_ops *ops);
 /* Rewrites a new request that libfuse would not understand. */
 void bridge_translate(struct request *request);
+
+/* port.c */
+
+/* On success the port owns fd. */
+int port_open(struct port *port, struct session *session, int fd);
+/* Context: every request from it has been answered. Does nothing if it is not open. */
+void port_close(struct port *port);
+
+/* Returns a second descriptor for the connection, with its own requests in progress, or -1. */
+int port_clone_connection(const struct session *session);
+
+/* Context: that worker. Its own port, which this opens, or failing that the first. */
+const struct port *port_for_worker(struct session *session, unsigned index);
+
+/* writev(2) for a message whose first part is its header. */
+ssize_t port_write(int fd, const struct iovec *parts, int count);
 
 /* loop.c */
 

@@ -9,17 +9,18 @@
 #include <errno.h>
 #include <semaphore.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "dcache/percpu/thread.h"
+#include "fs/fuse/doorbell.h"
 #include "fs/fuse/internal.h"
 
 #define TICK_NS 4000000
 #define BACKLOG_RUN 32 /* requests in a row that were there before the worker looked */
+#define AWAKE_RUN 64   /* requests without a sleep, after which the doorbell is disconnected */
 #define MISSES_MAX 3   /* spins in a row that found nothing, after which spinning stops */
 
 /* A yield this long has given the CPU to a task that keeps it. Sleepers get it back sooner. */
@@ -32,6 +33,8 @@ struct worker {
     unsigned index;
     pthread_t thread;
     sem_t summons;
+    const struct port *port;
+    struct doorbell bell;
     char *buffer, *scratch;
 
     /* For the governor. */
@@ -40,13 +43,13 @@ struct worker {
     atomic_bool backlog;
     uint64_t steps_seen;
 
-    unsigned run, misses;
+    unsigned run, awake, misses;
     uint64_t respite, respite_until; /* no spinning until then */
 };
 
 struct loop {
     struct session *session;
-    int epoll, stop;
+    int stop;
     unsigned cpus, count;
     uint64_t spin; /* nanoseconds */
     atomic_uint on_duty;
@@ -68,26 +71,16 @@ static void store(_Atomic uint64_t *word, uint64_t value)
     atomic_store_explicit(word, value, memory_order_relaxed);
 }
 
-/* Edge-triggered, so that a request wakes one sleeper. Doing it again wakes one if any is queued.
- */
-static int watch_connection(const struct loop *loop, int operation)
-{
-    return epoll_ctl(loop->epoll, operation, loop->session->connection,
-                     &(struct epoll_event){.events = EPOLLIN | EPOLLET});
-}
-
 /* Serves a request if there is one. */
 static bool serve(struct worker *worker)
 {
     struct loop *const loop = worker->loop;
     struct fuse_in_header *const in = (struct fuse_in_header *)worker->buffer;
-    if (read(loop->session->connection, in, REQUEST_MAX) < 0) {
+    if (read(worker->port->fd, in, REQUEST_MAX) < 0) {
         if (errno == ENODEV || errno == ECONNABORTED) {
             loop->stopping = true;
             eventfd_write(loop->stop, 1);
             eventfd_write(loop->session->ended, 1);
-        } else if (errno != EAGAIN) {
-            (void)watch_connection(loop, EPOLL_CTL_MOD);
         }
         return false;
     }
@@ -99,9 +92,14 @@ static bool serve(struct worker *worker)
     if (in->pid)
         store(&worker->callers, load(&worker->callers) | UINT64_C(1) << in->pid % 64);
 
-    request_serve(&(struct request){
-        .session = loop->session, .in = in, .scratch = worker->scratch, .arrival = thread_clock()});
+    request_serve(&(struct request){.session = loop->session,
+                                    .port = worker->port,
+                                    .in = in,
+                                    .scratch = worker->scratch,
+                                    .arrival = thread_clock()});
     store(&worker->steps, load(&worker->steps) + 1);
+    if (++worker->awake == AWAKE_RUN)
+        doorbell_disconnect(&worker->bell);
     return true;
 }
 
@@ -137,10 +135,18 @@ static bool spin(struct worker *worker)
 static void sleep_on_duty(struct worker *worker)
 {
     const uint64_t start = thread_clock();
-    struct epoll_event event;
-    epoll_wait(worker->loop->epoll, &event, 1, -1);
+    doorbell_wait(&worker->bell);
+    worker->awake = 0;
     if (worker->misses == MISSES_MAX && thread_clock() - start < worker->loop->spin)
         worker->misses--;
+}
+
+static void rest(struct worker *worker)
+{
+    doorbell_disconnect(&worker->bell);
+    sem_wait(&worker->summons);
+    if (!worker->loop->stopping)
+        worker->port = port_for_worker(worker->loop->session, worker->index);
 }
 
 static void *work(void *argument)
@@ -157,7 +163,7 @@ static void *work(void *argument)
         }
         worker->run = 0;
         if (worker->index >= atomic_load_explicit(&loop->on_duty, memory_order_relaxed))
-            sem_wait(&worker->summons);
+            rest(worker);
         else if (!spin(worker))
             sleep_on_duty(worker);
     }
@@ -199,8 +205,6 @@ static bool review(struct loop *loop)
     loop->on_duty = wanted;
     for (unsigned i = before; i < wanted; i++)
         sem_post(&loop->workers[i].summons);
-    if (stalled)
-        (void)watch_connection(loop, EPOLL_CTL_MOD);
     return active || stalled;
 }
 
@@ -234,23 +238,13 @@ static unsigned usable_cpus(const struct session_config *config)
     return MIN(config->cpus ? MIN(cpus, config->cpus) : cpus, SESSION_THREADS_MAX);
 }
 
-/* stop is level-triggered, so that it wakes every sleeper. */
-static int watch_descriptors(struct loop *loop)
-{
-    loop->epoll = epoll_create1(EPOLL_CLOEXEC);
-    loop->stop = eventfd(0, EFD_CLOEXEC);
-    return loop->epoll < 0 || loop->stop < 0 || watch_connection(loop, EPOLL_CTL_ADD) ||
-                   epoll_ctl(loop->epoll, EPOLL_CTL_ADD, loop->stop,
-                             &(struct epoll_event){.events = EPOLLIN})
-               ? -errno
-               : 0;
-}
-
 static int add_worker(struct loop *loop)
 {
     struct worker *const worker = &loop->workers[loop->count];
     *worker = (struct worker){.loop = loop,
                               .index = loop->count,
+                              .port = loop->session->ports,
+                              .bell = doorbell_new(loop->session->connection, loop->stop),
                               .buffer = malloc(REQUEST_MAX),
                               .scratch = malloc(TRANSFER_MAX),
                               .respite = RESPITE_MIN_NS};
@@ -285,7 +279,8 @@ int loop_start(struct session *session)
     sem_init(&loop->alarm, 0, 0);
     session->loop = loop;
 
-    int rc = watch_descriptors(loop);
+    loop->stop = eventfd(0, EFD_CLOEXEC);
+    int rc = loop->stop < 0 ? -errno : 0;
     while (!rc && loop->count < threads)
         rc = add_worker(loop);
     if (!rc && threads > 1) {
@@ -307,11 +302,10 @@ void loop_stop(struct loop *loop)
         sem_post(&loop->workers[i].summons);
     for (unsigned i = 0; i < loop->count; i++) {
         pthread_join(loop->workers[i].thread, NULL);
+        doorbell_destroy(&loop->workers[i].bell);
         free(loop->workers[i].buffer);
         free(loop->workers[i].scratch);
     }
-    if (loop->epoll >= 0)
-        close(loop->epoll);
     if (loop->stop >= 0)
         close(loop->stop);
     free(loop);

@@ -1,4 +1,5 @@
 engine_sources += files(
-  'bridge.c', 'commands.c', 'control.c', 'loop.c', 'notices.c', 'ops_attributes.c', 'ops_data.c',
-  'ops_names.c', 'parking.c', 'protocol.c', 'request.c', 'server.c', 'session.c', 'setid.c',
+  'bridge.c', 'commands.c', 'control.c', 'doorbell.c', 'loop.c', 'notices.c', 'ops_attributes.c',
+  'ops_data.c', 'ops_names.c', 'parking.c', 'port.c', 'protocol.c', 'request.c', 'server.c',
+  'session.c', 'setid.c',
 )

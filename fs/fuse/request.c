@@ -119,7 +119,7 @@ void request_send(const struct request *request, int rc, struct iovec *parts, un
         header.len += (uint32_t)parts[i].iov_len;
 
     /* This fails only if the request or the connection is gone. */
-    (void)!writev(request->session->connection, parts, (int)count);
+    (void)port_write(request->port->fd, parts, (int)count);
     parts[0].iov_base = NULL;
 }
 
@@ -158,7 +158,8 @@ static void process(struct request *request)
         request_send(request, -ENOSYS, &header, 1);
     } else {
         current = request;
-        fuse_session_process_buf(session->fuse, &(struct fuse_buf){.size = in->len, .mem = in});
+        fuse_session_process_buf(request->port->fuse,
+                                 &(struct fuse_buf){.size = in->len, .mem = in});
         current = NULL;
     }
 }

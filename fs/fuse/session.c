@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <syslog.h>
 #include <unistd.h>
@@ -17,43 +18,6 @@
 
 #define INIT_TIMEOUT_MS 10000
 
-/*
- * Not ATOMIC_O_TRUNC, which needs OPEN; not AUTO_INVAL_DATA, which drops pages after every write;
- * and not the writeback cache, which reports ENOSPC late and cannot be rolled back.
- */
-static void op_init(void *context, struct fuse_conn_info *connection)
-{
-    (void)context;
-    bridge_negotiate(connection, FUSE_CAP_ASYNC_READ | FUSE_CAP_DONT_MASK | FUSE_CAP_IOCTL_DIR |
-                                     FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
-                                     FUSE_CAP_ASYNC_DIO | FUSE_CAP_POSIX_ACL |
-                                     FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_EXPLICIT_INVAL_DATA);
-    connection->max_write = TRANSFER_MAX;
-    connection->max_background = 64;
-}
-
-static int make_fuse_session(struct session *session)
-{
-    struct fuse_lowlevel_ops ops = {.init = op_init};
-    ops_add_names(&ops);
-    ops_add_attributes(&ops);
-    ops_add_data(&ops);
-
-    char program[] = "rcufs";
-    char debug[] = "-odebug";
-    char allow_root[] = "-oallow_root";
-    char *words[4] = {program};
-    struct fuse_args arguments = FUSE_ARGS_INIT(1, words);
-    if (session->config.debug)
-        words[arguments.argc++] = debug;
-    if (session->config.allow_root)
-        words[arguments.argc++] = allow_root;
-
-    session->fuse = fuse_session_new(&arguments, &ops, sizeof ops, session);
-    fuse_opt_free_args(&arguments);
-    return session->fuse ? bridge_attach(session) : -ENOMEM;
-}
-
 static int answer_init(struct session *session, struct fuse_in_header *in, struct error *error)
 {
     struct pollfd connection = {session->connection, POLLIN, 0};
@@ -63,16 +27,19 @@ static int answer_init(struct session *session, struct fuse_in_header *in, struc
     if (in->opcode != FUSE_INIT)
         return error_set(error, -EPROTO, "the /dev/fuse descriptor has been served before");
 
-    const uint32_t *const words = (const uint32_t *)(in + 1);
+    in->len = MIN(in->len, sizeof session->greeting);
+    memcpy(&session->greeting, in, in->len);
+    const uint32_t *const words = session->greeting.words;
     session->kernel_flags = words[3] | (words[3] & FUSE_INIT_EXT ? (uint64_t)words[4] << 32 : 0);
     const uint64_t needed =
         FUSE_NO_OPEN_SUPPORT | FUSE_NO_OPENDIR_SUPPORT | FUSE_HANDLE_KILLPRIV_V2;
     if ((session->kernel_flags & needed) != needed)
         return error_set(error, -EPROTO, "this kernel's FUSE is too old: rcufs needs Linux 5.11");
 
-    request_serve(&(struct request){.session = session, .in = in, .arrival = thread_clock()});
+    request_serve(&(struct request){
+        .session = session, .port = session->ports, .in = in, .arrival = thread_clock()});
     session->initialised = true;
-    return fuse_session_exited(session->fuse)
+    return fuse_session_exited(session->ports[0].fuse)
                ? error_set(error, -EPROTO, "libfuse and the kernel could not agree on a protocol")
                : 0;
 }
@@ -89,7 +56,8 @@ static int set_up(struct session *session, struct error *error)
     session->counts = cpu_slots_new(sizeof *session->counts, &session->count_slots);
     struct fuse_in_header *const buffer = malloc(REQUEST_MAX);
     if (!rc)
-        rc = session->counts && buffer ? make_fuse_session(session) : -ENOMEM;
+        rc = session->counts && buffer ? port_open(session->ports, session, session->connection)
+                                       : -ENOMEM;
     rc = rc ? error_system(error, rc, "cannot serve the mount")
             : answer_init(session, buffer, error);
     free(buffer);
@@ -186,9 +154,9 @@ void session_stop(struct session *session)
     if (session->parking)
         parking_stop(session->parking);
 
-    const bool fuse_closes = session->fuse && fuse_session_fd(session->fuse) >= 0;
-    if (session->fuse)
-        fuse_session_destroy(session->fuse);
+    const bool fuse_closes = session->ports[0].fuse != NULL;
+    for (unsigned i = 0; i < SESSION_THREADS_MAX; i++)
+        port_close(&session->ports[i]);
     const int fds[] = {fuse_closes ? -1 : session->connection, session->ended, session->stop,
                        session->stir};
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)

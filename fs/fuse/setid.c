@@ -91,5 +91,6 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
     /* exec goes by the kernel's cached mode. A notice about attributes alone waits for no lock. */
     const struct session *const session = fuse_req_userdata(req);
     (void)inode_change(session->fs, inode, &(struct inode_change){.fields = drops}, NULL);
-    fuse_lowlevel_notify_inval_inode(session->fuse, session_node_id(session, inode), -1, 0);
+    fuse_lowlevel_notify_inval_inode(request_current()->port->fuse, session_node_id(session, inode),
+                                     -1, 0);
 }

@@ -1,0 +1,115 @@
+/*
+ * A descriptor for the connection, with a libfuse session of its own.
+ *
+ * Workers that share one pass its locks and lists from CPU to CPU with every request, in the kernel
+ * and in libfuse. A reply must leave by the descriptor that its request came from.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "fs/fuse/internal.h"
+
+/* Enough for every reply of a fixed size. */
+#define GATHER_MAX 256
+
+/*
+ * Not ATOMIC_O_TRUNC, which needs OPEN; not AUTO_INVAL_DATA, which drops pages after every write;
+ * and not the writeback cache, which reports ENOSPC late and cannot be rolled back.
+ */
+static void op_init(void *context, struct fuse_conn_info *connection)
+{
+    (void)context;
+    bridge_negotiate(connection, FUSE_CAP_ASYNC_READ | FUSE_CAP_DONT_MASK | FUSE_CAP_IOCTL_DIR |
+                                     FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
+                                     FUSE_CAP_ASYNC_DIO | FUSE_CAP_POSIX_ACL |
+                                     FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_EXPLICIT_INVAL_DATA);
+    connection->max_write = TRANSFER_MAX;
+    connection->max_background = 64;
+}
+
+int port_open(struct port *port, struct session *session, int fd)
+{
+    struct fuse_lowlevel_ops ops = {.init = op_init};
+    ops_add_names(&ops);
+    ops_add_attributes(&ops);
+    ops_add_data(&ops);
+
+    char program[] = "rcufs";
+    char debug[] = "-odebug";
+    char allow_root[] = "-oallow_root";
+    char *words[4] = {program};
+    struct fuse_args arguments = FUSE_ARGS_INIT(1, words);
+    if (session->config.debug)
+        words[arguments.argc++] = debug;
+    if (session->config.allow_root)
+        words[arguments.argc++] = allow_root;
+
+    struct fuse_session *const fuse = fuse_session_new(&arguments, &ops, sizeof ops, session);
+    fuse_opt_free_args(&arguments);
+    const int rc = fuse ? bridge_attach(fuse, fd) : -ENOMEM;
+    if (!rc)
+        *port = (struct port){fd, fuse};
+    else if (fuse)
+        fuse_session_destroy(fuse);
+    return rc;
+}
+
+void port_close(struct port *port)
+{
+    if (port->fuse)
+        fuse_session_destroy(port->fuse);
+    port->fuse = NULL;
+}
+
+int port_clone_connection(const struct session *session)
+{
+    uint32_t original = (uint32_t)session->connection;
+    const int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0 || !ioctl(fd, FUSE_DEV_IOC_CLONE, &original))
+        return fd;
+    close(fd);
+    return -1;
+}
+
+const struct port *port_for_worker(struct session *session, unsigned index)
+{
+    struct port *const port = &session->ports[index];
+    if (port->fuse)
+        return port;
+
+    /* Each takes a descriptor and a thread-specific key, which a host program may be short of. */
+    const bool wanted = session->config.daemon && !session->config.debug;
+    const int fd = wanted ? port_clone_connection(session) : -1;
+    if (fd < 0)
+        return &session->ports[0];
+    if (port_open(port, session, fd)) {
+        close(fd);
+        return &session->ports[0];
+    }
+
+    /* libfuse serves nothing before an INIT. The kernel ignores a second reply to it. */
+    struct greeting greeting = session->greeting;
+    fuse_session_process_buf(port->fuse,
+                             &(struct fuse_buf){.size = greeting.header.len, .mem = &greeting});
+    return port;
+}
+
+/* The kernel pins a page for each part, which costs more than copying a small reply together. */
+ssize_t port_write(int fd, const struct iovec *parts, int count)
+{
+    const struct fuse_out_header *const header = parts[0].iov_base;
+    if (count == 1)
+        return write(fd, header, parts[0].iov_len);
+    if (header->len > GATHER_MAX)
+        return writev(fd, parts, count);
+
+    alignas(GATHER_MAX) char whole[GATHER_MAX];
+    char *end = whole;
+    for (int i = 0; i < count; i++)
+        if (parts[i].iov_len)
+            end = mempcpy(end, parts[i].iov_base, parts[i].iov_len);
+    return write(fd, whole, header->len);
+}
