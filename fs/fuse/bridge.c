@@ -3,18 +3,15 @@
  * the reply to INIT is patched on its way out, and TMPFILE comes in as CREATE, whose layout it has.
  */
 #include <errno.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "fs/fuse/internal.h"
 
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
 
-int bridge_attach(struct fuse_session *fuse, int fd)
+static void amend(const struct session *session, struct iovec *parts, int count)
 {
-    char path[32];
-    (void)snprintf(path, sizeof path, "/dev/fd/%d", fd);
-    return fuse_session_mount(fuse, path) ? -EIO : 0;
+    (void)session, (void)parts, (void)count;
 }
 
 void bridge_negotiate(struct fuse_conn_info *connection, unsigned wanted)
@@ -36,27 +33,13 @@ void bridge_translate(struct request *request)
 
 #else
 
-static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
+static void amend(const struct session *session, struct iovec *parts, int count)
 {
-    const struct session *const session = context;
     if (!session->initialised && count == 2 &&
         parts[1].iov_len > offsetof(struct fuse_init_out, flags)) {
         struct fuse_init_out *const reply = parts[1].iov_base;
         reply->flags |= session->kernel_flags & (FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2);
     }
-    return port_write(fd, parts, count);
-}
-
-static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
-{
-    (void)context;
-    return read(fd, buffer, size);
-}
-
-int bridge_attach(struct fuse_session *fuse, int fd)
-{
-    static const struct fuse_custom_io io = {.writev = write_reply, .read = read_request};
-    return fuse_session_custom_io(fuse, &io, fd);
 }
 
 void bridge_negotiate(struct fuse_conn_info *connection, unsigned wanted)
@@ -88,3 +71,22 @@ void bridge_translate(struct request *request)
 }
 
 #endif
+
+static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
+{
+    amend(context, parts, count);
+    return port_write(fd, parts, count);
+}
+
+static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
+{
+    (void)context;
+    return read(fd, buffer, size);
+}
+
+/* Not fuse_session_mount("/dev/fd/N"), which opens /dev/null: that may be in the mount. */
+int bridge_attach(struct fuse_session *fuse, int fd)
+{
+    static const struct fuse_custom_io io = {.writev = write_reply, .read = read_request};
+    return fuse_session_custom_io(fuse, &io, fd);
+}

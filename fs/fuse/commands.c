@@ -1,6 +1,5 @@
 /* What the daemon does for a control client. Each runs on that client's own thread. */
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <unistd.h>

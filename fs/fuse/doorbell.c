@@ -5,6 +5,8 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "fs/fuse/spare.h"
+
 static bool watch(const struct doorbell *bell, int fd, uint32_t events)
 {
     return !epoll_ctl(bell->epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = events});
@@ -14,7 +16,7 @@ static bool watch(const struct doorbell *bell, int fd, uint32_t events)
 static bool connect_bell(struct doorbell *bell)
 {
     if (bell->epoll < 0) {
-        bell->epoll = epoll_create1(EPOLL_CLOEXEC);
+        bell->epoll = spare_descriptor(epoll_create1(EPOLL_CLOEXEC));
         if (bell->epoll < 0 || !watch(bell, bell->stop, EPOLLIN)) {
             doorbell_destroy(bell);
             return false;

@@ -82,6 +82,7 @@ struct request {
     uint64_t arrival;          /* thread_clock() */
     bool may_block;
     bool tmpfile; /* it came as TMPFILE and was made a CREATE */
+    bool greeted; /* it is an INIT, and libfuse had the memory to take it */
 
     enum request_wait wait; /* set by an attempt that did not reply */
     struct progress progress;

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "fs/fuse/internal.h"
+#include "fs/fuse/spare.h"
 
 /* Enough for every reply of a fixed size. */
 #define GATHER_MAX 256
@@ -22,6 +23,7 @@
 static void op_init(void *context, struct fuse_conn_info *connection)
 {
     (void)context;
+    request_current()->greeted = true;
     bridge_negotiate(connection, FUSE_CAP_ASYNC_READ | FUSE_CAP_DONT_MASK | FUSE_CAP_IOCTL_DIR |
                                      FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
                                      FUSE_CAP_ASYNC_DIO | FUSE_CAP_POSIX_ACL |
@@ -66,6 +68,9 @@ void port_close(struct port *port)
 
 int port_clone_connection(const struct session *session)
 {
+    if (session->config.covers_dev)
+        return -1;
+
     uint32_t original = (uint32_t)session->connection;
     const int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0 || !ioctl(fd, FUSE_DEV_IOC_CLONE, &original))
@@ -82,7 +87,7 @@ const struct port *port_for_worker(struct session *session, unsigned index)
 
     /* Each takes a descriptor and a thread-specific key, which a host program may be short of. */
     const bool wanted = session->config.daemon && !session->config.debug;
-    const int fd = wanted ? port_clone_connection(session) : -1;
+    const int fd = wanted ? spare_descriptor(port_clone_connection(session)) : -1;
     if (fd < 0)
         return &session->ports[0];
     if (port_open(port, session, fd)) {
@@ -92,9 +97,12 @@ const struct port *port_for_worker(struct session *session, unsigned index)
 
     /* libfuse serves nothing before an INIT. The kernel ignores a second reply to it. */
     struct greeting greeting = session->greeting;
-    fuse_session_process_buf(port->fuse,
-                             &(struct fuse_buf){.size = greeting.header.len, .mem = &greeting});
-    return port;
+    struct request replay = {.session = session, .port = port, .in = &greeting.header};
+    request_attempt(&replay);
+    if (replay.greeted)
+        return port;
+    port_close(port);
+    return &session->ports[0];
 }
 
 /* The kernel pins a page for each part, which costs more than copying a small reply together. */

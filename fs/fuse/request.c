@@ -153,7 +153,7 @@ static void process(struct request *request)
             forget(session, items[i].nodeid, items[i].nlookup);
         request_finish(request);
     } else if (in->opcode == FUSE_INTERRUPT) {
-        /* No request waits for long, and the kernel does not ask again. */
+        /* No request waits for long. The kernel stops asking once this reaches the right port. */
         struct iovec header;
         request_send(request, -ENOSYS, &header, 1);
     } else {

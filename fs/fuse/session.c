@@ -36,9 +36,12 @@ static int answer_init(struct session *session, struct fuse_in_header *in, struc
     if ((session->kernel_flags & needed) != needed)
         return error_set(error, -EPROTO, "this kernel's FUSE is too old: rcufs needs Linux 5.11");
 
-    request_serve(&(struct request){
-        .session = session, .port = session->ports, .in = in, .arrival = thread_clock()});
+    struct request init = {
+        .session = session, .port = session->ports, .in = in, .arrival = thread_clock()};
+    request_serve(&init);
     session->initialised = true;
+    if (!init.greeted)
+        return error_system(error, -ENOMEM, "cannot serve the mount");
     return fuse_session_exited(session->ports[0].fuse)
                ? error_set(error, -EPROTO, "libfuse and the kernel could not agree on a protocol")
                : 0;

@@ -18,6 +18,7 @@ struct session_config {
     bool debug;       /* print every request on stderr */
     bool allow_root;  /* the mount has allow_other, but only its owner and root are served */
     bool daemon;      /* the process exits soon after session_stop(), and clients may await that */
+    bool covers_dev;  /* opening /dev/fuse would wait for this very mount */
     struct target *save; /* borrowed; what control_save_target() writes, or NULL */
 };
 

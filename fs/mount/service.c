@@ -164,6 +164,7 @@ static int serve(struct service *service, const struct options *options, struct 
     struct session_config config;
     options_session_config(options, &config);
     config.save = service->target;
+    config.covers_dev = !strcmp(service->path, "/dev");
 
     const int connection = fcntl(service->connection, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (connection < 0)

@@ -19,6 +19,9 @@ AT_FDCWD = -100
 NOREPLACE, EXCHANGE, WHITEOUT = 1, 2, 4
 KEEP_SIZE, PUNCH_HOLE, ZERO_RANGE = 1, 2 | 1, 16  # a hole is only ever punched with KEEP_SIZE
 
+# What a killed daemon's clients get. EIO is for a request that the kernel was copying just then.
+KILLED = (errno.ENOTCONN, errno.ECONNABORTED, errno.EIO)
+
 ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 
 

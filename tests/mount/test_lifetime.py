@@ -9,8 +9,8 @@ import time
 
 import pytest
 
-from files import (ACCESS_ACL, BLOCK, acl, assert_holds, copy_range, fails, noise, opened, stored,
-                   uncache, used, write)
+from files import (ACCESS_ACL, BLOCK, KILLED, acl, assert_holds, copy_range, fails, noise, opened,
+                   stored, uncache, used, write)
 from harness import MIB, as_user, is_mounted, mounts_under, wait_until
 
 GONE = (errno.ENOTCONN, errno.ECONNABORTED)
@@ -109,7 +109,7 @@ def test_killing_the_daemon_frees_every_client_and_unmount_clears_up(mount, user
     clients = load(fs)
     fs.daemon.kill()
     assert fs.wait() == -signal.SIGKILL
-    assert all(client.result() in GONE for client in clients)
+    assert all(client.result() in KILLED for client in clients)
     with fails(errno.ENOTCONN):
         user.call(os.statvfs, fs.path)
     fs.rcufs("unmount", fs.path)

@@ -1,0 +1,55 @@
+/*
+ * For LD_PRELOAD: once a thread has cloned the connection, its allocation number FAIL_AT fails.
+ * That creates the file FAILED_FLAG.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/fuse.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+void *real_malloc(size_t size) __asm__("__libc_malloc");
+void *real_calloc(size_t count, size_t size) __asm__("__libc_calloc");
+
+static _Thread_local __attribute__((tls_model("initial-exec"))) long countdown;
+
+static bool fails(void)
+{
+    if (!countdown || --countdown)
+        return false;
+    const char *const flag = getenv("FAILED_FLAG");
+    if (flag)
+        close(creat(flag, 0644));
+    errno = ENOMEM;
+    return true;
+}
+
+void *malloc(size_t size)
+{
+    return fails() ? NULL : real_malloc(size);
+}
+
+void *calloc(size_t nmemb, size_t size)
+{
+    return fails() ? NULL : real_calloc(nmemb, size);
+}
+
+int ioctl(int fd, unsigned long request, ...)
+{
+    va_list rest;
+    va_start(rest, request);
+    void *const argument = va_arg(rest, void *);
+    va_end(rest);
+
+    static _Atomic bool armed;
+    const char *const at = getenv("FAIL_AT");
+    if (request == FUSE_DEV_IOC_CLONE && at && !armed) {
+        armed = true;
+        countdown = strtol(at, NULL, 10);
+    }
+    return (int)syscall(SYS_ioctl, fd, request, argument);
+}
