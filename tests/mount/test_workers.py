@@ -18,12 +18,12 @@ ROOMY = "size=64g"
 AT_FIRST = 2  # the mount's descriptor, and the first worker's duplicate of it
 
 
-def connections(mount):
+def descriptors(mount, ending):
     names = []
     for link in Path(f"/proc/{mount.pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             names.append(os.readlink(link))
-    return sum(name.endswith("/fuse") for name in names)
+    return sum(name.endswith(ending) for name in names)
 
 
 def stall_a_worker():
@@ -34,7 +34,7 @@ def stall_a_worker():
 
 
 def with_second_connection(mount):
-    wait_until(lambda: mount.call(stall_a_worker) or connections(mount) > AT_FIRST,
+    wait_until(lambda: mount.call(stall_a_worker) or descriptors(mount, "/fuse") > AT_FIRST,
                "a second worker's descriptor")
     return mount
 
@@ -70,16 +70,12 @@ def test_workers_without_descriptors_serve_and_then_sleep(mount):
         before = cpu_ticks(fs)
         time.sleep(0.5)
         return cpu_ticks(fs) == before
-    fs = mount(ROOMY)
-    limits = resource.prlimit(fs.pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(fs.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
-    try:
-        for _ in range(2):
-            fs.call(stall_a_worker)
-            serve_a_crowd(fs)
-            wait_until(slept, "the workers to sleep")
-    finally:
-        resource.prlimit(fs.pid, resource.RLIMIT_NOFILE, limits)
+    fs = mount(ROOMY, prefix=["prlimit", "--nofile=20"])
+    for _ in range(2):
+        fs.call(stall_a_worker)
+        serve_a_crowd(fs)
+        wait_until(slept, "the workers to sleep")
+    assert (descriptors(fs, "/fuse"), descriptors(fs, "[eventpoll]")) == (AT_FIRST, 0)
 
 
 def test_workers_leave_descriptors_for_commands(mount):
