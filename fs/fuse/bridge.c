@@ -3,13 +3,12 @@
  * the reply to INIT is patched on its way out, and TMPFILE comes in as CREATE, whose layout it has.
  */
 #include <errno.h>
-#include <unistd.h>
 
 #include "fs/fuse/internal.h"
 
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
 
-static void amend(const struct session *session, struct iovec *parts, int count)
+void bridge_amend(const struct session *session, struct iovec *parts, int count)
 {
     (void)session, (void)parts, (void)count;
 }
@@ -33,7 +32,7 @@ void bridge_translate(struct request *request)
 
 #else
 
-static void amend(const struct session *session, struct iovec *parts, int count)
+void bridge_amend(const struct session *session, struct iovec *parts, int count)
 {
     if (!session->initialised && count == 2 &&
         parts[1].iov_len > offsetof(struct fuse_init_out, flags)) {
@@ -71,22 +70,3 @@ void bridge_translate(struct request *request)
 }
 
 #endif
-
-static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
-{
-    amend(context, parts, count);
-    return port_write(fd, parts, count);
-}
-
-static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
-{
-    (void)context;
-    return read(fd, buffer, size);
-}
-
-/* Not fuse_session_mount("/dev/fd/N"), which opens /dev/null: that may be in the mount. */
-int bridge_attach(struct fuse_session *fuse, int fd)
-{
-    static const struct fuse_custom_io io = {.writev = write_reply, .read = read_request};
-    return fuse_session_custom_io(fuse, &io, fd);
-}

@@ -142,8 +142,8 @@ void ops_tmpfile(fuse_req_t req, fuse_ino_t parent, mode_t mode, struct fuse_fil
 
 /* bridge.c: what libfuse before 3.17 lacks. */
 
-/* Gives libfuse a descriptor for the connection. */
-int bridge_attach(struct fuse_session *fuse, int fd);
+/* Sees each reply on its way out, and completes the one to INIT. */
+void bridge_amend(const struct session *session, struct iovec *parts, int count);
 /* Asks for exactly wanted, and for the capabilities that an older libfuse cannot. */
 void bridge_negotiate(struct fuse_conn_info *connection, unsigned wanted);
 void bridge_add_tmpfile(struct fuse_lowlevel_ops *ops);

@@ -32,8 +32,21 @@ static void op_init(void *context, struct fuse_conn_info *connection)
     connection->max_background = 64;
 }
 
+static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
+{
+    bridge_amend(context, parts, count);
+    return port_write(fd, parts, count);
+}
+
+static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
+{
+    (void)context;
+    return read(fd, buffer, size);
+}
+
 int port_open(struct port *port, struct session *session, int fd)
 {
+    static const struct fuse_custom_io io = {.writev = write_reply, .read = read_request};
     struct fuse_lowlevel_ops ops = {.init = op_init};
     ops_add_names(&ops);
     ops_add_attributes(&ops);
@@ -51,7 +64,8 @@ int port_open(struct port *port, struct session *session, int fd)
 
     struct fuse_session *const fuse = fuse_session_new(&arguments, &ops, sizeof ops, session);
     fuse_opt_free_args(&arguments);
-    const int rc = fuse ? bridge_attach(fuse, fd) : -ENOMEM;
+    /* Not fuse_session_mount("/dev/fd/N"), which opens /dev/null: that may be in the mount. */
+    const int rc = fuse ? fuse_session_custom_io(fuse, &io, fd) : -ENOMEM;
     if (!rc)
         *port = (struct port){fd, fuse};
     else if (fuse)

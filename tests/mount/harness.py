@@ -243,6 +243,22 @@ def descendants(ancestor):
     return found[1:]
 
 
+def activity(pid):
+    """Context switches and CPU time of all of a process's threads."""
+    found = {}
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        switches = re.findall(r"ctxt_switches:\s*(\d+)", (task / "status").read_text())
+        found[task.name] = switches, (task / "stat").read_text().rpartition(")")[2].split()[11:13]
+    return found
+
+
+def slept(mounts, seconds):
+    """Waits that long, and returns whether none of their daemons' threads ran meanwhile."""
+    before = [activity(each.pid) for each in mounts]
+    time.sleep(seconds)
+    return [activity(each.pid) for each in mounts] == before
+
+
 @contextlib.contextmanager
 def watchdog(seconds, top):
     """After seconds: fails the test, aborts the FUSE mounts under top and kills what it started.

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from files import noise, opened, write
-from harness import MIB, OTHER, as_root, need_programs, wait_until
+from harness import MIB, OTHER, as_root, need_programs, slept, wait_until
 
 ROUNDS = 50
 
@@ -94,23 +94,9 @@ def test_statfs_opens_no_mounts_table(fs, scratch):
     assert not re.search(r'/(mounts|mountinfo|mtab)"', calls + trace.read_text())
 
 
-def activity(pid):
-    """Context switches and CPU time of all of a process's threads."""
-    found = {}
-    for task in Path(f"/proc/{pid}/task").iterdir():
-        switches = re.findall(r"ctxt_switches:\s*(\d+)", (task / "status").read_text())
-        found[task.name] = switches, (task / "stat").read_text().rpartition(")")[2].split()[11:13]
-    return found
-
-
 def test_an_idle_mount_never_wakes(mount):
     mounts = [mount(), mount("size=64m,mem=4m")]
     for each in mounts:
         each.sh("seq 1000000 > kept; mkdir d; touch d/{1..300}; rm -r d")
-
-    def slept():
-        before = [activity(each.pid) for each in mounts]
-        time.sleep(3)
-        return [activity(each.pid) for each in mounts] == before
     time.sleep(0.3)
-    wait_until(slept, "three seconds without a wake-up", 12)
+    wait_until(lambda: slept(mounts, 3), "three seconds without a wake-up", 12)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from files import PAGE, noise, opened, read, write
+from files import KILLED, PAGE, noise, opened, read, write
 from harness import MIB, descendants, wait_until
 from trees import contents, describe
 
@@ -260,8 +260,7 @@ def test_killing_the_daemon_in_a_rollback_leaves_nobody_hung(mount, user, option
     fs = mount(options, user)
     fs.call(populate)
     prepare_long_rollback(fs)
-    dead = {errno.ENOTCONN, errno.ECONNABORTED, errno.EIO}
-    with Crowd(fs, [browse, scribble, shuffle, shuffle], RACED | dead):
+    with Crowd(fs, [browse, scribble, shuffle, shuffle], RACED.union(KILLED)):
         command = start_rollback(fs, delay)
         fs.daemon.kill()
         helpers = descendants(command.pid)

@@ -6,13 +6,12 @@ import os
 import resource
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
-from files import KILLED, noise, opened, stored, write
-from harness import BUILD, CLONE_NEWNS, GIB, MIB, ROOT, checked, libc, need_root, wait_until
+from files import KILLED, fails, noise, opened, stored, write
+from harness import BUILD, CLONE_NEWNS, GIB, MIB, ROOT, checked, libc, need_root, slept, wait_until
 
 ROOMY = "size=64g"
 AT_FIRST = 2  # the mount's descriptor, and the first worker's duplicate of it
@@ -52,10 +51,6 @@ def serve_a_crowd(mount):
         client.result()
 
 
-def cpu_ticks(mount):
-    return Path(f"/proc/{mount.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-
-
 def test_a_second_worker_answers_on_its_own_descriptor(mount, user):
     serve_a_crowd(with_second_connection(mount(ROOMY, user)))
 
@@ -66,15 +61,11 @@ def test_a_parked_request_is_answered_on_the_descriptor_that_it_came_from(mount,
 
 
 def test_workers_without_descriptors_serve_and_then_sleep(mount):
-    def slept():
-        before = cpu_ticks(fs)
-        time.sleep(0.5)
-        return cpu_ticks(fs) == before
     fs = mount(ROOMY, prefix=["prlimit", "--nofile=20"])
     for _ in range(2):
         fs.call(stall_a_worker)
         serve_a_crowd(fs)
-        wait_until(slept, "the workers to sleep")
+        wait_until(lambda: slept([fs], 0.5), "the workers to sleep")
     assert (descriptors(fs, "/fuse"), descriptors(fs, "[eventpoll]")) == (AT_FIRST, 0)
 
 
@@ -148,9 +139,8 @@ def test_killing_the_daemon_frees_the_clients_of_every_descriptor(mount, user, s
     fs.daemon.kill()
     assert fs.wait() == -signal.SIGKILL
     for client in clients:
-        with pytest.raises(OSError) as failure:
+        with fails(*KILLED):
             client.result()
-        assert failure.value.errno in KILLED
 
 
 def test_replies_of_every_small_size_arrive_whole(inside):
