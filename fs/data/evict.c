@@ -224,6 +224,8 @@ static bool spill_some(struct evictor *evictor)
         errno = -rc;
         syslog(LOG_WARNING, "cannot write to the spill file: %m");
     }
+    if (rc)
+        evictor->cold->spill_error = rc;
     if (rc || count)
         evictor->spill_failing = rc;
     return count;

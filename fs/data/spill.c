@@ -136,6 +136,24 @@ int spill_read(struct spill *spill, char *buffer, size_t length, uint64_t offset
     return 0;
 }
 
+int spill_try(int fd)
+{
+    char *const unit = aligned_alloc(SPILL_UNIT, SPILL_UNIT);
+    if (!unit)
+        return -ENOMEM;
+    struct spill spill;
+    int rc = spill_open(&spill, fd);
+    if (!rc)
+        rc = spill_write(&spill, memset(unit, 1, SPILL_UNIT), SPILL_UNIT, 0);
+    if (!rc)
+        rc = spill_read(&spill, unit, SPILL_UNIT, 0);
+    if (!rc && ftruncate(fd, 0))
+        rc = -errno;
+    spill_close(&spill);
+    free(unit);
+    return rc;
+}
+
 static void punch(const struct spill *spill, uint64_t start, uint64_t end)
 {
     /* Where the disk cannot punch holes, the units are still reused. */

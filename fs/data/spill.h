@@ -43,6 +43,9 @@ void spill_free(struct spill *spill, uint64_t offset, size_t length);
 int spill_write(struct spill *spill, const char *bytes, size_t length, uint64_t offset);
 int spill_read(struct spill *spill, char *buffer, size_t length, uint64_t offset);
 
+/* Writes to an empty file as spilling would, reads that back, and empties it again. */
+int spill_try(int fd);
+
 /* Gives freed units back to the disk. */
 void spill_reclaim(struct spill *spill);
 

@@ -5,9 +5,11 @@
 #include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "fs/data/spill.h"
 #include "fs/options/cgroup.h"
 #include "fs/options/host.h"
 #include "fs/options/mounts.h"
@@ -65,6 +67,16 @@ static int open_spill(const char *directory, uint64_t *available, struct error *
     const int fd = open_unnamed(directory);
     if (fd < 0)
         return error_system(error, fd, "cannot spill to %s", name.text);
+    /* A disk that is only full may have room later. */
+    const int rc = spill_try(fd);
+    if (rc < 0 && rc != -ENOSPC && rc != -EDQUOT) {
+        close(fd);
+        return error_set(error, rc, "cannot spill to %s: a trial write failed (%s)%s", name.text,
+                         strerror(-rc),
+                         rc == -EINVAL ? ", as on an overlayfs over tmpfs; choose a directory on a "
+                                         "disk"
+                                       : "");
+    }
     *available = (uint64_t)disk.f_bavail * (uint64_t)disk.f_frsize / PAGE * PAGE;
     return fd;
 }
