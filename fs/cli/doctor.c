@@ -1,7 +1,11 @@
 /* rcufs doctor */
+#include <signal.h>
 #include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "fs/cli/command.h"
+#include "fs/cli/daemon.h"
 #include "fs/cli/scratch.h"
 #include "fs/mount/helper.h"
 #include "fs/mount/namespace.h"
@@ -21,6 +25,23 @@ static bool try_route(const char *name, route_function *route, const struct opti
     return print_finding(name, scratch_try(route, options, &error), &error);
 }
 
+/* Whether the kernel's FUSE will do shows only when a daemon answers it. */
+static bool try_serving(const struct options *options)
+{
+    const struct daemon_plan plan = {DAEMON_ATTENDED, options, DIRECTORY_TEMPORARY, NULL};
+    struct daemon daemon;
+    struct daemon_report report;
+    (void)fflush(stdout);
+    int rc = daemon_fork(&plan, &daemon, &report.error);
+    if (rc == 0) {
+        rc = daemon_receive(&daemon, &report);
+        (void)kill(daemon.pid, SIGTERM);
+        (void)waitpid(daemon.pid, NULL, 0);
+        close(daemon.channel);
+    }
+    return print_finding("serving", rc, &report.error);
+}
+
 /* There is no way back out of the namespace, so this comes last. */
 static bool try_namespace(const struct options *options)
 {
@@ -38,6 +59,7 @@ static int doctor_main(struct arguments *arguments)
     struct error error;
     bool mounts = false;
     bool runs = false;
+    bool serves = false;
     if (print_finding("/dev/fuse", route_check_device(&error), &error)) {
         mounts = try_route("mount(2)", route_by_syscall, options);
         if (try_route(HELPER_NAME, route_by_helper, options) && !mounts) {
@@ -46,16 +68,21 @@ static int doctor_main(struct arguments *arguments)
             shared.allow_other = true;
             (void)try_route("-o allow_other", route_by_helper, &shared);
         }
+        serves = mounts && try_serving(options);
         runs = try_namespace(options);
+        if (runs && !mounts)
+            serves = try_serving(options);
     }
 
-    if (mounts)
+    if ((mounts || runs) && !serves)
+        puts("\nrcufs cannot mount here: a route is open, but a mount cannot be served.");
+    else if (mounts)
         puts("\nrcufs can mount here.");
     else if (runs)
         puts("\n`rcufs run` works here, in a user namespace. `rcufs mount` needs a fix above.");
     else
         puts("\nrcufs cannot mount here. One working route is enough.");
-    return mounts || runs ? 0 : STATUS_FAILED;
+    return serves ? 0 : STATUS_FAILED;
 }
 
 const struct command command_doctor = {

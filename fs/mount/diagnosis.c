@@ -160,6 +160,16 @@ static bool blame_privilege(struct error *out)
     return true;
 }
 
+bool diagnosis_helper_is_confined(const struct error *said)
+{
+    /* Only root may list the profiles that are loaded. A container's own profile comes first. */
+    char text[80];
+    return (strstr(said->text, "mount failed") || strstr(said->text, "failed to unmount")) &&
+           strstr(said->text, "Permission denied") && !apparmor_profile(text, sizeof text) &&
+           host_line("/sys/module/apparmor/parameters/enabled", "Y", text, sizeof text) &&
+           access("/etc/apparmor.d/" HELPER_NAME, F_OK) == 0;
+}
+
 void diagnosis_helper(int code, const struct error *said, struct error *out)
 {
     const char *const text = said->text;
@@ -170,6 +180,18 @@ void diagnosis_helper(int code, const struct error *said, struct error *out)
     if (strstr(text, "user_allow_other")) {
         say(out, "allow_other and allow_root need user_allow_other in /etc/fuse.conf" FIX
                  "echo user_allow_other | sudo tee -a /etc/fuse.conf");
+        return;
+    }
+    if (strstr(text, "unknown option 'nosymfollow'")) {
+        say(out, "it cannot set nosymfollow before version 3.17" FIX
+                 "upgrade fuse3, mount as root, or use `rcufs run`");
+        return;
+    }
+    if (diagnosis_helper_is_confined(said)) {
+        say(out, "its AppArmor profile allows only some mount points and flags" FIX
+                 "mount below your home directory, /mnt, /media or /tmp (for run and doctor, set "
+                 "TMPDIR), or add mount and umount rules to /etc/apparmor.d/local/" HELPER_NAME
+                 " and reload AppArmor");
         return;
     }
     const int refusal = strstr(text, "Permission denied") ? -EACCES : -EPERM;

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include "fs/core/error.h"
 
 /* code is what opening /dev/fuse gave. */
@@ -11,6 +13,9 @@ void diagnosis_device(int code, struct error *out);
 
 /* code is what mount(2) gave. */
 void diagnosis_syscall(int code, struct error *out);
+
+/* Whether said, the helper's complaint, is of a refusal by its own AppArmor profile. */
+bool diagnosis_helper_is_confined(const struct error *said);
 
 /* code and said are from helper_mount() or helper_unmount(). */
 void diagnosis_helper(int code, const struct error *said, struct error *out);

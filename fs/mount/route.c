@@ -62,7 +62,13 @@ int route_by_syscall(const struct options *options, const char *path, struct err
 int route_by_helper(const struct options *options, const char *path, struct error *error)
 {
     struct error said;
-    const int connection = helper_mount(options, path, &said);
+    int connection = helper_mount(options, path, &said);
+    if (connection < 0 && diagnosis_helper_is_confined(&said)) {
+        /* The profile that Ubuntu 25.04 came with allows no flag but ro, nosuid and nodev. */
+        struct options plain = *options;
+        plain.flags &= ~(unsigned long)MS_NOATIME;
+        connection = helper_mount(&plain, path, &said);
+    }
     if (connection >= 0)
         return connection;
     diagnosis_helper(connection, &said, error);
