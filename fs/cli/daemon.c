@@ -35,6 +35,11 @@ struct state {
 
 void daemon_warn(const struct options *options)
 {
+    for (size_t i = 0; i < G_N_ELEMENTS(options->warnings); i++) {
+        if (options->warnings[i])
+            message_print("warning: %s", options->warnings[i]);
+    }
+
     /* The defaults all fit, except that with spill= only mem bounds what is in memory. */
     const bool spills = *options->spill;
     if (spills && !options->mem)

@@ -36,7 +36,7 @@ struct daemon {
     int channel;
 };
 
-/* Warns on stderr if the options would let the mount outgrow memory. */
+/* Warns on stderr of options that are ignored, or would let the mount outgrow memory. */
 void daemon_warn(const struct options *options);
 
 /* Serves in this process until the mount is gone or a signal comes. Returns the exit status. */

@@ -7,6 +7,8 @@
 #include "fs/core/fs.h"
 #include "fs/fuse/session.h"
 
+#define OPTIONS_IGNORED 5
+
 /* What was asked for. It holds no resource, so copy and drop it freely. */
 struct options {
     uint64_t size, nr_inodes, mem; /* 0 if not given */
@@ -23,6 +25,7 @@ struct options {
     char source[256];
     char contexts[1024]; /* SELinux options as mount(2) takes them, each after a comma */
     char load[PATH_MAX], save[PATH_MAX], spill[PATH_MAX]; /* empty if not given */
+    const char *warnings[OPTIONS_IGNORED]; /* for each option that is ignored; NULL if not given */
 };
 
 /* The defaults for the calling user. */

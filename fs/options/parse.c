@@ -89,6 +89,19 @@ static int set_size(struct options *options, const struct setting *setting)
     return rc;
 }
 
+static int set_nr_blocks(struct options *options, const struct setting *setting)
+{
+    const uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t count;
+    const int rc = quantity_parse_count(setting->name, setting->value, &count, setting->error);
+    if (rc < 0)
+        return rc;
+    if (count > FS_LIMIT_MAX / page)
+        return refuse(setting, "too large; the most is 1E bytes");
+    options->size = count ? count * page : FS_LIMIT_MAX;
+    return 0;
+}
+
 static int set_nr_inodes(struct options *options, const struct setting *setting)
 {
     const int rc =
@@ -191,6 +204,7 @@ static const struct {
     int (*set)(struct options *options, const struct setting *setting);
 } valued[] = {
     {"size", set_size},
+    {"nr_blocks", set_nr_blocks},
     {"nr_inodes", set_nr_inodes},
     {"mode", set_mode},
     {"uid", set_uid},
@@ -238,16 +252,20 @@ static const struct {
     {"dirsync", MS_DIRSYNC, 0},
     {"nosymfollow", MS_NOSYMFOLLOW, 0},
     {"symfollow", 0, MS_NOSYMFOLLOW},
-    {"noatime", MS_NOATIME, 0},
-    {"atime", 0, MS_NOATIME},
-    {"relatime", 0, MS_NOATIME},
-    {"strictatime", 0, MS_NOATIME},
+    {"noatime", 0, 0},
+    {"atime", 0, 0},
+    {"relatime", 0, 0},
     {"norelatime", 0, 0},
     {"nostrictatime", 0, 0},
     {"diratime", 0, 0},
     {"nodiratime", 0, 0},
     {"lazytime", 0, 0},
     {"nolazytime", 0, 0},
+    {"iversion", 0, 0},
+    {"noiversion", 0, 0},
+    {"nomand", 0, 0},
+    {"seclabel", 0, 0},
+    {"inode64", 0, 0},
     {"silent", 0, 0},
     {"loud", 0, 0},
     {"defaults", 0, 0},
@@ -263,6 +281,44 @@ static const struct {
     {"default_permissions", 0, 0},
     {"nonempty", 0, 0},
 };
+
+/* Options of tmpfs without which every file still holds what it would. */
+static const struct {
+    const char *name, *warning;
+} ignored[OPTIONS_IGNORED] = {
+    {"huge", "huge= is ignored: the daemon chooses its own page sizes"},
+    {"inode32", "inode32 is ignored: inode numbers have 64 bits"},
+    {"mpol", "mpol= is ignored: start rcufs under numactl to place its memory"},
+    {"noswap", "noswap is ignored: files can be swapped out, unless the daemon's cgroup has "
+               "memory.swap.max=0"},
+    {"strictatime", "strictatime is ignored: reading never changes atime"},
+};
+
+static bool ignore(struct options *options, const char *name, struct nearest *nearest)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(ignored); i++) {
+        nearest_offer(nearest, ignored[i].name);
+        if (strcmp(name, ignored[i].name) == 0) {
+            options->warnings[i] = ignored[i].warning;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Why an option that tmpfs or mount(8) has can be neither honoured nor ignored; or NULL. */
+static const char *find_objection(const char *name)
+{
+    if (strcmp(name, "remount") == 0)
+        return "`rcufs resize` changes the size, and as root `mount -o remount,bind,ro MOUNTPOINT` "
+               "(or rw) changes a flag";
+    if (strcmp(name, "quota") == 0 || g_str_has_prefix(name, "usrquota") ||
+        g_str_has_prefix(name, "grpquota"))
+        return "rcufs has no quotas; size and nr_inodes limit the whole mount";
+    if (strcmp(name, "casefold") == 0 || strcmp(name, "strict_encoding") == 0)
+        return "rcufs compares names byte by byte";
+    return strcmp(name, "mand") == 0 ? "locks are advisory" : NULL;
+}
 
 /* Returns false if no option without a value has that name. */
 static bool apply_word(struct options *options, const char *name, struct nearest *nearest)
@@ -310,8 +366,13 @@ static int apply(struct options *options, char *item, struct error *error)
     if (apply_word(options, name, &nearest))
         return value ? refuse(&(struct setting){name, value, error}, "it takes no value") : 0;
 
-    if (strcmp(name, "remount") == 0)
-        return error_set(error, -EINVAL, "'remount' is not supported: use rcufs resize");
+    if (ignore(options, name, &nearest))
+        return 0;
+
+    const char *const objection = find_objection(name);
+    if (objection)
+        return error_set(error, -EINVAL, "%s is not supported: %s", error_quote(name).text,
+                         objection);
     if (g_ascii_isdigit(*name))
         return error_set(error, -EINVAL,
                          "unknown option %s: write a size as in size=1.5G, with no comma",
@@ -320,13 +381,20 @@ static int apply(struct options *options, char *item, struct error *error)
                      error_quote(name).text, nearest.best);
 }
 
+/* The nodes in "mpol=bind:0,2-3" have commas of their own. */
+static bool ends_item(const char *item, const char *at)
+{
+    return *at == ',' &&
+           !(g_ascii_isdigit(at[1]) && g_str_has_prefix(item + strspn(item, " "), "mpol="));
+}
+
 /* Copies the item that *list starts with, without its quoting, and steps over it. */
 static int take_item(const char **list, char *item, size_t size, struct error *error)
 {
     const char *at = *list;
     size_t length = 0;
     bool quoted = false;
-    for (; *at && (quoted || *at != ','); at++) {
+    for (; *at && (quoted || !ends_item(*list, at)); at++) {
         if (*at == '"') {
             quoted = !quoted;
             continue;
@@ -369,7 +437,7 @@ void options_init(struct options *options)
         .uid = geteuid(),
         .gid = getegid(),
         .spin = SESSION_SPIN_DEFAULT,
-        .flags = MS_NOSUID | MS_NODEV,
+        .flags = MS_NOSUID | MS_NODEV | MS_NOATIME,
         .allow_other = root,
         .source = "rcufs",
     };

@@ -81,6 +81,7 @@ def test_sizes_as_people_type_them(rcufs, text, size):
     ("mode", "888"), ("mode", "17777"), ("mode", "rwx"), ("uid", "-1"), ("uid", "4294967295"),
     ("gid", "no-such-group"), ("threads", "0"), ("threads", "257"), ("threads", "4294967297"),
     ("spin", "1ms"), ("load", ""), ("ro", "1"), ("subtype", "tmpfs"), ("max_read", "1"),
+    ("nr_blocks", "10%"), ("nr_blocks", "1E"),
 ])
 def test_a_bad_value_is_refused_and_quoted(rcufs, mountpoint, name, value):
     path = mountpoint()
@@ -99,6 +100,9 @@ def test_a_bad_value_is_refused_and_quoted(rcufs, mountpoint, name, value):
     ("size", "needs a value"),
     ("size=1,5G", "size=1.5G"),
     ("remount,size=1g", "rcufs resize"),
+    ("mpol=bind:0,size=1,5G", "size=1.5G"),
+    *((name, "has no quotas") for name in ["quota", "usrquota", "grpquota_block_hardlimit=1g"]),
+    *((name, "byte by byte") for name in ["casefold", "casefold=utf8-12.1.0", "strict_encoding"]),
     ('load="a,b', "no closing quote"),
     ("load=" + "x" * 5000, "too long"),
     ("\x1b[2J", r"'\x1b[2J'"),
@@ -106,6 +110,17 @@ def test_a_bad_value_is_refused_and_quoted(rcufs, mountpoint, name, value):
 def test_a_bad_option_gets_advice(rcufs, mountpoint, options, advice):
     done = ME.run(rcufs, mountpoint(), "-o", options, check=False)
     assert done.returncode == 2 and advice in done.stderr
+
+
+@pytest.mark.parametrize("options, ignored", [
+    ("rw,seclabel,relatime,inode64", []),
+    ("noswap,inode32,strictatime", ["inode32", "noswap", "strictatime"]),
+    ("huge=within_size,mpol=bind:0,2-3,5", ["huge=", "mpol="]),
+])
+def test_the_options_of_tmpfs_are_honoured_or_ignored_aloud(rcufs, options, ignored):
+    stats = stats_with(rcufs, options + ",nr_blocks=2k")
+    assert stats["size"] == 2 * KIB * os.sysconf("SC_PAGESIZE")
+    assert [line.split()[2] for line in stats["stderr"].splitlines()] == ignored
 
 
 def test_options_add_up_and_the_last_wins(rcufs):
@@ -243,6 +258,17 @@ def test_an_unfit_spill_directory_is_refused(rcufs, mountpoint, mount, tmpfs, sc
     assert done.returncode == 1
     assert f"'{spill}'" in done.stderr and cause in done.stderr
     assert not harness.is_mounted(path)
+
+
+@pytest.mark.parametrize("code, cause", [
+    ("EINVAL", "(Invalid argument), as on an overlayfs over tmpfs"), ("EIO", "(Input/output error)"),
+])
+def test_a_spill_directory_that_takes_no_write_is_refused(rcufs, scratch, code, cause):
+    harness.need_programs("strace")
+    done = ME.run("strace", "-f", "-o/dev/null", "-e", f"inject=pwrite64:error={code}", rcufs,
+                  "run", "-o", f"mem=1m,spill={scratch}", "true", check=False)
+    assert done.returncode == 125
+    assert f"cannot spill to '{scratch}': a trial write failed {cause}" in done.stderr
 
 
 @pytest.mark.parametrize("has_tmpfile", [True, False])

@@ -3,7 +3,10 @@
 import errno
 import json
 import os
+import re
+import shutil
 import signal
+import struct
 import subprocess
 from pathlib import Path
 
@@ -54,13 +57,76 @@ def test_an_unfit_descriptor_is_refused(rcufs, device, cause):
 def test_mount_8_and_fstab_work(rcufs, scratch, command):
     (scratch / "a b").mkdir()
     (scratch / "fstab").write_text(
-        f"scratch {scratch}/a\\040b fuse.rcufs defaults,size=3m,mode=700,nofail,x-any=1 0 0\n")
+        f"scratch {scratch}/a\\040b fuse.rcufs defaults,size=3m,mode=700,nofail,x-any=1,"
+        "noswap,inode64,huge=never,mpol=bind:0,1 0 0\n")
     script = command + ' && findmnt -rno SOURCE,FSTYPE -M "$1" && stat -c %a "$1" && ' \
                        'stat -fc %b "$1" && umount "$1"'
     done = ROOT.run("sh", "-c", script, "sh", scratch / "a b", cwd=scratch, **confine.confined(
         ROOT, lambda: harness.sys_mount(rcufs.parent, "/usr/local/bin", flags=harness.MS_BIND)))
     source = "rcufs" if "drop_privileges" in command else "scratch"
     assert done.stdout == f"{source} fuse.rcufs\n700\n{3 * MIB // 4096}\n"
+
+
+@pytest.mark.parametrize("listed", [True, False], ids=["in fstab", "not in fstab"])
+def test_the_hint_for_remount_works(rcufs, mountpoint, scratch, listed):
+    path = mountpoint()
+    line = f"rcufs {path} fuse.rcufs size=3m,nosuid,nodev 0 0\n"
+    (scratch / "fstab").write_text(line if listed else "")
+    script = """mount() { command mount --fstab fstab "$@"; }
+        mount -t fuse.rcufs -o nosuid,nodev rcufs "$0"; trap 'umount "$0"' EXIT
+        hint=$(mount -o remount,ro "$0" 2>&1 | grep -o 'mount -o [a-z,]*')
+        $hint "$0"; findmnt -no VFS-OPTIONS "$0"; ${hint%ro}rw "$0"; touch "$0/f" """
+    done = ROOT.run("bash", "-ec", script, path, cwd=scratch, **confine.confined(
+        ROOT, lambda: harness.sys_mount(rcufs.parent, "/usr/local/bin", flags=harness.MS_BIND)))
+    assert done.stdout == "ro,nosuid,nodev,noatime\n"
+
+
+@pytest.mark.parametrize("steps", [[], [confine.no_capability]], ids=["mount(2)", "user namespace"])
+def test_doctor_refuses_the_fuse_of_linux_5_10(rcufs, scratch, steps):
+    harness.need_programs("strace")
+    # An INIT of protocol 7.32, with every flag that came before HANDLE_KILLPRIV_V2.
+    greeting = struct.pack("IIQ24x4I", 56, 26, 2, 7, 32, 1 << 17, (1 << 28) - 1).hex()
+    done = ROOT.run("strace", "-f", "-o/dev/null", "-P/dev/fuse", "-e",
+                    f"inject=read:poke_exit=@arg2={greeting}", rcufs, "doctor", check=False,
+                    env={"TMPDIR": scratch}, **confine.confined(ROOT, *steps))
+    assert done.returncode == 1 and not os.listdir(scratch)
+    assert re.search("serving: no: .* needs Linux 5.11.*rcufs cannot mount", done.stdout, re.DOTALL)
+
+
+def helper_refusing(word, complaint, scratch):
+    """Steps after which fusermount3 refuses any command line that holds word."""
+    helper, real = shutil.which("fusermount3"), scratch / "helper"
+    real.touch()
+    script = f"""#!/bin/sh
+        case "$*" in *{word}*) echo "fusermount3: {complaint}" >&2; exit 1;; esac
+        exec {real} "$@" """
+    return [lambda: harness.sys_mount(helper, real, flags=harness.MS_BIND),
+            confine.replaced(helper, script, scratch, 0o755)]
+
+
+def test_a_helper_without_nosymfollow_is_explained(rcufs, mountpoint, scratch):
+    steps = helper_refusing("nosymfollow", "unknown option 'nosymfollow'", scratch)
+    done = ROOT.run(rcufs, mountpoint(USER), "-o", "nosymfollow", check=False,
+                    **confine.confined(USER, *steps))
+    assert done.returncode == 1 and "nosymfollow before version 3.17" in done.stderr
+
+
+def helper_profile():
+    """A step after which AppArmor seems to be on, with a profile for fusermount3."""
+    confine.covered("/sys/module")()
+    os.makedirs("/sys/module/apparmor/parameters")
+    Path("/sys/module/apparmor/parameters/enabled").write_text("Y\n")
+    confine.covered("/etc", passwd=Path("/etc/passwd").read_text())()
+    os.symlink("/proc/self/mounts", "/etc/mtab")
+    os.mkdir("/etc/apparmor.d")
+    Path("/etc/apparmor.d/fusermount3").touch()
+
+
+def test_a_helper_whose_profile_forbids_noatime_still_mounts(rcufs, scratch):
+    steps = helper_refusing("noatime", "mount failed: Permission denied", scratch)
+    done = ROOT.run(rcufs, "run", "readlink", "/proc/self/ns/user",
+                    **confine.confined(USER, *steps, helper_profile))
+    assert done.stdout.strip() == os.readlink("/proc/self/ns/user")
 
 
 def test_doctor_reports_each_route_and_leaves_nothing(rcufs, scratch, user):
@@ -95,6 +161,8 @@ def machines(scratch):
                                     ["cannot gain the capability", "--cap-add SYS_ADMIN"]),
         "seccomp": (ROOT, [confine.refusing("mount", errno.EPERM)],
                     ["seccomp filter", "seccomp=unconfined"]),
+        "confined helper": (USER, [helper_profile, confine.refusing("mount", errno.EACCES)],
+                            ["its AppArmor profile", "/etc/apparmor.d/local/fusermount3"]),
         "apparmor": (ROOT, [confine.covered("/proc/self/attr", current=profile),
                             confine.refusing("mount", errno.EACCES)],
                      ["AppArmor profile 'docker-default'", "apparmor=unconfined"]),
@@ -103,7 +171,7 @@ def machines(scratch):
 
 @pytest.mark.parametrize("machine", [
     "no device", "closed device", "no helper", "plain helper", "no new privileges", "no capability",
-    "user without capability", "seccomp", "apparmor",
+    "user without capability", "seccomp", "confined helper", "apparmor",
 ])
 def test_doctor_mount_and_run_name_the_cause_and_the_fix(rcufs, mountpoint, scratch, machine):
     user, steps, phrases = machines(scratch)[machine]

@@ -84,6 +84,16 @@ def test_the_command_gets_a_fresh_executable_mount_and_keeps_its_identity(routed
     assert routed.user == ROOT or int(capabilities.split()[1], 16) == 0
 
 
+@pytest.mark.parametrize("options", ["defaults", "atime", "relatime", "strictatime"])
+def test_the_mount_says_noatime(routed, options):
+    assert "noatime" in routed.sh("findmnt -no OPTIONS $TMPDIR", "-o", options).stdout.split(",")
+
+
+def test_nosymfollow_holds_whatever_the_helper_knows(routed):
+    done = routed.sh("cd $TMPDIR; touch f; ln -s f link; cat link", "-o", "nosymfollow")
+    assert "Too many levels of symbolic links" in done.stderr
+
+
 def test_root_without_the_capability_keeps_its_reach_over_other_users(rcufs, scratch):
     runner = Runner(rcufs, scratch, ROOT, confine.no_capability)
     done = runner.sh("cd $TMPDIR && setpriv --reuid=7 --regid=8 --clear-groups touch f && "
