@@ -261,7 +261,8 @@ def test_an_unfit_spill_directory_is_refused(rcufs, mountpoint, mount, tmpfs, sc
 
 
 @pytest.mark.parametrize("code, cause", [
-    ("EINVAL", "(Invalid argument), as on an overlayfs over tmpfs"), ("EIO", "(Input/output error)"),
+    ("EINVAL", "(Invalid argument), as on an overlayfs over tmpfs"),
+    ("EIO", "(Input/output error)"),
 ])
 def test_a_spill_directory_that_takes_no_write_is_refused(rcufs, scratch, code, cause):
     harness.need_programs("strace")
