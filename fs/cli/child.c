@@ -1,101 +1,79 @@
 #include "fs/cli/child.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "fs/cli/command.h"
+#include "fs/cli/job.h"
 #include "fs/cli/message.h"
 #include "fs/cli/process.h"
 
-/* Sets *failure to the errno of an exec that failed. */
-static pid_t start(const struct child_plan *plan, int *failure)
+/* Executes once the parent has shut its end of channel, and sends it the errno if that fails. */
+static _Noreturn void execute(const struct child_plan *plan, int channel)
 {
-    int verdict[2];
-    if (pipe2(verdict, O_CLOEXEC) < 0) {
-        *failure = errno;
-        return -1;
-    }
+    int code;
+    (void)recv(channel, &code, sizeof code, 0);
+    if (plan->sigchld_ignored)
+        (void)signal(SIGCHLD, SIG_IGN);
+    sigprocmask(SIG_SETMASK, &plan->mask, NULL);
+    execvp(plan->argv[0], plan->argv);
+    code = errno;
+    (void)send(channel, &code, sizeof code, MSG_NOSIGNAL);
+    _exit(code == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE);
+}
+
+/* Begins job, and sets *channel to where the errno of a failed exec will be. */
+static int start(const struct child_plan *plan, struct job *job, int *channel)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return -errno;
     const pid_t parent = getpid();
     const pid_t pid = fork();
     if (pid == 0) {
         process_follow(parent, SIGKILL);
-        if (plan->sigchld_ignored)
-            (void)signal(SIGCHLD, SIG_IGN);
-        sigprocmask(SIG_SETMASK, &plan->mask, NULL);
-        execvp(plan->argv[0], plan->argv);
-        const int code = errno;
-        if (write(verdict[1], &code, sizeof code) < 0)
-            _exit(STATUS_RUN_FAILED);
-        _exit(code == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE);
+        execute(plan, ends[1]);
     }
 
-    *failure = pid < 0 ? errno : 0;
-    close(verdict[1]);
-    if (pid > 0 && read(verdict[0], failure, sizeof *failure) != sizeof *failure)
-        *failure = 0;
-    close(verdict[0]);
-    return pid;
-}
-
-/* The terminal signals a whole process group, except that a hang-up goes to the session's leader.
- */
-static bool needs_passing_on(const siginfo_t *received)
-{
-    if (received->si_code != SI_KERNEL)
-        return true;
-    switch (received->si_signo) {
-    case SIGHUP:
-    case SIGCONT:
-        return getsid(0) == getpid();
-    case SIGINT:
-    case SIGQUIT:
-    case SIGWINCH:
-    case SIGTSTP:
-    case SIGTTIN:
-    case SIGTTOU:
-        return false;
-    default:
-        return true;
+    const int rc = pid < 0 ? -errno : job_begin(job, pid);
+    close(ends[1]);
+    if (rc < 0 && pid > 0) {
+        (void)kill(pid, SIGKILL);
+        (void)waitpid(pid, NULL, 0);
+        job_end(job);
     }
+    (void)shutdown(ends[0], SHUT_WR);
+    if (rc < 0)
+        close(ends[0]);
+    *channel = ends[0];
+    return rc;
 }
 
-struct watch {
-    pid_t pid;
-    int status; /* the latest that wait(2) gave */
-    bool ended;
-    bool interrupted; /* by the terminal */
-    int stop;         /* a stop signal that came, and that the program has yet to obey; or 0 */
-};
-
-static void reap(struct watch *watch, struct sibling *sibling)
+/* Returns whether the command has ended. *status is the latest that wait(2) gave for it. */
+static bool reap(struct job *job, struct sibling *sibling, int *status)
 {
-    int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
-        const bool ended = WIFEXITED(status) || WIFSIGNALED(status);
-        if (pid == watch->pid) {
-            watch->status = status;
-            watch->ended = ended;
-        } else if (pid == sibling->pid && ended) {
-            *sibling = (struct sibling){pid, true, status};
+    bool done = false;
+    int found;
+    for (pid_t pid; (pid = waitpid(-1, &found, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+        const bool ended = WIFEXITED(found) || WIFSIGNALED(found);
+        if (pid == job->command) {
+            *status = found;
+            done = ended;
+        } else if (ended && pid == sibling->pid) {
+            *sibling = (struct sibling){pid, true, found};
+        } else if (ended) {
+            job_forget(job, pid);
         }
     }
+    return done;
 }
 
-static void relay(struct watch *watch, const siginfo_t *received)
+static void complain(const struct child_plan *plan, int code)
 {
-    const int number = received->si_signo;
-    if (needs_passing_on(received))
-        (void)kill(watch->pid, number);
-    else if (number == SIGINT)
-        watch->interrupted = true;
-
-    if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU)
-        watch->stop = number;
-    else if (number == SIGCONT)
-        watch->stop = 0;
+    message_print("cannot run %s: %s", error_quote(plan->argv[0]).text, strerror(code));
 }
 
 struct child_outcome child_run(const struct child_plan *plan, struct sibling *sibling)
@@ -104,33 +82,31 @@ struct child_outcome child_run(const struct child_plan *plan, struct sibling *si
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
 
-    int failure;
-    const pid_t child = start(plan, &failure);
-    if (failure)
-        message_print("cannot run %s: %s", error_quote(plan->argv[0]).text, strerror(failure));
-    if (child < 0)
+    struct job job = {0};
+    int channel = -1;
+    const int rc = start(plan, &job, &channel);
+    if (rc < 0) {
+        complain(plan, -rc);
         return (struct child_outcome){.status = STATUS_RUN_FAILED};
-
-    struct watch watch = {.pid = child};
-    while (!watch.ended) {
-        siginfo_t received;
-        const int number = sigwaitinfo(&all, &received);
-        if (number == SIGCHLD)
-            reap(&watch, sibling);
-        else if (number > 0)
-            relay(&watch, &received);
-
-        /* No sooner, or the shell would take the terminal back from a program that still runs. */
-        if (watch.stop && WIFSTOPPED(watch.status)) {
-            process_obey(watch.stop);
-            watch.stop = 0;
-        }
     }
 
-    const int status = watch.status;
+    int status = 0;
+    while (!reap(&job, sibling, &status)) {
+        /* No sooner, or the shell would take the terminal back from a program that still runs. */
+        if (WIFSTOPPED(status))
+            job_stop(&job, WSTOPSIG(status));
+        job_await(&job);
+    }
+    job_end(&job);
+
+    int failure;
+    const bool executed = recv(channel, &failure, sizeof failure, MSG_DONTWAIT) <= 0;
+    close(channel);
+    if (!executed)
+        complain(plan, failure);
     return (struct child_outcome){
         .status = WIFSIGNALED(status) ? STATUS_SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status),
-        .executed = !failure,
-        .interrupted = watch.interrupted && WIFSIGNALED(status) && WTERMSIG(status) == SIGINT,
+        .executed = executed,
+        .interrupted = job.interrupted && WIFSIGNALED(status) && WTERMSIG(status) == SIGINT,
     };
 }

@@ -14,7 +14,7 @@ struct child_plan {
 struct child_outcome {
     int status;       /* as a shell gives it */
     bool executed;    /* or else the reason has been printed */
-    bool interrupted; /* it died of the terminal's SIGINT, which this process got too */
+    bool interrupted; /* it died of a SIGINT that the whole job got */
 };
 
 /* Another child of this process, which may be reaped meanwhile. */

@@ -1,5 +1,5 @@
 rcufs = executable('rcufs',
-  'child.c', 'clone.c', 'command.c', 'daemon.c', 'doctor.c', 'holders.c', 'main.c', 'message.c',
+  'child.c', 'clone.c', 'command.c', 'daemon.c', 'doctor.c', 'holders.c', 'job.c', 'main.c', 'message.c',
   'mount.c', 'mounted.c', 'process.c', 'progress.c', 'resize.c', 'rollback.c', 'run.c', 'save.c',
   'scratch.c', 'snapshot.c', 'stats.c', 'unmount.c',
   c_args: strict, dependencies: engine, install: true)

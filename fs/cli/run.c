@@ -1,9 +1,9 @@
 /*
  * rcufs run
  *
- * Three processes: this one, the daemon and the command. Whichever of the first two outlives the
- * other removes the mount and its directory. The daemon has a process group of its own, so that
- * killing the whole job spares it for that.
+ * This process, the daemon and the command, with the aides in job.h. Whichever of the first two
+ * outlives the other removes the mount and its directory. The daemon has a process group of its
+ * own, so that killing the whole job spares it for that.
  */
 #include <errno.h>
 #include <inttypes.h>

@@ -46,7 +46,7 @@ class Runner:
                                  **self._how) as process:
             assert process.stdout.readline()
             children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()
-            daemon, command = map(int, children.split())
+            daemon, command = map(int, children.split()[:2])
             yield process, daemon, command
 
     def left_nothing(self):

@@ -1,0 +1,268 @@
+#include "fs/cli/job.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "fs/cli/process.h"
+#include "fs/options/host.h"
+
+enum {
+    RECHECK_MILLISECONDS = 100,
+    PAUSE_LEAST = 1000000,
+    PAUSE_MOST = 200000000,
+    TELL_STOPPING = -1, /* these two are sent to the witness, as is a signal's number */
+    TELL_RUNNING = 0,
+};
+
+/* Returns whether that signal was pending. */
+static bool take(int number, siginfo_t *out)
+{
+    sigset_t one;
+    sigemptyset(&one);
+    sigaddset(&one, number);
+    return sigtimedwait(&one, out, &(struct timespec){0}) == number;
+}
+
+static bool has_resumed(pid_t pid)
+{
+    char path[32];
+    char state[2];
+    (void)snprintf(path, sizeof path, "/proc/%d/status", pid);
+    return host_line(path, "State:\t", state, sizeof state) && g_ascii_toupper(*state) != 'T';
+}
+
+static _Noreturn void be_witness(pid_t parent, pid_t command, int channel)
+{
+    process_follow(parent, SIGKILL);
+    (void)prctl(PR_SET_NAME, "run-witness", 0, 0, 0); /* or killall would pass for killpg */
+    for (int word; recv(channel, &word, sizeof word, 0) > 0;) {
+        if (word > 0) {
+            siginfo_t received;
+            const pid_t sender = take(word, &received) ? received.si_pid : -1;
+            (void)send(channel, &sender, sizeof sender, 0);
+        }
+        /* A stopped parent cannot see that the command alone was continued, or killed. */
+        struct pollfd next = {.fd = channel, .events = POLLIN};
+        while (word == TELL_STOPPING && poll(&next, 1, RECHECK_MILLISECONDS) == 0) {
+            if (has_resumed(command))
+                (void)kill(parent, SIGCONT);
+        }
+    }
+    _exit(0);
+}
+
+static bool tell_witness(const struct job *job, int word)
+{
+    return job->witness > 0 && send(job->channel, &word, sizeof word, MSG_NOSIGNAL) > 0;
+}
+
+/* The kernel signals the newest member of a group first, so the witness has it by now or never. */
+static bool is_witnessed(const struct job *job, const siginfo_t *received)
+{
+    if (!tell_witness(job, received->si_signo))
+        return false;
+    /* The group may have been stopped, and then this process alone continued. */
+    struct pollfd answer = {.fd = job->channel, .events = POLLIN};
+    while (poll(&answer, 1, RECHECK_MILLISECONDS) == 0) {
+        if (!has_resumed(job->witness))
+            (void)kill(job->witness, SIGCONT);
+    }
+    pid_t sender;
+    return recv(job->channel, &sender, sizeof sender, 0) > 0 && sender == received->si_pid;
+}
+
+static bool is_split(const struct job *job)
+{
+    return job->group && getpgid(job->command) == job->command;
+}
+
+/* Gives it to one half of the job, if either has it. */
+static bool move_terminal(const struct job *job, pid_t half)
+{
+    const pid_t owner = tcgetpgrp(job->terminal);
+    return (owner == job->group || owner == job->command) && tcsetpgrp(job->terminal, half) == 0;
+}
+
+/* Resumes a half that the signal has stopped only because the other half had the terminal. */
+static bool grant_terminal(const struct job *job, pid_t half, int number)
+{
+    return (number == SIGTTIN || number == SIGTTOU) && move_terminal(job, half) &&
+           killpg(half, SIGCONT) == 0;
+}
+
+/* SIGRTMAX, which is taken after any other, ends it. Its status is whether Ctrl-C was typed. */
+static _Noreturn void be_deputy(const struct job *job)
+{
+    process_follow(job->group, SIGRTMAX);
+    (void)prctl(PR_SET_NAME, "run-deputy", 0, 0, 0);
+    sigset_t all;
+    sigfillset(&all);
+    for (bool interrupted = false;;) {
+        siginfo_t received;
+        const int number = sigwaitinfo(&all, &received);
+        if (getppid() != job->group) {
+            (void)killpg(job->command, SIGKILL);
+            _exit(0);
+        }
+        if (number == SIGRTMAX && received.si_pid == job->group)
+            _exit(interrupted);
+        if (number < 0 || received.si_pid == job->group)
+            continue;
+        const bool typed = received.si_code == SI_KERNEL;
+        interrupted |= typed && number == SIGINT;
+        if (!(typed && grant_terminal(job, job->command, number)))
+            (void)killpg(job->group, number);
+    }
+}
+
+static bool may_have_children(pid_t pid)
+{
+    char path[64];
+    (void)snprintf(path, sizeof path, "/proc/%d/task/%d/children", pid, pid);
+    g_autofree char *children = NULL;
+    return !g_file_get_contents(path, &children, NULL, NULL) || *children;
+}
+
+static void follow_split(struct job *job)
+{
+    if (job->deputy || !is_split(job))
+        return;
+    job->deputy = getsid(job->command) == getsid(0) ? fork() : -1;
+    if (job->deputy == 0)
+        be_deputy(job);
+    if (job->deputy > 0)
+        (void)setpgid(job->deputy, job->command);
+
+    /* Its children may have asked for the terminal before the deputy was there to hear. */
+    if (tcgetpgrp(job->terminal) == job->group && move_terminal(job, job->command) &&
+        may_have_children(job->command))
+        (void)killpg(job->command, SIGCONT);
+}
+
+/* A script shares the group only if this process does not lead it. */
+static bool is_interrupt(const struct job *job, const siginfo_t *received, bool to_group)
+{
+    return received->si_signo == SIGINT &&
+           (received->si_code == SI_KERNEL || (to_group && !job->group));
+}
+
+static void relay(struct job *job, const siginfo_t *received)
+{
+    const int number = received->si_signo;
+    const bool to_group = is_witnessed(job, received);
+    /* A second that came meanwhile may be one with the first in the witness, so it is here too. */
+    for (siginfo_t again; to_group && number < SIGRTMIN && take(number, &again);)
+        (void)is_witnessed(job, &again);
+
+    const pid_t sender = received->si_code == SI_USER ? received->si_pid : 0;
+    if (sender && (sender == getpid() || sender == job->witness || sender == job->deputy))
+        return;
+    const bool typed = received->si_code == SI_KERNEL;
+    job->interrupted |= is_interrupt(job, received, to_group);
+    if (to_group && (!is_split(job) || (typed && grant_terminal(job, job->group, number))))
+        return;
+
+    job->passed = number;
+    if (number == SIGCONT && is_split(job))
+        (void)move_terminal(job, job->command);
+    if (to_group)
+        (void)killpg(job->command, number);
+    else if (received->si_code == SI_QUEUE)
+        (void)sigqueue(job->command, number, received->si_value);
+    else
+        (void)kill(job->command, number);
+}
+
+int job_begin(struct job *job, pid_t command)
+{
+    const pid_t self = getpid();
+    *job = (struct job){
+        .command = command,
+        .group = getpgrp() == self ? self : 0,
+        .channel = -1,
+        .terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC),
+        .pause = PAUSE_LEAST,
+    };
+    int channel[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) < 0)
+        return -errno;
+    job->channel = channel[0];
+    job->witness = fork();
+    if (job->witness == 0)
+        be_witness(self, command, channel[1]);
+    const int rc = job->witness < 0 ? -errno : 0;
+    close(channel[1]);
+    return rc;
+}
+
+void job_await(struct job *job)
+{
+    sigset_t all;
+    sigfillset(&all);
+    /* No event tells of a setpgid(). */
+    const struct timespec pause = {.tv_nsec = job->pause};
+    job->pause = MIN(job->pause + job->pause / 4, PAUSE_MOST);
+    siginfo_t received;
+    const int number = sigtimedwait(&all, &received, job->group && !job->deputy ? &pause : NULL);
+    follow_split(job);
+    if (number > 0 && (number != SIGCHLD || received.si_code <= 0))
+        relay(job, &received);
+}
+
+void job_forget(struct job *job, pid_t pid)
+{
+    if (pid == job->witness)
+        job->witness = -1;
+    if (pid == job->deputy)
+        job->deputy = -1;
+}
+
+void job_stop(struct job *job, int number)
+{
+    /* Stopping and continuing discard signals, so those that have come are passed on first. */
+    sigset_t pending;
+    sigpending(&pending);
+    if (!sigisemptyset(&pending) ||
+        (is_split(job) && number != job->passed && grant_terminal(job, job->command, number)))
+        return;
+    (void)tell_witness(job, TELL_STOPPING);
+    (void)signal(number, SIG_DFL);
+    process_obey(number);
+    (void)tell_witness(job, TELL_RUNNING);
+
+    /* The kernel ignores Ctrl-Z for a job that no shell could resume, but the other half obeyed. */
+    sigpending(&pending);
+    if (number == SIGTSTP && !sigismember(&pending, SIGCONT) && is_split(job))
+        (void)killpg(job->command, SIGCONT);
+}
+
+void job_end(struct job *job)
+{
+    if (job->deputy > 0) {
+        int status = 0;
+        (void)kill(job->deputy, SIGRTMAX);
+        do
+            (void)kill(job->deputy, SIGCONT);
+        while (waitpid(job->deputy, &status, WUNTRACED) > 0 && WIFSTOPPED(status));
+        job->interrupted |= WIFEXITED(status) && WEXITSTATUS(status);
+        (void)move_terminal(job, job->group);
+    }
+    /* The command may have been reaped before its cause of death was taken here. */
+    siginfo_t received;
+    if (take(SIGINT, &received))
+        job->interrupted |= is_interrupt(job, &received, is_witnessed(job, &received));
+    if (job->witness > 0) {
+        (void)kill(job->witness, SIGKILL);
+        (void)waitpid(job->witness, NULL, 0);
+    }
+    if (job->channel >= 0)
+        close(job->channel);
+    if (job->terminal >= 0)
+        close(job->terminal);
+}
