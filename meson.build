@@ -5,6 +5,9 @@ project('rcufs', 'c',
   default_options: ['c_std=c17', 'buildtype=debugoptimized', 'warning_level=2'])
 
 cc = meson.get_compiler('c')
+if not cc.has_header_symbol('features.h', '__GLIBC__')
+  error('rcufs needs glibc. On Alpine, use the static binary: see docs/install.md')
+endif
 add_project_arguments('-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64', '-DFUSE_USE_VERSION=314',
   '-DRCUFS_VERSION="@0@"'.format(meson.project_version()), language: 'c')
 

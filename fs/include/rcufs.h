@@ -9,6 +9,7 @@
 #ifndef RCUFS_H
 #define RCUFS_H
 
+#include <sched.h> /* for struct timespec, which <time.h> hides from strict C99 */
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/stat.h>

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -56,16 +57,20 @@ def from_dist(root):
     install(root / "unpacked", root)
 
 
-def from_deb(root):
+@pytest.fixture(scope="module")
+def deb(top):
+    """The Debian package's path. It is unpacked beside itself."""
     need_programs("dpkg-buildpackage")
-    package = ME.run(SOURCE / "scripts/package", "deb", root).stdout.strip()
-    depends = ME.run("dpkg-deb", "--field", package, "Depends").stdout
-    assert {"fuse3", "libc6"} <= {entry.split()[0] for entry in depends.split(",")}
-    ME.run("dpkg-deb", "--extract", package, root)
+    with watchdog(300, top):
+        package = Path(ME.run(SOURCE / "scripts/package", "deb", top / "deb").stdout.strip())
+    ME.run("dpkg-deb", "--extract", package, package.parent)
+    return package
 
 
-@pytest.fixture(scope="module", params=[from_clone, from_dist, from_deb])
+@pytest.fixture(scope="module", params=[from_clone, from_dist, "from_deb"])
 def prefix(request, top):
+    if request.param == "from_deb":
+        return request.getfixturevalue("deb").parent / "usr"
     root = top / request.param.__name__
     root.mkdir()
     with watchdog(300, top):
@@ -116,3 +121,38 @@ def test_the_manual_completion_and_licence_are_installed(prefix):
     [licence] = [path for path in (share / "doc/rcufs").iterdir()
                  if path.name in ("LICENSE", "copyright")]
     assert licence.read_text() == (SOURCE / "LICENSE").read_text()
+
+
+def test_the_package_depends_on_what_it_runs(deb):
+    depends = ME.run("dpkg-deb", "--field", deb, "Depends").stdout
+    assert {"fuse3", "libc6"} <= {entry.split()[0] for entry in depends.split(",")}
+
+
+def test_lintian_accepts_the_package(deb):
+    need_programs("lintian")
+    ME.run("lintian", "--fail-on", "error,warning", deb)
+
+
+def broken_links(top):
+    links = [(page, target) for page in [top / "README.md", *top.glob("docs/*.md")]
+             for target in re.findall(r"\]\((?!\w+:)([^)#]+)", page.read_text())]
+    assert len(links) > 10
+    return [(page.name, target) for page, target in links if not (page.parent / target).exists()]
+
+
+def test_every_link_in_the_docs_leads_to_a_file():
+    assert broken_links(SOURCE) == []
+
+
+def test_every_link_in_the_packaged_docs_leads_to_a_file(deb):
+    assert broken_links(deb.parent / "usr/share/doc/rcufs") == []
+
+
+@pytest.mark.parametrize("standard", ["c99", "c11", "c17", "gnu17", "c++11", "c++20"])
+def test_the_header_compiles_by_itself_in_strict_c_and_cplusplus(scratch, standard):
+    compiler, language = ("c++", "c++") if "++" in standard else ("cc", "c")
+    need_programs(compiler)
+    ME.run(compiler, f"-std={standard}", "-pedantic", "-Wall", "-Wextra", "-Werror", "-c",
+           f"-I{SOURCE}/fs/include", "-o", "program.o", "-x", language, "-",
+           cwd=scratch, input=PROGRAM)
+    assert " U rcufs_new\n" in ME.run("nm", "program.o", cwd=scratch).stdout
