@@ -12,9 +12,26 @@ die() {
     exit 1
 }
 
+# apt_get ARGUMENT...: runs apt-get quietly as root, waiting up to ten minutes for its locks.
+# apt's own DPkg::Lock::Timeout covers only one of the three.
+apt_get() {
+    local errors as_root=() deadline=$((SECONDS + 600)) told=''
+    ((!EUID)) || as_root=(sudo)
+    until errors=$("${as_root[@]}" env LC_ALL=C DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq "$@" 2>&1 >/dev/null </dev/null); do
+        if [[ $errors != *'Could not get lock'* ]] || ((SECONDS >= deadline)); then
+            printf '%s\n' "$errors" >&2
+            return 1
+        fi
+        [[ $told ]] || echo "Waiting for apt: ${errors%%$'\n'*}" >&2
+        told=yes
+        sleep 1
+    done
+}
+
 # packages_install GROUP...: installs what is missing of those groups of packages.txt.
 packages_install() {
-    local group wanted package missing=() as_root=()
+    local group wanted package missing=() how=''
     while read -r group wanted; do
         [[ " $* " == *" $group "* ]] || continue
         for package in $wanted; do
@@ -31,14 +48,12 @@ packages_install() {
     if ((EUID)); then
         command -v sudo >/dev/null ||
             die "there is no sudo here; as root, run: apt-get install ${missing[*]}"
-        as_root=(sudo)
+        how=' with sudo'
     fi
-    echo "Installing missing packages${as_root[*]:+ with sudo}: ${missing[*]}" >&2
+    echo "Installing missing packages$how: ${missing[*]}" >&2
     # One unreachable source fails the update, yet the others may have all that is needed.
-    "${as_root[@]}" apt-get -qq update >&2 || true
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-        apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null </dev/null ||
-        die "could not install: ${missing[*]}"
+    apt_get update || true
+    apt_get install --no-install-recommends "${missing[@]}" || die "could not install: ${missing[*]}"
 }
 
 # configure DIR [-DOPTION=VALUE...]: sets up a build directory, or brings its options up to date.

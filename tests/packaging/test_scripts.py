@@ -1,12 +1,14 @@
 """CI's closing line and the benchmark's verdicts tell the truth."""
 
+import fcntl
 import json
+import subprocess
 
 import pytest
 
 from benchmark.results import Results
 from benchmark.targets import verdicts
-from harness import BUILD, ME, SOURCE, USER
+from harness import BUILD, ME, SOURCE, USER, need_programs, need_root
 
 PASS, FAIL, SKIP = (f"<testcase>{mark}</testcase>" for mark in ("", "<failure/>", "<skipped/>"))
 
@@ -32,6 +34,41 @@ def test_the_last_line_counts_every_failure(scratch, steps, ci, line):
                     SOURCE / "scripts/common.sh", cwd=scratch, env={"CI": ci}, check=False)
     assert result.stdout.splitlines()[-1] == line
     assert result.returncode == int(" 0 failed" not in line)
+
+
+@pytest.fixture
+def apt_get(scratch):
+    """Starts common.sh's apt_get on an empty system in scratch, which has no sources."""
+    need_programs("apt-get")
+    need_root("to run apt-get without sudo")
+    for name in ("etc/apt/apt.conf.d", "lists/partial", "archives/partial", "dpkg"):
+        (scratch / name).mkdir(parents=True)
+    (scratch / "dpkg/status").touch()
+    (scratch / "etc/apt/sources.list").touch()
+    (scratch / "apt.conf").write_text(f"""
+        Dir "{scratch}"; Dir::State "{scratch}"; Dir::Cache "{scratch}";
+        Dir::State::status "{scratch}/dpkg/status";
+    """)
+    return lambda *arguments: ME.popen(
+        "bash", "-c", 'source "$0"; apt_get "$@"', SOURCE / "scripts/common.sh", *arguments,
+        env={"APT_CONFIG": scratch / "apt.conf"}, stderr=subprocess.PIPE, text=True)
+
+
+@pytest.mark.parametrize("command, lock", [
+    ("update", "lists/lock"), ("install", "dpkg/lock-frontend"), ("clean", "archives/lock")])
+def test_the_scripts_wait_for_each_of_apts_locks(apt_get, scratch, command, lock):
+    with open(scratch / lock, "w") as held:
+        fcntl.lockf(held, fcntl.LOCK_EX)
+        process = apt_get(command)
+        assert process.stderr.readline().startswith("Waiting for apt: ")
+        assert process.poll() is None
+    assert (process.communicate()[1], process.returncode) == ("", 0)
+
+
+def test_any_other_failure_of_apt_ends_the_wait(apt_get):
+    process = apt_get("install", "missing")
+    assert "Unable to locate package missing" in process.communicate()[1]
+    assert process.returncode == 1
 
 
 @pytest.mark.parametrize("row, unit, samples, value, verdict", [
