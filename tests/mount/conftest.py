@@ -3,7 +3,8 @@
     RCUFS_BUILD=build python3 -m pytest tests/mount
 
 As root, the run has a mount namespace of its own and covers an ordinary user too. Anyone else
-runs what needs no privilege. With CI=true a skipped test fails.
+runs what needs no privilege. With CI=true a skipped test fails. Tests share nothing, so xdist's
+-n may run them side by side.
 """
 
 import contextlib
@@ -31,6 +32,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "time_limit(seconds): replaces the default time limit")
     config.addinivalue_line("markers", "options(text): mount options for the inside fixture")
+    config.addinivalue_line("markers", "unsanitized: left out under ASan, as a test must be that "
+                            "traces the daemon, replaces its malloc, or caps or measures memory")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -92,6 +95,27 @@ def time_limit(request, top):
     marker = request.node.get_closest_marker("time_limit")
     with harness.watchdog(marker.args[0] if marker else DEFAULT_TIMEOUT, top):
         yield
+
+
+@pytest.fixture(scope="session")
+def sanitizer_logs(top):
+    """Where a sanitized build reports, since a daemon in the background has no standard error."""
+    path = top / "sanitizers"
+    path.mkdir()
+    path.chmod(0o777)
+    for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
+        os.environ[name] = f"{os.environ.get(name, '')}:log_path={path}/report"
+    return path
+
+
+@pytest.fixture(autouse=True)
+def no_sanitizer_report(sanitizer_logs):
+    yield
+    reports = []
+    for path in sanitizer_logs.iterdir():
+        reports.append(path.read_text(errors="replace"))
+        path.unlink()
+    assert not reports, "\n".join(reports)
 
 
 @pytest.fixture

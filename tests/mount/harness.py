@@ -23,6 +23,8 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("RCUFS_BUILD", SOURCE / "build")).resolve()
 IS_ROOT = os.geteuid() == 0
+# Multiplies every time limit, for a machine as slow as an emulated one.
+TIME_SCALE = float(os.environ.get("RCUFS_TIME_SCALE", 1))
 
 CLONE_NEWNS = 0x20000
 MS_NOSUID, MS_NODEV, MS_REMOUNT, MS_NOATIME = 2, 4, 0x20, 0x400
@@ -58,6 +60,7 @@ def need_programs(*names):
 
 def wait_until(condition, what, seconds=10):
     """Polls until condition() is true, and returns its value."""
+    seconds *= TIME_SCALE
     deadline = time.monotonic() + seconds
     pause = 0.001
     while not (value := condition()):
@@ -267,6 +270,7 @@ def watchdog(seconds, top):
     hung mount holds.
     """
     tester = os.getpid()
+    seconds *= TIME_SCALE
 
     def watch():
         libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
@@ -281,7 +285,7 @@ def watchdog(seconds, top):
             for pid in started:
                 with contextlib.suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
-            time.sleep(15)  # the clean-up may hang too
+            time.sleep(15 * TIME_SCALE)  # the clean-up may hang too
 
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"timed out after {seconds} s"))
     child = Child(watch)
@@ -366,7 +370,7 @@ class Mount(Place):
     def wait(self):
         """Returns the daemon's exit status, which the caller then judges instead of close()."""
         self._judged = True
-        return self.daemon.wait(30)
+        return self.daemon.wait(30 * TIME_SCALE)
 
     def unmount(self):
         """Unmounts. The daemon must exit 0, so its invariants held and it leaked nothing."""
