@@ -37,44 +37,73 @@ static bool has_resumed(pid_t pid)
     return host_line(path, "State:\t", state, sizeof state) && g_ascii_toupper(*state) != 'T';
 }
 
-static _Noreturn void be_witness(pid_t parent, pid_t command, int channel)
+/* Forks as fork() does. The aide gets that signal when this process is gone. */
+static pid_t aide_start(struct aide *aide, const char *name, int signal)
 {
-    process_follow(parent, SIGKILL);
-    (void)prctl(PR_SET_NAME, "run-witness", 0, 0, 0); /* or killall would pass for killpg */
+    const pid_t parent = getpid();
+    int ends[2] = {-1, -1};
+    aide->pid = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ? -1 : fork();
+    aide->channel = ends[aide->pid == 0];
+    if (aide->pid == 0) {
+        process_follow(parent, signal);
+        (void)prctl(PR_SET_NAME, name, 0, 0, 0); /* or killall would pass for killpg */
+    } else if (ends[1] >= 0) {
+        close(ends[1]);
+    }
+    return aide->pid;
+}
+
+/* Returns its answer, or -1. It is continued if a SIGSTOP to its group has caught it. */
+static int aide_hear(const struct aide *aide)
+{
+    struct pollfd ready = {.fd = aide->channel, .events = POLLIN};
+    while (poll(&ready, 1, RECHECK_MILLISECONDS) == 0) {
+        if (!has_resumed(aide->pid))
+            (void)kill(aide->pid, SIGCONT);
+    }
+    int answer;
+    return recv(aide->channel, &answer, sizeof answer, 0) > 0 ? answer : -1;
+}
+
+static bool aide_tell(const struct aide *aide, int word)
+{
+    return aide->pid >= 0 && send(aide->channel, &word, sizeof word, MSG_NOSIGNAL) > 0;
+}
+
+static void aide_end(const struct aide *aide)
+{
+    if (aide->pid > 0) {
+        (void)kill(aide->pid, SIGKILL);
+        (void)waitpid(aide->pid, NULL, 0);
+    }
+    if (aide->channel >= 0)
+        close(aide->channel);
+}
+
+/* For a signal's number, it takes that signal and answers who sent it, or -1. */
+static _Noreturn void be_witness(const struct job *job)
+{
+    const int channel = job->witness.channel;
     for (int word; recv(channel, &word, sizeof word, 0) > 0;) {
         if (word > 0) {
             siginfo_t received;
-            const pid_t sender = take(word, &received) ? received.si_pid : -1;
-            (void)send(channel, &sender, sizeof sender, 0);
+            (void)aide_tell(&job->witness, take(word, &received) ? received.si_pid : -1);
         }
         /* A stopped parent cannot see that the command alone was continued, or killed. */
         struct pollfd next = {.fd = channel, .events = POLLIN};
         while (word == TELL_STOPPING && poll(&next, 1, RECHECK_MILLISECONDS) == 0) {
-            if (has_resumed(command))
-                (void)kill(parent, SIGCONT);
+            if (has_resumed(job->command))
+                (void)kill(getppid(), SIGCONT);
         }
     }
     _exit(0);
 }
 
-static bool tell_witness(const struct job *job, int word)
-{
-    return job->witness > 0 && send(job->channel, &word, sizeof word, MSG_NOSIGNAL) > 0;
-}
-
 /* The kernel signals the newest member of a group first, so the witness has it by now or never. */
 static bool is_witnessed(const struct job *job, const siginfo_t *received)
 {
-    if (!tell_witness(job, received->si_signo))
-        return false;
-    /* The group may have been stopped, and then this process alone continued. */
-    struct pollfd answer = {.fd = job->channel, .events = POLLIN};
-    while (poll(&answer, 1, RECHECK_MILLISECONDS) == 0) {
-        if (!has_resumed(job->witness))
-            (void)kill(job->witness, SIGCONT);
-    }
-    pid_t sender;
-    return recv(job->channel, &sender, sizeof sender, 0) > 0 && sender == received->si_pid;
+    return aide_tell(&job->witness, received->si_signo) &&
+           aide_hear(&job->witness) == received->si_pid;
 }
 
 static bool is_split(const struct job *job)
@@ -96,11 +125,9 @@ static bool grant_terminal(const struct job *job, pid_t half, int number)
            killpg(half, SIGCONT) == 0;
 }
 
-/* SIGRTMAX, which is taken after any other, ends it. Its status is whether Ctrl-C was typed. */
+/* For SIGRTMAX, which is taken after any other, it answers whether Ctrl-C has been typed. */
 static _Noreturn void be_deputy(const struct job *job)
 {
-    process_follow(job->group, SIGRTMAX);
-    (void)prctl(PR_SET_NAME, "run-deputy", 0, 0, 0);
     sigset_t all;
     sigfillset(&all);
     for (bool interrupted = false;;) {
@@ -111,7 +138,7 @@ static _Noreturn void be_deputy(const struct job *job)
             _exit(0);
         }
         if (number == SIGRTMAX && received.si_pid == job->group)
-            _exit(interrupted);
+            (void)aide_tell(&job->deputy, interrupted);
         if (number < 0 || received.si_pid == job->group)
             continue;
         const bool typed = received.si_code == SI_KERNEL;
@@ -119,6 +146,13 @@ static _Noreturn void be_deputy(const struct job *job)
         if (!(typed && grant_terminal(job, job->command, number)))
             (void)killpg(job->group, number);
     }
+}
+
+/* Returns once the deputy has repeated all that it has got. */
+static void await_deputy(struct job *job)
+{
+    if (job->deputy.pid > 0 && kill(job->deputy.pid, SIGRTMAX) == 0)
+        job->interrupted |= aide_hear(&job->deputy) > 0;
 }
 
 static bool may_have_children(pid_t pid)
@@ -131,13 +165,14 @@ static bool may_have_children(pid_t pid)
 
 static void follow_split(struct job *job)
 {
-    if (job->deputy || !is_split(job))
+    if (job->deputy.pid || !is_split(job))
         return;
-    job->deputy = getsid(job->command) == getsid(0) ? fork() : -1;
-    if (job->deputy == 0)
+    if (getsid(job->command) != getsid(0))
+        job->deputy.pid = -1;
+    else if (aide_start(&job->deputy, "run-deputy", SIGRTMAX) == 0)
         be_deputy(job);
-    if (job->deputy > 0)
-        (void)setpgid(job->deputy, job->command);
+    if (job->deputy.pid > 0)
+        (void)setpgid(job->deputy.pid, job->command);
 
     /* Its children may have asked for the terminal before the deputy was there to hear. */
     if (tcgetpgrp(job->terminal) == job->group && move_terminal(job, job->command) &&
@@ -161,7 +196,7 @@ static void relay(struct job *job, const siginfo_t *received)
         (void)is_witnessed(job, &again);
 
     const pid_t sender = received->si_code == SI_USER ? received->si_pid : 0;
-    if (sender && (sender == getpid() || sender == job->witness || sender == job->deputy))
+    if (sender && (sender == getpid() || sender == job->witness.pid || sender == job->deputy.pid))
         return;
     const bool typed = received->si_code == SI_KERNEL;
     job->interrupted |= is_interrupt(job, received, to_group);
@@ -185,20 +220,13 @@ int job_begin(struct job *job, pid_t command)
     *job = (struct job){
         .command = command,
         .group = getpgrp() == self ? self : 0,
-        .channel = -1,
+        .deputy.channel = -1,
         .terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC),
         .pause = PAUSE_LEAST,
     };
-    int channel[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) < 0)
-        return -errno;
-    job->channel = channel[0];
-    job->witness = fork();
-    if (job->witness == 0)
-        be_witness(self, command, channel[1]);
-    const int rc = job->witness < 0 ? -errno : 0;
-    close(channel[1]);
-    return rc;
+    if (aide_start(&job->witness, "run-witness", SIGKILL) == 0)
+        be_witness(job);
+    return job->witness.pid < 0 ? -errno : 0;
 }
 
 void job_await(struct job *job)
@@ -209,7 +237,8 @@ void job_await(struct job *job)
     const struct timespec pause = {.tv_nsec = job->pause};
     job->pause = MIN(job->pause + job->pause / 4, PAUSE_MOST);
     siginfo_t received;
-    const int number = sigtimedwait(&all, &received, job->group && !job->deputy ? &pause : NULL);
+    const int number =
+        sigtimedwait(&all, &received, job->group && !job->deputy.pid ? &pause : NULL);
     follow_split(job);
     if (number > 0 && (number != SIGCHLD || received.si_code <= 0))
         relay(job, &received);
@@ -217,24 +246,25 @@ void job_await(struct job *job)
 
 void job_forget(struct job *job, pid_t pid)
 {
-    if (pid == job->witness)
-        job->witness = -1;
-    if (pid == job->deputy)
-        job->deputy = -1;
+    if (pid == job->witness.pid)
+        job->witness.pid = -1;
+    if (pid == job->deputy.pid)
+        job->deputy.pid = -1;
 }
 
 void job_stop(struct job *job, int number)
 {
     /* Stopping and continuing discard signals, so those that have come are passed on first. */
+    await_deputy(job);
     sigset_t pending;
     sigpending(&pending);
     if (!sigisemptyset(&pending) ||
         (is_split(job) && number != job->passed && grant_terminal(job, job->command, number)))
         return;
-    (void)tell_witness(job, TELL_STOPPING);
+    (void)aide_tell(&job->witness, TELL_STOPPING);
     (void)signal(number, SIG_DFL);
     process_obey(number);
-    (void)tell_witness(job, TELL_RUNNING);
+    (void)aide_tell(&job->witness, TELL_RUNNING);
 
     /* The kernel ignores Ctrl-Z for a job that no shell could resume, but the other half obeyed. */
     sigpending(&pending);
@@ -244,25 +274,15 @@ void job_stop(struct job *job, int number)
 
 void job_end(struct job *job)
 {
-    if (job->deputy > 0) {
-        int status = 0;
-        (void)kill(job->deputy, SIGRTMAX);
-        do
-            (void)kill(job->deputy, SIGCONT);
-        while (waitpid(job->deputy, &status, WUNTRACED) > 0 && WIFSTOPPED(status));
-        job->interrupted |= WIFEXITED(status) && WEXITSTATUS(status);
+    await_deputy(job);
+    if (job->deputy.pid)
         (void)move_terminal(job, job->group);
-    }
     /* The command may have been reaped before its cause of death was taken here. */
     siginfo_t received;
     if (take(SIGINT, &received))
         job->interrupted |= is_interrupt(job, &received, is_witnessed(job, &received));
-    if (job->witness > 0) {
-        (void)kill(job->witness, SIGKILL);
-        (void)waitpid(job->witness, NULL, 0);
-    }
-    if (job->channel >= 0)
-        close(job->channel);
+    aide_end(&job->deputy);
+    aide_end(&job->witness);
     if (job->terminal >= 0)
         close(job->terminal);
 }

@@ -18,15 +18,19 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+struct aide {
+    pid_t pid;   /* 0 if not started, -1 if gone */
+    int channel; /* or -1 */
+};
+
 struct job {
     pid_t command;
-    pid_t group;           /* this process's if it leads it, or else 0 */
-    pid_t witness, deputy; /* 0 if not started, -1 if gone */
-    int channel;           /* to the witness */
-    int terminal;          /* or -1 */
-    long pause;            /* nanoseconds until the next look for a split */
-    int passed;            /* the latest signal that was passed on */
-    bool interrupted;      /* the calling script, if there is one, has had a SIGINT */
+    pid_t group; /* this process's if it leads it, or else 0 */
+    struct aide witness, deputy;
+    int terminal;     /* or -1 */
+    long pause;       /* nanoseconds until the next look for a split */
+    int passed;       /* the latest signal that was passed on */
+    bool interrupted; /* the calling script, if there is one, has had a SIGINT */
 };
 
 /* The command is forked, and has yet to execute. job_end() follows even a failure. */
