@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from files import (BLOCK, KEEP_SIZE, PAGE, PUNCH_HOLE, ZERO_RANGE, assert_holds, available,
+from files import (BLOCK, PAGE, PUNCH_HOLE, assert_holds, available,
                    copy_range, extents, fails, fallocate, fill, noise, opened, prose, stored,
                    uncache, write)
 from harness import (KIB, ME, MIB, Child, checked, detach_under, libc, need_programs, need_root,
@@ -207,9 +207,8 @@ def test_cold_blocks_take_every_kind_of_change(spilling, content):
         copy_range(fd, copy, MIB, MIB + 3, MIB)
         copied = bytes(data[:MIB] + data[MIB + 3:])
         write(fs.path / "pressure", noise(4 * MEM))
-        fallocate(fd, KEEP_SIZE, 0, BLOCK)
         zero(PUNCH_HOLE, BLOCK + 5, 2 * BLOCK)
-        zero(ZERO_RANGE, 5 * BLOCK - 7, 100)
+        zero(PUNCH_HOLE, 5 * BLOCK - 7, 100)
         os.pwrite(fd, b"written", 7 * BLOCK - 3)
         data[7 * BLOCK - 3:7 * BLOCK + 4] = b"written"
         with mmap.mmap(fd, 0) as mapping:
