@@ -27,8 +27,9 @@ struct daemon_report {
     struct error error;
     bool no_route;         /* the failure is that this process may not mount */
     char path[PATH_MAX];   /* of the mount */
-    struct fs_usage usage; /* at the end, as is the next */
+    struct fs_usage usage; /* at the end, as are the rest */
     uint64_t peak_memory;
+    int spill_error;
 };
 
 struct daemon {

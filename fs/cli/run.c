@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -98,19 +99,25 @@ static void print_usage(const struct daemon_report *report, bool summary)
                       quantity_format(usage->peak).text, quantity_format(usage->size).text,
                       usage->peak_inodes, usage->nr_inodes,
                       quantity_format(report->peak_memory).text);
+    if (report->spill_error)
+        message_print("cannot write to the spill directory: %s", strerror(-report->spill_error));
     if (!usage->refusals)
         return;
 
-    char limit[128];
+    char advice[128];
     if (usage->peak_inodes >= usage->nr_inodes)
-        (void)snprintf(limit, sizeof limit, "nr_inodes (now %" PRIu64 ")", usage->nr_inodes);
+        (void)snprintf(advice, sizeof advice, "raise nr_inodes (now %" PRIu64 ")",
+                       usage->nr_inodes);
+    else if (report->spill_error && usage->peak < usage->size)
+        (void)snprintf(advice, sizeof advice, "mend that, or choose another spill directory");
     else if (usage->mem && usage->peak < usage->size)
-        (void)snprintf(limit, sizeof limit, "mem (now %s), size (now %s) or the room for spill",
+        (void)snprintf(advice, sizeof advice, "raise mem (now %s) or size (now %s)",
                        quantity_format(usage->mem).text, quantity_format(usage->size).text);
     else
-        (void)snprintf(limit, sizeof limit, "size (now %s)", quantity_format(usage->size).text);
-    message_print("the mount filled up: %" PRIu64 " %s got \"No space left on device\"; raise %s",
-                  usage->refusals, usage->refusals == 1 ? "operation" : "operations", limit);
+        (void)snprintf(advice, sizeof advice, "raise size (now %s)",
+                       quantity_format(usage->size).text);
+    message_print("the mount filled up: %" PRIu64 " %s got \"No space left on device\"; %s",
+                  usage->refusals, usage->refusals == 1 ? "operation" : "operations", advice);
 }
 
 /* Returns whether all went well with the mount, after saying what did not. */

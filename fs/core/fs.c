@@ -166,6 +166,11 @@ void fs_usage(struct fs *fs, struct fs_usage *out)
     }
 }
 
+int fs_spill_error(struct fs *fs)
+{
+    return fs->store.cold ? fs->store.cold->spill_error : 0;
+}
+
 int fs_resize(struct fs *fs, uint64_t size)
 {
     if (!limit_is_valid(size))

@@ -64,6 +64,9 @@ uint64_t fs_change_count(struct fs *fs);
 void fs_statfs(struct fs *fs, struct statvfs *out);
 void fs_usage(struct fs *fs, struct fs_usage *out);
 
+/* Why the latest failed write to the spill file failed, or 0 if none has. */
+int fs_spill_error(struct fs *fs);
+
 /* Returns -EBUSY if more than size is in use, -EINVAL if size is out of range. */
 int fs_resize(struct fs *fs, uint64_t size);
 

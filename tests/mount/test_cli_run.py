@@ -281,6 +281,13 @@ def test_it_always_says_that_the_mount_filled(runner, options, script, limit):
     assert "the mount filled up" in done.stderr and f"raise {limit}" in done.stderr
 
 
+def test_a_failing_spill_disk_is_named_in_place_of_a_limit(runner, scratch):
+    done = runner.sh("head -c 8M /dev/urandom | (cd $TMPDIR; split -b 512k) 2>/dev/null", "-o",
+                     f"mem=1m,spill={scratch}", prefix=["prlimit", "--fsize=1048576"])
+    assert "cannot write to the spill directory: File too large" in done.stderr
+    assert "another spill directory" in done.stderr and "raise" not in done.stderr
+
+
 def test_data_lost_through_mmap_fails_the_run(runner):
     script = ("import mmap, os\n"
               "fd = os.open(os.environ['TMPDIR'] + '/f', os.O_RDWR | os.O_CREAT)\n"
