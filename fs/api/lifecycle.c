@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "fs/api/api.h"
+#include "fs/core/freeze.h"
 #include "fs/snapshot/snapshot.h"
 
 static _Thread_local struct error last_error;
@@ -80,6 +81,8 @@ int rcufs_save(struct rcufs *fs, const char *file)
     pthread_mutex_lock(&fs->lifecycle);
     int rc = target_open(file, fs->service && *fs->mountpoint ? fs->mountpoint : NULL, &target,
                          &last_error);
+    if (fs->service)
+        session_drain(service_session(fs->service));
     pthread_mutex_unlock(&fs->lifecycle);
     if (rc)
         return rc;
@@ -94,7 +97,7 @@ int rcufs_statfs(struct rcufs *fs, struct statvfs *out)
     return 0;
 }
 
-int rcufs_clone(struct rcufs *fs, const char *from, const char *to)
+static int clone_path(struct rcufs *fs, const char *from, const char *to)
 {
     struct inode *source;
     int rc = api_find(fs->fs, from, WALK_NOFOLLOW, &source);
@@ -107,6 +110,15 @@ int rcufs_clone(struct rcufs *fs, const char *from, const char *to)
         inode_put(fs->fs, inode_of(place.dir));
     }
     inode_put(fs->fs, source);
+    return rc;
+}
+
+/* The walks are inside the freeze, so that a rollback cannot replace what they find. */
+int rcufs_clone(struct rcufs *fs, const char *from, const char *to)
+{
+    freeze_begin(fs->fs, FREEZE_WRITES);
+    const int rc = clone_path(fs, from, to);
+    freeze_end(fs->fs);
     return rc;
 }
 

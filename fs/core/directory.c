@@ -90,11 +90,13 @@ int directory_make_inode(struct fs *fs, const struct inode *dir, const struct no
     if (!symlink && (rc = xattrs_inherit(fs, dir, what->umask, &attr.mode, &acls)))
         return rc;
     rc = inode_new(fs, &attr, 0, symlink ? what->target : NULL, 0, out);
-    if (rc)
+    if (rc) {
         xattrs_free(fs, acls);
-    else
-        (*out)->xattrs = acls;
-    return rc;
+        return rc;
+    }
+    (*out)->xattrs = acls;
+    inode_set_user_flags(*out, dir->flags);
+    return 0;
 }
 
 void directory_drop_link(struct fs *fs, struct inode *inode)

@@ -11,7 +11,7 @@
 #include "fs/data/view.h"
 
 /* The kernel writes a dirty page back within about 35 seconds. */
-#define WRITEBACK_NS UINT64_C(60000000000)
+#define WRITEBACK_SECONDS 60
 
 static int check_range(const struct inode *inode, uint64_t offset, uint64_t length)
 {
@@ -130,6 +130,11 @@ int file_view(struct fs *fs, struct inode *inode, size_t length, uint64_t offset
     return rc;
 }
 
+static uint32_t seconds_now(void)
+{
+    return (uint32_t)(thread_clock() / 1000000000);
+}
+
 /*
  * A mapping's pages arrive long after the stores that dirtied them, and must not undo an mtime
  * that was set in between. The only sign of a mapping is a read through a writable descriptor, so
@@ -138,13 +143,13 @@ int file_view(struct fs *fs, struct inode *inode, size_t length, uint64_t offset
 void file_keep_mtime(struct inode *inode)
 {
     if (atomic_exchange(&inode->maybe_mapped, false))
-        inode->mtime_kept_until = thread_clock() + WRITEBACK_NS;
+        inode->mtime_kept_until = seconds_now() + WRITEBACK_SECONDS;
 }
 
 static bool keeps_mtime(const struct inode *inode)
 {
     return inode->mtime_kept_until && !inode->maybe_mapped &&
-           thread_clock() < inode->mtime_kept_until;
+           seconds_now() < inode->mtime_kept_until;
 }
 
 int file_write(struct fs *fs, struct inode *inode, const void *bytes, size_t length,
@@ -201,6 +206,9 @@ int file_allocate(struct fs *fs, struct inode *inode, int mode, uint64_t offset,
     const int action = mode & ~FALLOC_FL_KEEP_SIZE;
     if (action && action != FALLOC_FL_ZERO_RANGE &&
         mode != (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE))
+        return -EOPNOTSUPP;
+    /* Under a budget, whether bytes will fit depends on how they compress and on the disk. */
+    if (fs->store.cold && action != FALLOC_FL_PUNCH_HOLE)
         return -EOPNOTSUPP;
     int rc = length ? check_range(inode, offset, length) : -EINVAL;
     if (rc)

@@ -36,7 +36,7 @@ int file_view(struct fs *fs, struct inode *inode, size_t length, uint64_t offset
 int file_write(struct fs *fs, struct inode *inode, const void *bytes, size_t length,
                uint64_t offset, struct progress *progress);
 
-/* mode is fallocate(2)'s: KEEP_SIZE, PUNCH_HOLE and ZERO_RANGE. */
+/* mode is fallocate(2)'s: KEEP_SIZE, PUNCH_HOLE and ZERO_RANGE. Under a budget it only punches. */
 int file_allocate(struct fs *fs, struct inode *inode, int mode, uint64_t offset, uint64_t length,
                   struct progress *progress);
 

@@ -79,6 +79,7 @@ uint64_t fs_free(struct fs *fs)
         leaked = counter_read(&fs->inodes).used;
     }
     leaked += store_destroy(&fs->store);
+    handles_destroy(&fs->handles);
     gate_destroy(&fs->gate);
     tally_destroy(&fs->tally);
     multilist_destroy(&fs->all);

@@ -8,6 +8,7 @@
 
 /* A longer target is charged a page, as on tmpfs. */
 #define TARGET_FREE_MAX 127
+#define NANOSECONDS 1000000000
 
 void inode_get(struct inode *inode)
 {
@@ -62,6 +63,23 @@ void inode_stat(const struct inode *inode, struct stat *out)
     struct node_attr attr;
     node_attr_read(&inode->node, &attr);
     attr_to_stat(inode->node.ino, &attr, out);
+}
+
+struct timespec inode_birth(const struct inode *inode)
+{
+    return (struct timespec){inode->born / NANOSECONDS, inode->born % NANOSECONDS};
+}
+
+unsigned inode_user_flags(const struct inode *inode)
+{
+    return inode->flags & INODE_USER_FLAGS;
+}
+
+void inode_set_user_flags(struct inode *inode, unsigned flags)
+{
+    const unsigned differing = (inode->flags ^ flags) & INODE_USER_FLAGS;
+    if (differing)
+        inode->flags ^= (uint8_t)differing;
 }
 
 const char *inode_target(const struct inode *inode)
@@ -135,6 +153,7 @@ int inode_new(struct fs *fs, const struct node_attr *attr, uint64_t ino, const c
 
     memset((char *)inode + sizeof inode->node, 0, inode_size(0) - sizeof inode->node);
     node_init(&inode->node, kind, ino, &first);
+    inode->born = attr->seconds[NODE_CTIME] * NANOSECONDS + attr->nanoseconds[NODE_CTIME];
     inode->lineage = ino;
     inode->generation = fs->epoch;
     if (target)
@@ -162,13 +181,15 @@ void inode_release(struct tree *tree, struct node *node)
     node_attr_read(node, &attr);
 
     multilist_remove(&fs->all, &node->member);
+    if (inode->flags & INODE_HAS_HANDLE)
+        handles_remove(&fs->handles, node);
     if (inode_is_dir(inode))
         dcache_release(tree, node);
     data_clear(&fs->store, &inode->data);
     xattrs_free(fs, inode->xattrs);
     exposure_clear(&tree->pool, &inode->exposure);
     counter_release(&fs->store.space, inode_own_space(inode));
-    counter_release(&fs->inodes, inode->uncharged ? 0 : inodes_charged(&attr));
+    counter_release(&fs->inodes, inode->flags & INODE_UNCHARGED ? 0 : inodes_charged(&attr));
     if (inode->orphan)
         tally_add(&fs->tally, FS_ORPHANS_GONE, 1);
     limbo_retire(&tree->limbo, &node->retired, inode_size(strlen(inode->target)));
@@ -247,6 +268,8 @@ int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *
         attr.uid = change->uid;
     if (fields & CHANGE_GID)
         attr.gid = change->gid;
+    if (fields & CHANGE_FLAGS)
+        inode_set_user_flags(inode, change->flags);
     if (fields & CHANGE_ATIME)
         stamps |= set_time(&attr, NODE_ATIME, change->atime);
     if (fields & CHANGE_MTIME) {

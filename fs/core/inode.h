@@ -14,6 +14,17 @@ void inode_put(struct fs *fs, struct inode *inode);
 /* Takes no lock and stores to nothing shared. */
 void inode_stat(const struct inode *inode, struct stat *out);
 
+struct timespec inode_birth(const struct inode *inode);
+
+/* The flags of chattr(1) that are kept. A new inode inherits them from its directory. */
+enum {
+    INODE_NODUMP = 1 << 0,
+    INODE_NOATIME = 1 << 1,
+    INODE_USER_FLAGS = INODE_NODUMP | INODE_NOATIME,
+};
+
+unsigned inode_user_flags(const struct inode *inode);
+
 /* A symlink's target, valid while the inode is; NULL for any other type. */
 const char *inode_target(const struct inode *inode);
 
@@ -26,6 +37,7 @@ enum {
     CHANGE_MTIME = 1 << 5,
     CHANGE_DROP_SETID = 1 << 6,  /* set-user-id, and set-group-id if the group may execute */
     CHANGE_DROP_SETGID = 1 << 7, /* set-group-id regardless */
+    CHANGE_FLAGS = 1 << 8,
 };
 
 struct inode_change {
@@ -33,6 +45,7 @@ struct inode_change {
     mode_t mode;
     uid_t uid;
     gid_t gid;
+    unsigned flags; /* INODE_USER_FLAGS */
     uint64_t size;
     struct timespec atime, mtime; /* tv_nsec may be UTIME_NOW */
 };

@@ -1,8 +1,8 @@
 /*
  * The insides of a filesystem and an inode, for fs/core, fs/snapshot and fs/api.
  *
- * Lock order: snapshot_lock > the gate > tree.rename > a directory > its children > a block.
- *             Two regular files are locked in address order.
+ * Lock order: snapshot_lock > freeze_lock > the gate > tree.rename > a directory > its children > a
+ * block. Two regular files are locked in address order.
  */
 #pragma once
 
@@ -10,6 +10,7 @@
 #include "dcache/percpu/gate.h"
 #include "dcache/percpu/tally.h"
 #include "fs/core/exposure.h"
+#include "fs/core/handles.h"
 #include "fs/core/inode.h"
 #include "fs/data/data.h"
 
@@ -18,6 +19,12 @@
 
 struct xattr;
 
+enum {
+    INODE_LINKABLE = 1 << 2,   /* a temporary file that has never had a name */
+    INODE_UNCHARGED = 1 << 3,  /* not counted in nr_inodes */
+    INODE_HAS_HANDLE = 1 << 4, /* in fs->handles */
+};
+
 struct inode {
     struct node node;
     _Atomic uint64_t lookups; /* how many of its references are the kernel's */
@@ -25,18 +32,19 @@ struct inode {
     /* Two inodes that agree in both are one file in one state: see fs->epoch. */
     uint64_t lineage, generation;
 
+    int64_t born; /* nanoseconds since 1970 */
+    union {
+        _Atomic uint64_t claims;  /* see freeze.c */
+        struct inode *next_known; /* only inside kernel_detach() */
+    };
     /* The node's lock protects the rest. */
     struct xattr *xattrs;
     struct data data;
     struct exposure *exposure;
-    union {
-        uint64_t mtime_kept_until; /* see file_keep_mtime() */
-        struct inode *next_known;  /* only inside kernel_detach() */
-    };
+    uint32_t mtime_kept_until; /* seconds; see file_keep_mtime() */
     atomic_bool maybe_mapped;
-    bool orphan;    /* has no name, and is counted in FS_ORPHANS_MADE */
-    bool linkable;  /* a temporary file that has never had a name */
-    bool uncharged; /* not counted in nr_inodes */
+    bool orphan;           /* has no name, and is counted in FS_ORPHANS_MADE */
+    _Atomic uint8_t flags; /* INODE_*, here and in inode.h */
     char target[];
 };
 
@@ -63,11 +71,15 @@ struct fs {
     struct tally tally;
     struct gate gate;
     _Atomic uint64_t closed_changes; /* made with the gate closed */
-    uint64_t epoch;                  /* what a change stamps on an inode; each snapshot ends one */
+    _Atomic uint64_t epoch;          /* what a change stamps on an inode; each snapshot ends one */
+    _Atomic uint32_t freeze;         /* the number of the one in progress, or 0 */
     uid_t uid;
     gid_t gid;
     atomic_bool mounted;
 
+    struct handles handles;
+    struct latch freeze_lock; /* also held to change mounted */
+    uint32_t freezes;
     struct latch snapshot_lock;
     struct snapshot *snapshots; /* oldest first */
 };
@@ -99,6 +111,9 @@ enum {
     STAMP_MTIME = 1 << NODE_MTIME,
     STAMP_CTIME = 1 << NODE_CTIME,
 };
+
+/* Context: its lock, or nobody else knows it. Takes INODE_USER_FLAGS from flags. */
+void inode_set_user_flags(struct inode *inode, unsigned flags);
 
 /* Sets the given times to the present. */
 void attr_stamp(struct node_attr *attr, unsigned times);

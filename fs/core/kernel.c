@@ -4,14 +4,22 @@
 
 bool kernel_attach(struct fs *fs)
 {
+    latch_lock(&fs->freeze_lock);
     gate_close(&fs->gate);
     const bool was_mounted = atomic_exchange(&fs->mounted, true);
     gate_open(&fs->gate);
+    latch_unlock(&fs->freeze_lock);
     return !was_mounted;
 }
 
-void kernel_lend(struct inode *inode)
+void kernel_lend(struct fs *fs, struct inode *inode)
 {
+    if (inode == fs_root(fs)) {
+        inode_put(fs, inode);
+        return;
+    }
+    if (!(inode->flags & INODE_HAS_HANDLE) && handles_add(&fs->handles, &inode->node))
+        inode->flags |= INODE_HAS_HANDLE;
     atomic_fetch_add_explicit(&inode->lookups, 1, memory_order_relaxed);
 }
 
@@ -34,7 +42,7 @@ static void forget_pages(struct fs *fs, struct inode *inode)
 
 void kernel_forget(struct fs *fs, struct inode *inode, uint64_t count)
 {
-    /* The kernel starts with one lookup of the root, which it never made. */
+    /* Lookups of the root are not counted: the kernel starts with one that it never made. */
     if (inode == fs_root(fs) || !count)
         return;
     if (atomic_fetch_sub(&inode->lookups, count) == count)
@@ -63,18 +71,26 @@ static bool collect(void *context, struct multilist_item *item)
 void kernel_detach(struct fs *fs)
 {
     struct inode *known = NULL;
+    latch_lock(&fs->freeze_lock);
     multilist_find(&fs->all, collect, &known);
     while (known) {
         struct inode *const inode = known;
         known = inode->next_known;
+        inode->claims = 0;
         kernel_forget(fs, inode, atomic_load(&inode->lookups));
     }
     atomic_store(&fs->mounted, false);
+    latch_unlock(&fs->freeze_lock);
 }
 
 bool kernel_knows(struct fs *fs, const struct inode *inode)
 {
     return inode == fs_root(fs) || atomic_load(&inode->lookups);
+}
+
+struct inode *kernel_recall(struct fs *fs, uint64_t address)
+{
+    return inode_of(handles_find(&fs->handles, address));
 }
 
 static bool has_number(void *context, struct multilist_item *item)

@@ -13,7 +13,11 @@ bool kernel_attach(struct fs *fs);
 void kernel_detach(struct fs *fs);
 
 /* Turns one of the caller's references into one of the kernel's. */
-void kernel_lend(struct inode *inode);
+void kernel_lend(struct fs *fs, struct inode *inode);
+
+/* The inode at any address, with a reference, if it has ever been lent and still exists; or NULL.
+ */
+struct inode *kernel_recall(struct fs *fs, uint64_t address);
 
 /* Drops count of the kernel's references. Context: as for fs_leave(). */
 void kernel_forget(struct fs *fs, struct inode *inode, uint64_t count);

@@ -1,4 +1,4 @@
 engine_sources += files(
-  'acl.c', 'check.c', 'directory.c', 'error.c', 'exposure.c', 'file.c', 'fs.c', 'inode.c',
-  'kernel.c', 'map.c', 'names.c', 'rename.c', 'text.c', 'xattr.c',
+  'acl.c', 'check.c', 'directory.c', 'error.c', 'exposure.c', 'file.c', 'freeze.c', 'fs.c',
+  'handles.c', 'inode.c', 'kernel.c', 'map.c', 'names.c', 'rename.c', 'text.c', 'xattr.c',
 )

@@ -46,6 +46,19 @@ int names_lookup(struct fs *fs, struct inode *dir, struct name name, struct inod
     return 0;
 }
 
+int names_parent(struct inode *dir, struct inode **out)
+{
+    if (!inode_is_dir(dir))
+        return -ENOTDIR;
+    rcu_section_begin();
+    struct node *const parent = atomic_load(&dir->node.parent);
+    const bool found = parent && node_try_get(parent);
+    rcu_section_end();
+    if (found)
+        *out = inode_of(parent);
+    return found ? 0 : -ENOENT;
+}
+
 int names_create(struct fs *fs, struct inode *dir, struct name name, const struct creation *what,
                  struct inode **out)
 {
@@ -75,7 +88,7 @@ int names_tmpfile(struct fs *fs, struct inode *dir, const struct creation *what,
         return rc;
 
     inode_lock(*out, &attr);
-    (*out)->linkable = true;
+    (*out)->flags |= INODE_LINKABLE;
     inode_orphan(fs, *out, &attr);
     inode_publish(*out, &attr);
     inode_unlock(*out);
@@ -88,8 +101,9 @@ static int add_link(struct fs *fs, struct inode *inode)
     int rc = 0;
 
     inode_lock(inode, &attr);
-    if (inode->linkable) {
-        inode->linkable = inode->orphan = false;
+    if (inode->flags & INODE_LINKABLE) {
+        inode->flags ^= INODE_LINKABLE;
+        inode->orphan = false;
         tally_add(&fs->tally, FS_ORPHANS_GONE, 1);
     } else if (!attr.nlink) {
         rc = -ENOENT;

@@ -19,6 +19,9 @@ struct creation {
 /* Takes no lock unless it meets a rename, and allocates nothing. */
 int names_lookup(struct fs *fs, struct inode *dir, struct name name, struct inode **out);
 
+/* The root is its own parent. A directory that has been removed has none. */
+int names_parent(struct inode *dir, struct inode **out);
+
 int names_create(struct fs *fs, struct inode *dir, struct name name, const struct creation *what,
                  struct inode **out);
 

@@ -153,17 +153,6 @@ static int erase_block(struct store *store, struct data *data, uint64_t number, 
     return rc;
 }
 
-/* Puts a block with the same reservation and no data in old's place. */
-static int blank(struct store *store, struct data *data, uint64_t number, struct block *old)
-{
-    struct block *const block = block_new(store);
-    if (!block)
-        return -ENOMEM;
-    block->charged = old->charged;
-    (void)counter_charge(&store->space, block_space(block), COUNTER_FORCE);
-    return install(store, data, number, old, block, 0);
-}
-
 /* Only the two edge blocks can fail or wait, so they go first. */
 static int erase(struct store *store, struct data *data, uint64_t start, uint64_t end,
                  bool keep_reserved, struct progress *progress)
@@ -188,7 +177,7 @@ static int erase(struct store *store, struct data *data, uint64_t start, uint64_
             continue;
         if (!keep_reserved)
             drop(store, data, number, block);
-        else if (block->form == BLOCK_HOT || blank(store, data, number, block))
+        else
             rc = erase_block(store, data, number, span, true, progress);
     }
     return rc;
@@ -240,10 +229,8 @@ static int unshare_range(struct store *store, struct data *data, uint64_t first,
     for (uint64_t number = first;
          (block = index_next(&data->index, &number)) && number * BLOCK_BYTES < end; number++) {
         const int rc = make_private(store, data, number, &block, progress);
-        if (rc) {
-            progress->done = number;
+        if (rc)
             return rc;
-        }
     }
     return 0;
 }
@@ -265,20 +252,16 @@ static int fill_with_blocks(struct store *store, struct data *data, uint64_t sta
     return 0;
 }
 
-/* progress->done is the block at which unsharing had to wait. */
 static int reserve(struct store *store, struct data *data, uint64_t start, uint64_t end,
                    struct progress *progress)
 {
     const uint64_t first = start / BLOCK_BYTES;
-    if (!progress->done) {
-        const struct counter_reading space = counter_read(&store->space);
-        const uint64_t cost = reserve_cost(data, start, end);
-        if (cost && cost + space.used > space.limit)
-            return -ENOSPC;
-    }
-    /* The second pass finds what a clone has shared again while this waited. */
-    int rc = progress->done > first ? unshare_range(store, data, progress->done, end, progress) : 0;
-    if (rc || (rc = unshare_range(store, data, first, end, progress)))
+    const struct counter_reading space = counter_read(&store->space);
+    const uint64_t most = reserve_cost(data, start, end);
+    if (most && most + space.used > space.limit)
+        return -ENOSPC;
+    int rc = unshare_range(store, data, first, end, progress);
+    if (rc)
         return rc;
 
     const uint64_t cost = reserve_cost(data, start, end);

@@ -30,7 +30,7 @@ int data_truncate(struct store *store, struct data *data, uint64_t size, struct 
 int data_erase(struct store *store, struct data *data, uint64_t start, uint64_t end,
                bool keep_reserved, struct progress *progress);
 
-/* Charges and unshares [start, end), so that writing there cannot run out of space. */
+/* Not under a budget. Charges and unshares [start, end), so that writing there cannot fail. */
 int data_reserve(struct store *store, struct data *data, uint64_t start, uint64_t end,
                  struct progress *progress);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "fs/core/freeze.h"
 #include "fs/core/inode.h"
 #include "fs/core/kernel.h"
 #include "fs/fuse/internal.h"
@@ -55,8 +56,11 @@ static int run_clone(struct command *command, const struct witness *witness)
     struct inode *const source = kernel_find(fs, command->frame.numbers[0]);
     struct inode *const dir = kernel_find(fs, command->frame.numbers[1]);
     int rc = source && dir ? note_path(command, ".") : -ENOENT;
-    if (!rc)
+    if (!rc) {
+        freeze_begin(fs, FREEZE_WRITES);
         rc = snapshot_clone(fs, source, dir, name_of(name), witness);
+        freeze_end(fs);
+    }
     if (source)
         inode_put(fs, source);
     if (dir)
@@ -66,11 +70,7 @@ static int run_clone(struct command *command, const struct witness *witness)
 
 static int run_rollback(struct command *command, const struct witness *witness)
 {
-    struct session *const session = command->session;
-    gate_close(&session->observers);
-    const int rc = snapshot_rollback(session->fs, command->name, witness);
-    gate_open(&session->observers);
-    return rc;
+    return snapshot_rollback(command->session->fs, command->name, witness);
 }
 
 static int hand_over(struct command *command, int clone)
@@ -161,6 +161,8 @@ static int run_stats(struct command *command)
 static int run(struct command *command)
 {
     struct session *const session = command->session;
+    if (command->frame.type != COMMAND_STATS)
+        session_drain(session);
     switch (command->frame.type) {
     case COMMAND_STATS:
         return run_stats(command);

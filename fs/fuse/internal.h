@@ -20,6 +20,7 @@
 /* Newer than the oldest kernel headers that this builds with. */
 #define OPCODE_TMPFILE 51
 #define OPCODE_STATX 52
+#define OPCODE_COPY_FILE_RANGE_64 53
 #define INIT_HAS_RESEND (UINT64_C(1) << 39)
 
 struct request_counts {
@@ -49,8 +50,8 @@ struct session {
     uint64_t kernel_flags; /* those of its INIT request */
     bool initialised;
 
-    /* Requests that only look pass this gate, so that rollback can hold their replies back. */
-    struct gate observers;
+    /* Bytes of the WRITEs that carry a mapping's pages: read, answered, and when last drained. */
+    _Atomic uint64_t mapped_begun, mapped_ended, mapped_drained;
     atomic_bool stirred;        /* something changed since housekeeping last looked */
     _Atomic uint64_t last_loss; /* when a lost page was last logged */
     struct request_counts *counts;
@@ -69,9 +70,16 @@ struct session {
 
 enum request_wait {
     WAIT_NONE,
-    WAIT_GATE,
+    WAIT_GATE,  /* for the gate, a freeze or a drain */
     WAIT_SPACE, /* for FORGETs that are on their way */
     WAIT_DATA,  /* for file_wait(), or for a thread that may read cold blocks */
+};
+
+/* How far a wait for mapped pages has come. Starts zeroed. */
+struct drain {
+    bool begun;
+    uint64_t first, last; /* session->mapped_begun at the first step and at the latest */
+    uint64_t requests;    /* how many had been read when that last changed */
 };
 
 struct request {
@@ -84,6 +92,10 @@ struct request {
     bool tmpfile; /* it came as TMPFILE and was made a CREATE */
     bool greeted; /* it is an INIT, and libfuse had the memory to take it */
 
+    bool admitted; /* it has its pass and its claims, until it is answered */
+    unsigned pass;
+    struct inode *claimed[3];
+    struct drain drain;
     enum request_wait wait; /* set by an attempt that did not reply */
     struct progress progress;
     int failure;          /* what file_wait() said: the operation's result, if not 0 */
@@ -115,6 +127,14 @@ void request_reply(fuse_req_t req, int rc);
 /* Replies without libfuse. parts[0] is free for the header. */
 void request_send(const struct request *request, int rc, struct iovec *parts, unsigned count);
 
+/* drain.c */
+
+/* The bytes of a mapping's pages that a message carries. */
+uint64_t drain_bytes(const struct fuse_in_header *in);
+
+/* Returns true once the pages that the kernel had queued at the first step are stored. */
+bool drain_step(struct session *session, struct drain *drain);
+
 /* Tells the housekeeping that memory may have been freed. */
 void session_stir(struct session *session);
 
@@ -129,6 +149,9 @@ static inline fuse_ino_t session_node_id(const struct session *session, const st
     return inode == fs_root(session->fs) ? FUSE_ROOT_ID : (uintptr_t)inode;
 }
 
+/* The attributes that the kernel is shown. */
+void session_stat(const struct session *session, const struct inode *inode, struct stat *out);
+
 /* ops_*.c: each fills in its handlers. */
 
 /* Only rcufs changes the tree, so the kernel may keep what it learns for good. */
@@ -137,6 +160,13 @@ static inline fuse_ino_t session_node_id(const struct session *session, const st
 void ops_add_names(struct fuse_lowlevel_ops *ops);
 void ops_add_attributes(struct fuse_lowlevel_ops *ops);
 void ops_add_data(struct fuse_lowlevel_ops *ops);
+
+/* libfuse knows STATX only from 3.18. */
+void ops_statx(const struct request *request);
+
+/* Answers the ioctls of lsattr(1) and chattr(1). Returns false for any other. */
+bool ops_flags(fuse_req_t req, struct inode *inode, unsigned command, const void *in,
+               size_t in_size, size_t out_size);
 
 void ops_tmpfile(fuse_req_t req, fuse_ino_t parent, mode_t mode, struct fuse_file_info *file);
 
@@ -169,8 +199,13 @@ ssize_t port_write(int fd, const struct iovec *parts, int count);
 /* loop.c */
 
 int loop_start(struct session *session);
+/* Leaves loop for free(), since parked requests may still ask about it. */
 void loop_stop(struct loop *loop);
 unsigned loop_threads(const struct loop *loop);
+
+/* Returns how many requests have been read, once those that were being read count in the session.
+ */
+uint64_t loop_requests(const struct loop *loop);
 
 /* parking.c */
 

@@ -37,6 +37,8 @@ struct worker {
     struct doorbell bell;
     char *buffer, *scratch;
 
+    _Atomic uint64_t reads; /* odd while it may have a request that nobody else knows of */
+
     /* For the governor. */
     _Atomic uint64_t steps;   /* odd while it serves a request */
     _Atomic uint64_t callers; /* a bit for each thread that it has served in this tick */
@@ -76,7 +78,12 @@ static bool serve(struct worker *worker)
 {
     struct loop *const loop = worker->loop;
     struct fuse_in_header *const in = (struct fuse_in_header *)worker->buffer;
-    if (read(worker->port->fd, in, REQUEST_MAX) < 0) {
+    store(&worker->reads, load(&worker->reads) + 1);
+    const bool got = read(worker->port->fd, in, REQUEST_MAX) >= 0;
+    if (got && drain_bytes(in))
+        loop->session->mapped_begun += drain_bytes(in);
+    atomic_store_explicit(&worker->reads, load(&worker->reads) + 1, memory_order_release);
+    if (!got) {
         if (errno == ENODEV || errno == ECONNABORTED) {
             loop->stopping = true;
             eventfd_write(loop->stop, 1);
@@ -308,10 +315,21 @@ void loop_stop(struct loop *loop)
     }
     if (loop->stop >= 0)
         close(loop->stop);
-    free(loop);
 }
 
 unsigned loop_threads(const struct loop *loop)
 {
     return loop->count;
+}
+
+uint64_t loop_requests(const struct loop *loop)
+{
+    uint64_t requests = 0;
+    for (const struct worker *worker = loop->workers; worker < loop->workers + loop->count;
+         worker++) {
+        for (const uint64_t reads = worker->reads; reads & 1 && reads == worker->reads;)
+            sched_yield();
+        requests += worker->steps / 2;
+    }
+    return requests;
 }

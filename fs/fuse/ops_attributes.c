@@ -2,23 +2,68 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/sysmacros.h>
 
 #include "fs/core/inode.h"
 #include "fs/core/xattr.h"
 #include "fs/fuse/internal.h"
 #include "fs/fuse/setid.h"
 
+void session_stat(const struct session *session, const struct inode *inode, struct stat *out)
+{
+    inode_stat(inode, out);
+    /* Cached names and pages need no request, so only the kernel can keep others out. */
+    if (session->config.allow_root && inode == fs_root(session->fs))
+        out->st_mode &= ~(mode_t)(S_IRWXG | S_IRWXO);
+}
+
 static void reply_attributes(fuse_req_t req, const struct inode *inode)
 {
     struct stat attributes;
-    inode_stat(inode, &attributes);
-
-    /* Cached names and pages need no request, so only the kernel can keep others out. */
-    const struct session *const session = fuse_req_userdata(req);
-    if (session->config.allow_root && inode == fs_root(session->fs))
-        attributes.st_mode &= ~(mode_t)(S_IRWXG | S_IRWXO);
+    session_stat(fuse_req_userdata(req), inode, &attributes);
     request_finish(request_current());
     fuse_reply_attr(req, &attributes, CACHE_SECONDS);
+}
+
+static struct statx_timestamp timestamp_of(struct timespec time)
+{
+    return (struct statx_timestamp){.tv_sec = time.tv_sec, .tv_nsec = (uint32_t)time.tv_nsec};
+}
+
+void ops_statx(const struct request *request)
+{
+    const struct session *const session = request->session;
+    const struct inode *const inode = request->claimed[0];
+    struct stat is;
+    session_stat(session, inode, &is);
+    /* struct fuse_statx_out, whose body has the layout of statx(2)'s. */
+    struct {
+        uint64_t valid_seconds, unused[3];
+        struct statx body;
+    } reply = {(uint64_t)CACHE_SECONDS,
+               {0},
+               {
+                   .stx_mask = STATX_BASIC_STATS | STATX_BTIME,
+                   .stx_blksize = (uint32_t)is.st_blksize,
+                   .stx_nlink = (uint32_t)is.st_nlink,
+                   .stx_uid = is.st_uid,
+                   .stx_gid = is.st_gid,
+                   .stx_mode = (uint16_t)is.st_mode,
+                   .stx_ino = is.st_ino,
+                   .stx_size = (uint64_t)is.st_size,
+                   .stx_blocks = (uint64_t)is.st_blocks,
+                   .stx_atime = timestamp_of(is.st_atim),
+                   .stx_btime = timestamp_of(inode_birth(inode)),
+                   .stx_ctime = timestamp_of(is.st_ctim),
+                   .stx_mtime = timestamp_of(is.st_mtim),
+                   .stx_rdev_major = major(is.st_rdev),
+                   .stx_rdev_minor = minor(is.st_rdev),
+               }};
+    const uid_t caller = request->in->uid;
+    const bool refused = session->config.allow_root && caller && caller != session->owner;
+    struct iovec parts[] = {{0}, {&reply, sizeof reply}};
+    request_finish(request);
+    request_send(request, refused ? -EACCES : 0, parts, refused ? 1 : 2);
 }
 
 static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
@@ -108,7 +153,16 @@ static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 static void op_statfs(fuse_req_t req, fuse_ino_t id)
 {
     (void)id;
-    const struct session *const session = fuse_req_userdata(req);
+    struct request *const request = request_current();
+    struct session *const session = request->session;
+    /* umount(8) asks this first. It is the only warning before the kernel drops its queue. */
+    const bool outlasts = session->config.save || !session->config.daemon;
+    if (outlasts && session->mapped_begun != session->mapped_drained &&
+        !drain_step(session, &request->drain)) {
+        request->wait = WAIT_GATE;
+        fuse_reply_none(req);
+        return;
+    }
     struct statvfs usage;
     fs_statfs(session->fs, &usage);
     request_finish(request_current());
@@ -119,8 +173,10 @@ static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argu
                      struct fuse_file_info *file, unsigned flags, const void *in, size_t in_size,
                      size_t out_size)
 {
-    (void)argument, (void)file, (void)flags, (void)in, (void)in_size, (void)out_size;
+    (void)argument, (void)file, (void)flags;
     const struct session *const session = fuse_req_userdata(req);
+    if (ops_flags(req, session_inode(session, id), command, in, in_size, out_size))
+        return;
     const uid_t caller = fuse_req_ctx(req)->uid;
     struct control_address address = session->address;
     address.is_root = id == FUSE_ROOT_ID;

@@ -5,21 +5,23 @@
  * spares the RELEASE that would follow each CREATE until the first OPEN has been refused.
  */
 #include <errno.h>
+#include <stdio.h>
 #include <sys/param.h>
 
 #include "fs/core/inode.h"
 #include "fs/core/kernel.h"
 #include "fs/core/names.h"
 #include "fs/fuse/internal.h"
+#include "fs/fuse/setid.h"
 
 /* Gives the kernel the caller's reference. */
 static void lend(const struct session *session, struct inode *inode, struct fuse_entry_param *entry)
 {
-    inode_stat(inode, &entry->attr);
+    session_stat(session, inode, &entry->attr);
     entry->ino = session_node_id(session, inode);
-    entry->generation = entry->attr.st_ino;
+    entry->generation = entry->ino == FUSE_ROOT_ID ? 0 : entry->attr.st_ino;
     entry->attr_timeout = entry->entry_timeout = CACHE_SECONDS;
-    kernel_lend(inode);
+    kernel_lend(session->fs, inode);
 }
 
 /* file is NULL unless the reply opens one. */
@@ -38,11 +40,25 @@ static void reply_entry(fuse_req_t req, int rc, struct inode *inode,
         kernel_forget(session->fs, inode, 1);
 }
 
+/* The kernel asks for these two names only to make sense of a file handle. */
+static int look_up(const struct request *request, const char *name, struct inode **out)
+{
+    struct inode *const inode = request->claimed[0];
+    if (!inode)
+        return -ESTALE;
+    if (!strcmp(name, ".."))
+        return names_parent(inode, out);
+    if (strcmp(name, ".") != 0)
+        return names_lookup(request->session->fs, inode, name_of(name), out);
+    inode_get(*out = inode);
+    return 0;
+}
+
 static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    const struct session *const session = fuse_req_userdata(req);
+    (void)parent;
     struct inode *inode = NULL;
-    const int rc = names_lookup(session->fs, session_inode(session, parent), name_of(name), &inode);
+    const int rc = look_up(request_current(), name, &inode);
     if (rc == -ENOENT) {
         /* Unlike an error, the kernel caches node id 0. */
         static const struct fuse_entry_param missing = {.entry_timeout = CACHE_SECONDS};
@@ -56,8 +72,10 @@ static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 static struct creation creation_by(fuse_req_t req, mode_t mode)
 {
     const struct fuse_ctx *const caller = fuse_req_ctx(req);
-    return (struct creation){
-        .mode = mode, .umask = caller->umask, .uid = caller->uid, .gid = caller->gid};
+    return (struct creation){.mode = setid_for_creation(req, mode),
+                             .umask = caller->umask,
+                             .uid = caller->uid,
+                             .gid = caller->gid};
 }
 
 static void create(fuse_req_t req, fuse_ino_t parent, const char *name, const struct creation *what)
@@ -121,6 +139,24 @@ static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
     request_reply(req, names_rmdir(session->fs, session_inode(session, parent), name_of(name)));
 }
 
+/*
+ * The kernel keeps a moved directory's listing, with the old "..". Dropping it waits for nothing:
+ * the kernel has the directory locked for the rename, so nobody is reading those pages.
+ */
+static void drop_listing(const struct request *request, struct inode *dir, struct name name)
+{
+    const struct session *const session = request->session;
+    struct inode *moved;
+    if (names_lookup(session->fs, dir, name, &moved))
+        return;
+    struct stat attributes;
+    inode_stat(moved, &attributes);
+    if (S_ISDIR(attributes.st_mode))
+        fuse_lowlevel_notify_inval_inode(request->port->fuse, session_node_id(session, moved), 0,
+                                         0);
+    inode_put(session->fs, moved);
+}
+
 static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
                       const char *new_name, unsigned flags)
 {
@@ -134,7 +170,13 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
         .uid = fuse_req_ctx(req)->uid,
         .gid = fuse_req_ctx(req)->gid,
     };
-    request_reply(req, names_rename(session->fs, &how));
+    const int rc = names_rename(session->fs, &how);
+    if (!rc && parent != new_parent) {
+        drop_listing(request_current(), how.to_dir, how.to);
+        if (flags & RENAME_EXCHANGE)
+            drop_listing(request_current(), how.from_dir, how.from);
+    }
+    request_reply(req, rc);
 }
 
 static void op_readlink(fuse_req_t req, fuse_ino_t id)

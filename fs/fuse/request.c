@@ -1,7 +1,10 @@
 #include <errno.h>
+#include <linux/fs.h>
+#include <string.h>
 #include <sys/eventfd.h>
 
 #include "dcache/percpu/thread.h"
+#include "fs/core/freeze.h"
 #include "fs/core/inode.h"
 #include "fs/core/kernel.h"
 #include "fs/fuse/internal.h"
@@ -20,7 +23,7 @@ static const struct {
     enum request_class class;
 } types[SESSION_REQUEST_TYPES] = {
     [FUSE_LOOKUP] = {"lookup", CLASS_OBSERVE},
-    [FUSE_FORGET] = {"forget", CLASS_OBSERVE},
+    [FUSE_FORGET] = {"forget", CLASS_FREE},
     [FUSE_GETATTR] = {"getattr", CLASS_OBSERVE},
     [FUSE_SETATTR] = {"setattr", CLASS_CHANGE},
     [FUSE_READLINK] = {"readlink", CLASS_FREE},
@@ -51,14 +54,14 @@ static const struct {
     [FUSE_INTERRUPT] = {"interrupt", CLASS_FREE},
     [FUSE_IOCTL] = {"ioctl", CLASS_FREE},
     [FUSE_POLL] = {"poll", CLASS_FREE},
-    [FUSE_BATCH_FORGET] = {"batch_forget", CLASS_OBSERVE},
+    [FUSE_BATCH_FORGET] = {"batch_forget", CLASS_FREE},
     [FUSE_FALLOCATE] = {"fallocate", CLASS_CHANGE},
     [FUSE_READDIRPLUS] = {"readdirplus", CLASS_OBSERVE},
     [FUSE_RENAME2] = {"rename2", CLASS_CHANGE},
     [FUSE_LSEEK] = {"lseek", CLASS_FREE},
     [FUSE_COPY_FILE_RANGE] = {"copy_file_range", CLASS_CHANGE},
     [OPCODE_TMPFILE] = {"tmpfile", CLASS_CHANGE},
-    [OPCODE_STATX] = {"statx", CLASS_FREE},
+    [OPCODE_STATX] = {"statx", CLASS_OBSERVE},
 };
 
 static _Thread_local struct request *current;
@@ -73,6 +76,8 @@ static unsigned type_of(const struct request *request)
 {
     if (request->tmpfile)
         return OPCODE_TMPFILE;
+    if (request->in->opcode == OPCODE_COPY_FILE_RANGE_64)
+        return FUSE_COPY_FILE_RANGE;
     return request->in->opcode < SESSION_REQUEST_TYPES ? request->in->opcode : 0;
 }
 
@@ -152,8 +157,11 @@ static void process(struct request *request)
         for (uint32_t i = 0; i < batch->count; i++)
             forget(session, items[i].nodeid, items[i].nlookup);
         request_finish(request);
-    } else if (in->opcode == FUSE_INTERRUPT) {
-        /* No request waits for long. The kernel stops asking once this reaches the right port. */
+    } else if (in->opcode == OPCODE_STATX) {
+        ops_statx(request);
+    } else if (in->opcode == FUSE_INTERRUPT || !types[type_of(request)].name) {
+        /* A newer libfuse may have a handler for what the table lacks. No request waits for long.
+         */
         struct iovec header;
         request_send(request, -ENOSYS, &header, 1);
     } else {
@@ -170,27 +178,105 @@ void session_stir(struct session *session)
         eventfd_write(session->stir, 1);
 }
 
+static enum request_class class_of(const struct request *request)
+{
+    const struct fuse_ioctl_in *const ioctl = (const void *)(request->in + 1);
+    if (request->in->opcode == FUSE_IOCTL &&
+        (ioctl->cmd == FS_IOC_SETFLAGS || ioctl->cmd == FS_IOC_FSSETXATTR))
+        return CLASS_CHANGE;
+    return types[type_of(request)].class;
+}
+
+/* The second inode that a change names, or 0. */
+static fuse_ino_t other_id(const struct request *request)
+{
+    const void *const body = request->in + 1;
+    switch (type_of(request)) {
+    case FUSE_RENAME:
+    case FUSE_RENAME2:
+        return ((const struct fuse_rename_in *)body)->newdir;
+    case FUSE_LINK:
+        return ((const struct fuse_link_in *)body)->oldnodeid;
+    case FUSE_COPY_FILE_RANGE:
+        return ((const struct fuse_copy_file_range_in *)body)->nodeid_out;
+    default:
+        return 0;
+    }
+}
+
+static enum claim claim_for(enum request_class class)
+{
+    return class == CLASS_CHANGE ? CLAIM_WRITE : CLAIM_READ;
+}
+
+static void dismiss(struct request *request, enum request_class class)
+{
+    struct fs *const fs = request->session->fs;
+    for (struct inode **inode = request->claimed; *inode; *inode++ = NULL) {
+        freeze_unclaim(*inode, claim_for(class));
+        inode_put(fs, *inode);
+    }
+    if (class == CLASS_CHANGE)
+        fs_leave(fs, request->pass);
+    request->admitted = false;
+}
+
+/* Takes over a reference, since the kernel may forget the inode as soon as it has the reply. */
+static bool claim(struct request *request, enum request_class class, struct inode *inode)
+{
+    if (!freeze_try_claim(request->session->fs, inode, claim_for(class))) {
+        inode_put(request->session->fs, inode);
+        return false;
+    }
+    request->claimed[request->claimed[0] != NULL] = inode;
+    return true;
+}
+
+static struct inode *held(const struct session *session, fuse_ino_t id)
+{
+    inode_get(session_inode(session, id));
+    return session_inode(session, id);
+}
+
+/* A lookup of "." comes from a file handle, so its node id can be anything. */
+static bool admit(struct request *request, enum request_class class)
+{
+    const struct session *const session = request->session;
+    const struct fuse_in_header *const in = request->in;
+    if (class == CLASS_CHANGE && !fs_try_enter(session->fs, &request->pass))
+        return false;
+    const bool by_handle = in->opcode == FUSE_LOOKUP && in->nodeid != FUSE_ROOT_ID &&
+                           !strcmp((const char *)(in + 1), ".");
+    struct inode *const first =
+        by_handle ? kernel_recall(session->fs, in->nodeid) : held(session, in->nodeid);
+    const fuse_ino_t second = other_id(request);
+    request->admitted = (!first || claim(request, class, first)) &&
+                        (!second || claim(request, class, held(session, second)));
+    if (!request->admitted)
+        dismiss(request, class);
+    return request->admitted;
+}
+
 void request_attempt(struct request *request)
 {
     struct session *const session = request->session;
-    const unsigned type = type_of(request);
-    unsigned pass;
-
-    request->wait = WAIT_NONE;
-    if (types[type].class == CLASS_FREE) {
-        process(request);
-    } else if (types[type].class == CLASS_CHANGE && fs_try_enter(session->fs, &pass)) {
-        process(request);
-        fs_leave(session->fs, pass);
-        session_stir(session);
-    } else if (types[type].class == CLASS_OBSERVE && gate_try_enter(&session->observers, &pass)) {
-        process(request);
-        gate_leave(&session->observers, pass);
-        if (type == FUSE_FORGET || type == FUSE_BATCH_FORGET)
-            session_stir(session);
-    } else {
+    const enum request_class class = class_of(request);
+    if (class != CLASS_FREE && !request->admitted && !admit(request, class)) {
         request->wait = WAIT_GATE;
+        return;
     }
+    request->wait = WAIT_NONE;
+    process(request);
+    /* A change that has to wait keeps its claims, so that no copy sees half of it. */
+    if (request->wait)
+        return;
+    if (request->admitted)
+        dismiss(request, class);
+    if (drain_bytes(request->in))
+        session->mapped_ended += drain_bytes(request->in);
+    if (class == CLASS_CHANGE || type_of(request) == FUSE_FORGET ||
+        type_of(request) == FUSE_BATCH_FORGET)
+        session_stir(session);
 }
 
 void request_serve(struct request *request)

@@ -55,7 +55,7 @@ static int set_up(struct session *session, struct error *error)
     int rc = session->ended < 0 || session->stop < 0 || session->stir < 0 ||
                      fcntl(session->connection, F_SETFL, O_NONBLOCK)
                  ? -errno
-                 : gate_init(&session->observers);
+                 : 0;
     session->counts = cpu_slots_new(sizeof *session->counts, &session->count_slots);
     struct fuse_in_header *const buffer = malloc(REQUEST_MAX);
     if (!rc)
@@ -156,6 +156,7 @@ void session_stop(struct session *session)
         loop_stop(session->loop);
     if (session->parking)
         parking_stop(session->parking);
+    free(session->loop);
 
     const bool fuse_closes = session->ports[0].fuse != NULL;
     for (unsigned i = 0; i < SESSION_THREADS_MAX; i++)
@@ -169,7 +170,7 @@ void session_stop(struct session *session)
     if (session->config.daemon)
         check_if_asked(session->fs);
     kernel_detach(session->fs);
-    gate_destroy(&session->observers);
+
     free(session->counts);
     free(session);
 }

@@ -49,6 +49,9 @@ int session_ended_fd(const struct session *session);
 
 void session_stats(struct session *session, struct session_stats *out);
 
+/* Waits for the pages that mappings have left on their way. Call it before an unmount. */
+void session_drain(struct session *session);
+
 /*
  * Stops serving and closes the connection, so that whoever still uses the mount gets ENOTCONN.
  * fs stays whole, and is no longer mounted.

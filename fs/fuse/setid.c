@@ -94,3 +94,18 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
     fuse_lowlevel_notify_inval_inode(request_current()->port->fuse, session_node_id(session, inode),
                                      -1, 0);
 }
+
+/* From Linux 6.0 the kernel has done this, and it knows the caller's capabilities. */
+mode_t setid_for_creation(fuse_req_t req, mode_t mode)
+{
+    enum {
+        MINOR_OF_LINUX_6_1 = 37,
+    };
+    const struct request *const request = request_current();
+    if (S_ISDIR(mode) || (mode & (S_ISGID | S_IXGRP)) != (S_ISGID | S_IXGRP) ||
+        request->session->greeting.words[1] >= MINOR_OF_LINUX_6_1)
+        return mode;
+    struct stat dir;
+    inode_stat(request->claimed[0], &dir);
+    return setid_group_is_unearned(req, &dir) ? mode & ~(mode_t)S_ISGID : mode;
+}

@@ -11,3 +11,6 @@ unsigned setid_drops(fuse_req_t req, struct inode *inode);
 
 /* Drops what that has left: the caller turns out to hold a descriptor that can write. */
 void setid_before_write(fuse_req_t req, struct inode *inode);
+
+/* The mode for a new inode in the request's directory, without an unearned set-group-id bit. */
+mode_t setid_for_creation(fuse_req_t req, mode_t mode);

@@ -207,6 +207,7 @@ static int save(struct service *service, const struct meter *meter, struct error
 
 int service_unmount(struct service *service, const struct meter *meter, struct error *error)
 {
+    session_drain(service->session);
     const int rc = save(service, meter, error);
     return rc < 0 ? rc : remove_mount(service, false, error);
 }
@@ -214,6 +215,8 @@ int service_unmount(struct service *service, const struct meter *meter, struct e
 static int end(struct service *service, bool saving, const struct meter *meter, struct error *error)
 {
     target_depart(service->target);
+    if (service->session)
+        session_drain(service->session);
     int rc = remove_mount(service, true, error);
     if (service->session)
         session_stop(service->session);

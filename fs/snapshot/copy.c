@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "fs/core/freeze.h"
 #include "fs/core/map.h"
 #include "walk/subtree.h"
 
@@ -10,13 +11,14 @@ static uint64_t overdraft_for(enum copy_purpose purpose)
     return purpose == COPY_FROZEN || purpose == COPY_RESTORED ? COUNTER_FORCE : 0;
 }
 
-int copy_inode(struct fs *fs, const struct inode *from, enum copy_purpose purpose,
-               struct inode **out)
+int copy_inode(struct fs *fs, struct inode *from, enum copy_purpose purpose, struct inode **out)
 {
     const uint64_t overdraft = overdraft_for(purpose);
     const bool same_number = purpose == COPY_SNAPSHOT || purpose == COPY_FROZEN;
     struct node_attr attr;
-    node_attr_read(&from->node, &attr);
+    inode_lock(from, &attr);
+    const uint64_t generation = from->generation;
+    inode_unlock(from);
     if (purpose != COPY_RESTORED && !inode_is_dir(from))
         attr.nlink = 1;
     if (purpose == COPY_CLONE)
@@ -28,7 +30,7 @@ int copy_inode(struct fs *fs, const struct inode *from, enum copy_purpose purpos
     if (rc)
         return rc;
     if (purpose == COPY_FROZEN) {
-        copy->uncharged = true;
+        copy->flags |= INODE_UNCHARGED;
         counter_release(&fs->inodes, 1);
     }
     if ((rc = xattrs_copy(fs, from->xattrs, overdraft, &copy->xattrs)) ||
@@ -38,7 +40,9 @@ int copy_inode(struct fs *fs, const struct inode *from, enum copy_purpose purpos
     }
     if (purpose != COPY_CLONE) {
         copy->lineage = from->lineage;
-        copy->generation = from->generation;
+        copy->generation = generation;
+        copy->born = from->born;
+        inode_set_user_flags(copy, from->flags);
     }
     /* A directory keeps the size that it will have once it is filled. */
     if (inode_is_dir(copy))
@@ -57,8 +61,9 @@ struct copying {
 };
 
 /* Returns a reference to the copy of from, made now or for an earlier name. */
-static int copy_or_link(struct copying *copying, const struct inode *from, struct inode **out)
+static int copy_or_link(struct copying *copying, struct inode *from, struct inode **out)
 {
+    freeze_inode(copying->fs, from);
     struct node_attr attr;
     node_attr_read(&from->node, &attr);
     if (inode_is_dir(from) || attr.nlink == 1)
@@ -105,6 +110,7 @@ static int copy_entry(struct copying *copying, const struct dentry *from, struct
 
 int copy_tree(struct fs *fs, struct inode *top, enum copy_purpose purpose, struct inode **out)
 {
+    freeze_inode(fs, top);
     int rc = copy_inode(fs, top, purpose, out);
     if (rc || !inode_is_dir(top))
         return rc;

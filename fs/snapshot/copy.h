@@ -1,4 +1,4 @@
-/* Copies of inodes and trees that share file data. Context: the gate is closed. */
+/* Copies of inodes and trees that share file data. Context: a freeze. */
 #pragma once
 
 #include "fs/core/internal.h"
@@ -11,8 +11,7 @@ enum copy_purpose {
 };
 
 /* A directory's copy is empty. Every copy but a restored one starts with the links of one name. */
-int copy_inode(struct fs *fs, const struct inode *from, enum copy_purpose purpose,
-               struct inode **out);
+int copy_inode(struct fs *fs, struct inode *from, enum copy_purpose purpose, struct inode **out);
 
-/* The copy is reachable only through *out. If that is a directory, it is its own parent. */
+/* Freezes top's tree. The copy is reachable only through *out; a directory is its own parent. */
 int copy_tree(struct fs *fs, struct inode *top, enum copy_purpose purpose, struct inode **out);

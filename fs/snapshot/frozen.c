@@ -1,13 +1,14 @@
 #include "fs/snapshot/frozen.h"
 
+#include "fs/core/freeze.h"
 #include "fs/snapshot/copy.h"
 
 int frozen_take(struct fs *fs, struct inode **root, uint64_t *change_count)
 {
-    gate_close(&fs->gate);
+    freeze_begin(fs, FREEZE_WRITES);
     *change_count = fs_change_count(fs);
     const int rc = copy_tree(fs, fs_root(fs), COPY_FROZEN, root);
-    gate_open(&fs->gate);
+    freeze_end(fs);
     return rc;
 }
 

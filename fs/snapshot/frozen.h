@@ -6,7 +6,7 @@
 /*
  * Context: outside fs_enter(). Works on a full filesystem.
  * *root is read with the usual operations; hard links in it share an st_ino.
- * *change_count is fs_change_count() at that instant.
+ * *change_count is what fs_change_count() was just before that instant.
  */
 int frozen_take(struct fs *fs, struct inode **root, uint64_t *change_count);
 

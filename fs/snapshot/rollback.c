@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <limits.h>
 
+#include "fs/core/freeze.h"
 #include "fs/core/kernel.h"
 #include "fs/snapshot/copy.h"
 #include "walk/subtree.h"
@@ -114,6 +115,7 @@ static int note_live(struct plan *plan, size_t index, struct inode *inode,
 {
     (void)entry;
     (void)parent;
+    freeze_inode(plan->fs, inode);
     member_at(plan, index)->live = inode;
     return 0;
 }
@@ -270,6 +272,7 @@ static void apply_member(struct fs *fs, struct member *member)
         live->xattrs = member->xattrs;
         member->xattrs = old;
         live->generation = member->saved->generation;
+        inode_set_user_flags(live, member->saved->flags);
         node_attr_read(&member->saved->node, &attr);
     }
     if (member->edited)

@@ -3,5 +3,5 @@
 
 #include "fs/snapshot/snapshot.h"
 
-/* Context: the gate is closed. witness may be NULL. */
+/* Context: a freeze of the kind FREEZE_ALL. witness may be NULL. */
 int rollback_to(struct fs *fs, struct inode *saved_root, const struct witness *witness);

@@ -4,18 +4,32 @@
 #include <stdlib.h>
 
 #include "fs/core/directory.h"
+#include "fs/core/freeze.h"
+#include "fs/core/kernel.h"
 #include "fs/core/text.h"
 #include "fs/snapshot/copy.h"
 #include "fs/snapshot/rollback.h"
 
-static int clone_closed(struct fs *fs, struct inode *source, struct inode *dir, struct name name,
-                        const struct witness *witness)
+static int copy_within_limits(struct fs *fs, struct inode *top, enum copy_purpose purpose,
+                              struct inode **out)
+{
+    const int rc = copy_tree(fs, top, purpose, out);
+    if (rc == -ENOSPC)
+        kernel_note_refusal(fs);
+    return rc;
+}
+
+int snapshot_clone(struct fs *fs, struct inode *source, struct inode *dir, struct name name,
+                   const struct witness *witness)
 {
     if (!witness && fs->mounted)
         return -EBUSY;
+    struct inode *copy;
     int rc = directory_check_name(dir, name);
     if (rc)
         return rc;
+    freeze_inode(fs, source);
+    freeze_inode(fs, dir);
     if (dcache_find(&fs->tree, &dir->node, name))
         return -EEXIST;
     if (source->orphan || dir->orphan)
@@ -23,11 +37,8 @@ static int clone_closed(struct fs *fs, struct inode *source, struct inode *dir, 
     if (witness && ((rc = witness->stale_name(witness->context, dir, name)) ||
                     (rc = witness->stale_inode(witness->context, dir))))
         return rc;
-
-    struct inode *copy;
-    if ((rc = copy_tree(fs, source, COPY_CLONE, &copy)))
+    if ((rc = copy_within_limits(fs, source, COPY_CLONE, &copy)))
         return rc;
-
     struct node_attr attr;
     struct dentry *entry;
     if ((rc = directory_begin_add(fs, dir, name, &attr, &entry))) {
@@ -38,16 +49,6 @@ static int clone_closed(struct fs *fs, struct inode *source, struct inode *dir, 
     directory_end_add(fs, dir, &attr, entry, copy);
     fs->closed_changes++;
     return 0;
-}
-
-int snapshot_clone(struct fs *fs, struct inode *source, struct inode *dir, struct name name,
-                   const struct witness *witness)
-{
-    gate_close(&fs->gate);
-    const int rc = clone_closed(fs, source, dir, name, witness);
-    gate_open(&fs->gate);
-    limbo_poll(&fs->tree.limbo);
-    return rc;
 }
 
 static bool name_is_valid(const char *name)
@@ -76,10 +77,10 @@ static int take(struct fs *fs, const char *name, struct snapshot **place)
     if (!snapshot)
         return -ENOMEM;
 
-    gate_close(&fs->gate);
-    const int rc = copy_tree(fs, fs_root(fs), COPY_SNAPSHOT, &snapshot->root);
+    freeze_begin(fs, FREEZE_WRITES);
+    const int rc = copy_within_limits(fs, fs_root(fs), COPY_SNAPSHOT, &snapshot->root);
     fs->epoch++;
-    gate_open(&fs->gate);
+    freeze_end(fs);
     if (rc) {
         free(snapshot);
         return rc;
@@ -135,12 +136,12 @@ int snapshot_rollback(struct fs *fs, const char *name, const struct witness *wit
     latch_lock(&fs->snapshot_lock);
     const struct snapshot *const snapshot = *find(fs, name);
     if (snapshot) {
-        gate_close(&fs->gate);
+        freeze_begin(fs, FREEZE_ALL);
         rc = !witness && fs->mounted ? -EBUSY : rollback_to(fs, snapshot->root, witness);
         fs->closed_changes += !rc;
-        gate_open(&fs->gate);
+        freeze_end(fs);
     }
     latch_unlock(&fs->snapshot_lock);
-    limbo_poll(&fs->tree.limbo);
+
     return rc;
 }

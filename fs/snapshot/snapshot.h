@@ -24,7 +24,7 @@ struct witness {
     void *context;
 };
 
-/* Tells the witness of the name and of dir, and of no path. */
+/* Context: a freeze. Tells the witness of the name and of dir, and of no path. */
 int snapshot_clone(struct fs *fs, struct inode *source, struct inode *dir, struct name name,
                    const struct witness *witness);
 

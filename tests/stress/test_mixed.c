@@ -202,7 +202,7 @@ static int view_file(struct actor *actor, struct inode *inode)
     const uint64_t offset = pick_offset(actor);
     struct data_view view;
     inode_get(inode);
-    kernel_lend(inode);
+    kernel_lend(actor->fs, inode);
     const int rc = file_view(actor->fs, inode, pick_length(actor, offset), offset,
                              g_rand_boolean(actor->rand), &view);
     if (!rc) {
@@ -224,8 +224,8 @@ static int allocate_file(struct actor *actor, struct inode *inode)
     static const int modes[] = {0, FALLOC_FL_KEEP_SIZE, FALLOC_FL_ZERO_RANGE,
                                 FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE};
     const uint64_t offset = pick_offset(actor);
-    return rig_allocate(actor->fs, inode, modes[rig_below(actor->rand, G_N_ELEMENTS(modes))],
-                        offset, pick_length(actor, offset));
+    const unsigned which = actor->fs->store.cold ? 3 : rig_below(actor->rand, G_N_ELEMENTS(modes));
+    return rig_allocate(actor->fs, inode, modes[which], offset, pick_length(actor, offset));
 }
 
 static int copy_file(struct actor *actor, struct inode *inode)

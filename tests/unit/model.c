@@ -99,7 +99,7 @@ static int step_allocate(struct model *model, struct model_file *file, GRand *ra
 {
     static const int modes[] = {0, FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                                 FALLOC_FL_ZERO_RANGE, FALLOC_FL_ZERO_RANGE | FALLOC_FL_KEEP_SIZE};
-    const int mode = modes[rig_below(rand, G_N_ELEMENTS(modes))];
+    const int mode = modes[model->fs->store.cold ? 2 : rig_below(rand, G_N_ELEMENTS(modes))];
     const bool erases = mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE);
     const uint64_t offset = pick_offset(rand);
     const uint64_t length = pick_length(rand, offset);

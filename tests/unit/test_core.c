@@ -107,8 +107,8 @@ static void the_kernel_keeps_a_removed_file_until_it_lets_go(void)
     g_assert_true(kernel_attach(rig->fs));
     g_assert_false(kernel_attach(rig->fs));
     struct inode *const file = rig_find(rig, "file");
-    kernel_lend(file);
-    kernel_lend(rig_find(rig, "file"));
+    kernel_lend(rig->fs, file);
+    kernel_lend(rig->fs, rig_find(rig, "file"));
     assert_ok(names_unlink(rig->fs, fs_root(rig->fs), name_of("file")));
     kernel_forget(rig->fs, file, 1);
     rig_check(rig);

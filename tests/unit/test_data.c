@@ -197,7 +197,7 @@ static void holes_that_the_kernel_has_read_are_data_until_it_forgets(void)
     struct data_view view;
     assert_ok(rig_truncate(rig->fs, file, MIB));
     inode_get(file);
-    kernel_lend(file);
+    kernel_lend(rig->fs, file);
     assert_ok(file_view(rig->fs, file, 2 * PAGE, BLOCK, true, &view));
     view_unpin(&view);
     g_assert_cmpint(file_seek(file, 0, SEEK_DATA), ==, BLOCK);

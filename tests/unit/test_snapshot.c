@@ -284,8 +284,8 @@ static void a_witness_hears_what_the_kernel_knows_and_can_call_it_off(void)
     rig_put_text(rig, "a/unknown", "");
     g_autofree char *before = rig_describe(rig, "/", DESCRIBE_ALL);
     g_assert_true(kernel_attach(rig->fs));
-    kernel_lend(rig_find(rig, "a"));
-    kernel_lend(rig_find(rig, "a/known"));
+    kernel_lend(rig->fs, rig_find(rig, "a"));
+    kernel_lend(rig->fs, rig_find(rig, "a/known"));
 
     g_autoptr(GString) heard = g_string_new(NULL);
     assert_fails(snapshot_rollback(rig->fs, "start", NULL), EBUSY);

@@ -1,0 +1,64 @@
+/* The ioctls by which the kernel gets and sets an inode's flags. */
+#include <errno.h>
+#include <linux/fs.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "fs/core/inode.h"
+#include "fs/fuse/internal.h"
+
+/* One of the two numberings: that of FS_IOC_GETFLAGS, or that of struct fsxattr. */
+struct numbering {
+    uint32_t nodump, noatime;
+};
+
+static int set_flags(fuse_req_t req, struct inode *inode, struct numbering bits,
+                     const struct fsxattr *wanted)
+{
+    if (wanted->fsx_xflags & ~(bits.nodump | bits.noatime) || wanted->fsx_extsize ||
+        wanted->fsx_projid || wanted->fsx_cowextsize)
+        return -EOPNOTSUPP;
+    /* Before Linux 5.13 nobody has checked this. */
+    struct stat attributes;
+    inode_stat(inode, &attributes);
+    if (fuse_req_ctx(req)->uid && fuse_req_ctx(req)->uid != attributes.st_uid)
+        return -EPERM;
+    const struct inode_change change = {
+        .fields = CHANGE_FLAGS,
+        .flags = (wanted->fsx_xflags & bits.nodump ? INODE_NODUMP : 0U) |
+                 (wanted->fsx_xflags & bits.noatime ? INODE_NOATIME : 0U),
+    };
+    const struct request *const request = request_current();
+    const int rc = inode_change(request->session->fs, inode, &change, NULL);
+    /* The kernel does not expect a new ctime. Expiring attributes alone waits for no lock. */
+    fuse_lowlevel_notify_inval_inode(request->port->fuse, request->in->nodeid, -1, 0);
+    return rc;
+}
+
+bool ops_flags(fuse_req_t req, struct inode *inode, unsigned command, const void *in,
+               size_t in_size, size_t out_size)
+{
+    const bool plain = command == FS_IOC_GETFLAGS || command == FS_IOC_SETFLAGS;
+    if (!plain && command != FS_IOC_FSGETXATTR && command != FS_IOC_FSSETXATTR)
+        return false;
+    const struct numbering bits = plain ? (struct numbering){FS_NODUMP_FL, FS_NOATIME_FL}
+                                        : (struct numbering){FS_XFLAG_NODUMP, FS_XFLAG_NOATIME};
+    /* The plain form is this structure's first field alone. */
+    struct fsxattr value = {0};
+    const size_t size = plain ? sizeof value.fsx_xflags : sizeof value;
+    int rc = 0;
+    if (in_size) {
+        memcpy(&value, in, MIN(in_size, size));
+        rc = set_flags(req, inode, bits, &value);
+    } else {
+        const unsigned flags = inode_user_flags(inode);
+        value.fsx_xflags =
+            (flags & INODE_NODUMP ? bits.nodump : 0) | (flags & INODE_NOATIME ? bits.noatime : 0);
+    }
+    request_finish(request_current());
+    if (rc)
+        fuse_reply_err(req, -rc);
+    else
+        fuse_reply_ioctl(req, 0, &value, MIN(out_size, size));
+    return true;
+}
