@@ -179,6 +179,26 @@ static void a_snapshot_or_clone_is_one_instant(void)
     finish(&(struct race){rig, snapshot_and_clone, count_and_carry, .rounds = 100, .pace = 1});
 }
 
+static void change_and_roll_back(struct race *race, unsigned round)
+{
+    (void)round;
+    assert_ok(rcufs_truncate(race->rig, "dir/file", 1));
+    assert_ok(rcufs_rollback(race->rig, "start"));
+}
+
+static void clone_file(struct race *race, unsigned number, uint64_t round)
+{
+    g_autofree char *path = g_strdup_printf("dir/copy%u-%" G_GUINT64_FORMAT, number, round);
+    assert_ok(rcufs_clone(race->rig, "dir/file", path));
+}
+
+static void a_file_that_rollback_replaces_can_always_be_cloned(void)
+{
+    struct rcufs *const rig = rig_with_file();
+    assert_ok(rcufs_snapshot(rig, "start"));
+    finish(&(struct race){rig, change_and_roll_back, clone_file, .rounds = 300, .pace = 1});
+}
+
 #define FILLER_BLOCKS 24
 
 /* The file never holds a zero or two different bytes. The filler pushes it out of memory. */
@@ -229,6 +249,7 @@ int main(int argc, char **argv)
     g_test_init(&argc, &argv, NULL);
     TEST("instants", a_file_that_rename_replaces_is_always_there_and_whole);
     TEST("instants", a_file_that_rollback_replaces_is_always_there_and_whole);
+    TEST("instants", a_file_that_rollback_replaces_can_always_be_cloned);
     TEST("instants", a_snapshot_or_clone_is_one_instant);
     TEST("instants", a_read_never_sees_half_a_write);
     return g_test_run();
