@@ -52,23 +52,17 @@ static int start(const struct child_plan *plan, struct job *job, int *channel)
     return rc;
 }
 
-/* Returns whether the command has ended. *status is the latest that wait(2) gave for it. */
+/* Returns whether the command has ended, and then sets *status. */
 static bool reap(struct job *job, struct sibling *sibling, int *status)
 {
-    bool done = false;
-    int found;
-    for (pid_t pid; (pid = waitpid(-1, &found, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
-        const bool ended = WIFEXITED(found) || WIFSIGNALED(found);
-        if (pid == job->command) {
-            *status = found;
-            done = ended;
-        } else if (ended && pid == sibling->pid) {
-            *sibling = (struct sibling){pid, true, found};
-        } else if (ended) {
-            job_forget(job, pid);
-        }
+    for (pid_t pid; (pid = waitpid(-1, status, WNOHANG)) > 0;) {
+        if (pid == job->command)
+            return true;
+        if (pid == sibling->pid)
+            *sibling = (struct sibling){pid, true, *status};
+        job_forget(job, pid);
     }
-    return done;
+    return false;
 }
 
 static void complain(const struct child_plan *plan, int code)
@@ -92,9 +86,11 @@ struct child_outcome child_run(const struct child_plan *plan, struct sibling *si
 
     int status = 0;
     while (!reap(&job, sibling, &status)) {
-        /* No sooner, or the shell would take the terminal back from a program that still runs. */
-        if (WIFSTOPPED(status))
-            job_stop(&job, WSTOPSIG(status));
+        /* Not remembered from an earlier wait: no event tells that a stopped program is dying. */
+        siginfo_t stop = {0};
+        if (waitid(P_PID, (id_t)job.command, &stop, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+            stop.si_pid)
+            job_stop(&job, stop.si_status);
         job_await(&job);
     }
     job_end(&job);

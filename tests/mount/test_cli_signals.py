@@ -223,6 +223,15 @@ def stops_itself(then):
     return event
 
 
+def is_resumed_while_dying(job):
+    job.command.ask("globals().update(ballast=b'x' * (128 << 20))")  # to die slowly
+    job.send(SIGTSTP, "killpg")
+    first = job.command.wait()
+    os.kill(job.command.pid, SIGKILL)
+    job.resume()
+    return first, job.command.wait()
+
+
 def takes_turns_at_the_terminal(job):
     return [job.reads(puppet) for puppet in [job.command, job.peer or job.command] * 2]
 
@@ -274,6 +283,7 @@ EVENTS = [
     ("STOP by killpg", stopped(SIGSTOP, "killpg"), True, ["pipeline", "script"], ["stays"]),
     ("stops itself and is continued", stops_itself(SIGCONT), False, ["alone", "session"], PLAIN),
     ("stops itself and is killed", stops_itself(SIGKILL), True, ["script"], PLAIN),
+    ("resumed while dying", is_resumed_while_dying, False, ["alone"], PLAIN),
     ("reading", takes_turns_at_the_terminal, True, [*LED, "session"], ALL),
     ("foreground", is_in_the_foreground, True, ["alone"], ALL),
     ("bg", reads_in_the_background, True, LED, PLAIN),
