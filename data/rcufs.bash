@@ -88,7 +88,7 @@ _rcufs() {
     if [[ $cur == -* ]]; then
         case $command in
         mount) _rcufs_offer "$cur" -f -o ;;
-        run) _rcufs_offer "$cur" -o --at --summary ;;
+        run) _rcufs_offer "$cur" -o --at --summary --save-on-success ;;
         stats) _rcufs_offer "$cur" --json --watch ;;
         snapshot) _rcufs_offer "$cur" --delete --list ;;
         esac

@@ -20,6 +20,7 @@ static const struct flag {
     {FLAG_OPTIONS, 'o', "options", "OPTIONS", "mount options, separated by commas"},
     {FLAG_AT, 0, "at", "DIR", "mount here, not on a temporary directory"},
     {FLAG_SUMMARY, 0, "summary", NULL, "print peak use at the end"},
+    {FLAG_SAVE_ON_SUCCESS, 0, "save-on-success", NULL, "write save= only if the command exits 0"},
     {FLAG_JSON, 0, "json", NULL, "print one line of JSON"},
     {FLAG_WATCH, 0, "watch", NULL, "print again every second, until the mount is gone"},
     {FLAG_DELETE, 0, "delete", NULL, "delete the snapshot"},

@@ -22,6 +22,7 @@ enum {
     FLAG_DELETE = 1 << 6,
     FLAG_LIST = 1 << 7,
     FLAG_HELP = 1 << 8,
+    FLAG_SAVE_ON_SUCCESS = 1 << 9,
 };
 
 struct arguments {

@@ -155,10 +155,19 @@ static bool send_report(const struct state *state)
     return send(state->channel, &state->report, sizeof state->report, MSG_NOSIGNAL) > 0;
 }
 
-static bool is_disowned(const struct state *state)
+static bool is_worth_saving(const struct state *state)
 {
-    char word;
-    return state->plan->kind == DAEMON_ATTENDED && recv(state->channel, &word, 1, MSG_DONTWAIT) > 0;
+    const struct daemon_plan *const plan = state->plan;
+    bool worth = !plan->save_on_success; /* if the parent is dead, or has yet to judge */
+    if (plan->kind == DAEMON_ATTENDED)
+        (void)recv(state->channel, &worth, sizeof worth, MSG_DONTWAIT);
+    if (!worth || !plan->save_on_success)
+        return worth;
+
+    session_drain(service_session(state->service));
+    struct fs_usage usage;
+    fs_usage(state->fs, &usage);
+    return !usage.lost;
 }
 
 static int stop(struct state *state, bool saving)
@@ -167,6 +176,7 @@ static int stop(struct state *state, bool saving)
     struct session_stats stats;
     session_stats(service_session(state->service), &stats);
     report->peak_memory = stats.peak_memory;
+    report->discarded = !saving;
 
     int rc = 0;
     if (saving) {
@@ -201,7 +211,7 @@ static int live(const struct daemon_plan *plan, int channel)
         const bool wanted = channel < 0 || send_report(&state);
         if (wanted)
             (void)process_await(session_ended_fd(service_session(state.service)));
-        report->rc = stop(&state, wanted && !is_disowned(&state));
+        report->rc = stop(&state, wanted && is_worth_saving(&state));
     }
 
     const uint64_t leaked = state.fs ? fs_free(state.fs) : 0;
@@ -262,7 +272,7 @@ int daemon_receive(const struct daemon *daemon, struct daemon_report *out)
     return out->rc;
 }
 
-void daemon_disown(const struct daemon *daemon)
+void daemon_judge(const struct daemon *daemon, bool worth_saving)
 {
-    (void)send(daemon->channel, "", 1, MSG_NOSIGNAL);
+    (void)send(daemon->channel, &worth_saving, sizeof worth_saving, MSG_NOSIGNAL);
 }

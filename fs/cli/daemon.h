@@ -20,6 +20,7 @@ struct daemon_plan {
     const struct options *options;
     enum daemon_directory directory;
     const char *mountpoint;
+    bool save_on_success; /* save= needs daemon_judge()'s word, and that no byte was lost */
 };
 
 struct daemon_report {
@@ -30,6 +31,7 @@ struct daemon_report {
     struct fs_usage usage; /* at the end, as are the rest */
     uint64_t peak_memory;
     int spill_error;
+    bool discarded; /* save= was left as it was */
 };
 
 struct daemon {
@@ -49,8 +51,8 @@ int daemon_fork(const struct daemon_plan *plan, struct daemon *out, struct error
 /* Waits for the next report. Returns its rc, or -ECHILD if the daemon died without one. */
 int daemon_receive(const struct daemon *daemon, struct daemon_report *out);
 
-/* Tells the daemon that nothing used the mount, so that it leaves save= as it was. */
-void daemon_disown(const struct daemon *daemon);
+/* Tells the daemon, once and before its SIGTERM, whether the mount is worth writing to save=. */
+void daemon_judge(const struct daemon *daemon, bool worth_saving);
 
 /* Removes the mount point if it was made for the plan. */
 int daemon_remove_directory(const struct daemon_plan *plan, const char *path, struct error *error);

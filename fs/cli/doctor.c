@@ -28,7 +28,8 @@ static bool try_route(const char *name, route_function *route, const struct opti
 /* Whether the kernel's FUSE will do shows only when a daemon answers it. */
 static bool try_serving(const struct options *options)
 {
-    const struct daemon_plan plan = {DAEMON_ATTENDED, options, DIRECTORY_TEMPORARY, NULL};
+    const struct daemon_plan plan = {
+        .kind = DAEMON_ATTENDED, .options = options, .directory = DIRECTORY_TEMPORARY};
     struct daemon daemon;
     struct daemon_report report;
     (void)fflush(stdout);

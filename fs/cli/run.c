@@ -42,7 +42,7 @@ static int start_daemon(struct run *run)
     run->signal = process_await(run->daemon.channel);
     rc = run->signal ? -EINTR : daemon_receive(&run->daemon, &run->ready);
     if (rc < 0) {
-        daemon_disown(&run->daemon);
+        daemon_judge(&run->daemon, false);
         (void)kill(run->daemon.pid, SIGTERM);
         (void)waitpid(run->daemon.pid, NULL, 0);
         close(run->daemon.channel);
@@ -136,6 +136,10 @@ static bool finish(struct run *run, struct sibling *daemon, bool summary)
     if (report.usage.lost)
         message_print("%s written through mmap were lost, because the mount was full",
                       quantity_format(report.usage.lost).text);
+    const bool unsaved = run->plan.save_on_success && report.discarded;
+    if (unsaved)
+        message_print("%s was not written, because the run did not succeed",
+                      error_quote(run->plan.options->save).text);
     if (rc < 0)
         message_print("%s", report.error.text);
     else if (daemon->status != 0)
@@ -146,7 +150,7 @@ static bool finish(struct run *run, struct sibling *daemon, bool summary)
     if (mounted_clear_dead(run->ready.path, &error) < 0 ||
         (rc < 0 && daemon_remove_directory(&run->plan, run->ready.path, &error) < 0))
         message_print("%s", error.text);
-    return rc == 0 && daemon->status == 0 && !report.usage.lost;
+    return rc == 0 && daemon->status == 0 && !report.usage.lost && !unsaved;
 }
 
 static enum daemon_directory choose_directory(const char *at)
@@ -160,6 +164,9 @@ static int run_main(struct arguments *arguments)
 {
     if (arguments->at && path_descriptor(arguments->at) >= 0)
         return command_misused(&command_run, "--at takes a directory, not a descriptor");
+    const bool on_success = arguments->flags & FLAG_SAVE_ON_SUCCESS;
+    if (on_success && !*arguments->options.save)
+        return command_misused(&command_run, "--save-on-success needs -o save=FILE");
     arguments->options.transient = true;
     daemon_warn(&arguments->options);
 
@@ -171,7 +178,7 @@ static int run_main(struct arguments *arguments)
     sigprocmask(SIG_BLOCK, &ending, &command.mask);
     struct run run = {
         .plan = {DAEMON_ATTENDED, &arguments->options, choose_directory(arguments->at),
-                 arguments->at},
+                 arguments->at, on_success},
     };
     if (start_by_any_route(&run) < 0)
         return run.signal ? STATUS_SIGNALLED + run.signal : STATUS_RUN_FAILED;
@@ -184,8 +191,7 @@ static int run_main(struct arguments *arguments)
         outcome.status = STATUS_SIGNALLED + run.signal;
     else
         outcome = child_run(&command, &daemon);
-    if (!outcome.executed)
-        daemon_disown(&run.daemon);
+    daemon_judge(&run.daemon, on_success ? outcome.status == 0 : outcome.executed);
 
     const bool sound = finish(&run, &daemon, arguments->flags & FLAG_SUMMARY);
     /* A shell abandons its script on Ctrl-C only if the program died of that signal. */
@@ -196,9 +202,9 @@ static int run_main(struct arguments *arguments)
 
 const struct command command_run = {
     .name = "run",
-    .synopsis = "run [-o OPTIONS] [--at DIR] [--summary] -- COMMAND...",
+    .synopsis = "run [-o OPTIONS] [--at DIR] [--summary] [--save-on-success] -- COMMAND...",
     .purpose = "Run a command with a fresh mount, named in RCUFS_DIR and TMPDIR",
-    .flags = FLAG_OPTIONS | FLAG_AT | FLAG_SUMMARY,
+    .flags = FLAG_OPTIONS | FLAG_AT | FLAG_SUMMARY | FLAG_SAVE_ON_SUCCESS,
     .least = 1,
     .most = INT_MAX,
     .wraps = true,

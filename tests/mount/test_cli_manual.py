@@ -16,7 +16,7 @@ def test_the_man_page_is_valid_and_covers_the_help(rcufs):
     done = ME.run("man", "--warnings", "-l", harness.SOURCE / "data/rcufs.1")
     assert done.stderr == ""
     reference = (harness.SOURCE / "docs/commands.md").read_text()
-    words = set(re.findall(r"(?<=  rcufs )[a-z]+|--[a-z]+|[a-z_]+=", ME.run(rcufs, "-h").stdout))
+    words = set(re.findall(r"(?<=  rcufs )[a-z]+|--[a-z-]+|[a-z_]+=", ME.run(rcufs, "-h").stdout))
     assert len(words) > 20
     assert {word for word in words if word not in done.stdout} == set()
     assert {word for word in words if word not in reference} <= {"--help", "--version"}
@@ -43,6 +43,7 @@ def complete(rcufs, scratch):
     ("rcufs s", ["save", "snapshot", "stats"]),
     ("rcufs di", ["dir"]),
     ("rcufs stats --", ["--help", "--json", "--watch"]),
+    ("rcufs run --s", ["--save-on-success", "--summary"]),
     ("rcufs -o sp", ["spill=", "spin="]),
     ("rcufs mount -o size=1g,nr", ["1g,nr_inodes="]),
     ("rcufs run -o load=a", ["a.tar"]),

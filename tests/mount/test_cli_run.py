@@ -115,6 +115,7 @@ def test_the_status_is_the_commands(runner, script, status):
     (["--bogus", "true"], 125, "'--bogus'"),
     (["-o", "size=x", "true"], 125, "'x'"),
     (["-o", "load=missing.tar", "true"], 125, "missing.tar"),
+    (["--save-on-success", "true"], 125, "needs -o save=FILE"),
     (["--at", "a/b", "true"], 125, "'a/b'"),
     (["--at", "/dev/fd/0", "true"], 125, "directory"),
 ])
@@ -314,6 +315,40 @@ def test_it_loads_from_a_pipe_and_saves_even_if_the_command_fails(routed, scratc
 def test_a_command_that_never_ran_leaves_the_archive_alone(runner, scratch):
     (scratch / "out.tar").write_text("previous")
     assert runner.run("-o", "save=out.tar", "no-such-program").returncode == 127
+    assert (scratch / "out.tar").read_text() == "previous"
+
+
+ON_SUCCESS = ["-o", "size=1m,save=out.tar", "--save-on-success"]
+
+
+def test_save_on_success_saves_a_job_that_succeeds(routed, scratch):
+    done = routed.sh("echo new > $TMPDIR/f", *ON_SUCCESS)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert saved_text(scratch / "out.tar", "f") == "new\n"
+
+
+@pytest.mark.parametrize("script, status", [
+    ("exit 3", 3), ("kill $$", 143), ("kill -9 $$", 137),
+    (f"""{sys.executable} -Sc 'import mmap; f = open("f", "r+b"); f.truncate(16 << 20)
+mmap.mmap(f.fileno(), 0).write(b"x" * (16 << 20))'""", 125),
+], ids=["fails", "is terminated", "is killed", "loses mapped data"])
+def test_save_on_success_keeps_the_archive_from_a_job_that(runner, scratch, script, status):
+    (scratch / "out.tar").write_text("previous")
+    done = runner.sh(f"cd $TMPDIR; touch f; {script}", *ON_SUCCESS)
+    assert done.returncode == status and "'out.tar' was not written" in done.stderr
+    assert (scratch / "out.tar").read_text() == "previous"
+
+
+@pytest.mark.parametrize("victim, number, status", [
+    ("run", signal.SIGKILL, -signal.SIGKILL), ("run", signal.SIGTERM, 143),
+    ("daemon", signal.SIGTERM, 125),
+])
+def test_save_on_success_keeps_the_archive_when_cut_short(runner, scratch, victim, number, status):
+    (scratch / "out.tar").write_text("previous")
+    with runner.started("touch $TMPDIR/f; echo; read x; true", *ON_SUCCESS) as (process, daemon, _):
+        os.kill(daemon if victim == "daemon" else process.pid, number)
+        wait_until(lambda: not is_running(daemon), "the daemon to end")
+    assert process.returncode == status
     assert (scratch / "out.tar").read_text() == "previous"
 
 
