@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <urcu/urcu-bp.h>
 
 #ifdef __SANITIZE_THREAD__
@@ -17,21 +18,31 @@ extern char rcu_annotation;
 #define RCU_ANNOTATE(order) ((void)0)
 #endif
 
-/* Sections nest. A thread's first one registers it, unless thread_start() has. */
+/* For this header and thread.c alone. */
+extern _Thread_local bool rcu_registered __attribute__((tls_model("initial-exec")));
+void rcu_unregistered_begin(void);
+void rcu_unregistered_end(void);
+
+/*
+ * Sections nest. A thread's first one registers it, unless thread_start() has. Until there is
+ * memory for that, its sections go through a shared counter instead.
+ */
 static inline void rcu_section_begin(void)
 {
-    urcu_bp_read_lock();
+    if (__builtin_expect(rcu_registered, true))
+        urcu_bp_read_lock();
+    else
+        rcu_unregistered_begin();
 }
 
 static inline void rcu_section_end(void)
 {
     RCU_ANNOTATE(release);
-    urcu_bp_read_unlock();
+    if (__builtin_expect(rcu_registered, true))
+        urcu_bp_read_unlock();
+    else
+        rcu_unregistered_end();
 }
 
 /* Context: no read section, and no lock that a reader may wait for. */
-static inline void rcu_grace_period(void)
-{
-    urcu_bp_synchronize_rcu();
-    RCU_ANNOTATE(acquire);
-}
+void rcu_grace_period(void);

@@ -1,7 +1,12 @@
 /* The public calls, against the system calls that they are named for. */
 #include <dirent.h>
 #include <ftw.h>
+#include <linux/filter.h>
 #include <linux/magic.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -411,6 +416,60 @@ static void nothing_changes_a_mounted_filesystem(void)
     rig_free(rig);
 }
 
+/* Runs the test again in a process of its own, and returns true there. */
+static bool is_apart(void)
+{
+    if (g_test_subprocess())
+        return true;
+    g_test_trap_subprocess(NULL, 0, G_TEST_SUBPROCESS_INHERIT_STDERR);
+    g_test_trap_assert_passed();
+    return false;
+}
+
+static void a_first_call_needs_no_memory_to_register_its_thread(void)
+{
+    if (!is_apart())
+        return;
+    struct rcufs *fs;
+    struct rlimit limit;
+    struct stat attributes;
+    assert_ok(rcufs_new("", &fs));
+    assert_ok(getrlimit(RLIMIT_AS, &limit));
+    assert_ok(setrlimit(RLIMIT_AS, &(struct rlimit){0, limit.rlim_max}));
+    const int rc = rcufs_stat(fs, "/absent", &attributes);
+    assert_ok(setrlimit(RLIMIT_AS, &limit));
+    assert_fails(rc, ENOENT);
+    assert_ok(rcufs_mkdir(fs, "dir", 0755));
+    assert_ok(rcufs_rmdir(fs, "dir"));
+    rcufs_free(fs);
+}
+
+static void deny(unsigned call)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    assert_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+                    &(struct sock_fprog){G_N_ELEMENTS(steps), steps}));
+}
+
+static void memory_is_freed_after_seccomp_denies_membarrier(void)
+{
+    if (!is_apart())
+        return;
+    deny(SYS_membarrier);
+    struct rcufs *const rig = rig_new((struct rig_config){0});
+    for (unsigned i = 0; i < 50000; i++) {
+        assert_ok(rcufs_mkdir(rig, "dir", 0755));
+        assert_ok(rcufs_rmdir(rig, "dir"));
+    }
+    rig_free(rig);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -421,5 +480,7 @@ int main(int argc, char **argv)
     TEST("library", what_is_saved_loads_again);
     TEST("library", nothing_changes_a_mounted_filesystem);
     TEST("library", calls_on_paths_and_files_answer_as_tmpfs_does);
+    TEST("library", a_first_call_needs_no_memory_to_register_its_thread);
+    TEST("library", memory_is_freed_after_seccomp_denies_membarrier);
     return g_test_run();
 }
