@@ -35,7 +35,7 @@ int load_path(struct fs *fs, const char *path, const struct meter *meter, struct
 int save_stream(struct fs *fs, int fd, enum compression compression, const struct meter *meter,
                 uint64_t *change_count, struct error *error);
 
-/* A file that saves replace whole or not at all. */
+/* A file that saves replace whole or not at all, or a descriptor that they stream to. */
 struct target;
 
 /*
@@ -45,13 +45,19 @@ struct target;
  */
 int target_open(const char *path, const char *mountpoint, struct target **out, struct error *error);
 
+/* Whether the path named a descriptor, as /dev/stdout does. */
+bool target_is_stream(const struct target *target);
+
 /* Writes an archive to fd. */
 typedef int target_writer(void *context, int fd, enum compression compression, struct error *error);
 
-/* Has write fill a temporary file, then syncs it and renames it over the target. */
+/* Has write fill the stream, or a temporary file that is then synced and renamed into place. */
 int target_replace(struct target *target, target_writer *write, void *context, struct error *error);
 
-/* target_replace() with save_stream(). Does nothing if fs is unchanged since the last time. */
+/*
+ * target_replace() with save_stream(). Does nothing if fs is unchanged since the last time.
+ * A stream cannot take an archive back, so from target_promise() to target_depart() it gets none.
+ */
 int target_save(struct target *target, struct fs *fs, const struct meter *meter,
                 struct error *error);
 

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -32,10 +33,18 @@ static int move_to(struct location *location, char *path)
     return 0;
 }
 
+static bool is_descriptor(const struct location *link)
+{
+    struct statfs filesystem;
+    return !link->name[strspn(link->name, "0123456789")] && !fstatfs(link->dir, &filesystem) &&
+           filesystem.f_type == PROC_SUPER_MAGIC;
+}
+
 int location_open(const char *path, struct location *out)
 {
     char next[PATH_MAX + 1];
     out->dir = AT_FDCWD;
+    out->descriptor = -1;
     int rc = snprintf(next, sizeof next, "%s", path) >= PATH_MAX ? -ENAMETOOLONG : 0;
     for (int links = 0; !rc; links++) {
         rc = links > SYMLINKS_MAX ? -ELOOP : move_to(out, next);
@@ -45,6 +54,8 @@ int location_open(const char *path, struct location *out)
         if (length < 0)
             return 0;
         next[length] = '\0';
+        if (is_descriptor(out))
+            out->descriptor = (int)strtol(out->name, NULL, 10);
     }
     location_close(out);
     return rc;

@@ -7,6 +7,7 @@
 struct location {
     int dir; /* O_PATH */
     char name[NAME_MAX + 1];
+    int descriptor; /* N if the way led through /proc/PID/fd/N, or -1; set on failure too */
 };
 
 /* The file need not exist. Returns -EISDIR if path can only name a directory. */

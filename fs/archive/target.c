@@ -3,11 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,6 +23,8 @@ struct target {
     mode_t mode;  /* of a new file, under the umask that target_open() met */
     bool unnamed; /* drafts can be O_TMPFILE, which a crash does not leave behind */
     struct promise *promise;
+    int stream; /* or -1 */
+    atomic_bool deferred;
 
     pthread_mutex_t lock; /* one target_save() at a time, and what the last one wrote */
     bool saved;
@@ -142,22 +147,47 @@ static int check_existing(const struct target *target, struct error *error)
     return sticky || file.stx_attributes & STATX_ATTR_APPEND ? fail(target, -EPERM, error) : 0;
 }
 
+/* A copy shares the descriptor's offset. Another process's can only be opened anew. */
+static int open_stream(struct target *target, const char *path, const struct stat *named,
+                       struct error *error)
+{
+    const int fd = target->location.descriptor;
+    struct stat own;
+    const bool ours =
+        !fstat(fd, &own) && own.st_dev == named->st_dev && own.st_ino == named->st_ino;
+    target->stream = ours ? fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
+                          : open(path, O_WRONLY | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (target->stream < 0)
+        return fail(target, -errno, error);
+    if (isatty(target->stream))
+        return refuse(target, -EINVAL, "it is a terminal", error);
+
+    /* A number that the user left closed may be the daemon's socket to its parent by now. */
+    int type = SOCK_STREAM;
+    (void)getsockopt(target->stream, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type});
+    if (type != SOCK_STREAM || (fcntl(target->stream, F_GETFL) & O_ACCMODE) == O_RDONLY)
+        return refuse(target, -EBADF, "it is not open for writing", error);
+    return 0;
+}
+
 static int prepare(struct target *target, const char *path, const char *mountpoint,
                    struct error *error)
 {
     struct stat attributes;
-    if (!stat(path, &attributes) && !S_ISREG(attributes.st_mode) && !S_ISDIR(attributes.st_mode))
-        return refuse(target, -EINVAL, "it is not a regular file", error);
+    const bool exists = !stat(path, &attributes);
     int rc = location_open(path, &target->location);
-    if (rc)
+    const bool stream = exists && target->location.descriptor >= 0;
+    if (rc && !stream)
         return fail(target, rc, error);
-    if (mountpoint && location_is_under(&target->location, mountpoint))
+    if (!rc && mountpoint && location_is_under(&target->location, mountpoint))
         return refuse(target, -EINVAL, "it lies inside the mount", error);
     if (choose_compression(path, &target->compression))
         return refuse(target, -EINVAL,
                       "that format is not written; use .tar, .tar.gz, .tar.xz, .tar.zst or "
                       ".tar.bz2",
                       error);
+    if (stream)
+        return open_stream(target, path, &attributes, error);
 
     /* An older mount's save must not land on top of a newer one. */
     rc = promise_await(&target->location, &(struct pace){0});
@@ -181,8 +211,10 @@ int target_open(const char *path, const char *mountpoint, struct target **out, s
     struct target *const target = malloc(sizeof *target);
     if (!target)
         return error_system(error, -ENOMEM, "cannot save to %s", error_quote(path).text);
-    *target = (struct target){
-        .location.dir = AT_FDCWD, .path = error_quote(path), .lock = PTHREAD_MUTEX_INITIALIZER};
+    *target = (struct target){.location.dir = AT_FDCWD,
+                              .stream = -1,
+                              .path = error_quote(path),
+                              .lock = PTHREAD_MUTEX_INITIALIZER};
 
     const int rc = prepare(target, path, mountpoint, error);
     if (rc)
@@ -225,15 +257,23 @@ static int commit(const struct target *target, struct draft *draft)
     return 0;
 }
 
+bool target_is_stream(const struct target *target)
+{
+    return target->stream >= 0;
+}
+
 int target_replace(struct target *target, target_writer *write, void *context, struct error *error)
 {
-    struct draft draft;
+    struct draft draft = {.fd = -1};
     struct error cause = {""};
-    int rc = draft_open(target, S_IRUSR | S_IWUSR, &draft);
+    const bool stream = target_is_stream(target);
+    int rc = stream ? 0 : draft_open(target, S_IRUSR | S_IWUSR, &draft);
     if (!rc)
-        rc = write(context, draft.fd, target->compression, &cause);
-    if (!rc)
+        rc = write(context, stream ? target->stream : draft.fd, target->compression, &cause);
+    if (!rc && !stream)
         rc = commit(target, &draft);
+    else if (!rc && fsync(target->stream) && errno != EINVAL) /* EINVAL: it is not a file */
+        rc = -errno;
     draft_close(target, &draft);
     if (!rc)
         return 0;
@@ -268,6 +308,10 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
                 struct error *error)
 {
     const struct location *const at = &target->location;
+    if (target->deferred) /* but a pipe that has lost its reader can still keep the mount */
+        return poll(&(struct pollfd){.fd = target->stream}, 1, 0) > 0 ? fail(target, -EPIPE, error)
+                                                                      : 0;
+
     int rc = 0;
     (void)pthread_mutex_lock(&target->lock);
     if (!is_current(target, fs)) {
@@ -282,6 +326,9 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
 
 int target_promise(struct target *target, int connection, struct error *error)
 {
+    target->deferred = target_is_stream(target);
+    if (target->deferred)
+        return 0;
     const int rc = promise_make(&target->location, connection, &target->promise);
     if (rc == -EADDRINUSE)
         return refuse(target, rc, "too many mounts save to it already", error);
@@ -290,6 +337,8 @@ int target_promise(struct target *target, int connection, struct error *error)
 
 void target_depart(struct target *target)
 {
+    if (target)
+        target->deferred = false;
     if (target && target->promise)
         promise_depart(target->promise);
 }
@@ -300,6 +349,8 @@ void target_close(struct target *target)
         return;
     if (target->promise)
         promise_free(target->promise);
+    if (target_is_stream(target))
+        (void)close(target->stream);
     location_close(&target->location);
     free(target);
 }

@@ -25,10 +25,13 @@ static int save(struct control *control, const char *mountpoint, const char *fil
     if (rc < 0)
         return rc;
 
-    /* A signal cancels the save, and ends this process once the temporary file is gone. */
+    /*
+     * A signal cancels the save, and ends this process once the temporary file is gone. A stream
+     * has none, and a write to it may block for good.
+     */
     const sigset_t ending = process_ending_signals();
     sigset_t original;
-    sigprocmask(SIG_BLOCK, &ending, &original);
+    sigprocmask(SIG_BLOCK, target_is_stream(target) ? NULL : &ending, &original);
     rc = target_replace(target, write_archive, control, error);
     target_close(target);
     sigprocmask(SIG_SETMASK, &original, NULL);
@@ -40,7 +43,7 @@ static int save_main(struct arguments *arguments)
     const char *const mountpoint = arguments->operands[0];
     const char *const file = arguments->operands[1];
     if (strcmp(file, "-") == 0)
-        return command_misused(&command_save, "an archive goes to a file, not to standard output");
+        return command_misused(&command_save, "for standard output, give /dev/stdout");
 
     struct error error;
     struct control *control;
