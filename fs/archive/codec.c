@@ -38,9 +38,10 @@ enum compression codec_detect(const char *bytes, size_t length)
         {"\x1f\x8b\x08", COMPRESSION_GZIP},
         {"\3757zXZ", COMPRESSION_XZ},
         {"\x28\xb5\x2f\xfd", COMPRESSION_ZSTD},
-        {"\x50\x2a\x4d\x18", COMPRESSION_ZSTD}, /* the skippable frame that pzstd begins with */
         {"BZh", COMPRESSION_BZIP2},
     };
+    if (length >= 4 && (*bytes & 0xf0) == 0x50 && !memcmp(bytes + 1, "\x2a\x4d\x18", 3))
+        return COMPRESSION_ZSTD; /* a skippable frame, as pzstd begins with */
     for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
         const size_t width = strlen(known[i].magic);
         if (length >= width && !memcmp(bytes, known[i].magic, width))

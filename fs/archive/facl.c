@@ -13,6 +13,12 @@ enum {
     ENTRY = sizeof(struct posix_acl_xattr_entry),
 };
 
+struct facl_entry {
+    uint16_t tag; /* ACL_USER_OBJ and so on */
+    uint16_t permissions;
+    uint32_t id; /* for ACL_USER and ACL_GROUP */
+};
+
 static bool is_named(struct facl_entry entry)
 {
     return entry.tag == ACL_USER || entry.tag == ACL_GROUP;
@@ -25,7 +31,8 @@ static struct facl_entry entry_at(const void *acl, size_t offset)
     return (struct facl_entry){le16toh(raw.e_tag), le16toh(raw.e_perm), le32toh(raw.e_id)};
 }
 
-void facl_add(struct buffer *acl, struct facl_entry entry)
+/* An empty acl gets its version first. */
+static void facl_add(struct buffer *acl, struct facl_entry entry)
 {
     const struct posix_acl_xattr_header header = {htole32(POSIX_ACL_XATTR_VERSION)};
     const struct posix_acl_xattr_entry raw = {htole16(entry.tag), htole16(entry.permissions),
@@ -83,6 +90,46 @@ int facl_admit(const void *acl, size_t size, const struct identity *identity, st
     if (out->failed)
         return -ENOMEM;
     sort_and_thin(out);
+    return 0;
+}
+
+/* GNU tar writes a name or a number, and bsdtar adds the number. UINT32_MAX is nobody. */
+static uint32_t qualifier(enum id_kind kind, const char *name, const char *number)
+{
+    if (!name[strspn(name, "0123456789")])
+        number = name;
+    const int64_t id = number ? strtoll(number, NULL, 10) : identity_find(kind, name);
+    return id < 0 || id > UINT32_MAX ? UINT32_MAX : (uint32_t)id;
+}
+
+int facl_parse(char *text, struct buffer *acl)
+{
+    for (char *line; (line = strsep(&text, ",\n")) != NULL;) {
+        line += strspn(line, " \t");
+        *strchrnul(line, '#') = '\0';
+        if (!*line)
+            continue;
+        if (*line == 'd') /* "default:" */
+            (void)strsep(&line, ":");
+        const char *const tag = strsep(&line, ":"), *const name = strsep(&line, ":");
+        const char *const rights = line ? strsep(&line, ":") : name;
+        if (!name || !*tag || !strchr("ugmo", *tag))
+            return -EINVAL;
+
+        struct facl_entry entry = {
+            .tag = *tag == 'm' ? ACL_MASK : ACL_OTHER,
+            .permissions = (strchr(rights, 'r') ? ACL_READ : 0) |
+                           (strchr(rights, 'w') ? ACL_WRITE : 0) |
+                           (strchr(rights, 'x') ? ACL_EXECUTE : 0),
+        };
+        if (*tag == 'u')
+            entry.tag = *name ? ACL_USER : ACL_USER_OBJ;
+        if (*tag == 'g')
+            entry.tag = *name ? ACL_GROUP : ACL_GROUP_OBJ;
+        if (is_named(entry))
+            entry.id = qualifier(*tag == 'u' ? ID_USER : ID_GROUP, name, line);
+        facl_add(acl, entry);
+    }
     return 0;
 }
 

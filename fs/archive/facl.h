@@ -6,20 +6,14 @@
 #include "fs/archive/buffer.h"
 #include "fs/archive/identity.h"
 
-struct facl_entry {
-    uint16_t tag; /* ACL_USER_OBJ and so on */
-    uint16_t permissions;
-    uint32_t id; /* for ACL_USER and ACL_GROUP */
-};
-
-/* Appends an entry; an empty acl gets its version first. */
-void facl_add(struct buffer *acl, struct facl_entry entry);
-
 /*
  * Makes the empty out a copy of acl that the kernel would accept from identity: in order, and
  * without repeats or ids that are not mapped. Returns -EINVAL if it is no ACL, or -ENOMEM.
  */
 int facl_admit(const void *acl, size_t size, const struct identity *identity, struct buffer *out);
+
+/* Makes the empty acl from the text that tar uses, which it cuts up. Returns 0 or -EINVAL. */
+int facl_parse(char *text, struct buffer *acl);
 
 /* Appends the text that tar uses, with numeric ids. */
 void facl_format(const void *acl, size_t size, struct buffer *text);

@@ -14,6 +14,7 @@
 enum {
     CHUNK = 128 * 1024,
     SNIFFED = 512,
+    MAGIC_MAX = 6,
     USTAR_MAGIC_AT = 257,
     PADDING_MAX = 64 << 20,
 };
@@ -21,7 +22,8 @@ enum {
 struct input {
     int fd;
     int spool; /* or -1 */
-    bool regular, zip, ended;
+    bool regular, ended;
+    const char *diagnosis;
     enum compression compression;
     struct codec *codec; /* NULL between streams */
     struct pace *pace;
@@ -29,11 +31,12 @@ struct input {
     char raw[CHUNK], plain[CHUNK];
 };
 
-/* Appends to the unread bytes, which start at raw if there are any. */
+/* Appends to the unread bytes. */
 static int refill(struct input *input)
 {
     const size_t held = input->flow.in_left;
-    input->flow.in = input->raw;
+    if (!input->ended)
+        input->flow.in = memmove(input->raw, input->flow.in, held);
     while (!input->ended) {
         const int rc = input->regular ? 0 : pace_await(input->pace, input->fd, POLLIN);
         if (rc)
@@ -50,6 +53,35 @@ static int refill(struct input *input)
     return 0;
 }
 
+static int gather(struct input *input, size_t least)
+{
+    int rc = 0;
+    while (!rc && input->flow.in_left < least && !input->ended)
+        rc = refill(input);
+    return rc;
+}
+
+static const char *diagnose(const char *bytes)
+{
+#define UNREAD(format) "it is in " format " format, which rcufs does not read"
+    static const char *const known[][2] = {
+        {"\x5d\0\0", UNREAD("lzma")},
+        {"LZIP", UNREAD("lzip")},
+        {"\4\"M\30", UNREAD("lz4")},
+        {"\2!L\30", UNREAD("lz4")},
+        {"\211LZO", UNREAD("lzop")},
+        {"\x1f\x9d", UNREAD("compress (.Z)")},
+        {"7z\xbc\xaf", UNREAD("7z")},
+        {"Rar!", UNREAD("rar")},
+        {"PK\7\10", UNREAD("split zip")},
+        {"PK\3\4", "the zip archive is truncated, or over 16 KiB follow its directory"},
+    };
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+        if (!memcmp(bytes, known[i][0], i ? strlen(known[i][0]) : 3))
+            return known[i][1];
+    return NULL;
+}
+
 int input_new(int fd, struct pace *pace, struct input **out)
 {
     struct stat attributes;
@@ -64,14 +96,13 @@ int input_new(int fd, struct pace *pace, struct input **out)
     input->pace = pace;
     pace->total = input->regular ? (uint64_t)attributes.st_size : 0;
 
-    while (input->flow.in_left < SNIFFED && !input->ended) {
-        const int rc = refill(input);
-        if (rc) {
-            free(input);
-            return rc;
-        }
+    input->flow.in = input->raw;
+    const int rc = gather(input, SNIFFED);
+    if (rc) {
+        free(input);
+        return rc;
     }
-    input->zip = !memcmp(input->raw, "PK\3\4", 4) || !memcmp(input->raw, "PK\5\6", 4);
+    input->diagnosis = input->flow.in_left ? diagnose(input->raw) : "it is empty or truncated";
     /* A plain tar begins with a name, which may look like bzip2's magic. */
     input->compression = codec_detect(input->raw, input->flow.in_left);
     if (input->compression == COMPRESSION_BZIP2 && !memcmp(input->raw + USTAR_MAGIC_AT, "ustar", 5))
@@ -80,9 +111,14 @@ int input_new(int fd, struct pace *pace, struct input **out)
     return 0;
 }
 
-bool input_is_zip(const struct input *input)
+bool input_is_compressed(const struct input *input)
 {
-    return input->zip;
+    return input->compression != COMPRESSION_NONE;
+}
+
+const char *input_diagnosis(const struct input *input)
+{
+    return input->diagnosis;
 }
 
 static ssize_t read_raw(struct input *input, const char **bytes)
@@ -90,6 +126,7 @@ static ssize_t read_raw(struct input *input, const char **bytes)
     const int rc = input->flow.in_left ? 0 : refill(input);
     const size_t length = input->flow.in_left;
     *bytes = input->flow.in;
+    input->flow.in += length;
     input->flow.in_left = 0;
     return rc ? rc : (ssize_t)length;
 }
@@ -99,15 +136,17 @@ static int start_stream(struct input *input)
 {
     struct flow *const flow = &input->flow;
     for (size_t skipped = 0; skipped < PADDING_MAX; skipped++) {
-        const int rc = flow->in_left ? 0 : refill(input);
+        const int rc = gather(input, MAGIC_MAX);
         if (rc || !flow->in_left)
             return rc;
         if (*flow->in)
-            return codec_new(input->compression, false, &input->codec);
+            return codec_detect(flow->in, flow->in_left) == input->compression
+                       ? codec_new(input->compression, false, &input->codec)
+                       : -EILSEQ;
         flow->in++;
         flow->in_left--;
     }
-    return -EBADMSG;
+    return -EILSEQ;
 }
 
 ssize_t input_read(struct input *input, const char **bytes)
@@ -159,6 +198,8 @@ int input_seekable(struct input *input, uint64_t limit)
         fd = input->spool = memfd_create("rcufs-zip", MFD_CLOEXEC);
         if (fd < 0)
             return -errno;
+        input->flow.in_left += (size_t)(input->flow.in - input->raw);
+        input->flow.in = input->raw;
         struct output *output = NULL;
         int rc = output_new(fd, COMPRESSION_NONE, input->pace, &output);
         if (!rc)
@@ -167,7 +208,7 @@ int input_seekable(struct input *input, uint64_t limit)
         if (rc)
             return rc;
     }
-    return lseek(fd, 0, SEEK_SET) ? -errno : fd;
+    return fd;
 }
 
 void input_free(struct input *input)

@@ -8,17 +8,21 @@ struct input;
 /* Reads the first bytes, to see what fd holds. */
 int input_new(int fd, struct pace *pace, struct input **out);
 
-bool input_is_zip(const struct input *input);
+bool input_is_compressed(const struct input *input);
+
+/* Why input that is neither tar nor zip cannot be loaded, if its first bytes tell; or NULL. */
+const char *input_diagnosis(const struct input *input);
 
 /*
  * Points *bytes at the next bytes, valid until the next call, and returns how many; 0 at the end.
- * Compressed data gives -ENODATA if it stops short, and -EBADMSG if it is damaged.
+ * Compressed data gives -ENODATA if it stops short, -EBADMSG if it is damaged, and -EILSEQ if
+ * something else follows its end.
  */
 ssize_t input_read(struct input *input, const char **bytes);
 
 /*
- * In place of input_read(): returns a descriptor that can seek, owned by input. A pipe's contents
- * are gathered in memory, or -EFBIG if they exceed limit.
+ * After at most one input_read(): returns a descriptor that can seek, owned by input. A pipe's
+ * contents are gathered in memory, or -EFBIG if they exceed limit.
  */
 int input_seekable(struct input *input, uint64_t limit);
 

@@ -18,12 +18,6 @@ enum {
     NANOSECONDS = 1000000000,
 };
 
-struct ustar {
-    char name[100], mode[8], uid[8], gid[8], size[12], mtime[12], checksum[8], type, link[100];
-    char magic[6], version[2], uname[32], gname[32], major[8], minor[8], prefix[155], unused[12];
-};
-_Static_assert(sizeof(struct ustar) == PAX_BLOCK, "a header is one block");
-
 /* A record is "LENGTH key=value\n", and LENGTH counts its own digits. */
 static void add_record(struct pax *pax, const char *key, const void *value, size_t size)
 {
@@ -177,7 +171,7 @@ static char type_of(const struct pax_member *member)
     }
 }
 
-static int write_block(struct pax *pax, struct ustar *header)
+static void seal(struct ustar *header)
 {
     memcpy(header->magic, TMAGIC, TMAGLEN);
     memcpy(header->version, TVERSION, TVERSLEN);
@@ -187,13 +181,10 @@ static int write_block(struct pax *pax, struct ustar *header)
         sum += ((const unsigned char *)header)[i];
     (void)put_octal(header->checksum, sizeof header->checksum - 1, sum);
     header->checksum[sizeof header->checksum - 2] = '\0';
-    return output_write(pax->output, header, sizeof *header);
 }
 
-static int write_records(struct pax *pax)
+struct ustar pax_extended_header(size_t size)
 {
-    if (pax->records.failed || pax->scratch.failed)
-        return -ENOMEM;
     struct ustar header = {
         .name = "./PaxHeader",
         .mode = "0000644",
@@ -202,8 +193,17 @@ static int write_records(struct pax *pax)
         .mtime = "00000000000",
         .type = EXTENDED_TYPE,
     };
-    (void)put_octal(header.size, sizeof header.size, pax->records.length);
-    (void)write_block(pax, &header);
+    (void)put_octal(header.size, sizeof header.size, size);
+    seal(&header);
+    return header;
+}
+
+static int write_records(struct pax *pax)
+{
+    if (pax->records.failed || pax->scratch.failed)
+        return -ENOMEM;
+    const struct ustar header = pax_extended_header(pax->records.length);
+    (void)output_write(pax->output, &header, sizeof header);
     (void)output_write(pax->output, pax->records.bytes, pax->records.length);
     buffer_cut(&pax->records, 0);
     return output_pad(pax->output, PAX_BLOCK);
@@ -229,7 +229,8 @@ int pax_write_header(struct pax *pax, const struct pax_member *member)
     add_time(pax, "atime", attributes->st_atim);
 
     const int rc = write_records(pax);
-    return rc ? rc : write_block(pax, &header);
+    seal(&header);
+    return rc ? rc : output_write(pax->output, &header, sizeof header);
 }
 
 int pax_write_end(struct pax *pax)

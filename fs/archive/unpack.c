@@ -3,71 +3,66 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <errno.h>
-#include <limits.h>
 #include <locale.h>
 #include <stdio.h>
-#include <sys/param.h>
-#include <unistd.h>
+#include <stdlib.h>
 
-#include "fs/archive/input.h"
-#include "fs/archive/pax.h"
 #include "fs/archive/place.h"
 #include "fs/archive/zipname.h"
 #include "fs/core/inode.h"
 
 enum {
     ZIP_CHUNK = 64 * 1024,
-    PADDING_MAX = 64 << 20,
+    ROOM = 64 * 1024,
+    ROOM_PER_BYTE = 16, /* of a header: libarchive keeps several copies, some in wide characters */
+    ROOM_PER_ZIP_MEMBER = 256,
     NANOSECONDS = 1000000000,
 };
 
 struct unpacking {
     struct filler *filler;
     struct archive *archive;
-    struct input *input;
-    int zip_fd;           /* -1 for tar */
-    int input_failure;    /* which libarchive only knows as "fatal" */
-    bool archive_failed;  /* as opposed to the filesystem */
-    bool ended, in_data;  /* the input has run out; a member's data is being read */
-    bool skipped;         /* a member was not admitted, and links to it may follow */
-    uint64_t delivered;   /* bytes given to libarchive */
-    uint64_t zeros;       /* how many of the last of those were zero */
-    uint64_t header_from; /* what had been delivered when the search for a header began */
+    struct tarfeed feed;
+    struct zipnames zip; /* has no members if the archive is a tar */
+    int input_failure;   /* which libarchive only knows as "fatal" */
+    bool archive_failed; /* as opposed to the input or the filesystem */
+    bool skipped;        /* a member was not admitted, and links to it may follow */
     struct place place;
-    struct buffer zip_name;
+
+    /* The member at hand. */
+    struct member member;
+    const char *path, *hard_link;
 };
+
+/* libarchive exits if it cannot allocate a string, so it is called only while memory is left. */
+static bool has_room(size_t size)
+{
+    void *volatile room = malloc(ROOM + size);
+    const bool found = room;
+    free(room);
+    return found;
+}
 
 static la_ssize_t deliver(struct archive *archive, void *context, const void **out)
 {
+    (void)archive;
     struct unpacking *const self = context;
     const char *bytes = NULL;
-    ssize_t length = -ENOEXEC; /* for endless zeros, as from /dev/zero */
-    if (self->in_data || MIN(self->zeros, self->delivered - self->header_from) < PADDING_MAX)
-        length = input_read(self->input, &bytes);
-    if (length < 0) {
-        self->input_failure = (int)length;
-        archive_set_error(archive, EIO, "cannot read");
-        return ARCHIVE_FATAL;
-    }
-
-    ssize_t solid = length;
-    while (solid && !bytes[solid - 1])
-        solid--;
-    self->zeros = (solid ? 0 : self->zeros) + (uint64_t)(length - solid);
-    self->delivered += (uint64_t)length;
-    self->ended = !length;
+    const ssize_t length = tarfeed_read(&self->feed, &bytes);
     *out = bytes;
-    return length;
+    if (length >= 0)
+        return length;
+    if (!self->input_failure)
+        self->input_failure = (int)length;
+    return ARCHIVE_FATAL;
 }
 
 static int archive_failure(struct unpacking *self)
 {
-    self->archive_failed = true;
     if (self->input_failure)
         return self->input_failure;
-    if (archive_errno(self->archive) == ENOMEM)
-        return -ENOMEM;
-    return self->ended ? -ENODATA : -EBADMSG;
+    self->archive_failed = true;
+    return archive_errno(self->archive) == ENOMEM ? -ENOMEM : -EBADMSG;
 }
 
 static int explain(struct unpacking *self, int rc, const char *path)
@@ -79,15 +74,21 @@ static int explain(struct unpacking *self, int rc, const char *path)
         reason = "the archive is truncated";
         break;
     case -ENOEXEC:
-        reason = "it is not a tar or zip archive";
+        reason = input_diagnosis(self->feed.input);
+        if (!reason)
+            reason = "it is truncated, or not a tar or zip archive";
         break;
+    case -EILSEQ:
     case -EBADMSG:
-        reason = self->input_failure ? "its compressed data is damaged" : "the archive is damaged";
-        if (self->archive_failed && !self->input_failure && archive_error_string(self->archive)) {
+        reason = "the archive is damaged";
+        if (self->archive_failed && archive_error_string(self->archive)) {
             (void)snprintf(detailed, sizeof detailed, "the archive is damaged or unsupported: %s",
                            error_quote(archive_error_string(self->archive)).text);
             reason = detailed;
         }
+        break;
+    case -EPROTONOSUPPORT:
+        reason = "a sparse member is in a format that libarchive does not read";
         break;
     case -EXDEV:
         reason = "a member's path or hard link contains '..'";
@@ -122,7 +123,7 @@ static int unpack_data(struct unpacking *self, struct archive_entry *entry, stru
             return -ENOSPC;
 
         int rc = filler_write(self->filler, inode, bytes, length, (uint64_t)offset);
-        if (!rc && self->zip_fd >= 0) {
+        if (!rc && self->zip.count) {
             self->filler->pace.done = (uint64_t)archive_filter_bytes(self->archive, 0);
             rc = pace_step(&self->filler->pace, 0);
         }
@@ -133,17 +134,50 @@ static int unpack_data(struct unpacking *self, struct archive_entry *entry, stru
 
 static struct timespec time_from(bool set, time_t seconds, long nanoseconds)
 {
-    if (!set)
-        return (struct timespec){.tv_nsec = UTIME_OMIT};
-    /* libarchive reads the pax time -1.25 as -1 and +0.25. */
-    if (seconds < 0 && seconds > INT64_MIN && nanoseconds)
-        return (struct timespec){seconds - 1, NANOSECONDS - nanoseconds};
-    return (struct timespec){seconds, nanoseconds};
+    return (struct timespec){seconds, set ? nanoseconds : UTIME_OMIT};
 }
 
-static struct member member_from(struct archive_entry *entry, const char *path)
+/* text is a negative decimal. */
+static struct timespec early_time(const char *text)
 {
-    struct member member = {
+    char *rest;
+    const time_t seconds = strtoll(text, &rest, 10);
+    long fraction = 0;
+    if (*rest == '.')
+        for (long unit = NANOSECONDS; (unit /= 10) && *++rest >= '0' && *rest <= '9';)
+            fraction += unit * (*rest - '0');
+    return fraction && seconds > INT64_MIN ? (struct timespec){seconds - 1, NANOSECONDS - fraction}
+                                           : (struct timespec){seconds, 0};
+}
+
+static void apply_withheld(struct unpacking *self)
+{
+    const char *sparse_name = NULL;
+    const struct record *record;
+    for (size_t i = 0; (record = tarfeed_record(&self->feed, i)) != NULL; i++) {
+        if (!strcmp(record->key, "path"))
+            self->path = record->value;
+        else if (!strcmp(record->key, "GNU.sparse.name"))
+            sparse_name = record->value;
+        else if (!strcmp(record->key, "linkpath") && self->hard_link && !S_ISLNK(self->member.mode))
+            self->hard_link = record->value;
+        else if (!strcmp(record->key, "linkpath"))
+            self->member.target = record->value;
+        else if (!strcmp(record->key, "GNU.sparse.realsize"))
+            self->member.size = strtoull(record->value, NULL, 10);
+        else if (!strcmp(record->key, "atime"))
+            self->member.atime = early_time(record->value);
+        else if (!strcmp(record->key, "mtime"))
+            self->member.mtime = early_time(record->value);
+    }
+    if (sparse_name)
+        self->path = sparse_name;
+}
+
+static int describe_member(struct unpacking *self, struct archive_entry *entry)
+{
+    struct member *const member = &self->member;
+    *member = (struct member){
         .mode = archive_entry_mode(entry),
         .uid = archive_entry_uid(entry),
         .gid = archive_entry_gid(entry),
@@ -155,15 +189,27 @@ static struct member member_from(struct archive_entry *entry, const char *path)
         .mtime = time_from(archive_entry_mtime_is_set(entry), archive_entry_mtime(entry),
                            archive_entry_mtime_nsec(entry)),
     };
-    if (S_ISREG(member.mode) && *path && path[strlen(path) - 1] == '/')
-        member.mode = S_IFDIR | (member.mode & ALLPERMS) | 0111;
-    return member;
+    self->hard_link = archive_entry_hardlink(entry);
+    if (self->zip.count) {
+        const int rc = zipnames_next(&self->zip, &member->mode);
+        if (rc)
+            return rc;
+        self->path = self->zip.name.bytes;
+    } else {
+        self->path = archive_entry_pathname(entry);
+        apply_withheld(self);
+    }
+    if (!self->path)
+        return -EBADMSG;
+    if (S_ISREG(member->mode) && *self->path && self->path[strlen(self->path) - 1] == '/')
+        member->mode = S_IFDIR | (member->mode & ALLPERMS) | (self->zip.count ? 0111 : 0);
+    return 0;
 }
 
 static int unpack_link(struct unpacking *self, struct archive_entry *entry)
 {
     struct inode *inode;
-    int rc = place_lookup(self->filler, archive_entry_hardlink(entry), &inode);
+    int rc = place_lookup(self->filler, self->hard_link, &inode);
     if (rc == -ENOENT)
         return self->skipped ? 0 : -ENOLINK;
     if (rc)
@@ -174,25 +220,24 @@ static int unpack_link(struct unpacking *self, struct archive_entry *entry)
     inode_stat(inode, &attributes);
     if (!rc && S_ISREG(attributes.st_mode) && archive_entry_size(entry) > 0) {
         /* pax lets any of a file's links carry the data. */
-        const struct member member = member_from(entry, "");
         rc = unpack_data(self, entry, inode);
         if (!rc)
-            rc = filler_settle(self->filler, inode, &member);
+            rc = filler_settle(self->filler, inode, &self->member);
     }
     inode_put(self->filler->fs, inode);
     return rc;
 }
 
-static int unpack_member(struct unpacking *self, struct archive_entry *entry, const char *path)
+static int unpack_member(struct unpacking *self, struct archive_entry *entry)
 {
     struct filler *const filler = self->filler;
-    const struct member member = member_from(entry, path);
-    int rc = place_find(filler, &self->place, path);
+    const struct member member = self->member;
+    int rc = place_find(filler, &self->place, self->path);
     if (rc)
         return rc;
-    if (!self->place.name.length && (!S_ISDIR(member.mode) || archive_entry_hardlink(entry)))
+    if (!self->place.name.length && (!S_ISDIR(member.mode) || self->hard_link))
         return -EISDIR;
-    if (archive_entry_hardlink(entry))
+    if (self->hard_link)
         return unpack_link(self, entry);
     if (!filler_admits(filler, member.mode)) {
         self->skipped = true;
@@ -213,116 +258,83 @@ static int unpack_member(struct unpacking *self, struct archive_entry *entry, co
     if (!rc)
         rc = filler_settle(filler, inode, &member);
     if (!rc)
-        rc = unpack_xattrs(filler, entry, inode);
+        rc = unpack_xattrs(filler, &self->feed, entry, inode);
     inode_put(filler->fs, inode);
     return rc;
 }
 
-static int find_path(struct unpacking *self, struct archive_entry *entry, int status,
-                     const char **path)
+static int unpack_next(struct unpacking *self, size_t room)
 {
-    /* In the C locale a name that is not ASCII draws this warning, and tar's is kept as it is. */
-    const bool unconverted = status == ARCHIVE_WARN && archive_errno(self->archive) == EILSEQ;
-    if (status != ARCHIVE_OK && !unconverted)
+    if (!has_room(room))
+        return -ENOMEM;
+    struct archive_entry *entry;
+    const int status = archive_read_next_header(self->archive, &entry);
+    /* In the C locale a name that is not ASCII draws this warning, and is kept as it is. */
+    if (status != ARCHIVE_OK && (status != ARCHIVE_WARN || archive_errno(self->archive) != EILSEQ))
         return archive_failure(self);
 
-    *path = archive_entry_pathname(entry);
-    if (self->zip_fd >= 0 && (unconverted || !*path)) {
-        /* libarchive has read a symlink's target along with its header. */
-        const size_t slack = archive_entry_filetype(entry) == AE_IFLNK ? 2 * PATH_MAX : 0;
-        const int rc = zipname_read(self->zip_fd, (uint64_t)archive_filter_bytes(self->archive, 0),
-                                    slack, &self->zip_name);
-        *path = rc ? NULL : self->zip_name.bytes;
+    int rc = describe_member(self, entry);
+    if (!rc)
+        rc = unpack_member(self, entry);
+    if (!rc && archive_read_data_skip(self->archive) != ARCHIVE_OK)
+        rc = archive_failure(self);
+    if (!rc)
+        self->path = NULL;
+    return rc;
+}
+
+/* Context: the feed has the first member. */
+static int unpack_tar(struct unpacking *self)
+{
+    if (!has_room(0) || archive_read_support_format_tar(self->archive) != ARCHIVE_OK)
+        return -ENOMEM;
+    if (archive_read_open(self->archive, self, NULL, deliver, NULL) != ARCHIVE_OK)
+        return archive_failure(self);
+    int rc;
+    do {
+        rc = unpack_next(self, ROOM_PER_BYTE * self->feed.headers.length);
+        if (!rc && (uint64_t)archive_filter_bytes(self->archive, 0) != self->feed.fed)
+            rc = -EBADMSG; /* the two disagree on where the member ends */
+    } while (!rc && (rc = tarfeed_next(&self->feed)) > 0);
+    return rc;
+}
+
+/* Modes and symlinks are only in the directory at the end, so fd must seek. */
+static int unpack_zip(struct unpacking *self, int fd)
+{
+    struct zipnames *const zip = &self->zip;
+    int rc = zipnames_open(zip, fd);
+    if (rc || !zip->count)
         return rc;
-    }
-    return *path ? 0 : -EBADMSG;
+    if (!has_room(ZIP_CHUNK) ||
+        archive_read_support_format_zip_seekable(self->archive) != ARCHIVE_OK)
+        return -ENOMEM;
+    if (archive_read_open_fd(self->archive, fd, ZIP_CHUNK) != ARCHIVE_OK)
+        return archive_failure(self);
+    while (!rc && zip->next < zip->count)
+        rc = unpack_next(self, ROOM_PER_BYTE * zip->longest +
+                                   (zip->next ? 0 : ROOM_PER_ZIP_MEMBER * zip->count));
+    return rc;
 }
 
-/* libarchive takes input that stops between two members for a whole archive. */
-static bool has_end_marker(struct unpacking *self)
-{
-    const uint64_t after = self->delivered - (uint64_t)archive_read_header_position(self->archive);
-    return MIN(after, self->zeros) >= PAX_BLOCK;
-}
-
-static int unpack_members(struct unpacking *self)
-{
-    for (;;) {
-        struct archive_entry *entry;
-        self->in_data = false;
-        self->header_from = self->delivered;
-        const int status = archive_read_next_header(self->archive, &entry);
-        self->in_data = true;
-        if (status == ARCHIVE_EOF)
-            return self->zip_fd >= 0 || has_end_marker(self) ? 0 : explain(self, -ENODATA, NULL);
-
-        const char *path = NULL;
-        int rc = find_path(self, entry, status, &path);
-        if (!rc)
-            rc = unpack_member(self, entry, path);
-        if (!rc && archive_read_data_skip(self->archive) != ARCHIVE_OK)
-            rc = archive_failure(self);
-        if (rc)
-            return explain(self, rc, path);
-    }
-}
-
-static int open_zip(struct unpacking *self)
-{
-    /* Modes and symlinks are only in the index at the end. */
-    const struct fs_usage *const limits = &self->filler->limits;
-    self->zip_fd = input_seekable(self->input, limits->mem ? limits->mem : limits->size);
-    if (self->zip_fd == -EFBIG)
-        return filler_refuse(self->filler, -ENOSPC, NULL,
-                             "no space left: a zip archive from a pipe must fit in memory");
-    if (self->zip_fd < 0)
-        return explain(self, self->zip_fd, NULL);
-
-    /* Only the streaming reader knows an archive that is nothing but its end record. */
-    char magic[4];
-    const bool empty = pread(self->zip_fd, magic, 4, 0) == 4 && !memcmp(magic, "PK\5\6", 4);
-    if ((empty ? archive_read_support_format_zip_streamable(self->archive)
-               : archive_read_support_format_zip_seekable(self->archive)) != ARCHIVE_OK)
-        return explain(self, -ENOMEM, NULL);
-    if (archive_read_open_fd(self->archive, self->zip_fd, ZIP_CHUNK) != ARCHIVE_OK) {
-        const int rc = archive_failure(self);
-        return explain(self, rc == -EBADMSG ? -ENODATA : rc, NULL);
-    }
-    return 0;
-}
-
-static int open_tar(struct unpacking *self)
-{
-    /* Reading past the end marker brings the compressor's trailer under scrutiny too. */
-    if (archive_read_support_format_tar(self->archive) != ARCHIVE_OK ||
-        archive_read_set_format_option(self->archive, "tar", "read_concatenated_archives", "1") !=
-            ARCHIVE_OK)
-        return explain(self, -ENOMEM, NULL);
-    if (archive_read_open(self->archive, self, NULL, deliver, NULL) == ARCHIVE_OK)
-        return 0;
-
-    const int rc = archive_failure(self);
-    if (self->input_failure || rc == -ENOMEM)
-        return explain(self, rc, NULL);
-    if (self->ended)
-        return filler_refuse(self->filler, -ENODATA, NULL,
-                             self->delivered ? "it is truncated, or not a tar or zip archive"
-                                             : "it is empty or truncated");
-    return explain(self, -ENOEXEC, NULL);
-}
-
+/* A zip archive can begin with anything, so it is tried whenever the input is no tar archive. */
 static int unpack_input(struct unpacking *self)
 {
-    self->archive = archive_read_new();
-    if (!self->archive)
-        return explain(self, -ENOMEM, NULL);
-    int rc = input_is_zip(self->input) ? open_zip(self) : open_tar(self);
-    if (!rc)
-        rc = unpack_members(self);
-    (void)archive_read_free(self->archive);
-    place_free(self->filler, &self->place);
-    buffer_free(&self->zip_name);
-    return rc;
+    struct input *const input = self->feed.input;
+    const struct fs_usage *const limits = &self->filler->limits;
+    int rc = tarfeed_next(&self->feed);
+    if (rc > 0) {
+        rc = unpack_tar(self);
+    } else if (rc == -ENOEXEC && !input_is_compressed(input) && !self->feed.padded) {
+        rc = input_seekable(input, limits->mem ? limits->mem : limits->size);
+        if (rc == -EFBIG)
+            return filler_refuse(self->filler, -ENOSPC, NULL,
+                                 "no space left: it is not a tar archive, and a zip archive from "
+                                 "a pipe must fit in memory");
+        if (rc >= 0)
+            rc = unpack_zip(self, rc);
+    }
+    return rc ? explain(self, rc, self->path) : 0;
 }
 
 int unpack_archive(struct filler *filler, int fd)
@@ -333,10 +345,14 @@ int unpack_archive(struct filler *filler, int fd)
         return filler_fail(filler, -ENOMEM, NULL);
     const locale_t previous = uselocale(plain);
 
-    struct unpacking self = {.filler = filler, .zip_fd = -1};
-    int rc = input_new(fd, &filler->pace, &self.input);
+    struct unpacking self = {.filler = filler, .archive = archive_read_new()};
+    int rc = self.archive ? input_new(fd, &filler->pace, &self.feed.input) : -ENOMEM;
     rc = rc ? filler_fail(filler, rc, NULL) : unpack_input(&self);
-    input_free(self.input);
+    (void)archive_read_free(self.archive);
+    place_free(filler, &self.place);
+    zipnames_free(&self.zip);
+    tarfeed_free(&self.feed);
+    input_free(self.feed.input);
 
     (void)uselocale(previous);
     freelocale(plain);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/archive/filler.h"
+#include "fs/archive/tarfeed.h"
 
 struct archive_entry;
 
@@ -9,4 +10,5 @@ struct archive_entry;
 int unpack_archive(struct filler *filler, int fd);
 
 /* Gives inode the entry's extended attributes and ACLs. */
-int unpack_xattrs(struct filler *filler, struct archive_entry *entry, struct inode *inode);
+int unpack_xattrs(struct filler *filler, const struct tarfeed *feed, struct archive_entry *entry,
+                  struct inode *inode);

@@ -61,7 +61,7 @@ def test_a_compressed_tar_cut_anywhere_is_truncated(refusal, stash, compressor):
     compress = COMPRESSORS[compressor]
     packed = compress(WHOLE + bytes(MIB))  # the trailer is far behind the end marker
     for data in (packed[:8], packed[:len(packed) // 2], packed[:-4], packed[:-1],
-                 compress(WHOLE[:1536])):
+                 compress(WHOLE[:1000]), compress(WHOLE[:1600])):
         assert "truncated" in refusal(f"load={stash(data)}")
 
 
@@ -69,6 +69,53 @@ def test_a_compressed_tar_cut_anywhere_is_truncated(refusal, stash, compressor):
 def test_one_wrong_bit_in_compressed_data_is_noticed(refusal, stash, compressor):
     packed = COMPRESSORS[compressor](tar_bytes(member("file", noise(300 * KIB))))
     assert "damaged" in refusal(f"load={stash(flipped(packed, len(packed) // 2))}")
+
+
+@pytest.mark.parametrize("compressor", COMPRESSORS)
+def test_damage_is_not_taken_for_bytes_after_the_end(refusal, stash, compressor):
+    compress = COMPRESSORS[compressor]
+    second = compress(WHOLE[1536:])
+    for rest in (flipped(second, 1), second[:1]):
+        assert "damaged" in refusal(f"load={stash(compress(WHOLE[:1536]) + rest)}")
+    assert "truncated" in refusal(f"load={stash(compress(WHOLE + noise(MIB))[:-1])}")
+
+
+def test_a_second_archive_or_a_wiped_header_is_not_taken_for_the_end(refusal, stash):
+    assert "damaged" in refusal(f"load={stash(WHOLE[:1536] + bytes(512) + WHOLE[2048:])}")
+    assert "damaged" in refusal(f"load={stash(WHOLE + flipped(WHOLE, 0))}")
+    assert "truncated" in refusal(f"load={stash(WHOLE + WHOLE[:300])}")
+
+
+def test_damaged_pax_records_are_refused(refusal, stash):
+    whole = tar_bytes(member("file", pax_headers={"SCHILY.xattr.user.a": "value"}))
+    record = b"29 SCHILY.xattr.user.a=value\n"
+    for wrong in (b"99" + record[2:], b"00" + record[2:], b"-1" + record[2:], record[:-1] + b"?",
+                  record.replace(b"=", b"?"), record.replace(b" ", b"?")):
+        assert "damaged" in refusal(f"load={stash(whole.replace(record, wrong))}")
+    assert "damaged" in refusal(f"load={stash(flipped(whole, 0))}")
+    assert "damaged" in refusal(f"load={stash(whole[:1024] + bytes(1024))}")
+
+
+@pytest.mark.parametrize("name, command", [
+    ("lzma", "tar c f | xz --format=lzma"), ("lzip", "bsdtar c --lzip -f - f"),
+    ("lz4", "bsdtar c --lz4 -f - f"), ("compress", "bsdtar cZf - f"),
+    ("7z", "bsdtar c --format=7zip -f - f"), ("ncrypt", "zip -qP secret - f")])
+def test_a_format_that_is_not_read_is_named(refusal, stash, scratch, name, command):
+    need_programs("bsdtar", "xz", "zip")
+    stash(b"text", "f")
+    ME.run("sh", "-c", f"{command} > packed", cwd=scratch)
+    reason = refusal(f"load={scratch}/packed").partition("/packed'")[2]
+    assert name in reason or name == "ncrypt" and "Passphrase" in reason
+
+
+def test_a_sparse_member_that_would_lose_its_holes_is_refused(refusal, stash):
+    assert "sparse" in refusal(f"load={stash(tar_bytes(member('file', b'data', kind=b'S')))}")
+
+
+def test_deflate64_is_named(refusal, stash):
+    data = bytearray(zip_bytes("file", b"text" * 100, zipfile.ZIP_DEFLATED))
+    data[8] = data[data.index(b"PK\1\2") + 10] = 9
+    assert "deflation-64" in refusal(f"load={stash(data)}")
 
 
 def test_a_damaged_header_is_not_skipped(refusal, stash):
@@ -82,8 +129,9 @@ def test_a_truncated_or_damaged_zip_is_refused(refusal, stash):
     assert "damaged" in refusal(f"load={stash(flipped(whole, 5000))}")
 
 
-@pytest.mark.parametrize("data", [b"some text\n", noise(MIB), gzip.compress(b"text" * 1000)],
-                         ids=["short", "noise", "gzip"])
+@pytest.mark.parametrize("data", [b"some text\n", noise(MIB), gzip.compress(b"text" * 1000),
+                                  bytes(32 * KIB) + noise(KIB)],
+                         ids=["short", "noise", "gzip", "disk image"])
 def test_other_files_are_not_archives(refusal, stash, data):
     assert "not a tar or zip archive" in refusal(f"load={stash(data)}")
 

@@ -1,6 +1,8 @@
 """-o load= with archives as people make them, and the rules of ownership."""
 
+import bz2
 import gzip
+import lzma
 import os
 import subprocess
 import tarfile
@@ -44,6 +46,7 @@ MAKERS = {
     "git": "git archive HEAD > $out",
     "git zip": "git archive --format=zip HEAD > $out",
     "zip": "zip -qry $out.zip . && mv $out.zip $out",
+    "zip behind a script": "zip -qry $out.zip .; echo '#!/bin/sh' | cat - $out.zip > $out",
     "zip64 without directories": "zip -qryD -fz $out.zip . && mv $out.zip $out",
 }
 
@@ -66,7 +69,7 @@ def project(scratch):
 
 def pack(project, maker):
     out = project.with_name("packed")
-    script = MAKERS[maker]
+    script = MAKERS.get(maker, maker)
     if maker.startswith("git"):
         script = ("export GIT_DIR=$out.git GIT_WORK_TREE=.; git init -q; git add .;"
                   "git -c user.name=test -c user.email=test@localhost commit -qm all;" + script)
@@ -82,13 +85,99 @@ def test_archives_from_every_tool_load_alike(mount, project, maker):
     assert fs.call(permissions, "README") & 0o111 == 0
 
 
+PYTHON = "/usr/bin/python3 -m"
+TARS = ["tar cf $out --format=v7 README src", "tar cf $out --format=ustar README src",
+        "tar cf $out --format=oldgnu -S .", "tar cf $out --format=pax -V label .",
+        "tar cf $out --format=pax --mtime=@9 --pax-option=mtime=77,delete=atime README",
+        "tar cf $out README; tar rf $out src", "bsdtar cf $out .",
+        "bsdtar czf $out --format=gnutar .",
+        f"{PYTHON} tarfile -c $out .", "git archive --format=tgz --prefix=top/ HEAD > $out"]
+ZIPS = ["zip -qr $out.zip .", "zip -qry0X $out.zip .", "zip -qry -Z bzip2 $out.zip .",
+        "zip -qr - . | cat > $out.zip", "zip -qk $out.zip README src/run",
+        "zip -q $out.zip - < README",
+        "zip -qry $out.zip .; echo comment | zip -qz $out.zip",
+        "zip -qry $out.zip .; echo signature >> $out.zip",
+        "zip -qry $out.a .; echo '#!/bin/sh' | cat - $out.a > $out.zip; zip -qA $out.zip",
+        f"{PYTHON} zipfile -c $out.zip .", f"{PYTHON} zipapp . -m a:b -p /bin/python3 -co $out.zip",
+        "bsdtar caf $out.zip *", "git archive -o $out.zip HEAD"]
+
+
+@pytest.mark.parametrize("script", TARS + ZIPS)
+def test_an_archive_loads_as_gnu_tar_or_unzip_extracts_it(mount, project, scratch, script):
+    need_programs("unzip")
+    (project / "README").chmod(0o664)
+    write(project / "src\\slash")
+    os.utime(project / "README", (1 << 30, 1 << 30))
+    packed, zipped = pack(project, script), script in ZIPS
+    packed = packed.with_suffix(".zip") if zipped else packed
+    extracted = mount("mode=755")
+    result = extracted.run(*(["unzip", "-q"] if zipped else ["tar", "-xpf"]), packed, umask=0o027,
+                           env={"LC_ALL": "C.UTF-8"}, check=False)
+    assert result.returncode in (0, zipped), result.stderr  # unzip warns of bytes in front
+    fs = mount(f"mode=755,load={packed}", prefix=("sh", "-c", 'umask 027; exec "$@"', "sh"))
+    found, expected = (each.call(describe, ".", ["atime"]) for each in (fs, extracted))
+    for name in [*found, *expected]:
+        for tree in (found, expected):
+            if name in tree and tree[name]["mode"][0] != "-":
+                tree[name]["mtime"] = None
+    if "-qk" in script:  # the archive has no member for this directory
+        found["SRC"]["mode"] = expected["SRC"]["mode"]
+    assert found == expected
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, lzma.compress, bz2.compress])
+def test_bytes_after_the_end_are_passed_over(mount, stash, compress):
+    whole = tar_bytes(member("file", b"data"))
+    for data in (compress(whole) + b"\n", compress(whole) + noise(MIB),
+                 compress(whole + noise(700))):
+        assert mount(f"load={stash(data)}").call(contents) == {"file": b"data"}
+
+
+def test_a_zip_without_modes_follows_the_umask(mount, scratch):
+    with zipfile.ZipFile(scratch / "a.zip", "w") as archive:
+        for name, attributes in (("d/", 0x10), ("d/file", 0x20), ("d/read-only", 0x21)):
+            info = zipfile.ZipInfo(name)
+            info.create_system, info.external_attr = 0, attributes
+            archive.writestr(info, b"")
+    fs = mount(f"load={scratch}/a.zip")
+    assert [fs.call(permissions, name) for name in ("d", "d/file", "d/read-only")] == [
+        0o755, 0o644, 0o444]
+
+
+def test_a_compressed_tar_needs_no_end_marker(mount, stash):
+    archive = stash(gzip.compress(tar_bytes(member("file", b"data"))[:1024]))
+    assert mount(f"load={archive}").call(contents) == {"file": b"data"}
+
+
+def test_a_tar_that_ends_in_a_zip_is_a_tar(mount, stash, project):
+    inner = read(pack(project, "zip"))
+    archive = stash(tar_bytes(member("inner.zip", inner)))
+    assert mount(f"load={archive}").call(os.listdir) == ["inner.zip"]
+
+
+def test_a_path_of_over_a_mebibyte_loads(mount, stash):
+    archive = stash(tar_bytes(member(("d" * 255 + "/") * 4200 + "file")))
+    usage = mount(f"load={archive}").call(os.statvfs, ".")
+    assert usage.f_files - usage.f_ffree == 4202
+
+
+def test_an_acl_leaves_the_mode_alone(mount, stash):
+    text = "user::rwx\nuser:7:r-x #note\ngroup::r-x\nmask::r-x\nother::r-x\n"
+    fs = mount("load=%s" % stash(tar_bytes(
+        directory("default", pax_headers={"SCHILY.acl.default": text}),
+        directory("access", mode=0o1755, pax_headers={"SCHILY.acl.access": text}),
+        member("nfs4", pax_headers={"SCHILY.acl.ace": "owner@:rw::allow"}))))
+    assert [fs.call(permissions, name) for name in ("default", "access", "nfs4")] == [
+        0o755, 0o1755, 0o644]
+
+
 @pytest.mark.parametrize("locale", ["C.UTF-8", "xx_XX.ISO-8859-1"])
 @pytest.mark.parametrize("maker", ["pax", "git zip"])
 def test_the_locale_changes_no_name(mount, project, maker, locale):
     assert mount(f"load={pack(project, maker)}", env={"LC_ALL": locale}).call(contents) == PROJECT
 
 
-@pytest.mark.parametrize("maker", ["tar", "xz", "zip"])
+@pytest.mark.parametrize("maker", ["tar", "xz", "zip", "zip behind a script"])
 def test_an_archive_loads_from_a_pipe(mount, project, scratch, maker):
     os.mkfifo(scratch / "pipe")
     with ME.popen("dd", f"if={pack(project, maker)}", f"of={scratch}/pipe", "bs=100",
@@ -107,11 +196,13 @@ def test_an_archive_loads_from_standard_input(rcufs, mountpoint):
 
 def test_a_zip_from_windows_loads(mount, scratch):
     with zipfile.ZipFile(scratch / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        for name in ("plain\\one.txt", "gr\xfc\xdf\\two.txt", "\xf6/"):
+        for name in ("plain\\one.txt", "gr\xfc\xdf\\two.txt", "\xf6/", "dos\\caf#"):
             info = zipfile.ZipInfo(name)
             info.create_system = 0
             archive.writestr(info, b"" if name.endswith("/") else b"text")
+    write(scratch / "a.zip", read(scratch / "a.zip").replace(b"caf#", b"caf\x82"))
     assert mount(f"load={scratch}/a.zip").call(contents) == {
+        "dos": None, os.fsdecode(b"dos/caf\x82"): b"text",
         "plain": None, "plain/one.txt": b"text", "gr\xfc\xdf": None,
         "gr\xfc\xdf/two.txt": b"text", "\xf6": None}
 

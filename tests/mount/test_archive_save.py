@@ -3,7 +3,10 @@
 import contextlib
 import os
 import pty
+import random
 import resource
+import signal
+import subprocess
 
 import pytest
 
@@ -11,7 +14,8 @@ import archives
 from archives import member, tar_bytes, tar_contents
 from files import PAGE, fill, noise, permissions, prose, read, write
 from harness import ME, MIB, USER, is_mounted, need_programs, wait_until
-from trees import PIB, contents, describe, dig, layout, make_assorted, make_socket, make_sparse
+from trees import (PIB, contents, describe, dig, layout, make_assorted, make_random, make_socket,
+                   make_sparse)
 
 stash, refusal = archives.stash, archives.refusal
 
@@ -27,6 +31,90 @@ def test_a_round_trip_keeps_everything(mount, scratch, user, locale):
     for name in ("holes", "data last", "all hole"):
         assert second.call(layout, name) == first.call(layout, name)
     assert second.call(describe) == first.call(describe)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_tree_saved_and_loaded_is_the_same_tree(mount, scratch, user, seed):
+    first = mount(user=user)
+    first.call(make_random, random.Random(seed))
+    archive = scratch / ("a.tzst" if seed % 2 else "a.tar")
+    first.rcufs("save", first.path, archive)
+    assert mount(f"load={archive}", user).call(describe) == first.call(describe)
+
+
+def test_what_libarchive_cannot_read_makes_the_round_trip(mount, scratch):
+    def make():
+        make_sparse("file", 2**63 - 1, PAGE)
+        for number in range(40):
+            os.setxattr("file", f"user.{number:=<250}", noise(65536, number))
+        os.utime("file", (-2**63, 2**63 - 1))
+        os.utime(".", ns=(-1, -500_000_000))
+    first = mount()
+    first.call(make)
+    first.rcufs("save", first.path, scratch / "a.tar")
+    assert (mount(f"load={scratch}/a.tar").call(describe) == first.call(describe)) is True
+
+
+@pytest.mark.parametrize("path", ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1", "link",
+                                  "/proc/$$/fd/1"])
+def test_a_save_to_a_descriptor_keeps_what_its_file_holds(mount, scratch, stash, path):
+    fs = mount()
+    fs.call(write, "file", b"data")
+    (scratch / "link").symlink_to("/dev/stdout")
+    for redirection in (">", ">>"):
+        ME.run("sh", "-ec",
+               f'exec {redirection}log; echo before; "$0" save "$1" {path}; echo after',
+               fs.binary, fs.path, cwd=scratch)
+        log = read(scratch / "log")
+        assert log.startswith(b"before\n") and log.endswith(b"\0after\n")
+        assert tar_contents(stash(log[7:-6])) == {"file": b"data"}
+        os.unlink(scratch / "log")
+
+
+def test_a_save_streams_into_a_pipe(mount, rcufs, stash):
+    fs = mount()
+    fs.call(write, "file", noise(MIB))
+    piped = fs.rcufs("save", fs.path, "/dev/stdout", text=False).stdout
+    assert (tar_contents(stash(piped)) == {"file": noise(MIB)}) is True
+    piped = ME.run(rcufs, "run", "-o", "save=/dev/stdout", "--", "sh", "-c",
+                   'echo kept > "$RCUFS_DIR/file"', text=False).stdout
+    assert tar_contents(stash(piped)) == {"file": b"kept\n"}
+
+    with ME.popen(rcufs, "save", fs.path, "/dev/stdout", stdout=subprocess.PIPE) as stuck:
+        stuck.stdout.read(1)
+        stuck.terminate()
+        assert stuck.wait() == -signal.SIGTERM
+
+
+def test_a_mount_streams_one_archive_when_it_ends(rcufs, mountpoint, scratch):
+    path = mountpoint()
+    ME.run("sh", "-c", '"$0" "$1" -o save=/dev/fd/7 7>out', rcufs, path, cwd=scratch)
+    with open(path / "early", "w"):
+        assert "busy" in ME.run(rcufs, "unmount", path, check=False).stderr
+    os.rename(path / "early", path / "late")
+    ME.run(rcufs, "unmount", path)
+    assert ME.run("tar", "-itf", scratch / "out").stdout.split() == ["./", "./late"]
+
+
+def test_a_pipe_without_a_reader_keeps_the_mount(rcufs, mountpoint):
+    path, (reader, writer) = mountpoint(), os.pipe()
+    ME.run(rcufs, path, "-o", f"save=/dev/fd/{writer}", pass_fds=[writer])
+    os.close(reader)
+    os.close(writer)
+    assert "Broken pipe" in ME.run(rcufs, "unmount", path, check=False).stderr
+    assert is_mounted(path)
+
+
+def test_a_descriptor_that_cannot_take_an_archive_is_refused(mount, refusal, stash):
+    fs = mount()
+    with open(stash(b"input")) as file:
+        result = fs.rcufs("save", fs.path, "/dev/stdin", stdin=file, check=False)
+        assert "not open for writing" in result.stderr and read(file.name) == b"input"
+    with terminal() as (tty, _):
+        result = fs.rcufs("save", fs.path, "/dev/stdout", stdout=tty, check=False)
+        assert "terminal" in result.stderr
+    for closed in range(3, 7):
+        assert "cannot save" in refusal(f"save=/dev/fd/{closed}")
 
 
 def test_gnu_tar_extracts_everything(mount, scratch, user):

@@ -69,6 +69,60 @@ def make_assorted():
     os.utime("holes", ns=(-86_400_250_000_000, 9_000_000_000_000_000_001))
 
 
+def make_random(random, count=120):
+    """Fills the working directory with a tree whose every value is often an extreme one."""
+    def text(longest, without=b""):
+        letters = random.choice([b"ab", b"%25=3D \n\\#,:", bytes(range(1, 256))])
+        length = random.choice([1, 99, 100, 101, 155, longest, random.randint(1, longest)])
+        return bytes(random.choices([byte for byte in letters if byte not in without], k=length))
+
+    def ids():
+        return random.sample([0, 1, 2**21 - 1, 2**21, 2**31 - 1, 2**31, 2**32 - 2], 2)
+
+    def random_acl(owner):
+        users, groups = ([(id, random.randrange(8)) for id in sorted(ids())] for _ in range(2))
+        return acl(owner, random.randrange(8), random.randrange(8), mask=random.randrange(8),
+                   users=users, groups=groups)
+
+    root, directories, others = os.geteuid() == 0, [b"."], []
+    for number in range(count):
+        path = b"%s/%d_%s" % (random.choice(directories), number, text(250, b"/"))
+        kind = random.choice(["directory", "file", "sparse", "symlink", "fifo", "link"])
+        if kind == "directory" and len(path) < 3000:
+            os.mkdir(path)
+            directories.append(path)
+            continue
+        if kind == "link" and others:
+            os.link(random.choice(others), path, follow_symlinks=False)
+        elif kind == "symlink":
+            os.symlink(text(4095), path)
+        elif kind == "fifo":
+            os.mkfifo(path)
+        elif kind == "sparse":
+            size = random.choice([3 * MIB, 1 << 33, 1 << 62]) + random.randrange(2)
+            make_sparse(path, size, *(random.randrange(size) for _ in range(random.randrange(4))))
+        else:
+            write(path, random.randbytes(random.choice([0, 1, 511, 512, 513, 140_000])))
+        others.append(path)
+
+    for path in directories + others:
+        mode = os.lstat(path).st_mode
+        spaces = [b"user."] * (stat.S_ISREG(mode) or stat.S_ISDIR(mode)) + [b"trusted."] * root
+        for _ in range(random.choice([0, 0, 1, 5]) if spaces else 0):
+            os.setxattr(path, random.choice(spaces) + text(247),
+                        random.randbytes(random.choice([0, 1, 500, 65536])), follow_symlinks=False)
+        if root:
+            os.lchown(path, *ids())
+        if not stat.S_ISLNK(mode):
+            os.chmod(path, 0o700 | random.randrange(0o10000) & (0o7777 if root else 0o1777))
+            for name in [ACCESS_ACL] + [DEFAULT_ACL] * stat.S_ISDIR(mode):
+                if random.randrange(3) == 0:
+                    os.setxattr(path, name, random_acl(7))
+        times = [random.randint(-10**digits, 10**digits)
+                 for digits in random.sample([0, 9, 18, 27], 2)]
+        os.utime(path, ns=tuple(times), follow_symlinks=False)
+
+
 def make_socket(path):
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(path)

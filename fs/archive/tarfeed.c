@@ -1,0 +1,275 @@
+#include "fs/archive/tarfeed.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <tar.h>
+
+#include "fs/archive/pax.h"
+
+enum {
+    HEADERS_MAX = 1 << 30, /* a file's xattrs cannot reach this */
+    PADDING_MAX = 64 << 20,
+};
+
+static const char zeros[PAX_BLOCK];
+
+static ssize_t take(struct tarfeed *feed, uint64_t most, const char **bytes)
+{
+    if (!feed->left) {
+        const ssize_t length = input_read(feed->input, &feed->bytes);
+        if (length <= 0)
+            return length;
+        feed->left = (size_t)length;
+    }
+    const size_t length = (size_t)MIN(most, feed->left);
+    *bytes = feed->bytes;
+    feed->bytes += length;
+    feed->left -= length;
+    return (ssize_t)length;
+}
+
+/* Returns fewer than size only at the end. */
+static ssize_t take_block(struct tarfeed *feed, struct ustar *block)
+{
+    size_t size = 0;
+    *block = (struct ustar){0};
+    for (const char *bytes; size < PAX_BLOCK;) {
+        const ssize_t length = take(feed, PAX_BLOCK - size, &bytes);
+        if (length <= 0)
+            return length ? length : (ssize_t)size;
+        memcpy((char *)block + size, bytes, (size_t)length);
+        size += (size_t)length;
+    }
+    return (ssize_t)size;
+}
+
+/* Appends a header's body, with its padding. */
+static int take_body(struct tarfeed *feed, uint64_t size, struct buffer *to)
+{
+    if (size > HEADERS_MAX || to->length > HEADERS_MAX)
+        return -EBADMSG;
+    for (size = roundup(size, PAX_BLOCK); size && !to->failed;) {
+        const char *bytes;
+        const ssize_t length = take(feed, size, &bytes);
+        if (length <= 0)
+            return length ? (int)length : -ENODATA;
+        buffer_add(to, bytes, (size_t)length);
+        size -= (size_t)length;
+    }
+    return to->failed ? -ENOMEM : 0;
+}
+
+/* Octal, or GNU tar's base 256. */
+static uint64_t number_in(const char *field, size_t width)
+{
+    char text[16] = "";
+    uint64_t value = 0;
+    if (!(*field & 0x80))
+        return strtoull(memcpy(text, field, width), NULL, 8);
+    for (size_t i = 1; i < width; i++)
+        value = value << 8 | (unsigned char)field[i];
+    return value;
+}
+
+/* Some old programs summed signed bytes. */
+static bool is_header(struct ustar block)
+{
+    const int64_t stated = (int64_t)number_in(block.checksum, sizeof block.checksum);
+    memset(block.checksum, ' ', sizeof block.checksum);
+    int sum = 0, high = 0;
+    for (size_t i = 0; i < PAX_BLOCK; i++) {
+        sum += ((const unsigned char *)&block)[i];
+        high += ((const unsigned char *)&block)[i] >> 7;
+    }
+    return stated == sum || stated == sum - 256 * high;
+}
+
+static bool begins(const char *text, const char *prefix)
+{
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
+/* What libarchive gets in place of a record that begins at key, or NULL for the record itself. */
+static const char *stand_in(const char *key)
+{
+    /* Without these it would go by the ustar fields, which may be empty or cut after a slash. */
+    if (begins(key, "path=") || begins(key, "GNU.sparse.name="))
+        return "9 path=x\n";
+    if (begins(key, "linkpath="))
+        return "14 linkpath=x\n";
+    return begins(key, "SCHILY.xattr.") || begins(key, "SCHILY.acl.") || begins(key, "mtime=-") ||
+                   begins(key, "atime=-") || begins(key, "GNU.sparse.realsize=") ||
+                   begins(key, "comment=")
+               ? ""
+               : NULL;
+}
+
+/* Reads records of the form "LENGTH key=value\n". Sets *stored if one gives the member's size. */
+static int take_records(struct tarfeed *feed, uint64_t size, struct buffer *passed,
+                        uint64_t *stored)
+{
+    buffer_cut(&feed->text, 0);
+    buffer_cut(&feed->withheld, 0);
+    buffer_cut(passed, 0);
+    const int rc = take_body(feed, size, &feed->text);
+    for (char *at = feed->text.bytes, *key; !rc && size && *at;) {
+        const uint64_t length = strtoull(at, &key, 10);
+        if (length > size || *key++ != ' ' || key >= at + length || at[length - 1] != '\n')
+            return -EBADMSG;
+        char *const end = at + length - 1, *const equals = memchr(key, '=', (size_t)(end - key));
+        if (!equals)
+            return -EBADMSG;
+        if (begins(key, "size="))
+            *stored = strtoull(equals + 1, NULL, 10);
+
+        const char *const other = stand_in(key);
+        if (!other || (passed == &feed->global && !begins(key, "comment="))) {
+            buffer_add(passed, at, length);
+        } else {
+            const struct record record = {key, equals + 1, (size_t)(end - equals - 1)};
+            *equals = *end = '\0';
+            buffer_add(&feed->withheld, &record, sizeof record);
+            buffer_add_text(passed, other);
+        }
+        at += length;
+        size -= length;
+    }
+    return !rc && (passed->failed || feed->withheld.failed) ? -ENOMEM : rc;
+}
+
+/* libarchive passes over global records, so it gets them again with each member's own. */
+static int finish_headers(struct tarfeed *feed, const struct ustar *header, uint64_t stored)
+{
+    struct buffer *const headers = &feed->headers;
+    const size_t size = feed->global.length + feed->local.length;
+    if (size) {
+        const struct ustar extended = pax_extended_header(size);
+        buffer_add(headers, &extended, PAX_BLOCK);
+        buffer_add(headers, feed->global.length ? feed->global.bytes : "", feed->global.length);
+        buffer_add(headers, feed->local.length ? feed->local.bytes : "", feed->local.length);
+        buffer_add(headers, zeros, -size % PAX_BLOCK);
+    }
+    buffer_add(headers, header, PAX_BLOCK);
+    feed->body = roundup(stored, PAX_BLOCK);
+    feed->headers_due = true;
+    return headers->failed ? -ENOMEM : 1;
+}
+
+/* Passes over what follows the archive, so that a compressor's checksum is still checked. */
+static int drain(struct tarfeed *feed)
+{
+    for (uint64_t total = 0; input_is_compressed(feed->input) || total < PADDING_MAX;) {
+        const ssize_t length = input_read(feed->input, &feed->bytes);
+        if (length <= 0)
+            return length == -EILSEQ ? 0 : (int)length;
+        total += (uint64_t)length;
+    }
+    return 0;
+}
+
+/* Returns as tarfeed_next() does. Another archive may follow an end marker. */
+static int find_header(struct tarfeed *feed, struct ustar *header, bool within_member)
+{
+    size_t padding = 0;
+    ssize_t length;
+    while ((length = take_block(feed, header)) == PAX_BLOCK && !memcmp(header, zeros, PAX_BLOCK) &&
+           !within_member && padding < PADDING_MAX) {
+        padding += PAX_BLOCK;
+        feed->padded = true;
+        buffer_cut(&feed->global, 0);
+    }
+    if (length == PAX_BLOCK && is_header(*header))
+        return 1;
+    if (length < 0 && length != -EILSEQ)
+        return (int)length;
+
+    const bool blank =
+        length >= 0 && length < (ssize_t)PAX_BLOCK && !memcmp(header, zeros, PAX_BLOCK);
+    if (blank && padding)
+        return 0;
+    if (!feed->begun && memcmp(header->magic, TMAGIC, TMAGLEN - 1) != 0)
+        return -ENOEXEC;
+    if (!length && !within_member && input_is_compressed(feed->input))
+        return 0; /* the compressor's trailer has shown that nothing was cut */
+    if (padding >= 2 * PAX_BLOCK && memcmp(header->magic, TMAGIC, TMAGLEN - 1) != 0)
+        return drain(feed);
+    return length < 0 || length == PAX_BLOCK ? -EBADMSG : -ENODATA;
+}
+
+int tarfeed_next(struct tarfeed *feed)
+{
+    uint64_t stored = UINT64_MAX;
+    buffer_cut(&feed->headers, 0);
+    buffer_cut(&feed->local, 0);
+    buffer_cut(&feed->withheld, 0);
+    for (bool within_member = false;;) {
+        struct ustar header;
+        int rc = find_header(feed, &header, within_member);
+        if (rc <= 0)
+            return rc;
+        feed->begun = true;
+        const uint64_t size = number_in(header.size, sizeof header.size);
+        switch (header.type) {
+        case 'g':
+            rc = take_records(feed, size, &feed->global, &stored);
+            break;
+        case 'x':
+        case 'X':
+            rc = take_records(feed, size, &feed->local, &stored);
+            break;
+        case 'K': /* GNU tar's long names */
+        case 'L':
+            buffer_add(&feed->headers, &header, PAX_BLOCK);
+            rc = take_body(feed, size, &feed->headers);
+            break;
+        case 'A': /* a Solaris ACL, and a volume's label */
+        case 'V': {
+            const size_t length = feed->headers.length;
+            rc = take_body(feed, size, &feed->headers);
+            buffer_cut(&feed->headers, length);
+            break;
+        }
+        default:
+            /* Without GNU tar's magic, libarchive would pass over the map and close the holes. */
+            if (header.type == 'S' && !feed->local.length && header.magic[TMAGLEN - 1] != ' ')
+                return -EPROTONOSUPPORT;
+            return finish_headers(feed, &header, stored == UINT64_MAX ? size : stored);
+        }
+        if (rc)
+            return rc;
+        within_member |= header.type != 'g' && header.type != 'V';
+    }
+}
+
+ssize_t tarfeed_read(struct tarfeed *feed, const char **bytes)
+{
+    ssize_t length = (ssize_t)feed->headers.length;
+    *bytes = feed->headers.bytes;
+    if (!feed->headers_due) {
+        /* The size leaves out the blocks of an old sparse map, so a few more may be wanted. */
+        length = take(feed, feed->body ? feed->body : PAX_BLOCK - feed->fed % PAX_BLOCK, bytes);
+        if (length <= 0)
+            return length ? length : -ENODATA;
+        feed->body -= MIN(feed->body, (uint64_t)length);
+    }
+    feed->headers_due = false;
+    feed->fed += (uint64_t)length;
+    return length;
+}
+
+const struct record *tarfeed_record(const struct tarfeed *feed, size_t index)
+{
+    const struct record *const records = (const void *)feed->withheld.bytes;
+    return index < feed->withheld.length / sizeof *records ? &records[index] : NULL;
+}
+
+void tarfeed_free(struct tarfeed *feed)
+{
+    buffer_free(&feed->headers);
+    buffer_free(&feed->global);
+    buffer_free(&feed->local);
+    buffer_free(&feed->text);
+    buffer_free(&feed->withheld);
+}

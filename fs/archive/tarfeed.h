@@ -1,0 +1,51 @@
+/*
+ * Feeds a tar archive to libarchive one member at a time, keeping back the pax records that some
+ * version of it misreads or refuses:
+ *
+ *   xattrs        3.6 takes 1 MiB a member; 3.8 takes names of 128 bytes
+ *   ACLs          ids stop at 2^31; from 3.7.5 on an ACL wipes out the mode
+ *   paths         stop at 1 MiB
+ *   sparse sizes  3.8 stops at 2^60
+ *   early times   -0.5 is read as 0.5
+ *
+ * It also finds the end, which libarchive cannot tell from a cut or from damage.
+ */
+#pragma once
+
+#include "fs/archive/buffer.h"
+#include "fs/archive/input.h"
+
+struct record {
+    const char *key;
+    char *value; /* followed by a NUL */
+    size_t size;
+};
+
+/* The caller sets input and zeroes the rest. */
+struct tarfeed {
+    struct input *input;
+    const char *bytes; /* read from input, and not yet used */
+    size_t left;
+    uint64_t fed, body; /* given to libarchive; still to come of this member */
+    bool begun, padded; /* a header has been met; a block of zeros has */
+    bool headers_due;
+    struct buffer headers;       /* this member's, as libarchive gets them */
+    struct buffer global, local; /* the records among those */
+    struct buffer text;          /* of the member's extended header */
+    struct buffer withheld;      /* struct record, pointing into text */
+};
+
+/*
+ * Reads the next member's headers. Returns 1, or 0 at the end. Fails as input_read() does, or with
+ * -ENOEXEC if the input does not begin as a tar archive, or -EPROTONOSUPPORT for a sparse member
+ * that libarchive would misread.
+ */
+int tarfeed_next(struct tarfeed *feed);
+
+/* As input_read(), and never past the member's end. */
+ssize_t tarfeed_read(struct tarfeed *feed, const char **bytes);
+
+/* The member's withheld record of that number, or NULL after the last. */
+const struct record *tarfeed_record(const struct tarfeed *feed, size_t index);
+
+void tarfeed_free(struct tarfeed *feed);

@@ -1,0 +1,55 @@
+"""A load that runs out of memory ends with an error, wherever that happens."""
+
+import io
+import zipfile
+
+import pytest
+
+import archives
+from archives import member, tar_bytes
+from files import PAGE
+from harness import GIB, KIB, ME, MIB
+
+stash = archives.stash
+
+LONG = "/".join(["d" * 200] * 150)
+
+
+def long_zip():
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in [*map(str, range(500)), LONG, "../last"]:
+            archive.writestr(name, b"")
+    return stream.getvalue()
+
+
+# Each ends in a member that is refused, so that nothing is ever mounted.
+ARCHIVES = {
+    "small": (tar_bytes(member("dir/file"), member("../last")), PAGE),
+    "long names": (tar_bytes(member(LONG, uname="u" * 60000), member("../last")), 32 * KIB),
+    "zip": (long_zip(), 32 * KIB),
+}
+
+
+@pytest.mark.parametrize("kind", ARCHIVES)
+def test_a_load_fails_cleanly_under_every_memory_cap(rcufs, mountpoint, stash, kind):
+    def capped(cap, *words):
+        return ME.run("prlimit", "--core=0", f"--as={cap}", rcufs, *words, check=False)
+
+    if capped(4 * GIB, "--version").returncode:
+        pytest.skip("a sanitizer's address space cannot be capped")
+    low, high = 0, 4 * GIB
+    while high - low > PAGE:
+        middle = (low + high) // 2
+        low, high = (middle, high) if capped(middle, "--version").returncode else (low, middle)
+
+    data, step = ARCHIVES[kind]
+    words = ("mount", "-f", mountpoint(), "-o", f"size=16m,load={stash(data)}")
+    for cap in range(high + 4 * PAGE, high + 16 * MIB, step):
+        result = capped(cap, *words)
+        assert result.returncode == 1 and result.stderr.startswith("rcufs: "), (cap, result)
+        if "'..'" in result.stderr:
+            assert cap > high + 4 * PAGE
+            return
+        assert "Cannot allocate memory" in result.stderr
+    pytest.fail("no cap was enough")
