@@ -23,6 +23,7 @@ endforeach
 
 # Each folder adds its files to engine_sources, which the command, the library and the tests share.
 engine_sources = []
+subdir('base')
 subdir('dcache')
 subdir('walk')
 subdir('fs')

@@ -1,10 +1,10 @@
-#include "dcache/percpu/counter.h"
+#include "base/counter.h"
 
 #include <errno.h>
 #include <stdalign.h>
 #include <stdlib.h>
 
-#include "dcache/percpu/cpu.h"
+#include "base/cpu.h"
 
 struct counter_slot {
     alignas(CPU_LINE) _Atomic uint64_t credit;
@@ -13,7 +13,7 @@ struct counter_slot {
 
 /* Apart from struct counter, so that its stores spare the line that every operation reads. */
 struct counter_total {
-    alignas(CPU_LINE) struct latch lock;
+    alignas(CPU_LINE) struct rwlock lock;
     _Atomic uint64_t granted; /* use, and every slot's credit */
     uint64_t limit, peak;
     bool rising; /* every slot's flag is set */
@@ -71,7 +71,7 @@ static bool charge_total(struct counter *counter, struct counter_slot *slot, uin
     struct counter_total *const total = counter->total;
     bool charged = true;
 
-    latch_lock(&total->lock);
+    rwlock_lock(&total->lock);
     if (total->granted + amount + counter->batch <= total->limit) {
         total->granted += amount + counter->batch;
         atomic_fetch_add(&slot->credit, counter->batch);
@@ -87,7 +87,7 @@ static bool charge_total(struct counter *counter, struct counter_slot *slot, uin
         for (unsigned i = 0; i < counter->count; i++)
             atomic_store_explicit(&counter->slots[i].rising, true, memory_order_relaxed);
     }
-    latch_unlock(&total->lock);
+    rwlock_unlock(&total->lock);
     return charged;
 }
 
@@ -106,11 +106,11 @@ bool counter_charge(struct counter *counter, uint64_t amount, uint64_t overdraft
 
 static void note_peak(struct counter *counter, struct counter_slot *slot)
 {
-    latch_lock(&counter->total->lock);
+    rwlock_lock(&counter->total->lock);
     atomic_store_explicit(&slot->rising, false, memory_order_relaxed);
     counter->total->rising = false;
     measure(counter);
-    latch_unlock(&counter->total->lock);
+    rwlock_unlock(&counter->total->lock);
 }
 
 void counter_release(struct counter *counter, uint64_t amount)
@@ -126,24 +126,24 @@ void counter_release(struct counter *counter, uint64_t amount)
         return;
 
     struct counter_total *const total = counter->total;
-    latch_lock(&total->lock);
+    rwlock_lock(&total->lock);
     const uint64_t surplus = atomic_exchange(&slot->credit, 0);
     const uint64_t kept =
         atomic_load(&counter->overdrawn) || surplus < counter->batch ? 0 : counter->batch;
     total->granted -= surplus - kept;
     atomic_fetch_add(&slot->credit, kept);
     note_overdraft(counter);
-    latch_unlock(&total->lock);
+    rwlock_unlock(&total->lock);
 }
 
 struct counter_reading counter_read(struct counter *counter)
 {
     struct counter_total *const total = counter->total;
 
-    latch_lock(&total->lock);
+    rwlock_lock(&total->lock);
     const uint64_t used = measure(counter);
     const struct counter_reading reading = {total->limit, used, total->peak};
-    latch_unlock(&total->lock);
+    rwlock_unlock(&total->lock);
     return reading;
 }
 
@@ -156,12 +156,12 @@ bool counter_set_limit(struct counter *counter, uint64_t limit)
 {
     struct counter_total *const total = counter->total;
 
-    latch_lock(&total->lock);
+    rwlock_lock(&total->lock);
     recall_credit(counter);
     const bool fits = total->granted <= limit;
     if (fits)
         total->limit = limit;
     note_overdraft(counter);
-    latch_unlock(&total->lock);
+    rwlock_unlock(&total->lock);
     return fits;
 }

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "dcache/percpu/latch.h"
+#include "base/rwlock.h"
 
 struct counter_slot;
 struct counter_total;

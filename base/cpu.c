@@ -1,4 +1,4 @@
-#include "dcache/percpu/cpu.h"
+#include "base/cpu.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,85 +1,85 @@
-#include "dcache/percpu/limbo.h"
+#include "base/deferred.h"
 
 #include <errno.h>
 #include <stdalign.h>
 #include <stdlib.h>
 
-#include "dcache/percpu/cpu.h"
-#include "dcache/percpu/latch.h"
-#include "dcache/percpu/rcu.h"
+#include "base/cpu.h"
+#include "base/rcu.h"
+#include "base/rwlock.h"
 
 #ifdef __SANITIZE_THREAD__
 char rcu_annotation;
 #endif
 
-struct limbo_slot {
-    alignas(CPU_LINE) struct latch lock; /* a leaf */
+struct deferred_slot {
+    alignas(CPU_LINE) struct rwlock lock; /* a leaf */
     struct retired *objects;
     atomic_size_t bytes;
 };
 
-int limbo_init(struct limbo *limbo, struct pool *pool)
+int deferred_init(struct deferred *deferred, struct pool *pool)
 {
-    limbo->pool = pool;
-    limbo->slots = cpu_slots_new(sizeof *limbo->slots, &limbo->count);
-    return limbo->slots ? 0 : -ENOMEM;
+    deferred->pool = pool;
+    deferred->slots = cpu_slots_new(sizeof *deferred->slots, &deferred->count);
+    return deferred->slots ? 0 : -ENOMEM;
 }
 
-void limbo_destroy(struct limbo *limbo)
+void deferred_destroy(struct deferred *deferred)
 {
-    free(limbo->slots);
+    free(deferred->slots);
 }
 
-static size_t slot_bytes(const struct limbo_slot *slot)
+static size_t slot_bytes(const struct deferred_slot *slot)
 {
     return atomic_load_explicit(&slot->bytes, memory_order_relaxed);
 }
 
-void limbo_retire(struct limbo *limbo, struct retired *object, size_t size)
+void deferred_free(struct deferred *deferred, struct retired *object, size_t size)
 {
-    struct limbo_slot *const slot = &limbo->slots[cpu_slot(limbo->count)];
+    struct deferred_slot *const slot = &deferred->slots[cpu_slot(deferred->count)];
 
-    latch_lock(&slot->lock);
+    rwlock_lock(&slot->lock);
     *object = (struct retired){slot->objects, size};
     slot->objects = object;
     atomic_store_explicit(&slot->bytes, slot_bytes(slot) + size, memory_order_relaxed);
-    latch_unlock(&slot->lock);
+    rwlock_unlock(&slot->lock);
 }
 
-static void slot_drain(struct limbo *limbo, struct limbo_slot *slot)
+static void slot_drain(struct deferred *deferred, struct deferred_slot *slot)
 {
-    latch_lock(&slot->lock);
+    rwlock_lock(&slot->lock);
     struct retired *object = slot->objects;
     slot->objects = NULL;
     atomic_store_explicit(&slot->bytes, 0, memory_order_relaxed);
-    latch_unlock(&slot->lock);
+    rwlock_unlock(&slot->lock);
 
     if (object)
         rcu_grace_period();
     while (object) {
         struct retired *const next = object->next;
-        pool_free(limbo->pool, object, object->size);
+        pool_free(deferred->pool, object, object->size);
         object = next;
     }
 }
 
-void limbo_poll(struct limbo *limbo)
+void deferred_poll(struct deferred *deferred)
 {
-    struct limbo_slot *const slot = &limbo->slots[cpu_slot(limbo->count)];
-    if (slot_bytes(slot) >= LIMBO_BACKLOG)
-        slot_drain(limbo, slot);
+    struct deferred_slot *const slot = &deferred->slots[cpu_slot(deferred->count)];
+    if (slot_bytes(slot) >= DEFERRED_BACKLOG)
+        slot_drain(deferred, slot);
 }
 
-void limbo_drain(struct limbo *limbo)
+void deferred_drain(struct deferred *deferred)
 {
-    for (unsigned i = 0; i < limbo->count; i++)
-        slot_drain(limbo, &limbo->slots[i]);
+    for (unsigned i = 0; i < deferred->count; i++)
+        slot_drain(deferred, &deferred->slots[i]);
 }
 
-size_t limbo_backlog(const struct limbo *limbo)
+size_t deferred_backlog(const struct deferred *deferred)
 {
     size_t bytes = 0;
-    for (unsigned i = 0; i < limbo->count; i++)
-        bytes += slot_bytes(&limbo->slots[i]);
+    for (unsigned i = 0; i < deferred->count; i++)
+        bytes += slot_bytes(&deferred->slots[i]);
     return bytes;
 }

@@ -1,15 +1,15 @@
 /*
  * Pool objects that lock-free readers may still be looking at.
  *
- * Each CPU collects its own, and the thread that finds LIMBO_BACKLOG bytes there waits out a grace
- * period and frees them. Unlike call_rcu(), that bounds the backlog, shares no queue between CPUs
- * and needs no thread.
+ * Each CPU collects its own, and the thread that finds DEFERRED_BACKLOG bytes there waits out a
+ * grace period and frees them. Unlike call_rcu(), that bounds the backlog, shares no queue between
+ * CPUs and needs no thread.
  */
 #pragma once
 
-#include "dcache/percpu/pool.h"
+#include "base/pool.h"
 
-#define LIMBO_BACKLOG ((size_t)1 << 20)
+#define DEFERRED_BACKLOG ((size_t)1 << 20)
 
 /* An object's first member, which readers never touch. */
 struct retired {
@@ -17,23 +17,23 @@ struct retired {
     size_t size;
 };
 
-struct limbo_slot;
+struct deferred_slot;
 
-struct limbo {
-    struct limbo_slot *slots;
+struct deferred {
+    struct deferred_slot *slots;
     unsigned count;
     struct pool *pool;
 };
 
-int limbo_init(struct limbo *limbo, struct pool *pool);
-/* Context: after limbo_drain(). */
-void limbo_destroy(struct limbo *limbo);
+int deferred_init(struct deferred *deferred, struct pool *pool);
+/* Context: after deferred_drain(). */
+void deferred_destroy(struct deferred *deferred);
 
 /* Context: any. The object is already out of every new reader's reach. */
-void limbo_retire(struct limbo *limbo, struct retired *object, size_t size);
+void deferred_free(struct deferred *deferred, struct retired *object, size_t size);
 
 /* Context: as for rcu_grace_period(). Frees this CPU's backlog if it is full, or everybody's. */
-void limbo_poll(struct limbo *limbo);
-void limbo_drain(struct limbo *limbo);
+void deferred_poll(struct deferred *deferred);
+void deferred_drain(struct deferred *deferred);
 
-size_t limbo_backlog(const struct limbo *limbo);
+size_t deferred_backlog(const struct deferred *deferred);

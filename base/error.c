@@ -1,10 +1,10 @@
-#include "fs/core/error.h"
+#include "base/error.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "fs/core/text.h"
+#include "base/text.h"
 
 int error_set(struct error *error, int code, const char *format, ...)
 {

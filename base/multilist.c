@@ -1,15 +1,15 @@
-#include "dcache/percpu/multilist.h"
+#include "base/multilist.h"
 
 #include <errno.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <time.h>
 
-#include "dcache/percpu/cpu.h"
-#include "dcache/percpu/latch.h"
+#include "base/cpu.h"
+#include "base/rwlock.h"
 
 struct sublist {
-    alignas(CPU_LINE) struct latch lock;
+    alignas(CPU_LINE) struct rwlock lock;
     struct cds_list_head items; /* oldest first */
     _Atomic uint64_t length;
     _Atomic uint32_t oldest; /* when the first item joined */
@@ -73,19 +73,19 @@ void multilist_add(struct multilist *list, struct multilist_item *item)
     item->joined = milliseconds();
     struct sublist *const sublist = &list->sublists[item->sublist];
 
-    latch_lock(&sublist->lock);
+    rwlock_lock(&sublist->lock);
     cds_list_add_tail(&item->link, &sublist->items);
     set_length(sublist, length_of(sublist) + 1, !length_of(sublist));
-    latch_unlock(&sublist->lock);
+    rwlock_unlock(&sublist->lock);
 }
 
 void multilist_remove(struct multilist *list, struct multilist_item *item)
 {
     struct sublist *const sublist = &list->sublists[item->sublist];
 
-    latch_lock(&sublist->lock);
+    rwlock_lock(&sublist->lock);
     unlink_item(sublist, item);
-    latch_unlock(&sublist->lock);
+    rwlock_unlock(&sublist->lock);
 }
 
 /* Context: the sublist's lock. */
@@ -112,11 +112,11 @@ struct multilist_item *multilist_take(struct multilist *list, multilist_chooser 
     struct multilist_item *item = NULL;
     for (unsigned i = 0; i < list->count && !item; i++) {
         struct sublist *const sublist = &list->sublists[(first + i) & (list->count - 1)];
-        latch_lock(&sublist->lock);
+        rwlock_lock(&sublist->lock);
         item = search(sublist, choose, context);
         if (item)
             unlink_item(sublist, item);
-        latch_unlock(&sublist->lock);
+        rwlock_unlock(&sublist->lock);
     }
     return item;
 }
@@ -126,9 +126,9 @@ struct multilist_item *multilist_find(struct multilist *list, multilist_chooser 
 {
     struct multilist_item *item = NULL;
     for (unsigned i = 0; i < list->count && !item; i++) {
-        latch_lock(&list->sublists[i].lock);
+        rwlock_lock(&list->sublists[i].lock);
         item = search(&list->sublists[i], choose, context);
-        latch_unlock(&list->sublists[i].lock);
+        rwlock_unlock(&list->sublists[i].lock);
     }
     return item;
 }

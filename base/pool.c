@@ -1,11 +1,11 @@
-#include "dcache/percpu/pool.h"
+#include "base/pool.h"
 
 #include <errno.h>
 #include <stdalign.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
-#include "dcache/percpu/cpu.h"
+#include "base/cpu.h"
 
 /* A cache would hide a use after free from the address sanitizer. */
 #ifdef __SANITIZE_ADDRESS__
@@ -14,8 +14,8 @@
 #define CLASSES 33
 #endif
 
-struct spare {
-    struct spare *next;
+struct free_object {
+    struct free_object *next;
 };
 
 struct pool_slot {
@@ -23,7 +23,7 @@ struct pool_slot {
     _Atomic uint64_t bypassed;           /* objects counted without taking the slot */
     uint64_t live;
     size_t cached;
-    struct spare *spares[CLASSES];
+    struct free_object *free_lists[CLASSES];
 };
 
 /* Classes are 8, 24, 40... bytes: the sizes that fill glibc's chunks exactly. */
@@ -65,15 +65,15 @@ void *pool_alloc(struct pool *pool, size_t size)
     const size_t class = class_of(size);
 
     if (class < CLASSES && slot_take(slot)) {
-        struct spare *const spare = slot->spares[class];
-        if (spare) {
-            slot->spares[class] = spare->next;
+        struct free_object *const cached = slot->free_lists[class];
+        if (cached) {
+            slot->free_lists[class] = cached->next;
             slot->cached -= class_size(class);
             slot->live++;
         }
         slot_leave(slot);
-        if (spare)
-            return spare;
+        if (cached)
+            return cached;
     }
     void *const object = malloc(class < CLASSES ? class_size(class) : size);
     if (object)
@@ -92,9 +92,9 @@ void pool_free(struct pool *pool, void *object, size_t size)
     if (class < CLASSES && slot_take(slot)) {
         const bool room = slot->cached + class_size(class) <= POOL_CACHE_MAX;
         if (room) {
-            struct spare *const spare = object;
-            spare->next = slot->spares[class];
-            slot->spares[class] = spare;
+            struct free_object *const cached = object;
+            cached->next = slot->free_lists[class];
+            slot->free_lists[class] = cached;
             slot->cached += class_size(class);
             slot->live--;
         }
@@ -113,10 +113,10 @@ void pool_trim(struct pool *pool)
         if (!slot_take(slot))
             continue;
         for (size_t class = 0; class < CLASSES; class ++) {
-            while (slot->spares[class]) {
-                struct spare *const spare = slot->spares[class];
-                slot->spares[class] = spare->next;
-                free(spare);
+            while (slot->free_lists[class]) {
+                struct free_object *const cached = slot->free_lists[class];
+                slot->free_lists[class] = cached->next;
+                free(cached);
             }
         }
         slot->cached = 0;

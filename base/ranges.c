@@ -1,4 +1,4 @@
-#include "fs/core/exposure.h"
+#include "base/ranges.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -9,15 +9,15 @@ struct range {
     uint64_t start, end;
 };
 
-struct exposure {
+struct ranges {
     size_t count;
     struct range ranges[RANGES_MAX + 1]; /* sorted and apart; the last is scratch */
 };
 
-static const struct exposure everything = {1, {{0, UINT64_C(1) << 63}}};
+static const struct ranges everything = {1, {{0, UINT64_C(1) << 63}}};
 
 /* Replaces ranges [first, last) with count others. */
-static void splice_in(struct exposure *set, size_t first, size_t last, const struct range *with,
+static void splice_in(struct ranges *set, size_t first, size_t last, const struct range *with,
                       size_t count)
 {
     memmove(&set->ranges[first + count], &set->ranges[last], (set->count - last) * sizeof *with);
@@ -25,7 +25,7 @@ static void splice_in(struct exposure *set, size_t first, size_t last, const str
     set->count = set->count - (last - first) + count;
 }
 
-static void keep_within_bounds(struct exposure *set)
+static void keep_within_bounds(struct ranges *set)
 {
     if (set->count <= RANGES_MAX)
         return;
@@ -38,16 +38,16 @@ static void keep_within_bounds(struct exposure *set)
     splice_in(set, best, best + 2, &(struct range){ranges[best].start, ranges[best + 1].end}, 1);
 }
 
-void exposure_add(struct pool *pool, struct exposure **place, uint64_t start, uint64_t end)
+void ranges_add(struct pool *pool, struct ranges **place, uint64_t start, uint64_t end)
 {
     if (!*place) {
         *place = pool_alloc(pool, sizeof **place);
         if (*place)
             (*place)->count = 0;
         else
-            *place = (struct exposure *)&everything;
+            *place = (struct ranges *)&everything;
     }
-    struct exposure *const set = *place;
+    struct ranges *const set = *place;
     if (set == &everything)
         return;
 
@@ -63,7 +63,7 @@ void exposure_add(struct pool *pool, struct exposure **place, uint64_t start, ui
     keep_within_bounds(set);
 }
 
-void exposure_remove(struct exposure *set, uint64_t start, uint64_t end)
+void ranges_remove(struct ranges *set, uint64_t start, uint64_t end)
 {
     if (!set || set == &everything || start >= end)
         return;
@@ -87,14 +87,14 @@ void exposure_remove(struct exposure *set, uint64_t start, uint64_t end)
     keep_within_bounds(set);
 }
 
-void exposure_clear(struct pool *pool, struct exposure **set)
+void ranges_clear(struct pool *pool, struct ranges **set)
 {
     if (*set != &everything)
         pool_free(pool, *set, sizeof **set);
     *set = NULL;
 }
 
-uint64_t exposure_bytes(const struct exposure *set)
+uint64_t ranges_bytes(const struct ranges *set)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; set && i < set->count; i++)
@@ -102,7 +102,7 @@ uint64_t exposure_bytes(const struct exposure *set)
     return bytes;
 }
 
-uint64_t exposure_next(const struct exposure *set, uint64_t offset)
+uint64_t ranges_next(const struct ranges *set, uint64_t offset)
 {
     for (size_t i = 0; set && i < set->count; i++)
         if (set->ranges[i].end > offset)
@@ -110,7 +110,7 @@ uint64_t exposure_next(const struct exposure *set, uint64_t offset)
     return UINT64_MAX;
 }
 
-uint64_t exposure_skip(const struct exposure *set, uint64_t offset)
+uint64_t ranges_skip(const struct ranges *set, uint64_t offset)
 {
     for (size_t i = 0; set && i < set->count; i++)
         if (set->ranges[i].start <= offset && offset < set->ranges[i].end)

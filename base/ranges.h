@@ -7,16 +7,16 @@
  */
 #pragma once
 
-#include "dcache/percpu/pool.h"
+#include "base/pool.h"
 
-struct exposure;
+struct ranges;
 
-void exposure_add(struct pool *pool, struct exposure **place, uint64_t start, uint64_t end);
-void exposure_remove(struct exposure *set, uint64_t start, uint64_t end);
-void exposure_clear(struct pool *pool, struct exposure **set);
+void ranges_add(struct pool *pool, struct ranges **place, uint64_t start, uint64_t end);
+void ranges_remove(struct ranges *set, uint64_t start, uint64_t end);
+void ranges_clear(struct pool *pool, struct ranges **set);
 
-uint64_t exposure_bytes(const struct exposure *set);
+uint64_t ranges_bytes(const struct ranges *set);
 
 /* The first offset from offset on that is in the set, or UINT64_MAX; and the first that is not. */
-uint64_t exposure_next(const struct exposure *set, uint64_t offset);
-uint64_t exposure_skip(const struct exposure *set, uint64_t offset);
+uint64_t ranges_next(const struct ranges *set, uint64_t offset);
+uint64_t ranges_skip(const struct ranges *set, uint64_t offset);

@@ -10,66 +10,66 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct latch {
+struct rwlock {
     _Atomic uint32_t word; /* the flags below, and the number of sharers */
 };
 
-#define LATCH_EXCLUSIVE (UINT32_C(1) << 31)
-#define LATCH_SLEEPERS (UINT32_C(1) << 30)
+#define RWLOCK_EXCLUSIVE (UINT32_C(1) << 31)
+#define RWLOCK_SLEEPERS (UINT32_C(1) << 30)
 
 /* Waits until no bit of blockers is set, then adds claim. */
-void latch_wait(struct latch *latch, uint32_t blockers, uint32_t claim);
-void latch_wake(struct latch *latch);
+void rwlock_wait(struct rwlock *lock, uint32_t blockers, uint32_t claim);
+void rwlock_wake(struct rwlock *lock);
 
-static inline bool latch_try_lock(struct latch *latch)
+static inline bool rwlock_try_lock(struct rwlock *lock)
 {
     uint32_t unlocked = 0;
-    return atomic_compare_exchange_strong(&latch->word, &unlocked, LATCH_EXCLUSIVE);
+    return atomic_compare_exchange_strong(&lock->word, &unlocked, RWLOCK_EXCLUSIVE);
 }
 
-static inline void latch_lock(struct latch *latch)
+static inline void rwlock_lock(struct rwlock *lock)
 {
-    if (!latch_try_lock(latch))
-        latch_wait(latch, ~LATCH_SLEEPERS, LATCH_EXCLUSIVE);
+    if (!rwlock_try_lock(lock))
+        rwlock_wait(lock, ~RWLOCK_SLEEPERS, RWLOCK_EXCLUSIVE);
 }
 
-static inline void latch_unlock(struct latch *latch)
+static inline void rwlock_unlock(struct rwlock *lock)
 {
-    if (atomic_exchange(&latch->word, 0) & LATCH_SLEEPERS)
-        latch_wake(latch);
+    if (atomic_exchange(&lock->word, 0) & RWLOCK_SLEEPERS)
+        rwlock_wake(lock);
 }
 
 /* Also fails while somebody sleeps on it, so that sharers cannot starve a writer. */
-static inline bool latch_try_share(struct latch *latch)
+static inline bool rwlock_try_read_lock(struct rwlock *lock)
 {
     uint32_t word = 0;
-    while (!atomic_compare_exchange_weak(&latch->word, &word, word + 1))
-        if (word & (LATCH_EXCLUSIVE | LATCH_SLEEPERS))
+    while (!atomic_compare_exchange_weak(&lock->word, &word, word + 1))
+        if (word & (RWLOCK_EXCLUSIVE | RWLOCK_SLEEPERS))
             return false;
     return true;
 }
 
-/* Overtakes sleeping writers, so a thread may share one latch twice. */
-static inline void latch_share(struct latch *latch)
+/* Overtakes sleeping writers, so a thread may share one lock twice. */
+static inline void rwlock_read_lock(struct rwlock *lock)
 {
-    if (!latch_try_share(latch))
-        latch_wait(latch, LATCH_EXCLUSIVE, 1);
+    if (!rwlock_try_read_lock(lock))
+        rwlock_wait(lock, RWLOCK_EXCLUSIVE, 1);
 }
 
-static inline void latch_unshare(struct latch *latch)
+static inline void rwlock_read_unlock(struct rwlock *lock)
 {
-    const uint32_t last_with_sleepers = LATCH_SLEEPERS | 1;
+    const uint32_t last_with_sleepers = RWLOCK_SLEEPERS | 1;
     uint32_t word = 1;
-    while (!atomic_compare_exchange_weak(&latch->word, &word,
+    while (!atomic_compare_exchange_weak(&lock->word, &word,
                                          word == last_with_sleepers ? 0 : word - 1))
         continue;
     if (word == last_with_sleepers)
-        latch_wake(latch);
+        rwlock_wake(lock);
 }
 
-/* Makes the caller's share exclusive if nobody else holds or awaits the latch. */
-static inline bool latch_try_upgrade(struct latch *latch)
+/* Makes the caller's share exclusive if nobody else holds or awaits the lock. */
+static inline bool rwlock_try_upgrade(struct rwlock *lock)
 {
     uint32_t alone = 1;
-    return atomic_compare_exchange_strong(&latch->word, &alone, LATCH_EXCLUSIVE);
+    return atomic_compare_exchange_strong(&lock->word, &alone, RWLOCK_EXCLUSIVE);
 }

@@ -1,79 +1,79 @@
-#include "dcache/percpu/gate.h"
+#include "base/rwsem.h"
 
 #include <errno.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <time.h>
 
-#include "dcache/percpu/cpu.h"
+#include "base/cpu.h"
 
 /* The low bits count who is inside, and the rest who has left, so that leaving is one atomic. */
 #define PASSAGE (UINT64_C(1) << 20)
 
-struct gate_slot {
+struct rwsem_slot {
     alignas(CPU_LINE) _Atomic uint64_t word;
 };
 
-int gate_init(struct gate *gate)
+int rwsem_init(struct rwsem *rwsem)
 {
-    *gate = (struct gate){0};
-    gate->slots = cpu_slots_new(sizeof *gate->slots, &gate->count);
-    return gate->slots ? 0 : -ENOMEM;
+    *rwsem = (struct rwsem){0};
+    rwsem->slots = cpu_slots_new(sizeof *rwsem->slots, &rwsem->count);
+    return rwsem->slots ? 0 : -ENOMEM;
 }
 
-void gate_destroy(struct gate *gate)
+void rwsem_destroy(struct rwsem *rwsem)
 {
-    free(gate->slots);
+    free(rwsem->slots);
 }
 
-bool gate_try_enter(struct gate *gate, unsigned *pass)
+bool rwsem_try_read_lock(struct rwsem *rwsem, unsigned *pass)
 {
-    *pass = cpu_slot(gate->count);
+    *pass = cpu_slot(rwsem->count);
 
-    /* Pairs with gate_close(): each stores and then loads, so one of them sees the other. */
-    atomic_fetch_add(&gate->slots[*pass].word, 1);
-    if (!atomic_load(&gate->closed))
+    /* Pairs with rwsem_lock(): each stores and then loads, so one of them sees the other. */
+    atomic_fetch_add(&rwsem->slots[*pass].word, 1);
+    if (!atomic_load(&rwsem->closed))
         return true;
-    atomic_fetch_sub(&gate->slots[*pass].word, 1);
+    atomic_fetch_sub(&rwsem->slots[*pass].word, 1);
     return false;
 }
 
-unsigned gate_enter(struct gate *gate)
+unsigned rwsem_read_lock(struct rwsem *rwsem)
 {
     unsigned pass;
-    if (!gate_try_enter(gate, &pass)) {
-        /* Entering under the latch gets in even if the gate is closed again at once. */
-        latch_share(&gate->closer);
-        atomic_fetch_add(&gate->slots[pass].word, 1);
-        latch_unshare(&gate->closer);
+    if (!rwsem_try_read_lock(rwsem, &pass)) {
+        /* Entering under the lock gets in even if the gate is closed again at once. */
+        rwlock_read_lock(&rwsem->closer);
+        atomic_fetch_add(&rwsem->slots[pass].word, 1);
+        rwlock_read_unlock(&rwsem->closer);
     }
     return pass;
 }
 
-void gate_leave(struct gate *gate, unsigned pass)
+void rwsem_read_unlock(struct rwsem *rwsem, unsigned pass)
 {
-    atomic_fetch_add(&gate->slots[pass].word, PASSAGE - 1);
+    atomic_fetch_add(&rwsem->slots[pass].word, PASSAGE - 1);
 }
 
-void gate_close(struct gate *gate)
+void rwsem_lock(struct rwsem *rwsem)
 {
-    latch_lock(&gate->closer);
-    atomic_store(&gate->closed, true);
-    for (unsigned i = 0; i < gate->count; i++)
-        while (atomic_load(&gate->slots[i].word) % PASSAGE)
+    rwlock_lock(&rwsem->closer);
+    atomic_store(&rwsem->closed, true);
+    for (unsigned i = 0; i < rwsem->count; i++)
+        while (atomic_load(&rwsem->slots[i].word) % PASSAGE)
             nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
 }
 
-void gate_open(struct gate *gate)
+void rwsem_unlock(struct rwsem *rwsem)
 {
-    atomic_store(&gate->closed, false);
-    latch_unlock(&gate->closer);
+    atomic_store(&rwsem->closed, false);
+    rwlock_unlock(&rwsem->closer);
 }
 
-uint64_t gate_passages(const struct gate *gate)
+uint64_t rwsem_read_count(const struct rwsem *rwsem)
 {
     uint64_t passages = 0;
-    for (unsigned i = 0; i < gate->count; i++)
-        passages += atomic_load(&gate->slots[i].word) / PASSAGE;
+    for (unsigned i = 0; i < rwsem->count; i++)
+        passages += atomic_load(&rwsem->slots[i].word) / PASSAGE;
     return passages;
 }

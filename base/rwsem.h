@@ -4,28 +4,28 @@
  */
 #pragma once
 
-#include "dcache/percpu/latch.h"
+#include "base/rwlock.h"
 
-struct gate_slot;
+struct rwsem_slot;
 
-struct gate {
-    struct gate_slot *slots;
+struct rwsem {
+    struct rwsem_slot *slots;
     unsigned count;
     atomic_bool closed;
-    struct latch closer; /* held while closed; those who wait to enter sleep on it */
+    struct rwlock closer; /* held while closed; those who wait to enter sleep on it */
 };
 
-int gate_init(struct gate *gate);
-void gate_destroy(struct gate *gate);
+int rwsem_init(struct rwsem *rwsem);
+void rwsem_destroy(struct rwsem *rwsem);
 
-/* Entering does not nest. The pass goes to gate_leave(). */
-bool gate_try_enter(struct gate *gate, unsigned *pass);
-unsigned gate_enter(struct gate *gate);
-void gate_leave(struct gate *gate, unsigned pass);
+/* Entering does not nest. The pass goes to rwsem_read_unlock(). */
+bool rwsem_try_read_lock(struct rwsem *rwsem, unsigned *pass);
+unsigned rwsem_read_lock(struct rwsem *rwsem);
+void rwsem_read_unlock(struct rwsem *rwsem, unsigned pass);
 
 /* Context: not inside. */
-void gate_close(struct gate *gate);
-void gate_open(struct gate *gate);
+void rwsem_lock(struct rwsem *rwsem);
+void rwsem_unlock(struct rwsem *rwsem);
 
 /* How many have gone through and left. */
-uint64_t gate_passages(const struct gate *gate);
+uint64_t rwsem_read_count(const struct rwsem *rwsem);

@@ -1,29 +1,29 @@
-#include "dcache/percpu/tally.h"
+#include "base/statistics.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-int tally_init(struct tally *tally)
+int statistics_init(struct statistics *statistics)
 {
-    tally->slots = cpu_slots_new(sizeof *tally->slots, &tally->count);
-    return tally->slots ? 0 : -ENOMEM;
+    statistics->slots = cpu_slots_new(sizeof *statistics->slots, &statistics->count);
+    return statistics->slots ? 0 : -ENOMEM;
 }
 
-void tally_destroy(struct tally *tally)
+void statistics_destroy(struct statistics *statistics)
 {
-    free(tally->slots);
+    free(statistics->slots);
 }
 
-uint64_t tally_sum(const struct tally *tally, unsigned column)
+uint64_t statistics_sum(const struct statistics *statistics, unsigned column)
 {
     uint64_t sum = 0;
-    for (unsigned i = 0; i < tally->count; i++)
-        sum += atomic_load(&tally->slots[i].columns[column]);
+    for (unsigned i = 0; i < statistics->count; i++)
+        sum += atomic_load(&statistics->slots[i].columns[column]);
     return sum > INT64_MAX ? 0 : sum;
 }
 
-uint64_t tally_unique(struct tally *tally, unsigned column)
+uint64_t statistics_unique(struct statistics *statistics, unsigned column)
 {
-    const unsigned slot = cpu_slot(tally->count);
-    return atomic_fetch_add(&tally->slots[slot].columns[column], 1) * tally->count + slot;
+    const unsigned slot = cpu_slot(statistics->count);
+    return atomic_fetch_add(&statistics->slots[slot].columns[column], 1) * statistics->count + slot;
 }

@@ -5,29 +5,30 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#include "dcache/percpu/cpu.h"
+#include "base/cpu.h"
 
-#define TALLY_COLUMNS 16
+#define STATISTICS_COLUMNS 16
 
-struct tally_slot {
-    alignas(CPU_LINE) _Atomic uint64_t columns[TALLY_COLUMNS];
+struct statistics_slot {
+    alignas(CPU_LINE) _Atomic uint64_t columns[STATISTICS_COLUMNS];
 };
 
-struct tally {
-    struct tally_slot *slots;
+struct statistics {
+    struct statistics_slot *slots;
     unsigned count;
 };
 
-int tally_init(struct tally *tally);
-void tally_destroy(struct tally *tally);
+int statistics_init(struct statistics *statistics);
+void statistics_destroy(struct statistics *statistics);
 
-static inline void tally_add(struct tally *tally, unsigned column, int64_t amount)
+static inline void statistics_add(struct statistics *statistics, unsigned column, int64_t amount)
 {
-    atomic_fetch_add(&tally->slots[cpu_slot(tally->count)].columns[column], (uint64_t)amount);
+    atomic_fetch_add(&statistics->slots[cpu_slot(statistics->count)].columns[column],
+                     (uint64_t)amount);
 }
 
 /* Exact when nobody adds meanwhile, and never below zero. */
-uint64_t tally_sum(const struct tally *tally, unsigned column);
+uint64_t statistics_sum(const struct statistics *statistics, unsigned column);
 
 /* Uses a column as a source of small numbers, none of which it returns twice. */
-uint64_t tally_unique(struct tally *tally, unsigned column);
+uint64_t statistics_unique(struct statistics *statistics, unsigned column);

@@ -1,4 +1,4 @@
-#include "fs/core/text.h"
+#include "base/text.h"
 
 #include <glib.h>
 

@@ -1,4 +1,4 @@
-#include "dcache/percpu/thread.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <linux/membarrier.h>
@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "dcache/percpu/rcu.h"
+#include "base/rcu.h"
 
 #define STACK_BYTES ((size_t)1 << 20)
 #define REGISTRY_ROOM ((size_t)256 << 10)

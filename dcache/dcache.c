@@ -5,7 +5,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "dcache/percpu/rcu.h"
+#include "base/rcu.h"
 #include "dcache/table.h"
 
 /* Pairs with the release in swap_table(). */
@@ -54,12 +54,12 @@ struct dentry *dcache_find_rcu(const struct tree *tree, const struct node *dir, 
 
 struct node *dcache_lookup_locked(const struct tree *tree, struct node *dir, struct name name)
 {
-    latch_lock(&dir->lock);
+    rwlock_lock(&dir->lock);
     const struct dentry *const entry = dcache_find(tree, dir, name);
     struct node *const node = entry ? dentry_node(entry) : NULL;
     if (node)
         node_get(node);
-    latch_unlock(&dir->lock);
+    rwlock_unlock(&dir->lock);
     return node;
 }
 
@@ -109,7 +109,7 @@ struct dentry *dcache_entry_new(struct tree *tree, struct name name)
         return NULL;
     atomic_init(&entry->node, NULL);
     atomic_init(&entry->seq, 0);
-    atomic_init(&entry->unannounced, false);
+    atomic_init(&entry->mark, false);
     entry->hash = hash_of(tree, name);
     entry->length = (uint8_t)name.length;
     memcpy(entry->name, name.bytes, name.length);
@@ -146,7 +146,7 @@ static void entry_point(struct node *dir, struct dentry *entry, struct node *nod
 static void entry_drop(struct tree *tree, struct node *dir, struct dentry *entry)
 {
     table_remove(table_of(dir), entry);
-    limbo_retire(&tree->limbo, &entry->retired, entry_size(entry->length));
+    deferred_free(&tree->deferred, &entry->retired, entry_size(entry->length));
 }
 
 void dcache_insert(struct node *dir, struct dentry *entry, struct node *node)

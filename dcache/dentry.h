@@ -9,7 +9,7 @@ struct dentry {
     _Atomic(struct node *) node; /* a reference; a rename may replace it */
     _Atomic uint32_t seq;        /* odd during a rename, and for good once removed */
     uint32_t hash;
-    atomic_bool unannounced; /* for the layer above: made behind a cache's back */
+    atomic_bool mark; /* for the layer above: made behind a cache's back */
     uint8_t length;
     char name[]; /* NUL-terminated */
 };

@@ -10,13 +10,13 @@ int tree_init(struct tree *tree, void (*release)(struct tree *tree, struct node 
         tree->seed = (uintptr_t)tree ^ (uint64_t)time(NULL);
 
     const int rc = pool_init(&tree->pool);
-    return rc ? rc : limbo_init(&tree->limbo, &tree->pool);
+    return rc ? rc : deferred_init(&tree->deferred, &tree->pool);
 }
 
 uint64_t tree_destroy(struct tree *tree)
 {
-    limbo_drain(&tree->limbo);
-    limbo_destroy(&tree->limbo);
+    deferred_drain(&tree->deferred);
+    deferred_destroy(&tree->deferred);
     const uint64_t leaked = pool_live(&tree->pool);
     pool_destroy(&tree->pool);
     return leaked;

@@ -12,10 +12,10 @@
 #include <stdalign.h>
 #include <string.h>
 
-#include "dcache/percpu/cpu.h"
-#include "dcache/percpu/latch.h"
-#include "dcache/percpu/limbo.h"
-#include "dcache/percpu/multilist.h"
+#include "base/cpu.h"
+#include "base/deferred.h"
+#include "base/multilist.h"
+#include "base/rwlock.h"
 
 enum node_time {
     NODE_ATIME,
@@ -50,7 +50,7 @@ struct node {
     };
     _Atomic uint64_t refs;
     uint64_t ino;
-    struct latch lock;    /* for changing the attributes, and a directory's entries */
+    struct rwlock lock;   /* for changing the attributes, and a directory's entries */
     _Atomic uint32_t seq; /* odd while attr changes */
     _Atomic uint64_t attr[NODE_ATTR_WORDS];
     union {
@@ -70,8 +70,8 @@ struct tree {
     uint64_t seed;
     void (*release)(struct tree *tree, struct node *node);
     struct pool pool;
-    struct limbo limbo;
-    alignas(CPU_LINE) struct latch rename; /* held to give a directory another parent */
+    struct deferred deferred;
+    alignas(CPU_LINE) struct rwlock rename; /* held to give a directory another parent */
 };
 
 /* tree is zeroed. The caller sets its root. tree_destroy() also undoes a failed call. */

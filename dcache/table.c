@@ -46,7 +46,7 @@ struct table *table_rebuild(struct tree *tree, const struct table *old, uint64_t
 void table_retire(struct tree *tree, struct table *table)
 {
     if (table)
-        limbo_retire(&tree->limbo, &table->retired, table_size(table->capacity));
+        deferred_free(&tree->deferred, &table->retired, table_size(table->capacity));
 }
 
 void table_append(struct table *table, struct dentry *entry, uint64_t cookie)

@@ -3,6 +3,7 @@ subdir('core')
 subdir('snapshot')
 subdir('archive')
 subdir('fuse')
+subdir('control')
 subdir('options')
 subdir('mount')
 

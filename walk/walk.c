@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 
-#include "dcache/percpu/rcu.h"
+#include "base/rcu.h"
 
 /* The read section lasts to the end even with references: it keeps symlinks' targets alive. */
 struct walk {

@@ -1,4 +1,4 @@
-#include "fs/options/cgroup.h"
+#include "base/host/cgroup.h"
 
 #include <glib.h>
 #include <limits.h>
@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "fs/options/host.h"
-#include "fs/options/mounts.h"
+#include "base/host/host.h"
+#include "base/host/mounts.h"
 
 #define LINE_BYTES (PATH_MAX + 256)
 #define UNLIMITED UINT64_MAX

@@ -1,4 +1,4 @@
-#include "fs/options/host.h"
+#include "base/host/host.h"
 
 #include <limits.h>
 #include <stdio.h>

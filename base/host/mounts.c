@@ -1,4 +1,4 @@
-#include "fs/options/mounts.h"
+#include "base/host/mounts.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -21,7 +21,7 @@ int api_change(struct fs *fs, struct inode *inode, const struct inode_change *ch
     int rc;
     do
         rc = inode_change(fs, inode, change, &progress);
-    while (rc == -EAGAIN && !(rc = file_wait(fs, &progress)));
+    while (rc == -EWOULDWAIT && !(rc = file_wait(fs, &progress)));
     return rc;
 }
 
@@ -110,7 +110,7 @@ int rcufs_close(struct rcufs_file *file)
     struct fs *const fs = file->fs;
     inode_put(fs, file->inode);
     pool_free(&fs->tree.pool, file, sizeof *file);
-    limbo_poll(&fs->tree.limbo);
+    deferred_poll(&fs->tree.deferred);
     return 0;
 }
 
@@ -137,7 +137,7 @@ ssize_t rcufs_pwrite(struct rcufs_file *file, const void *bytes, size_t length, 
     struct progress progress = {0};
     do
         rc = file_write(file->fs, file->inode, bytes, length, (uint64_t)offset, &progress);
-    while (rc == -EAGAIN && !(rc = file_wait(file->fs, &progress)));
+    while (rc == -EWOULDWAIT && !(rc = file_wait(file->fs, &progress)));
     fs_leave(file->fs, pass);
     return progress.done ? (ssize_t)progress.done : rc;
 }

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "fs/core/error.h"
+#include "base/error.h"
 #include "fs/core/fs.h"
 
 /* Told of long work a few times a second. total is 0 if unknown. Returns false to cancel. */
@@ -56,7 +56,7 @@ int target_replace(struct target *target, target_writer *write, void *context, s
 
 /*
  * target_replace() with save_stream(). Does nothing if fs is unchanged since the last time.
- * A stream cannot take an archive back, so from target_promise() to target_depart() it gets none.
+ * A stream cannot take an archive back, so from target_lock() to target_depart() it gets none.
  */
 int target_save(struct target *target, struct fs *fs, const struct meter *meter,
                 struct error *error);
@@ -66,7 +66,7 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
  * until target_close(), load_path() and target_open() of this file wait. Starts a thread.
  * connection is the mount's /dev/fuse descriptor, borrowed until target_depart().
  */
-int target_promise(struct target *target, int connection, struct error *error);
+int target_lock(struct target *target, int connection, struct error *error);
 
 /* Begins that wait now. Call it before unmounting, and before the connection is closed. */
 void target_depart(struct target *target);

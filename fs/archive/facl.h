@@ -4,7 +4,7 @@
 #include <linux/posix_acl.h>
 
 #include "fs/archive/buffer.h"
-#include "fs/archive/identity.h"
+#include "fs/archive/load/identity.h"
 
 /*
  * Makes the empty out a copy of acl that the kernel would accept from identity: in order, and

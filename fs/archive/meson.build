@@ -2,6 +2,24 @@ libraries += [dependency('zlib', include_type: 'system'),
   dependency('liblzma', include_type: 'system'),
   cc.find_library('bz2', has_headers: 'bzlib.h')]
 
-engine_sources += files('buffer.c', 'codec.c', 'facl.c', 'filler.c', 'identity.c', 'import.c',
-  'input.c', 'load.c', 'location.c', 'output.c', 'pace.c', 'pax.c', 'place.c', 'promise.c',
-  'save.c', 'tarfeed.c', 'target.c', 'unpack.c', 'unpack_xattrs.c', 'zipname.c')
+engine_sources += files(
+  'buffer.c',
+  'codec.c',
+  'facl.c',
+  'location.c',
+  'progress.c',
+  'load/extractor.c',
+  'load/identity.c',
+  'load/import.c',
+  'load/input.c',
+  'load/load.c',
+  'load/place.c',
+  'load/tarfeed.c',
+  'load/unpack.c',
+  'load/unpack_xattrs.c',
+  'load/zipname.c',
+  'save/output.c',
+  'save/pax.c',
+  'save/save.c',
+  'save/target.c',
+)

@@ -3,14 +3,14 @@
 
 #include "fs/archive/archive.h"
 
-struct pace {
+struct progress_meter {
     const struct meter *meter; /* may be NULL */
     uint64_t done, total;
     int64_t due; /* monotonic milliseconds; 0 before the first step */
 };
 
 /* Adds bytes to what is done. Returns -ECANCELED if the meter says to stop. */
-int pace_step(struct pace *pace, uint64_t bytes);
+int progress_step(struct progress_meter *progress, uint64_t bytes);
 
 /* Waits until fd is ready for poll(2)'s events, stepping meanwhile. */
-int pace_await(struct pace *pace, int fd, short events);
+int progress_await(struct progress_meter *progress, int fd, short events);

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "fs/core/error.h"
-#include "fs/options/host.h"
-#include "fs/options/mounts.h"
+#include "base/error.h"
+#include "base/host/host.h"
+#include "base/host/mounts.h"
 
 enum {
     MOST_NAMED = 5,

@@ -4,6 +4,6 @@ rcufs = executable('rcufs',
   'scratch.c', 'snapshot.c', 'stats.c', 'unmount.c',
   c_args: strict, dependencies: engine, install: true)
 
-install_man('../../data/rcufs.1')
-install_data('../../data/rcufs.bash', rename: 'rcufs',
+install_man('../../packaging/rcufs.1')
+install_data('../../packaging/rcufs.bash', rename: 'rcufs',
   install_dir: get_option('datadir') / 'bash-completion/completions')

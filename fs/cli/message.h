@@ -1,7 +1,7 @@
 /* What the command says on stderr. */
 #pragma once
 
-#include "fs/core/error.h"
+#include "base/error.h"
 
 /* One line, after "rcufs: ". */
 void message_print(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <sys/vfs.h>
 
+#include "base/host/mounts.h"
 #include "fs/mount/path.h"
 #include "fs/mount/route.h"
-#include "fs/options/mounts.h"
 
 int mounted_resolve(const char *argument, char path[PATH_MAX], struct error *error)
 {

@@ -9,8 +9,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/host/mounts.h"
 #include "fs/mount/path.h"
-#include "fs/options/mounts.h"
 
 static int make_in(const char *parent, char path[PATH_MAX])
 {

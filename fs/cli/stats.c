@@ -6,7 +6,7 @@
 
 #include "fs/cli/command.h"
 #include "fs/cli/message.h"
-#include "fs/fuse/control.h"
+#include "fs/control/client.h"
 #include "fs/options/quantity.h"
 
 static double hit_rate(const struct fs_usage *usage)

@@ -4,13 +4,13 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/host/mounts.h"
 #include "fs/cli/command.h"
 #include "fs/cli/holders.h"
 #include "fs/cli/message.h"
 #include "fs/cli/mounted.h"
 #include "fs/cli/progress.h"
 #include "fs/mount/route.h"
-#include "fs/options/mounts.h"
 
 static int unmount_idle(const char *path, dev_t device, struct error *error)
 {

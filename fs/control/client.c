@@ -1,4 +1,4 @@
-#include "fs/fuse/control.h"
+#include "fs/control/client.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,11 +12,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fs/fuse/notices.h"
+#include "fs/fuse/invalidation.h"
 #include "fs/snapshot/snapshot.h"
 
 struct control {
-    struct channel channel;
+    struct stream stream;
     struct control_address address;
     int process; /* a pidfd for the daemon, or -1 */
     char *path;
@@ -61,11 +61,11 @@ static int dial(struct control *control, struct error *error)
 {
     const struct quoted name = error_quote(control->path);
     struct sockaddr_un address;
-    const socklen_t size = channel_address(&control->address, &address);
+    const socklen_t size = stream_address(&control->address, &address);
     struct ucred peer;
     socklen_t peer_size = sizeof peer;
 
-    const int fd = control->channel.socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const int fd = control->stream.socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || connect(fd, (struct sockaddr *)&address, size) ||
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size)) {
         const int rc = -errno;
@@ -81,15 +81,15 @@ static int dial(struct control *control, struct error *error)
 
 static void hang_up(struct control *control)
 {
-    if (control->channel.socket >= 0)
-        close(control->channel.socket);
-    control->channel.socket = -1;
+    if (control->stream.socket >= 0)
+        close(control->stream.socket);
+    control->stream.socket = -1;
 }
 
 int control_open(const char *path, struct control **out, struct error *error)
 {
     struct control *const control = g_new(struct control, 1);
-    *control = (struct control){.channel = {-1, -1}, .process = -1, .path = g_strdup(path)};
+    *control = (struct control){.stream = {-1, -1}, .process = -1, .path = g_strdup(path)};
 
     int rc = ask_address(path, &control->address, error);
     if (rc || (rc = dial(control, error)))
@@ -113,16 +113,16 @@ void control_close(struct control *control)
 static int receive(struct control *control, struct frame *frame, int *fd, char **body)
 {
     *body = NULL;
-    const int rc = channel_receive(control->channel, frame, fd);
+    const int rc = stream_receive(control->stream, frame, fd);
     if (rc)
         return rc;
     *body = frame->length < SIZE_MAX ? g_try_malloc0(frame->length + 1) : NULL;
-    return *body ? channel_receive_body(control->channel, *body, frame->length) : -ENOMEM;
+    return *body ? stream_receive_body(control->stream, *body, frame->length) : -ENOMEM;
 }
 
 /* Context: the helper process, which frees nothing: its guard thread uses this until the exit. */
 static int deliver(struct control *control, const struct call *call, const struct frame *frame,
-                   int connection, void *notices)
+                   int connection, void *invalidations)
 {
     static struct delivery delivery;
     struct frame second;
@@ -131,27 +131,27 @@ static int deliver(struct control *control, const struct call *call, const struc
     if (rc)
         return rc;
 
-    delivery = (struct delivery){connection, frame->numbers[0], control->channel.socket,
-                                 call->base, notices,           frame->length,
+    delivery = (struct delivery){connection, frame->numbers[0], control->stream.socket,
+                                 call->base, invalidations,     frame->length,
                                  paths,      second.length};
-    const struct frame answer = {.type = FRAME_RESULT, .code = notices_deliver(&delivery)};
-    return channel_send(control->channel, &answer, NULL, -1);
+    const struct frame answer = {.type = FRAME_RESULT, .code = invalidation_deliver(&delivery)};
+    return stream_send(control->stream, &answer, NULL, -1);
 }
 
-/* Leaves error's text empty unless the daemon or the channel has a cause to give. */
+/* Leaves error's text empty unless the daemon or the stream has a cause to give. */
 static int exchange(struct control *control, struct call *call, struct error *error)
 {
     call->frame.length = call->name ? strlen(call->name) + 1 : 0;
     *error->text = '\0';
 
     /* A daemon that refuses a client says why and hangs up, so the answer is read regardless. */
-    int rc = channel_send(control->channel, &call->frame, call->name, call->fd);
+    int rc = stream_send(control->stream, &call->frame, call->name, call->fd);
     for (rc = rc == -ECONNRESET ? 0 : rc; !rc;) {
         struct frame frame;
         int fd;
         char *body;
         rc = receive(control, &frame, &fd, &body);
-        if (!rc && frame.type == FRAME_NOTICES && call->base >= 0) {
+        if (!rc && frame.type == FRAME_INVALIDATIONS && call->base >= 0) {
             rc = deliver(control, call, &frame, fd, body);
             continue;
         }
@@ -165,7 +165,7 @@ static int exchange(struct control *control, struct call *call, struct error *er
         g_free(body);
         if (!rc && call->meter &&
             !call->meter->report(call->meter->context, frame.numbers[0], frame.numbers[1])) {
-            shutdown(control->channel.socket, SHUT_RDWR);
+            shutdown(control->stream.socket, SHUT_RDWR);
             return error_set(error, -ECANCELED, "interrupted");
         }
     }
@@ -220,7 +220,7 @@ static int perform(struct control *control, struct call *call, const char *doing
                    const struct meaning *meanings, struct error *error)
 {
     struct error cause;
-    int rc = control->channel.socket < 0 ? dial(control, &cause) : 0;
+    int rc = control->stream.socket < 0 ? dial(control, &cause) : 0;
     if (!rc)
         rc = call->base < 0 ? exchange(control, call, &cause)
                             : exchange_in_helper(control, call, &cause);
@@ -263,7 +263,7 @@ int control_await_exit(struct control *control)
     if (command(control, call_for(COMMAND_PROBE), "probe", NULL, NULL) == -EBUSY)
         return -EBUSY;
     if (control->address.is_daemon) {
-        const int fd = control->process >= 0 ? control->process : control->channel.socket;
+        const int fd = control->process >= 0 ? control->process : control->stream.socket;
         TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN, 0}, 1, -1));
     }
     return 0;

@@ -1,4 +1,4 @@
-#include "fs/fuse/protocol.h"
+#include "fs/control/protocol.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -10,7 +10,7 @@ union ancillary {
     char bytes[CMSG_SPACE(sizeof(int))];
 };
 
-socklen_t channel_address(const struct control_address *address, struct sockaddr_un *out)
+socklen_t stream_address(const struct control_address *address, struct sockaddr_un *out)
 {
     const size_t length = strnlen(address->name, sizeof address->name);
     *out = (struct sockaddr_un){.sun_family = AF_UNIX};
@@ -19,17 +19,17 @@ socklen_t channel_address(const struct control_address *address, struct sockaddr
 }
 
 /* Context: a transfer has just failed. Returns 0 when it is worth trying again. */
-static int await(struct channel channel, short events)
+static int await(struct stream stream, short events)
 {
     if (errno != EAGAIN && errno != EINTR)
         return errno == EPIPE ? -ECONNRESET : -errno;
 
-    struct pollfd fds[] = {{channel.socket, events, 0}, {channel.stop, POLLIN, 0}};
+    struct pollfd fds[] = {{stream.socket, events, 0}, {stream.stop, POLLIN, 0}};
     (void)poll(fds, 2, -1);
     return fds[1].revents ? -ECANCELED : 0;
 }
 
-static int send_bytes(struct channel channel, const char *bytes, size_t length, int fd)
+static int send_bytes(struct stream stream, const char *bytes, size_t length, int fd)
 {
     int rc = 0;
     while (length && !rc) {
@@ -43,9 +43,9 @@ static int send_bytes(struct channel channel, const char *bytes, size_t length, 
             message.msg_control = &rights;
             message.msg_controllen = sizeof rights;
         }
-        const ssize_t count = sendmsg(channel.socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+        const ssize_t count = sendmsg(stream.socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (count < 0) {
-            rc = await(channel, POLLOUT);
+            rc = await(stream, POLLOUT);
         } else {
             bytes += count;
             length -= (size_t)count;
@@ -55,10 +55,10 @@ static int send_bytes(struct channel channel, const char *bytes, size_t length, 
     return rc;
 }
 
-int channel_send(struct channel channel, const struct frame *frame, const void *body, int fd)
+int stream_send(struct stream stream, const struct frame *frame, const void *body, int fd)
 {
-    const int rc = send_bytes(channel, (const char *)frame, sizeof *frame, fd);
-    return rc ? rc : send_bytes(channel, body, frame->length, -1);
+    const int rc = send_bytes(stream, (const char *)frame, sizeof *frame, fd);
+    return rc ? rc : send_bytes(stream, body, frame->length, -1);
 }
 
 /* Keeps the first descriptor, if fd is not NULL. */
@@ -77,7 +77,7 @@ static void take_descriptors(const struct msghdr *message, int *fd)
     }
 }
 
-static int receive_bytes(struct channel channel, void *bytes, size_t length, int *fd)
+static int receive_bytes(struct stream stream, void *bytes, size_t length, int *fd)
 {
     int rc = 0;
     for (size_t done = 0; done < length && !rc;) {
@@ -87,25 +87,25 @@ static int receive_bytes(struct channel channel, void *bytes, size_t length, int
                                  .msg_iovlen = 1,
                                  .msg_control = &rights,
                                  .msg_controllen = sizeof rights};
-        const ssize_t count = recvmsg(channel.socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+        const ssize_t count = recvmsg(stream.socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
         if (count > 0) {
             take_descriptors(&message, fd);
             done += (size_t)count;
         } else {
-            rc = count ? await(channel, POLLIN) : -ECONNRESET;
+            rc = count ? await(stream, POLLIN) : -ECONNRESET;
         }
     }
     return rc;
 }
 
-int channel_receive(struct channel channel, struct frame *frame, int *fd)
+int stream_receive(struct stream stream, struct frame *frame, int *fd)
 {
     if (fd)
         *fd = -1;
-    return receive_bytes(channel, frame, sizeof *frame, fd);
+    return receive_bytes(stream, frame, sizeof *frame, fd);
 }
 
-int channel_receive_body(struct channel channel, void *body, size_t length)
+int stream_receive_body(struct stream stream, void *body, size_t length)
 {
-    return receive_bytes(channel, body, length, NULL);
+    return receive_bytes(stream, body, length, NULL);
 }

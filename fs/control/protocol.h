@@ -43,10 +43,10 @@ enum frame_type {
     COMMAND_SAVE_TARGET,
     COMMAND_PROBE, /* -EBUSY while the kernel's connection lives */
 
-    FRAME_RESULT = 100, /* after a failure the body may be its cause, with a NUL */
-    FRAME_PROGRESS,     /* numbers: done, total */
-    FRAME_NOTICES,      /* comes with a /dev/fuse descriptor, the daemon's own if numbers[0] */
-    FRAME_PATHS,        /* follows that; the client delivers both, and answers FRAME_RESULT */
+    FRAME_RESULT = 100,  /* after a failure the body may be its cause, with a NUL */
+    FRAME_PROGRESS,      /* numbers: done, total */
+    FRAME_INVALIDATIONS, /* comes with a /dev/fuse descriptor, the daemon's own if numbers[0] */
+    FRAME_PATHS,         /* follows that; the client delivers both, and answers FRAME_RESULT */
 };
 
 struct frame {
@@ -57,15 +57,15 @@ struct frame {
 };
 
 /* One end. stop is -1, or a descriptor that ends every wait with -ECANCELED once it is readable. */
-struct channel {
+struct stream {
     int socket, stop;
 };
 
-socklen_t channel_address(const struct control_address *address, struct sockaddr_un *out);
+socklen_t stream_address(const struct control_address *address, struct sockaddr_un *out);
 
 /* fd may be -1. */
-int channel_send(struct channel channel, const struct frame *frame, const void *body, int fd);
+int stream_send(struct stream stream, const struct frame *frame, const void *body, int fd);
 
 /* *fd is -1 if none came. Both return -ECONNRESET when the other end has gone. */
-int channel_receive(struct channel channel, struct frame *frame, int *fd);
-int channel_receive_body(struct channel channel, void *body, size_t length);
+int stream_receive(struct stream stream, struct frame *frame, int *fd);
+int stream_receive_body(struct stream stream, void *body, size_t length);

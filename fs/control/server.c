@@ -8,7 +8,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "dcache/percpu/thread.h"
+#include "base/thread.h"
 #include "fs/fuse/internal.h"
 
 #define CLIENTS_MAX 64
@@ -42,7 +42,7 @@ static void *serve_client(void *argument)
 {
     struct client *const client = argument;
     struct session *const session = client->server->session;
-    commands_serve(session, (struct channel){client->socket, session->stop});
+    commands_serve(session, (struct stream){client->socket, session->stop});
 
     /* A daemon's exit closes the socket, which is what control_await_exit() waits for. */
     if (!session->config.daemon || !is_readable(session->stop, 0))
@@ -87,8 +87,8 @@ static void admit(struct server *server, struct client *client)
         rc = thread_start(&client->thread, "rcufs-client", serve_client, client);
     client->in_use = !rc;
     if (rc) {
-        (void)channel_send((struct channel){socket, server->session->stop},
-                           &(struct frame){.type = FRAME_RESULT, .code = rc}, NULL, -1);
+        (void)stream_send((struct stream){socket, server->session->stop},
+                          &(struct frame){.type = FRAME_RESULT, .code = rc}, NULL, -1);
         close(socket);
     }
 }
@@ -152,7 +152,7 @@ int server_listen(struct session *session)
                    unique);
 
     struct sockaddr_un address;
-    const socklen_t size = channel_address(&session->address, &address);
+    const socklen_t size = stream_address(&session->address, &address);
     return bind(server->listener, (struct sockaddr *)&address, size) ||
                    listen(server->listener, SOMAXCONN)
                ? -errno

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
+#include "base/map.h"
 #include "fs/core/internal.h"
-#include "fs/core/map.h"
 
 struct recount {
     struct fs *fs;
@@ -123,8 +123,8 @@ int check_fs(struct fs *fs, struct error *error)
     if (!multilist_find(&fs->all, count_inode, &recount))
         multilist_find(&fs->all, compare_inode, &recount);
 
-    const uint64_t orphans =
-        tally_sum(&fs->tally, FS_ORPHANS_MADE) - tally_sum(&fs->tally, FS_ORPHANS_GONE);
+    const uint64_t orphans = statistics_sum(&fs->statistics, FS_ORPHANS_MADE) -
+                             statistics_sum(&fs->statistics, FS_ORPHANS_GONE);
     expect(&recount, FS_ROOT_INO, "the total of inodes", counter_read(&fs->inodes).used,
            recount.inodes);
     expect(&recount, FS_ROOT_INO, "the total of space", counter_read(&fs->store.space).used,

@@ -1,7 +1,7 @@
 /* Recounts everything that a filesystem keeps a count of. */
 #pragma once
 
-#include "fs/core/error.h"
+#include "base/error.h"
 #include "fs/core/fs.h"
 
 /*

@@ -12,7 +12,7 @@ int directory_check_name(const struct inode *dir, struct name name)
 
 bool directory_is_news(const struct fs *fs, const struct dentry *entry)
 {
-    return entry && atomic_load(&entry->unannounced) && atomic_load(&fs->mounted);
+    return entry && atomic_load(&entry->mark) && atomic_load(&fs->mounted);
 }
 
 int directory_begin_add(struct fs *fs, struct inode *dir, struct name name, struct node_attr *attr,

@@ -1,18 +1,18 @@
-#include "fs/core/kernel.h"
+#include "fs/core/export.h"
 
 #include "fs/core/internal.h"
 
-bool kernel_attach(struct fs *fs)
+bool export_begin(struct fs *fs)
 {
-    latch_lock(&fs->freeze_lock);
-    gate_close(&fs->gate);
+    rwlock_lock(&fs->freeze_lock);
+    rwsem_lock(&fs->writers);
     const bool was_mounted = atomic_exchange(&fs->mounted, true);
-    gate_open(&fs->gate);
-    latch_unlock(&fs->freeze_lock);
+    rwsem_unlock(&fs->writers);
+    rwlock_unlock(&fs->freeze_lock);
     return !was_mounted;
 }
 
-void kernel_lend(struct fs *fs, struct inode *inode)
+void export_lend(struct fs *fs, struct inode *inode)
 {
     if (inode == fs_root(fs)) {
         inode_put(fs, inode);
@@ -26,21 +26,21 @@ void kernel_lend(struct fs *fs, struct inode *inode)
 /* Context: a reference. The kernel has no pages of an inode that it has forgotten. */
 static void forget_pages(struct fs *fs, struct inode *inode)
 {
-    latch_lock(&inode->node.lock);
+    rwlock_lock(&inode->node.lock);
     if (!atomic_load(&inode->lookups)) {
         inode->maybe_mapped = false;
         inode->mtime_kept_until = 0;
-        if (inode->exposure) {
+        if (inode->cached_holes) {
             struct node_attr attr;
             node_attr_read(&inode->node, &attr);
-            exposure_clear(&fs->tree.pool, &inode->exposure);
+            ranges_clear(&fs->tree.pool, &inode->cached_holes);
             inode_publish(inode, &attr);
         }
     }
-    latch_unlock(&inode->node.lock);
+    rwlock_unlock(&inode->node.lock);
 }
 
-void kernel_forget(struct fs *fs, struct inode *inode, uint64_t count)
+void export_forget(struct fs *fs, struct inode *inode, uint64_t count)
 {
     /* Lookups of the root are not counted: the kernel starts with one that it never made. */
     if (inode == fs_root(fs) || !count)
@@ -48,7 +48,7 @@ void kernel_forget(struct fs *fs, struct inode *inode, uint64_t count)
     if (atomic_fetch_sub(&inode->lookups, count) == count)
         forget_pages(fs, inode);
     node_put_many(&fs->tree, &inode->node, count);
-    limbo_poll(&fs->tree.limbo);
+    deferred_poll(&fs->tree.deferred);
 }
 
 static struct inode *member_inode(struct multilist_item *item)
@@ -68,27 +68,27 @@ static bool collect(void *context, struct multilist_item *item)
     return false;
 }
 
-void kernel_detach(struct fs *fs)
+void export_end(struct fs *fs)
 {
     struct inode *known = NULL;
-    latch_lock(&fs->freeze_lock);
+    rwlock_lock(&fs->freeze_lock);
     multilist_find(&fs->all, collect, &known);
     while (known) {
         struct inode *const inode = known;
         known = inode->next_known;
         inode->claims = 0;
-        kernel_forget(fs, inode, atomic_load(&inode->lookups));
+        export_forget(fs, inode, atomic_load(&inode->lookups));
     }
     atomic_store(&fs->mounted, false);
-    latch_unlock(&fs->freeze_lock);
+    rwlock_unlock(&fs->freeze_lock);
 }
 
-bool kernel_knows(struct fs *fs, const struct inode *inode)
+bool export_knows(struct fs *fs, const struct inode *inode)
 {
     return inode == fs_root(fs) || atomic_load(&inode->lookups);
 }
 
-struct inode *kernel_recall(struct fs *fs, uint64_t address)
+struct inode *export_recall(struct fs *fs, uint64_t address)
 {
     return inode_of(handles_find(&fs->handles, address));
 }
@@ -100,7 +100,7 @@ static bool has_number(void *context, struct multilist_item *item)
            node_try_get(&inode->node);
 }
 
-struct inode *kernel_find(struct fs *fs, uint64_t ino)
+struct inode *export_find(struct fs *fs, uint64_t ino)
 {
     if (ino == FS_ROOT_INO) {
         inode_get(fs_root(fs));
@@ -110,24 +110,24 @@ struct inode *kernel_find(struct fs *fs, uint64_t ino)
     return item ? member_inode(item) : NULL;
 }
 
-bool kernel_owes_space(struct fs *fs)
+bool fs_has_orphans(struct fs *fs)
 {
     /* In this order, an orphan that comes or goes during the sums can only add to the gap. */
-    const uint64_t gone = tally_sum(&fs->tally, FS_ORPHANS_GONE);
-    return kernel_removals(fs) > gone;
+    const uint64_t gone = statistics_sum(&fs->statistics, FS_ORPHANS_GONE);
+    return fs_orphans_made(fs) > gone;
 }
 
-uint64_t kernel_removals(struct fs *fs)
+uint64_t fs_orphans_made(struct fs *fs)
 {
-    return tally_sum(&fs->tally, FS_ORPHANS_MADE);
+    return statistics_sum(&fs->statistics, FS_ORPHANS_MADE);
 }
 
-void kernel_note_refusal(struct fs *fs)
+void fs_note_refusal(struct fs *fs)
 {
-    tally_add(&fs->tally, FS_REFUSALS, 1);
+    statistics_add(&fs->statistics, FS_REFUSALS, 1);
 }
 
-void kernel_note_loss(struct fs *fs, uint64_t bytes)
+void fs_note_loss(struct fs *fs, uint64_t bytes)
 {
-    tally_add(&fs->tally, FS_LOST, (int64_t)bytes);
+    statistics_add(&fs->statistics, FS_LOST, (int64_t)bytes);
 }

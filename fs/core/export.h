@@ -7,32 +7,32 @@
  * Marks it mounted, once every change in progress has ended. Returns false if it already is.
  * Context for both: outside fs_enter().
  */
-bool kernel_attach(struct fs *fs);
+bool export_begin(struct fs *fs);
 
 /* Context: no request is in progress. Drops every reference that the kernel still had. */
-void kernel_detach(struct fs *fs);
+void export_end(struct fs *fs);
 
 /* Turns one of the caller's references into one of the kernel's. */
-void kernel_lend(struct fs *fs, struct inode *inode);
+void export_lend(struct fs *fs, struct inode *inode);
 
 /* The inode at any address, with a reference, if it has ever been lent and still exists; or NULL.
  */
-struct inode *kernel_recall(struct fs *fs, uint64_t address);
+struct inode *export_recall(struct fs *fs, uint64_t address);
 
 /* Drops count of the kernel's references. Context: as for fs_leave(). */
-void kernel_forget(struct fs *fs, struct inode *inode, uint64_t count);
+void export_forget(struct fs *fs, struct inode *inode, uint64_t count);
 
-bool kernel_knows(struct fs *fs, const struct inode *inode);
+bool export_knows(struct fs *fs, const struct inode *inode);
 
 /* The inode with this number that the kernel knows, with a reference, or NULL. O(inodes). */
-struct inode *kernel_find(struct fs *fs, uint64_t ino);
+struct inode *export_find(struct fs *fs, uint64_t ino);
 
 /* Whether some removed file still holds space, which its FORGET would give back. */
-bool kernel_owes_space(struct fs *fs);
+bool fs_has_orphans(struct fs *fs);
 
 /* How many files have been removed so far. */
-uint64_t kernel_removals(struct fs *fs);
+uint64_t fs_orphans_made(struct fs *fs);
 
 /* For fs_usage(): a request ended in ENOSPC; a mapping's bytes could not be stored. */
-void kernel_note_refusal(struct fs *fs);
-void kernel_note_loss(struct fs *fs, uint64_t bytes);
+void fs_note_refusal(struct fs *fs);
+void fs_note_loss(struct fs *fs, uint64_t bytes);

@@ -5,7 +5,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "dcache/percpu/thread.h"
+#include "base/thread.h"
 #include "fs/core/internal.h"
 #include "fs/data/cold.h"
 #include "fs/data/view.h"
@@ -36,11 +36,11 @@ static ssize_t read_block(struct fs *fs, struct inode *inode, char *buffer, size
         struct data_view view;
         struct progress progress = {0};
 
-        latch_lock(&inode->node.lock);
+        rwlock_lock(&inode->node.lock);
         int rc = view_pin(&fs->store, &inode->data, offset, length, &view, &progress);
         const uint32_t thaws = rc ? progress.cold->thaws : 0;
         const bool cold = rc && !block_is_readable(progress.cold);
-        latch_unlock(&inode->node.lock);
+        rwlock_unlock(&inode->node.lock);
 
         if (!rc) {
             view_copy(&view, buffer);
@@ -53,7 +53,7 @@ static ssize_t read_block(struct fs *fs, struct inode *inode, char *buffer, size
         }
         rc = cold_read(&fs->store, progress.cold, thaws, start, start + (unsigned)view.length,
                        buffer);
-        if (rc != -EAGAIN)
+        if (rc != -EWOULDWAIT)
             return rc ? rc : (ssize_t)view.length;
     }
 }
@@ -88,7 +88,7 @@ ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t lengt
 }
 
 /* Context: the file's lock. */
-static void expose_holes(struct fs *fs, struct inode *inode, uint64_t start, uint64_t end)
+static void note_cached_holes(struct fs *fs, struct inode *inode, uint64_t start, uint64_t end)
 {
     const struct data *const data = &inode->data;
     end = page_above(MIN(end, data->size));
@@ -98,7 +98,7 @@ static void expose_holes(struct fs *fs, struct inode *inode, uint64_t start, uin
 
     while (at < end) {
         const uint64_t stop = data_next_written(data, at, end);
-        exposure_add(&fs->tree.pool, &inode->exposure, at, stop);
+        ranges_add(&fs->tree.pool, &inode->cached_holes, at, stop);
         at = data_next_hole(data, stop, end);
     }
     struct node_attr attr;
@@ -121,10 +121,10 @@ int file_view(struct fs *fs, struct inode *inode, size_t length, uint64_t offset
     }
 
     struct progress progress = {0};
-    latch_lock(&inode->node.lock);
-    expose_holes(fs, inode, offset, offset + length);
+    rwlock_lock(&inode->node.lock);
+    note_cached_holes(fs, inode, offset, offset + length);
     const int rc = view_pin(&fs->store, &inode->data, offset, length, view, &progress);
-    latch_unlock(&inode->node.lock);
+    rwlock_unlock(&inode->node.lock);
     if (rc)
         block_release(&fs->store, progress.cold);
     return rc;
@@ -164,7 +164,7 @@ int file_write(struct fs *fs, struct inode *inode, const void *bytes, size_t len
     const uint64_t before = progress->done;
     rc = data_write(&fs->store, &inode->data, bytes, length, offset, progress);
     if (progress->done > before) {
-        exposure_remove(inode->exposure, page_below(offset), page_above(offset + progress->done));
+        ranges_remove(inode->cached_holes, page_below(offset), page_above(offset + progress->done));
         if (!progress->urgent)
             inode->mtime_kept_until = 0;
         inode_commit(fs, inode, &attr, keeps_mtime(inode) ? 0 : STAMP_MTIME);
@@ -179,7 +179,7 @@ int file_truncate(struct fs *fs, struct inode *inode, uint64_t size, struct prog
     progress->urgent = true;
     const int rc = data_truncate(&fs->store, &inode->data, size, progress);
     if (!rc)
-        exposure_remove(inode->exposure, page_above(size), UINT64_MAX);
+        ranges_remove(inode->cached_holes, page_above(size), UINT64_MAX);
     return rc;
 }
 
@@ -193,7 +193,7 @@ static int allocate(struct fs *fs, struct inode *inode, int mode, uint64_t start
     if (!rc && (punch || mode & FALLOC_FL_ZERO_RANGE)) {
         rc = data_erase(&fs->store, &inode->data, start, end, !punch, progress);
         if (!rc)
-            exposure_remove(inode->exposure, page_above(start), page_below(end));
+            ranges_remove(inode->cached_holes, page_above(start), page_below(end));
     }
     if (!rc && !(mode & FALLOC_FL_KEEP_SIZE))
         data_extend(&inode->data, end);
@@ -237,9 +237,9 @@ int file_copy(struct fs *fs, struct file_range from, struct file_range to, uint6
 
     struct inode *const first = (uintptr_t)from.inode < (uintptr_t)to.inode ? from.inode : to.inode;
     struct inode *const second = first == to.inode ? from.inode : to.inode;
-    latch_lock(&first->node.lock);
+    rwlock_lock(&first->node.lock);
     if (second != first)
-        latch_lock(&second->node.lock);
+        rwlock_lock(&second->node.lock);
 
     const uint64_t size = from.inode->data.size;
     const uint64_t before = progress->done;
@@ -252,14 +252,14 @@ int file_copy(struct fs *fs, struct file_range from, struct file_range to, uint6
     if (progress->done > before) {
         struct node_attr attr;
         node_attr_read(&to.inode->node, &attr);
-        exposure_remove(to.inode->exposure, page_above(to.offset),
-                        page_below(to.offset + progress->done));
+        ranges_remove(to.inode->cached_holes, page_above(to.offset),
+                      page_below(to.offset + progress->done));
         inode_commit(fs, to.inode, &attr, STAMP_MTIME);
     }
 
     if (second != first)
-        latch_unlock(&second->node.lock);
-    latch_unlock(&first->node.lock);
+        rwlock_unlock(&second->node.lock);
+    rwlock_unlock(&first->node.lock);
     return rc;
 }
 
@@ -268,19 +268,19 @@ int64_t file_seek(struct inode *inode, uint64_t offset, int whence)
     if (whence != SEEK_DATA && whence != SEEK_HOLE)
         return -EINVAL;
 
-    latch_lock(&inode->node.lock);
+    rwlock_lock(&inode->node.lock);
     const uint64_t size = inode->data.size;
     uint64_t found = offset;
     if (whence == SEEK_DATA) {
         found = data_next_written(&inode->data, offset,
-                                  MIN(size, exposure_next(inode->exposure, offset)));
+                                  MIN(size, ranges_next(inode->cached_holes, offset)));
     } else {
         for (uint64_t last = UINT64_MAX; found != last && found < size;) {
             last = found;
-            found = exposure_skip(inode->exposure, data_next_hole(&inode->data, found, size));
+            found = ranges_skip(inode->cached_holes, data_next_hole(&inode->data, found, size));
         }
     }
-    latch_unlock(&inode->node.lock);
+    rwlock_unlock(&inode->node.lock);
 
     if (offset >= size || (whence == SEEK_DATA && found >= size))
         return -ENXIO;

@@ -1,13 +1,13 @@
 /*
  * A regular file's contents.
  *
- * Under a memory budget, an operation that takes a struct progress may answer -EAGAIN, "would
+ * Under a memory budget, an operation that takes a struct progress may answer -EWOULDWAIT, "would
  * wait". The caller must then call file_wait() and, if that returns 0, try again:
  *
  *     struct progress progress = {0};
  *     do
  *         rc = file_write(fs, inode, bytes, length, offset, &progress);
- *     while (rc == -EAGAIN && (rc = file_wait(fs, &progress)) == 0);
+ *     while (rc == -EWOULDWAIT && (rc = file_wait(fs, &progress)) == 0);
  *
  * A write or copy that fails has still stored its first progress.done bytes.
  */
@@ -26,7 +26,7 @@ ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t lengt
 
 /*
  * Pins up to DATA_VIEW_MAX bytes for the kernel's page cache; release them with view_unpin()
- * before any other call. Returns -EAGAIN if some are cold: file_read() gets those.
+ * before any other call. Returns -EWOULDWAIT if some are cold: file_read() gets those.
  * Either way, holes in the range count as data from now on, since a mapping may dirty them.
  */
 int file_view(struct fs *fs, struct inode *inode, size_t length, uint64_t offset, bool writable,

@@ -38,9 +38,9 @@ void freeze_unclaim(struct inode *inode, enum claim claim)
 
 void freeze_begin(struct fs *fs, enum freeze_kind kind)
 {
-    latch_lock(&fs->freeze_lock);
+    rwlock_lock(&fs->freeze_lock);
     if (!fs->mounted)
-        gate_close(&fs->gate);
+        rwsem_lock(&fs->writers);
     fs->freezes = fs->freezes % INT32_MAX + 1;
     atomic_store(&fs->freeze, 2 * fs->freezes + kind);
 }
@@ -62,7 +62,7 @@ void freeze_end(struct fs *fs)
 {
     atomic_store(&fs->freeze, 0);
     if (!fs->mounted)
-        gate_open(&fs->gate);
-    latch_unlock(&fs->freeze_lock);
-    limbo_poll(&fs->tree.limbo);
+        rwsem_unlock(&fs->writers);
+    rwlock_unlock(&fs->freeze_lock);
+    deferred_poll(&fs->tree.deferred);
 }

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "fs/core/export.h"
 #include "fs/core/internal.h"
-#include "fs/core/kernel.h"
 #include "fs/data/cold.h"
 
 #define INODE_BATCH 64
@@ -49,10 +49,10 @@ int fs_new(const struct fs_config *config, struct fs **out)
     int rc = tree_init(&fs->tree, inode_release);
     rc = rc ? rc : counter_init(&fs->inodes, config->nr_inodes, INODE_BATCH);
     rc = rc ? rc : multilist_init(&fs->all);
-    rc = rc ? rc : tally_init(&fs->tally);
-    rc = rc ? rc : gate_init(&fs->gate);
+    rc = rc ? rc : statistics_init(&fs->statistics);
+    rc = rc ? rc : rwsem_init(&fs->writers);
     rc = rc ? rc
-            : store_init(&fs->store, &fs->tree.limbo, page_above(config->size), config->mem,
+            : store_init(&fs->store, &fs->tree.deferred, page_above(config->size), config->mem,
                          config->spill_fd);
     rc = rc ? rc : make_root(fs, config);
     if (rc) {
@@ -68,7 +68,7 @@ uint64_t fs_free(struct fs *fs)
     uint64_t leaked = 0;
     if (fs->tree.root) {
         if (fs->mounted)
-            kernel_detach(fs);
+            export_end(fs);
         while (fs->snapshots) {
             struct snapshot *const snapshot = fs->snapshots;
             fs->snapshots = snapshot->next;
@@ -80,8 +80,8 @@ uint64_t fs_free(struct fs *fs)
     }
     leaked += store_destroy(&fs->store);
     handles_destroy(&fs->handles);
-    gate_destroy(&fs->gate);
-    tally_destroy(&fs->tally);
+    rwsem_destroy(&fs->writers);
+    statistics_destroy(&fs->statistics);
     multilist_destroy(&fs->all);
     counter_destroy(&fs->inodes);
     leaked += tree_destroy(&fs->tree);
@@ -96,23 +96,23 @@ struct inode *fs_root(struct fs *fs)
 
 unsigned fs_enter(struct fs *fs)
 {
-    return gate_enter(&fs->gate);
+    return rwsem_read_lock(&fs->writers);
 }
 
 bool fs_try_enter(struct fs *fs, unsigned *pass)
 {
-    return gate_try_enter(&fs->gate, pass);
+    return rwsem_try_read_lock(&fs->writers, pass);
 }
 
 void fs_leave(struct fs *fs, unsigned pass)
 {
-    gate_leave(&fs->gate, pass);
-    limbo_poll(&fs->tree.limbo);
+    rwsem_read_unlock(&fs->writers, pass);
+    deferred_poll(&fs->tree.deferred);
 }
 
 uint64_t fs_change_count(struct fs *fs)
 {
-    return gate_passages(&fs->gate) + fs->closed_changes;
+    return rwsem_read_count(&fs->writers) + fs->closed_changes;
 }
 
 static uint64_t unused(struct counter_reading reading)
@@ -151,19 +151,19 @@ void fs_usage(struct fs *fs, struct fs_usage *out)
         .inodes = inodes.used,
         .peak_inodes = inodes.peak,
         .hot = space.used,
-        .refusals = tally_sum(&fs->tally, FS_REFUSALS),
-        .lost = tally_sum(&fs->tally, FS_LOST),
+        .refusals = statistics_sum(&fs->statistics, FS_REFUSALS),
+        .lost = statistics_sum(&fs->statistics, FS_LOST),
     };
 
     struct cold *const cold = fs->store.cold;
     if (cold) {
         const uint64_t memory = counter_read(&cold->memory).used;
         out->mem = cold->budget;
-        out->compressed = tally_sum(&cold->tally, COLD_PACKED);
+        out->compressed = statistics_sum(&cold->statistics, COLD_PACKED);
         out->hot = memory - MIN(memory, out->compressed);
-        out->spilled = tally_sum(&cold->tally, COLD_SPILLED);
-        out->hits = tally_sum(&cold->tally, COLD_HITS);
-        out->misses = tally_sum(&cold->tally, COLD_MISSES);
+        out->spilled = statistics_sum(&cold->statistics, COLD_SPILLED);
+        out->hits = statistics_sum(&cold->statistics, COLD_HITS);
+        out->misses = statistics_sum(&cold->statistics, COLD_MISSES);
     }
 }
 
@@ -181,6 +181,6 @@ int fs_resize(struct fs *fs, uint64_t size)
 
 void fs_trim(struct fs *fs)
 {
-    limbo_drain(&fs->tree.limbo);
+    deferred_drain(&fs->tree.deferred);
     store_trim(&fs->store);
 }

@@ -13,7 +13,7 @@ static uint64_t hash_of(uint64_t address)
 static struct handles_shard *lock_shard(struct handles *handles, uint64_t address)
 {
     struct handles_shard *const shard = &handles->shards[(hash_of(address) >> 48) % HANDLES_SHARDS];
-    latch_lock(&shard->lock);
+    rwlock_lock(&shard->lock);
     return shard;
 }
 
@@ -52,7 +52,7 @@ bool handles_add(struct handles *handles, const struct node *node)
         shard->count += !*slot;
         *slot = (uintptr_t)node;
     }
-    latch_unlock(&shard->lock);
+    rwlock_unlock(&shard->lock);
     return room;
 }
 
@@ -68,7 +68,7 @@ void handles_remove(struct handles *handles, const struct node *node)
     }
     if (--shard->count < shard->capacity / 8 && shard->capacity > CAPACITY_MIN)
         (void)resize(shard, shard->capacity / 2);
-    latch_unlock(&shard->lock);
+    rwlock_unlock(&shard->lock);
 }
 
 struct node *handles_find(struct handles *handles, uint64_t address)
@@ -77,7 +77,7 @@ struct node *handles_find(struct handles *handles, uint64_t address)
     struct node *node = shard->count ? (struct node *)shard->slots[probe(shard, address)] : NULL;
     if (node && !node_try_get(node))
         node = NULL;
-    latch_unlock(&shard->lock);
+    rwlock_unlock(&shard->lock);
     return node;
 }
 

@@ -16,7 +16,7 @@
 /* All zero is empty. */
 struct handles {
     struct handles_shard {
-        alignas(CPU_LINE) struct latch lock;
+        alignas(CPU_LINE) struct rwlock lock;
         size_t count, capacity;
         uintptr_t *slots; /* open addressing; 0 is vacant */
     } shards[HANDLES_SHARDS];

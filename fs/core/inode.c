@@ -95,7 +95,7 @@ void inode_publish(struct inode *inode, struct node_attr *attr)
         const uint64_t space = inode->data.space;
         attr->size = inode->data.size;
         const uint64_t most = MAX(space, page_above(attr->size));
-        attr->blocks = MIN(space + exposure_bytes(inode->exposure), most) / DEV_BSIZE;
+        attr->blocks = MIN(space + ranges_bytes(inode->cached_holes), most) / DEV_BSIZE;
     }
     node_attr_write(&inode->node, attr);
 }
@@ -149,7 +149,7 @@ int inode_new(struct fs *fs, const struct node_attr *attr, uint64_t ino, const c
                                 : target            ? NODE_SYMLINK
                                                     : NODE_OTHER;
     if (!ino)
-        ino = FS_ROOT_INO + 1 + tally_unique(&fs->tally, FS_INODE_NUMBERS);
+        ino = FS_ROOT_INO + 1 + statistics_unique(&fs->statistics, FS_INODE_NUMBERS);
 
     memset((char *)inode + sizeof inode->node, 0, inode_size(0) - sizeof inode->node);
     node_init(&inode->node, kind, ino, &first);
@@ -170,7 +170,7 @@ void inode_orphan(struct fs *fs, struct inode *inode, struct node_attr *attr)
     if (inode_is_dir(inode))
         atomic_store(&inode->node.parent, NULL);
     inode->orphan = true;
-    tally_add(&fs->tally, FS_ORPHANS_MADE, 1);
+    statistics_add(&fs->statistics, FS_ORPHANS_MADE, 1);
 }
 
 void inode_release(struct tree *tree, struct node *node)
@@ -187,12 +187,12 @@ void inode_release(struct tree *tree, struct node *node)
         dcache_release(tree, node);
     data_clear(&fs->store, &inode->data);
     xattrs_free(fs, inode->xattrs);
-    exposure_clear(&tree->pool, &inode->exposure);
+    ranges_clear(&tree->pool, &inode->cached_holes);
     counter_release(&fs->store.space, inode_own_space(inode));
     counter_release(&fs->inodes, inode->flags & INODE_UNCHARGED ? 0 : inodes_charged(&attr));
     if (inode->orphan)
-        tally_add(&fs->tally, FS_ORPHANS_GONE, 1);
-    limbo_retire(&tree->limbo, &node->retired, inode_size(strlen(inode->target)));
+        statistics_add(&fs->statistics, FS_ORPHANS_GONE, 1);
+    deferred_free(&tree->deferred, &node->retired, inode_size(strlen(inode->target)));
 }
 
 /* Directories that wait their turn are chained through their parent pointers. */
@@ -217,7 +217,7 @@ void inode_discard_tree(struct fs *fs, struct inode *top)
             } else {
                 node_put(&fs->tree, child);
             }
-            limbo_poll(&fs->tree.limbo);
+            deferred_poll(&fs->tree.deferred);
         }
         node_put(&fs->tree, dir);
     }

@@ -52,7 +52,7 @@ struct inode_change {
 
 /*
  * Applies all of change, or none. A new mode rewrites the access ACL's mask.
- * Only CHANGE_SIZE can answer -EAGAIN (see file.h); without it, progress may be NULL.
+ * Only CHANGE_SIZE can answer -EWOULDWAIT (see file.h); without it, progress may be NULL.
  */
 int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *change,
                  struct progress *progress);

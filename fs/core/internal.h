@@ -6,10 +6,10 @@
  */
 #pragma once
 
+#include "base/ranges.h"
+#include "base/rwsem.h"
+#include "base/statistics.h"
 #include "dcache/dcache.h"
-#include "dcache/percpu/gate.h"
-#include "dcache/percpu/tally.h"
-#include "fs/core/exposure.h"
 #include "fs/core/handles.h"
 #include "fs/core/inode.h"
 #include "fs/data/data.h"
@@ -35,12 +35,12 @@ struct inode {
     int64_t born; /* nanoseconds since 1970 */
     union {
         _Atomic uint64_t claims;  /* see freeze.c */
-        struct inode *next_known; /* only inside kernel_detach() */
+        struct inode *next_known; /* only inside export_end() */
     };
     /* The node's lock protects the rest. */
     struct xattr *xattrs;
     struct data data;
-    struct exposure *exposure;
+    struct ranges *cached_holes;
     uint32_t mtime_kept_until; /* seconds; see file_keep_mtime() */
     atomic_bool maybe_mapped;
     bool orphan;           /* has no name, and is counted in FS_ORPHANS_MADE */
@@ -68,8 +68,8 @@ struct fs {
     struct store store;
     struct counter inodes; /* nr_inodes= */
     struct multilist all;  /* every inode, named or not */
-    struct tally tally;
-    struct gate gate;
+    struct statistics statistics;
+    struct rwsem writers;
     _Atomic uint64_t closed_changes; /* made with the gate closed */
     _Atomic uint64_t epoch;          /* what a change stamps on an inode; each snapshot ends one */
     _Atomic uint32_t freeze;         /* the number of the one in progress, or 0 */
@@ -78,9 +78,9 @@ struct fs {
     atomic_bool mounted;
 
     struct handles handles;
-    struct latch freeze_lock; /* also held to change mounted */
+    struct rwlock freeze_lock; /* also held to change mounted */
     uint32_t freezes;
-    struct latch snapshot_lock;
+    struct rwlock snapshot_lock;
     struct snapshot *snapshots; /* oldest first */
 };
 
@@ -97,13 +97,13 @@ static inline bool inode_is_dir(const struct inode *inode)
 /* Locks it and reads its attributes. */
 static inline void inode_lock(struct inode *inode, struct node_attr *attr)
 {
-    latch_lock(&inode->node.lock);
+    rwlock_lock(&inode->node.lock);
     node_attr_read(&inode->node, attr);
 }
 
 static inline void inode_unlock(struct inode *inode)
 {
-    latch_unlock(&inode->node.lock);
+    rwlock_unlock(&inode->node.lock);
 }
 
 enum {

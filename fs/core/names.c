@@ -3,25 +3,25 @@
 #include <errno.h>
 #include <limits.h>
 
-#include "dcache/percpu/rcu.h"
+#include "base/rcu.h"
 #include "fs/core/directory.h"
 
 static void announce(struct dentry *entry)
 {
-    if (atomic_load_explicit(&entry->unannounced, memory_order_relaxed))
-        atomic_store(&entry->unannounced, false);
+    if (atomic_load_explicit(&entry->mark, memory_order_relaxed))
+        atomic_store(&entry->mark, false);
 }
 
 static int lookup_locked(struct fs *fs, struct inode *dir, struct name name, struct inode **out)
 {
-    latch_lock(&dir->node.lock);
+    rwlock_lock(&dir->node.lock);
     struct dentry *const entry = dcache_find(&fs->tree, &dir->node, name);
     if (entry) {
         announce(entry);
         *out = inode_of(dentry_node(entry));
         inode_get(*out);
     }
-    latch_unlock(&dir->node.lock);
+    rwlock_unlock(&dir->node.lock);
     return entry ? 0 : -ENOENT;
 }
 
@@ -104,7 +104,7 @@ static int add_link(struct fs *fs, struct inode *inode)
     if (inode->flags & INODE_LINKABLE) {
         inode->flags ^= INODE_LINKABLE;
         inode->orphan = false;
-        tally_add(&fs->tally, FS_ORPHANS_GONE, 1);
+        statistics_add(&fs->statistics, FS_ORPHANS_GONE, 1);
     } else if (!attr.nlink) {
         rc = -ENOENT;
     } else if (attr.nlink == INT32_MAX) {
@@ -152,14 +152,14 @@ static int remove_name(struct fs *fs, struct inode *dir, struct name name, bool 
         rc = want_dir ? -ENOTDIR : -EISDIR;
 
     if (!rc) {
-        latch_lock(&victim->node.lock);
+        rwlock_lock(&victim->node.lock);
         if (want_dir && dcache_count(&victim->node)) {
             rc = -ENOTEMPTY;
         } else {
             dcache_remove(&fs->tree, &dir->node, entry);
             directory_drop_link(fs, victim);
         }
-        latch_unlock(&victim->node.lock);
+        rwlock_unlock(&victim->node.lock);
     }
     if (!rc) {
         attr.nlink -= want_dir;
@@ -209,7 +209,7 @@ int names_list(struct inode *dir, uint64_t offset, names_visitor *visit, void *c
     if (!inode_is_dir(dir))
         return -ENOTDIR;
 
-    latch_lock(&dir->node.lock);
+    rwlock_lock(&dir->node.lock);
     struct dcache_cursor cursor = {.cookie = offset > AFTER_DOTDOT ? offset : 0};
     bool more = list_dots(dir, offset, visit, context);
     for (const struct dentry *entry; more && (entry = dcache_next(&dir->node, &cursor));) {
@@ -219,6 +219,6 @@ int names_list(struct inode *dir, uint64_t offset, names_visitor *visit, void *c
         more = visit(context, &(struct listed){dentry_name(entry), inode_of(node), node->ino,
                                                attr.mode & S_IFMT, cursor.cookie});
     }
-    latch_unlock(&dir->node.lock);
+    rwlock_unlock(&dir->node.lock);
     return 0;
 }

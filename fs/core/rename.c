@@ -18,24 +18,24 @@ static void lock_directories(struct fs *fs, struct move *move)
     struct inode *first = move->how->from_dir;
     struct inode *second = move->how->to_dir;
     if (first != second) {
-        latch_lock(&fs->tree.rename);
+        rwlock_lock(&fs->tree.rename);
         move->trap = dcache_child_towards(&first->node, &second->node);
         if (!move->trap && (move->trap = dcache_child_towards(&second->node, &first->node))) {
             first = move->how->to_dir;
             second = move->how->from_dir;
         }
     }
-    latch_lock(&first->node.lock);
+    rwlock_lock(&first->node.lock);
     if (first != second)
-        latch_lock(&second->node.lock);
+        rwlock_lock(&second->node.lock);
 }
 
 static void unlock_directories(struct fs *fs, const struct renaming *how)
 {
-    latch_unlock(&how->from_dir->node.lock);
+    rwlock_unlock(&how->from_dir->node.lock);
     if (how->from_dir != how->to_dir) {
-        latch_unlock(&how->to_dir->node.lock);
-        latch_unlock(&fs->tree.rename);
+        rwlock_unlock(&how->to_dir->node.lock);
+        rwlock_unlock(&fs->tree.rename);
     }
 }
 
@@ -123,10 +123,10 @@ static int apply(struct fs *fs, const struct move *move, struct inode **replaced
     struct inode *const victim = exchange ? NULL : move->other;
 
     if (victim)
-        latch_lock(&victim->node.lock);
+        rwlock_lock(&victim->node.lock);
     const int rc = switch_names(fs, move, victim);
     if (victim)
-        latch_unlock(&victim->node.lock);
+        rwlock_unlock(&victim->node.lock);
     if (rc)
         return rc;
 

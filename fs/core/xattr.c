@@ -157,7 +157,7 @@ ssize_t xattr_get(struct inode *inode, const char *name, void *value, size_t siz
     if (result)
         return result;
 
-    latch_lock(&inode->node.lock);
+    rwlock_lock(&inode->node.lock);
     const struct xattr *const xattr = *find(&inode->xattrs, name);
     if (!xattr) {
         result = -ENODATA;
@@ -168,7 +168,7 @@ ssize_t xattr_get(struct inode *inode, const char *name, void *value, size_t siz
         if (size)
             memcpy(value, value_of(xattr), xattr->size);
     }
-    latch_unlock(&inode->node.lock);
+    rwlock_unlock(&inode->node.lock);
     return result;
 }
 
@@ -176,7 +176,7 @@ ssize_t xattr_list(struct inode *inode, bool privileged, char *names, size_t siz
 {
     size_t length = 0;
 
-    latch_lock(&inode->node.lock);
+    rwlock_lock(&inode->node.lock);
     for (const struct xattr *xattr = inode->xattrs; xattr; xattr = xattr->next) {
         if (!privileged && has_prefix(xattr->name, "trusted."))
             continue;
@@ -184,7 +184,7 @@ ssize_t xattr_list(struct inode *inode, bool privileged, char *names, size_t siz
             memcpy(names + length, xattr->name, xattr->name_size);
         length += xattr->name_size;
     }
-    latch_unlock(&inode->node.lock);
+    rwlock_unlock(&inode->node.lock);
     return size && length > size ? -ERANGE : (ssize_t)length;
 }
 

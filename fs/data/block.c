@@ -27,35 +27,35 @@ void block_release(struct store *store, struct block *block)
         return;
 
     /* Never unlocked, so that a lock-free reader who still finds the block cannot pin it. */
-    latch_lock(&block->latch);
+    rwlock_lock(&block->lock);
     if (store->cold)
         cold_discard(store, block);
     else
         pieces_free(store, block->pieces, block->written);
-    limbo_retire(store->limbo, &block->retired, sizeof *block);
+    deferred_free(store->deferred, &block->retired, sizeof *block);
 }
 
 static int await_thaw(struct block *block, struct progress *progress)
 {
     progress->cold = block_hold(block);
-    return -EAGAIN;
+    return -EWOULDWAIT;
 }
 
 int block_pin(struct block *block, struct progress *progress)
 {
-    latch_share(&block->latch);
+    rwlock_read_lock(&block->lock);
     if (block_is_readable(block))
         return 0;
-    latch_unshare(&block->latch);
+    rwlock_read_unlock(&block->lock);
     return await_thaw(block, progress);
 }
 
 static int lock_hot(struct block *block, struct progress *progress)
 {
-    latch_lock(&block->latch);
+    rwlock_lock(&block->lock);
     if (block->form == BLOCK_HOT)
         return 0;
-    latch_unlock(&block->latch);
+    rwlock_unlock(&block->lock);
     return await_thaw(block, progress);
 }
 
@@ -68,7 +68,7 @@ static int acquire(struct store *store, char **pieces, struct layout layout, uin
 
     int rc = 0;
     if (!cold_charge(store, layout_bytes(layout), progress->urgent)) {
-        rc = -EAGAIN;
+        rc = -EWOULDWAIT;
     } else if (!pieces_alloc(store, pieces, layout)) {
         cold_uncharge(store, layout_bytes(layout));
         rc = -ENOMEM;
@@ -102,7 +102,7 @@ int block_copy(struct store *store, struct block *block, uint64_t overdraft,
             if (piece_size(copy->written, page))
                 memcpy(copy->pieces[page], block->pieces[page], piece_size(copy->written, page));
     }
-    latch_unshare(&block->latch);
+    rwlock_read_unlock(&block->lock);
 
     if (rc) {
         pool_free(store->pool, copy, sizeof *copy);
@@ -129,7 +129,7 @@ static void zero_around(char *piece, unsigned base, unsigned size, unsigned star
         memset(piece + (end - base), 0, base + size - end);
 }
 
-/* Context: the latch. Gives [start, end) memory; only that range may be left uninitialised. */
+/* Context: the lock. Gives [start, end) memory; only that range may be left uninitialised. */
 static int make_room(struct store *store, struct block *block, unsigned start, unsigned end,
                      uint64_t overdraft, const struct progress *progress)
 {
@@ -187,13 +187,13 @@ int block_write(struct store *store, struct block *block, unsigned start, const 
             at = stop;
         }
     }
-    latch_unlock(&block->latch);
+    rwlock_unlock(&block->lock);
     if (!rc)
         cold_enrol(store, block);
     return rc;
 }
 
-/* Context: the latch, and a hot block. */
+/* Context: the lock, and a hot block. */
 static void erase_written(struct store *store, struct block *block, unsigned start, unsigned end)
 {
     const struct layout gone = {block_pages_inside(start, end) & block->written.mask,
@@ -220,7 +220,7 @@ int block_erase(struct store *store, struct block *block, unsigned start, unsign
         if (rc)
             return rc;
         erase_written(store, block, start, end);
-        latch_unlock(&block->latch);
+        rwlock_unlock(&block->lock);
     }
     if (!keep_reserved) {
         const uint64_t before = block_space(block);

@@ -1,18 +1,18 @@
 /*
  * Up to 64 KiB of a file, with holes at 4 KiB grain. Shared between files, and copied on write.
  *
- * Lock order: the file's lock > mover > latch.
- *   latch  is shared to read the pieces (a pin), and exclusive to change them or the form. Nobody
+ * Lock order: the file's lock > mover > lock.
+ *   lock  is shared to read the pieces (a pin), and exclusive to change them or the form. Nobody
  *          waits for a file's lock or a mover while holding it, so waiting for it is short.
  *   mover  is held to change the form or the queue, also across spill I/O. Workers never take it.
  * Lifetime:   the last owner releases its space, the last hold its bytes, and the structure lasts
- *             a grace period more with its latch locked.
+ *             a grace period more with its lock locked.
  */
 #pragma once
 
 #include <assert.h>
 
-#include "dcache/percpu/multilist.h"
+#include "base/multilist.h"
 #include "fs/data/pieces.h"
 #include "fs/data/progress.h"
 
@@ -30,7 +30,7 @@ struct block {
     };
     _Atomic uint64_t owners; /* index slots; together they have one hold */
     _Atomic uint32_t holds;
-    struct latch latch, mover;
+    struct rwlock lock, mover;
     struct layout written; /* the pages that hold data, in any form; all others read as zeros */
     uint16_t charged;      /* those, and the pages that fallocate has reserved */
     _Atomic uint8_t form;  /* enum block_form */
@@ -77,7 +77,7 @@ static inline bool block_is_shared(const struct block *block)
     return atomic_load(&block->owners) > 1;
 }
 
-/* Stable while the latch or the mover is held. */
+/* Stable while the lock or the mover is held. */
 static inline bool block_is_readable(const struct block *block)
 {
     return atomic_load_explicit(&block->form, memory_order_relaxed) <= BLOCK_RAW;
@@ -104,10 +104,10 @@ void block_release(struct store *store, struct block *block);
 
 /*
  * The rest need the lock of a file that owns the block, change nothing when they fail, and may
- * answer -EAGAIN with the reason in progress. overdraft applies to size=.
+ * answer -EWOULDWAIT with the reason in progress. overdraft applies to size=.
  */
 
-/* Pins it; latch_unshare() unpins. */
+/* Pins it; rwlock_read_unlock() unpins. */
 int block_pin(struct block *block, struct progress *progress);
 
 int block_copy(struct store *store, struct block *block, uint64_t overdraft,

@@ -22,15 +22,15 @@ int cold_start(struct store *store, uint64_t budget, int spill_fd)
     if (!rc)
         rc = counter_init(&cold->memory, budget - cold->reserve, MIN(budget / 1024, 256U << 10));
     if (!rc)
-        rc = tally_init(&cold->tally);
+        rc = statistics_init(&cold->statistics);
     for (unsigned queue = QUEUE_FRESH; queue < QUEUES && !rc; queue++)
         rc = multilist_init(&cold->queues[queue]);
-    for (unsigned i = 0; i < COLD_THAWERS && !rc; i++) {
-        struct thawer *const thawer = &cold->thawers[i];
-        thawer->context = ZSTD_createDCtx();
-        thawer->stored = aligned_alloc(SPILL_UNIT, BLOCK_BYTES);
-        thawer->plain = malloc(BLOCK_BYTES);
-        rc = thawer->context && thawer->stored && thawer->plain ? 0 : -ENOMEM;
+    for (unsigned i = 0; i < COLD_DECOMPRESSORS && !rc; i++) {
+        struct decompressor *const decompressor = &cold->decompressors[i];
+        decompressor->context = ZSTD_createDCtx();
+        decompressor->stored = aligned_alloc(SPILL_UNIT, BLOCK_BYTES);
+        decompressor->plain = malloc(BLOCK_BYTES);
+        rc = decompressor->context && decompressor->stored && decompressor->plain ? 0 : -ENOMEM;
     }
     return rc ? rc : evict_start(store);
 }
@@ -41,16 +41,17 @@ uint64_t cold_stop(struct store *store)
     bool leaked = false;
     if (cold->evictor) {
         evict_stop(cold->evictor);
-        leaked = counter_read(&cold->memory).used || tally_sum(&cold->tally, COLD_SPILLED);
+        leaked =
+            counter_read(&cold->memory).used || statistics_sum(&cold->statistics, COLD_SPILLED);
     }
-    for (unsigned i = 0; i < COLD_THAWERS; i++) {
-        ZSTD_freeDCtx(cold->thawers[i].context);
-        free(cold->thawers[i].stored);
-        free(cold->thawers[i].plain);
+    for (unsigned i = 0; i < COLD_DECOMPRESSORS; i++) {
+        ZSTD_freeDCtx(cold->decompressors[i].context);
+        free(cold->decompressors[i].stored);
+        free(cold->decompressors[i].plain);
     }
     for (unsigned queue = QUEUE_FRESH; queue < QUEUES; queue++)
         multilist_destroy(&cold->queues[queue]);
-    tally_destroy(&cold->tally);
+    statistics_destroy(&cold->statistics);
     counter_destroy(&cold->memory);
     spill_close(&cold->spill);
     free(cold);
@@ -83,7 +84,7 @@ void cold_release_budget(struct cold *cold, uint64_t bytes)
 
 void cold_note_hit(struct cold *cold, struct block *block, unsigned pages)
 {
-    tally_add(&cold->tally, COLD_HITS, 1);
+    statistics_add(&cold->statistics, COLD_HITS, 1);
     if (!pages || atomic_load_explicit(&block->again, memory_order_relaxed))
         return;
     if (atomic_fetch_or_explicit(&block->touched, (uint16_t)pages, memory_order_relaxed) & pages)
@@ -119,37 +120,38 @@ void cold_discard(struct store *store, struct block *block)
     cold_release_budget(store->cold, cold_free_bytes(store, block));
 }
 
-static struct thawer *thawer_take(struct cold *cold)
+static struct decompressor *decompressor_take(struct cold *cold)
 {
-    for (unsigned i = 0; i < COLD_THAWERS; i++)
-        if (latch_try_lock(&cold->thawers[i].lock))
-            return &cold->thawers[i];
-    struct thawer *const thawer = &cold->thawers[cpu_slot(COLD_THAWERS)];
-    latch_lock(&thawer->lock);
-    return thawer;
+    for (unsigned i = 0; i < COLD_DECOMPRESSORS; i++)
+        if (rwlock_try_lock(&cold->decompressors[i].lock))
+            return &cold->decompressors[i];
+    struct decompressor *const decompressor = &cold->decompressors[cpu_slot(COLD_DECOMPRESSORS)];
+    rwlock_lock(&decompressor->lock);
+    return decompressor;
 }
 
 /* Context: the mover of a packed or spilled block. Returns its pieces end to end, or NULL. */
-static const char *decode(struct cold *cold, struct thawer *thawer, const struct block *block)
+static const char *decode(struct cold *cold, struct decompressor *decompressor,
+                          const struct block *block)
 {
     const unsigned length = cold_stored_length(block);
-    tally_add(&cold->tally, COLD_MISSES, 1);
+    statistics_add(&cold->statistics, COLD_MISSES, 1);
 
     if (block->form == BLOCK_PACKED) {
-        pieces_gather(block->pieces, cold_layout(block), thawer->stored);
-    } else if (spill_read(&cold->spill, thawer->stored, spill_rounded(length),
+        pieces_gather(block->pieces, cold_layout(block), decompressor->stored);
+    } else if (spill_read(&cold->spill, decompressor->stored, spill_rounded(length),
                           block->spilled.offset) ||
-               XXH3_64bits(thawer->stored, length) != block->spilled.checksum) {
+               XXH3_64bits(decompressor->stored, length) != block->spilled.checksum) {
         syslog(LOG_ERR, "the spill file is damaged or unreadable at offset %ju",
                (uintmax_t)block->spilled.offset);
         return NULL;
     }
     if (!block->packed)
-        return thawer->stored;
+        return decompressor->stored;
 
-    const size_t plain =
-        ZSTD_decompressDCtx(thawer->context, thawer->plain, BLOCK_BYTES, thawer->stored, length);
-    return plain == layout_bytes(block->written) ? thawer->plain : NULL;
+    const size_t plain = ZSTD_decompressDCtx(decompressor->context, decompressor->plain,
+                                             BLOCK_BYTES, decompressor->stored, length);
+    return plain == layout_bytes(block->written) ? decompressor->plain : NULL;
 }
 
 /* The budget that a packed or spilled block needs, beyond what it has, to be hot. */
@@ -169,14 +171,14 @@ static int install(struct store *store, struct block *block, const char *plain,
     }
     pieces_scatter(pieces, block->written, plain);
 
-    latch_lock(&block->latch);
+    rwlock_lock(&block->lock);
     (void)cold_free_bytes(store, block);
     memcpy(block->pieces, pieces, sizeof pieces);
     block->packed = 0;
     /* In this order, whoever reads the count and then finds the block cold has the old count. */
     block->form = BLOCK_HOT;
     block->thaws++;
-    latch_unlock(&block->latch);
+    rwlock_unlock(&block->lock);
     cold_requeue(store->cold, block, queue);
     return 0;
 }
@@ -191,27 +193,27 @@ static bool note_miss(struct cold *cold, struct block *block, unsigned pages)
     return before & pages;
 }
 
-/* Returns -EAGAIN if the budget has no room. */
+/* Returns -EWOULDWAIT if the budget has no room. */
 static int thaw(struct store *store, struct block *block, bool urgent)
 {
     struct cold *const cold = store->cold;
     int rc = 0;
 
-    latch_lock(&block->mover);
+    rwlock_lock(&block->mover);
     if (block->form == BLOCK_RAW) {
         /* No writer can be in it, and readers do not mind. */
         cold_count(store, COLD_RAW, -(int64_t)layout_bytes(block->written));
         block->form = BLOCK_HOT;
         cold_requeue(cold, block, QUEUE_FRESH);
     } else if (block->form != BLOCK_HOT && !cold_charge(store, thaw_cost(block), urgent)) {
-        rc = -EAGAIN;
+        rc = -EWOULDWAIT;
     } else if (block->form != BLOCK_HOT) {
-        struct thawer *const thawer = thawer_take(cold);
+        struct decompressor *const decompressor = decompressor_take(cold);
         (void)note_miss(cold, block, 0);
-        rc = install(store, block, decode(cold, thawer, block), QUEUE_FRESH);
-        latch_unlock(&thawer->lock);
+        rc = install(store, block, decode(cold, decompressor, block), QUEUE_FRESH);
+        rwlock_unlock(&decompressor->lock);
     }
-    latch_unlock(&block->mover);
+    rwlock_unlock(&block->mover);
     return rc;
 }
 
@@ -223,7 +225,7 @@ int cold_wait(struct store *store, struct progress *progress)
 
     progress->cold = NULL;
     int rc;
-    while ((rc = thaw(store, block, progress->urgent)) == -EAGAIN &&
+    while ((rc = thaw(store, block, progress->urgent)) == -EWOULDWAIT &&
            !(rc = evict_await_room(store->cold->evictor, progress->urgent)))
         continue;
     block_release(store, block);
@@ -249,8 +251,8 @@ static int read_frozen(struct store *store, struct block *block, unsigned start,
                        char *out)
 {
     struct cold *const cold = store->cold;
-    struct thawer *const thawer = thawer_take(cold);
-    const char *const plain = decode(cold, thawer, block);
+    struct decompressor *const decompressor = decompressor_take(cold);
+    const char *const plain = decode(cold, decompressor, block);
     if (plain) {
         copy_out(plain, block->written, start, end, out);
 
@@ -261,18 +263,18 @@ static int read_frozen(struct store *store, struct block *block, unsigned start,
             cold_charge_budget(cold, thaw_cost(block), again ? cold->reserve / 2 : 0))
             (void)install(store, block, plain, again ? QUEUE_KEPT : QUEUE_FRESH);
     }
-    latch_unlock(&thawer->lock);
+    rwlock_unlock(&decompressor->lock);
     return plain ? 0 : -EIO;
 }
 
 int cold_read(struct store *store, struct block *block, uint32_t thaws, unsigned start,
               unsigned end, char *out)
 {
-    latch_lock(&block->mover);
+    rwlock_lock(&block->mover);
     const int rc = block->thaws == thaws && !block_is_readable(block)
                        ? read_frozen(store, block, start, end, out)
-                       : -EAGAIN;
-    latch_unlock(&block->mover);
+                       : -EWOULDWAIT;
+    rwlock_unlock(&block->mover);
     block_release(store, block);
     return rc;
 }

@@ -13,7 +13,7 @@
 #include <pthread.h>
 #include <zstd.h>
 
-#include "dcache/percpu/tally.h"
+#include "base/statistics.h"
 #include "fs/data/block.h"
 #include "fs/data/spill.h"
 
@@ -35,13 +35,13 @@ enum cold_column {
 };
 
 /* What one thread needs to thaw a block. There are a few, made in advance. */
-struct thawer {
-    struct latch lock;
+struct decompressor {
+    struct rwlock lock;
     ZSTD_DCtx *context;
     char *stored, *plain; /* BLOCK_BYTES each */
 };
 
-#define COLD_THAWERS 4
+#define COLD_DECOMPRESSORS 4
 
 struct evictor;
 
@@ -50,9 +50,9 @@ struct cold {
     struct counter memory; /* its limit is the budget less the reserve */
     uint64_t budget, reserve;
     struct multilist queues[QUEUES];
-    struct tally tally;
+    struct statistics statistics;
     struct spill spill;
-    struct thawer thawers[COLD_THAWERS];
+    struct decompressor decompressors[COLD_DECOMPRESSORS];
     struct evictor *evictor;
 
     _Atomic uint64_t alarm;     /* use above this calls the evictor; UINT64_MAX once it is called */
@@ -76,7 +76,7 @@ void cold_requeue(struct cold *cold, struct block *block, enum cold_queue queue)
 static inline void cold_count(struct store *store, enum cold_column column, int64_t amount)
 {
     if (store->cold)
-        tally_add(&store->cold->tally, column, amount);
+        statistics_add(&store->cold->statistics, column, amount);
 }
 
 static inline bool cold_charge(struct store *store, uint64_t bytes, bool urgent)
@@ -126,7 +126,7 @@ static inline struct layout cold_layout(const struct block *block)
     return block->packed ? layout_for(block->packed) : block->written;
 }
 
-/* Context: its latch. Frees a block's bytes, wherever they are. Returns the budget they had. */
+/* Context: its lock. Frees a block's bytes, wherever they are. Returns the budget they had. */
 uint64_t cold_free_bytes(struct store *store, struct block *block);
 
 /* Context: the last hold is gone. */
@@ -141,7 +141,7 @@ int cold_wait(struct store *store, struct progress *progress);
 /*
  * Context: no lock; a hold, which this releases. thaws is the block's count from when its file was
  * locked. Copies [start, end), and thaws the block if that looks worth it and there is room.
- * Returns -EAGAIN if the block has thawed since, and so may have changed.
+ * Returns -EWOULDWAIT if the block has thawed since, and so may have changed.
  */
 int cold_read(struct store *store, struct block *block, uint32_t thaws, unsigned start,
               unsigned end, char *out);

@@ -2,7 +2,7 @@
  * A file's bytes: sparse, and made of blocks that files share.
  *
  * Every function needs the file's lock, which is the caller's. Those that take a struct progress
- * may answer -EAGAIN: call cold_wait() with no lock held, and then try again.
+ * may answer -EWOULDWAIT: call cold_wait() with no lock held, and then try again.
  * Bytes past the end of the file are always zero. view.h has the ways to read.
  */
 #pragma once

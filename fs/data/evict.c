@@ -8,7 +8,7 @@
 #include <time.h>
 #include <xxhash.h>
 
-#include "dcache/percpu/thread.h"
+#include "base/thread.h"
 
 #define BATCH 16          /* blocks in one spill write */
 #define TICK_NS 100000000 /* between chores, while memory comes and goes */
@@ -35,14 +35,14 @@ static bool claim(void *context, struct multilist_item *item)
 {
     (void)context;
     struct block *const block = caa_container_of(item, struct block, item);
-    if (!latch_try_lock(&block->mover))
+    if (!rwlock_try_lock(&block->mover))
         return false;
 
     uint32_t holds = atomic_load(&block->holds);
     while (holds)
         if (atomic_compare_exchange_weak(&block->holds, &holds, holds + 1))
             return true;
-    latch_unlock(&block->mover);
+    rwlock_unlock(&block->mover);
     return false;
 }
 
@@ -60,7 +60,7 @@ static struct block *take(struct cold *cold, enum cold_queue queue)
 static void put(struct evictor *evictor, struct block *block, enum cold_queue queue)
 {
     cold_requeue(evictor->cold, block, queue);
-    latch_unlock(&block->mover);
+    rwlock_unlock(&block->mover);
     block_release(evictor->store, block);
 }
 
@@ -81,13 +81,13 @@ static unsigned compress(struct evictor *evictor, const struct block *block, cha
 static bool settle(struct evictor *evictor, struct block *block)
 {
     struct store *const store = evictor->store;
-    if (!latch_try_share(&block->latch))
+    if (!rwlock_try_read_lock(&block->lock))
         return false;
 
     char *pieces[BLOCK_PAGES] = {0};
     const unsigned packed = compress(evictor, block, pieces);
-    if (!latch_try_upgrade(&block->latch)) {
-        latch_unshare(&block->latch);
+    if (!rwlock_try_upgrade(&block->lock)) {
+        rwlock_read_unlock(&block->lock);
         if (packed)
             pieces_free(store, pieces, layout_for(packed));
         return false;
@@ -100,7 +100,7 @@ static bool settle(struct evictor *evictor, struct block *block)
     block->form = packed ? BLOCK_PACKED : BLOCK_RAW;
     block->stamp = ++evictor->cold->clock;
     cold_count(store, packed ? COLD_PACKED : COLD_RAW, cold_stored_length(block));
-    latch_unlock(&block->latch);
+    rwlock_unlock(&block->lock);
     return true;
 }
 
@@ -170,12 +170,12 @@ static void finish_spill(struct evictor *evictor, const struct outgoing *out, co
     struct block *const block = out->block;
     const uint64_t checksum = XXH3_64bits(bytes, out->length);
 
-    latch_lock(&block->latch);
+    rwlock_lock(&block->lock);
     counter_release(&evictor->cold->memory, cold_free_bytes(evictor->store, block));
     block->spilled.offset = out->offset;
     block->spilled.checksum = checksum;
     block->form = BLOCK_SPILLED;
-    latch_unlock(&block->latch);
+    rwlock_unlock(&block->lock);
     cold_count(evictor->store, COLD_SPILLED, (int64_t)spill_rounded(out->length));
     put(evictor, block, QUEUE_NONE);
 }
@@ -233,7 +233,8 @@ static bool spill_some(struct evictor *evictor)
 
 static uint64_t settled_bytes(const struct cold *cold)
 {
-    return tally_sum(&cold->tally, COLD_RAW) + tally_sum(&cold->tally, COLD_PACKED);
+    return statistics_sum(&cold->statistics, COLD_RAW) +
+           statistics_sum(&cold->statistics, COLD_PACKED);
 }
 
 static void tell_waiters(struct evictor *evictor)
@@ -277,7 +278,7 @@ static bool pass(struct evictor *evictor)
             break;
         }
         tell_waiters(evictor);
-        limbo_poll(evictor->store->limbo);
+        deferred_poll(evictor->store->deferred);
     }
     atomic_store(&cold->alarm, marks_for(cold, has_spill && !evictor->spill_failing).high);
     return stuck;
@@ -293,7 +294,7 @@ static void chores(struct evictor *evictor)
     cold->disk_room = evictor->spill_failing ? 0 : room;
 
     /* Freed heads cannot become pages, or pages heads, until the system has had them back. */
-    const uint64_t heads = tally_sum(&cold->tally, COLD_HEADS);
+    const uint64_t heads = statistics_sum(&cold->statistics, COLD_HEADS);
     evictor->heads_low = MIN(evictor->heads_low, heads);
     evictor->heads_high = MAX(evictor->heads_high, heads);
     if (evictor->heads_high - evictor->heads_low > MAX(cold->budget / 16, UINT64_C(4) << 20)) {

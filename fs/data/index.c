@@ -109,7 +109,7 @@ static int branch_new(struct store *store, uint64_t number, unsigned shift, void
 static void branch_retire(struct store *store, struct branch *branch)
 {
     counter_release(&store->index, sizeof *branch);
-    limbo_retire(store->limbo, &branch->retired, sizeof *branch);
+    deferred_free(store->deferred, &branch->retired, sizeof *branch);
 }
 
 int index_set(struct store *store, struct index *index, uint64_t number, struct block *block,

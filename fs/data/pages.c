@@ -9,8 +9,8 @@
 #include <unistd.h>
 #include <urcu/list.h>
 
-#include "dcache/percpu/cpu.h"
-#include "dcache/percpu/latch.h"
+#include "base/cpu.h"
+#include "base/rwlock.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -34,7 +34,7 @@ struct chunk {
 };
 
 struct arena {
-    alignas(CPU_LINE) struct latch lock;
+    alignas(CPU_LINE) struct rwlock lock;
     struct cds_list_head open;      /* chunks with a free page; empty ones last */
     struct cds_list_head untrimmed; /* chunks whose free pages may be resident */
     unsigned empty;
@@ -127,13 +127,13 @@ static bool arena_grow(struct pages *pages, struct arena *arena)
     for (unsigned i = 0; i < CHUNK_WORDS; i++)
         chunk->free[i] = i ? UINT64_MAX : UINT64_MAX << 1;
 
-    latch_lock(&arena->lock);
+    rwlock_lock(&arena->lock);
     cds_list_add_tail(&chunk->open, &arena->open);
     cds_list_add_tail(&chunk->untrimmed, &arena->untrimmed);
     arena->empty++;
     arena->chunks++;
     add_available(arena, CHUNK_USABLE);
-    latch_unlock(&arena->lock);
+    rwlock_unlock(&arena->lock);
     return true;
 }
 
@@ -161,7 +161,7 @@ static unsigned arena_take(struct arena *arena, char **out, unsigned count)
         return 0;
 
     unsigned got = 0;
-    latch_lock(&arena->lock);
+    rwlock_lock(&arena->lock);
     while (got < count && !cds_list_empty(&arena->open)) {
         struct chunk *const chunk = cds_list_entry(arena->open.next, struct chunk, open);
         arena->empty -= chunk->available == CHUNK_USABLE;
@@ -177,7 +177,7 @@ static unsigned arena_take(struct arena *arena, char **out, unsigned count)
             cds_list_del_init(&chunk->open);
     }
     add_available(arena, -(int64_t)got);
-    latch_unlock(&arena->lock);
+    rwlock_unlock(&arena->lock);
     return got;
 }
 
@@ -208,7 +208,7 @@ void pages_free(struct pages *pages, char *const *list, unsigned count)
         struct chunk *const chunk = chunk_of(list[i]);
         struct arena *const arena = chunk->arena;
 
-        latch_lock(&arena->lock);
+        rwlock_lock(&arena->lock);
         if (!chunk->available)
             cds_list_add(&chunk->open, &arena->open);
         if (cds_list_empty(&chunk->untrimmed))
@@ -228,7 +228,7 @@ void pages_free(struct pages *pages, char *const *list, unsigned count)
         }
         if (surplus)
             chunk_detach(chunk);
-        latch_unlock(&arena->lock);
+        rwlock_unlock(&arena->lock);
         if (surplus)
             chunk_unmap(chunk);
     }
@@ -260,7 +260,7 @@ static void chunk_trim(struct chunk *chunk)
 /* Trims one chunk, so that the lock is never held for long. Returns false if none was left. */
 static bool arena_trim(struct arena *arena)
 {
-    latch_lock(&arena->lock);
+    rwlock_lock(&arena->lock);
     struct chunk *const chunk =
         cds_list_empty(&arena->untrimmed)
             ? NULL
@@ -272,7 +272,7 @@ static bool arena_trim(struct arena *arena)
         cds_list_del_init(&chunk->untrimmed);
         chunk_trim(chunk);
     }
-    latch_unlock(&arena->lock);
+    rwlock_unlock(&arena->lock);
     if (empty)
         chunk_unmap(chunk);
     return chunk != NULL;
@@ -282,9 +282,9 @@ void pages_trim(struct pages *pages)
 {
     for (unsigned i = 0; i < pages->count; i++) {
         struct arena *const arena = &pages->arenas[i];
-        latch_lock(&arena->lock);
+        rwlock_lock(&arena->lock);
         uint64_t left = arena->chunks;
-        latch_unlock(&arena->lock);
+        rwlock_unlock(&arena->lock);
         while (left && arena_trim(arena))
             left--;
     }

@@ -4,6 +4,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Never a caller's answer: the operation has to wait for memory or for the spill file. */
+#define EWOULDWAIT 512
+
 struct block;
 
 /* Zeroed before the first attempt, and passed unchanged to every later one. */

@@ -67,7 +67,7 @@ int spill_alloc(struct spill *spill, size_t length, uint64_t *offset)
     const unsigned units = units_in(length);
     int rc = -ENOMEM;
 
-    latch_lock(&spill->lock);
+    rwlock_lock(&spill->lock);
     for (size_t *at = &spill->hints[units - 1]; *at < spill->count || grow(spill); ++*at) {
         struct spill_word *const word = &spill->words[*at];
         const uint64_t starts = free_runs(word->used, units);
@@ -80,7 +80,7 @@ int spill_alloc(struct spill *spill, size_t length, uint64_t *offset)
             break;
         }
     }
-    latch_unlock(&spill->lock);
+    rwlock_unlock(&spill->lock);
     return rc;
 }
 
@@ -89,14 +89,14 @@ void spill_free(struct spill *spill, uint64_t offset, size_t length)
     const size_t at = offset / SPILL_UNIT / WORD_UNITS;
     const uint64_t run = run_of(units_in(length), offset / SPILL_UNIT % WORD_UNITS);
 
-    latch_lock(&spill->lock);
+    rwlock_lock(&spill->lock);
     spill->words[at].used &= ~run;
     spill->words[at].stale |= run;
     for (unsigned i = 0; i < SPILL_EXTENT_UNITS; i++)
         spill->hints[i] = MIN(spill->hints[i], at);
     spill->stale_start = MIN(spill->stale_start, at);
     spill->stale_end = MAX(spill->stale_end, at + 1);
-    latch_unlock(&spill->lock);
+    rwlock_unlock(&spill->lock);
 }
 
 /* Where O_DIRECT is not to be had, pages are dropped as soon as they are clean. */
@@ -165,21 +165,21 @@ static void punch(const struct spill *spill, uint64_t start, uint64_t end)
 /* Punching needs no lock, because only this thread could hand the units out again. */
 void spill_reclaim(struct spill *spill)
 {
-    latch_lock(&spill->lock);
+    rwlock_lock(&spill->lock);
     const size_t first = spill->stale_start;
     const size_t last = spill->stale_end;
     spill->stale_start = SIZE_MAX;
     spill->stale_end = 0;
-    latch_unlock(&spill->lock);
+    rwlock_unlock(&spill->lock);
 
     /* [start, end) is the run so far; it also spans units that are free and already punched. */
     uint64_t start = 0;
     uint64_t end = 0;
     for (size_t at = first; at < last; at++) {
-        latch_lock(&spill->lock);
+        rwlock_lock(&spill->lock);
         const struct spill_word word = spill->words[at];
         spill->words[at].stale = 0;
-        latch_unlock(&spill->lock);
+        rwlock_unlock(&spill->lock);
 
         for (unsigned bit = 0; bit < WORD_UNITS && (word.stale || start < end); bit++) {
             const uint64_t unit = (uint64_t)at * WORD_UNITS + bit;

@@ -6,7 +6,7 @@
 
 #include <stddef.h>
 
-#include "dcache/percpu/latch.h"
+#include "base/rwlock.h"
 
 #define SPILL_UNIT 4096U
 #define SPILL_EXTENT_UNITS 16U
@@ -19,7 +19,7 @@ struct spill_word {
 struct spill {
     int fd; /* -1 if there is none */
     bool direct;
-    struct latch lock;
+    struct rwlock lock;
     struct spill_word *words; /* a bit per unit; no extent crosses words */
     size_t count;
     size_t hints[SPILL_EXTENT_UNITS]; /* for each length, no word before this one has room */

@@ -19,10 +19,11 @@ static uint64_t reserve_for(uint64_t size)
     return share < 256 * MIB ? share : 256 * MIB;
 }
 
-int store_init(struct store *store, struct limbo *limbo, uint64_t size, uint64_t mem, int spill_fd)
+int store_init(struct store *store, struct deferred *deferred, uint64_t size, uint64_t mem,
+               int spill_fd)
 {
-    store->pool = limbo->pool;
-    store->limbo = limbo;
+    store->pool = deferred->pool;
+    store->deferred = deferred;
     store->reserve = reserve_for(size);
 
     int rc = counter_init(&store->space, size, MIB / 4);

@@ -1,15 +1,15 @@
 /* What all the files of one filesystem share: the limits on their data, and its memory. */
 #pragma once
 
-#include "dcache/percpu/counter.h"
-#include "dcache/percpu/limbo.h"
+#include "base/counter.h"
+#include "base/deferred.h"
 #include "fs/data/pages.h"
 
 struct cold;
 
 struct store {
     struct pool *pool;
-    struct limbo *limbo;
+    struct deferred *deferred;
     struct counter space; /* size= */
     struct counter index; /* bytes of block indexes; limits only sharing, which space does not */
     _Atomic uint64_t reserve; /* how far an urgent operation may overdraw space */
@@ -18,7 +18,8 @@ struct store {
 };
 
 /* store is zeroed. mem may be 0 and spill_fd -1. store_destroy() also undoes a failed call. */
-int store_init(struct store *store, struct limbo *limbo, uint64_t size, uint64_t mem, int spill_fd);
+int store_init(struct store *store, struct deferred *deferred, uint64_t size, uint64_t mem,
+               int spill_fd);
 
 /* Returns how many pages, and counters that are not zero, were left. */
 uint64_t store_destroy(struct store *store);

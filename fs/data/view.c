@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "dcache/percpu/rcu.h"
+#include "base/rcu.h"
 #include "fs/data/cold.h"
 
 /* Never written. Not const, so that it takes no room in the executable. */
@@ -47,12 +47,12 @@ static int pin_block(struct block *block, struct progress *progress)
 {
     if (progress)
         return block_pin(block, progress);
-    if (!latch_try_share(&block->latch))
-        return -EAGAIN;
+    if (!rwlock_try_read_lock(&block->lock))
+        return -EWOULDWAIT;
     if (block_is_readable(block))
         return 0;
-    latch_unshare(&block->latch);
-    return -EAGAIN;
+    rwlock_read_unlock(&block->lock);
+    return -EWOULDWAIT;
 }
 
 int view_pin(struct store *store, const struct data *data, uint64_t offset, size_t length,
@@ -101,7 +101,7 @@ bool view_try_pin(struct store *store, const struct data *data, uint64_t offset,
 void view_unpin(struct data_view *view)
 {
     while (view->pinned)
-        latch_unshare(&view->pins[--view->pinned]->latch);
+        rwlock_read_unlock(&view->pins[--view->pinned]->lock);
 }
 
 void view_copy(const struct data_view *view, char *out)

@@ -24,7 +24,7 @@ struct data_view {
 bool view_try_pin(struct store *store, const struct data *data, uint64_t offset, size_t length,
                   struct data_view *view);
 
-/* Context: the file's lock. Answers -EAGAIN, with progress->cold held, if a block is cold. */
+/* Context: the file's lock. Answers -EWOULDWAIT, with progress->cold held, if a block is cold. */
 int view_pin(struct store *store, const struct data *data, uint64_t offset, size_t length,
              struct data_view *view, struct progress *progress);
 

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "fs/fuse/internal.h"
-#include "fs/fuse/spare.h"
+#include "fs/fuse/transport/optional.h"
 
 /* Enough for every reply of a fixed size. */
 #define GATHER_MAX 256
@@ -36,7 +36,7 @@ static void op_init(void *context, struct fuse_conn_info *connection)
 static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
 {
     bridge_amend(context, parts, count);
-    return port_write(fd, parts, count);
+    return channel_write(fd, parts, count);
 }
 
 static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
@@ -45,7 +45,7 @@ static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
     return read(fd, buffer, size);
 }
 
-int port_open(struct port *port, struct session *session, int fd)
+int channel_open(struct channel *channel, struct session *session, int fd)
 {
     static const struct fuse_custom_io io = {.writev = write_reply, .read = read_request};
     struct fuse_lowlevel_ops ops = {.init = op_init};
@@ -68,20 +68,20 @@ int port_open(struct port *port, struct session *session, int fd)
     /* Not fuse_session_mount("/dev/fd/N"), which opens /dev/null: that may be in the mount. */
     const int rc = fuse ? fuse_session_custom_io(fuse, &io, fd) : -ENOMEM;
     if (!rc)
-        *port = (struct port){fd, fuse};
+        *channel = (struct channel){fd, fuse};
     else if (fuse)
         fuse_session_destroy(fuse);
     return rc;
 }
 
-void port_close(struct port *port)
+void channel_close(struct channel *channel)
 {
-    if (port->fuse)
-        fuse_session_destroy(port->fuse);
-    port->fuse = NULL;
+    if (channel->fuse)
+        fuse_session_destroy(channel->fuse);
+    channel->fuse = NULL;
 }
 
-int port_clone_connection(const struct session *session)
+int channel_clone_connection(const struct session *session)
 {
     if (session->config.covers_dev)
         return -1;
@@ -94,34 +94,34 @@ int port_clone_connection(const struct session *session)
     return -1;
 }
 
-const struct port *port_for_worker(struct session *session, unsigned index)
+const struct channel *channel_for_worker(struct session *session, unsigned index)
 {
-    struct port *const port = &session->ports[index];
-    if (port->fuse)
-        return port;
+    struct channel *const channel = &session->channels[index];
+    if (channel->fuse)
+        return channel;
 
     /* Each takes a descriptor and a thread-specific key, which a host program may be short of. */
     const bool wanted = session->config.daemon && !session->config.debug;
-    const int fd = wanted ? spare_descriptor(port_clone_connection(session)) : -1;
+    const int fd = wanted ? optional_descriptor(channel_clone_connection(session)) : -1;
     if (fd < 0)
-        return &session->ports[0];
-    if (port_open(port, session, fd)) {
+        return &session->channels[0];
+    if (channel_open(channel, session, fd)) {
         close(fd);
-        return &session->ports[0];
+        return &session->channels[0];
     }
 
     /* libfuse serves nothing before an INIT. The kernel ignores a second reply to it. */
     struct greeting greeting = session->greeting;
-    struct request replay = {.session = session, .port = port, .in = &greeting.header};
+    struct request replay = {.session = session, .channel = channel, .in = &greeting.header};
     request_attempt(&replay);
     if (replay.greeted)
-        return port;
-    port_close(port);
-    return &session->ports[0];
+        return channel;
+    channel_close(channel);
+    return &session->channels[0];
 }
 
 /* The kernel pins a page for each part, which costs more than copying a small reply together. */
-ssize_t port_write(int fd, const struct iovec *parts, int count)
+ssize_t channel_write(int fd, const struct iovec *parts, int count)
 {
     const struct fuse_out_header *const header = parts[0].iov_base;
     if (count == 1)

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "dcache/percpu/thread.h"
+#include "base/thread.h"
+#include "fs/core/export.h"
 #include "fs/core/freeze.h"
 #include "fs/core/inode.h"
-#include "fs/core/kernel.h"
 #include "fs/fuse/internal.h"
 
 /* Freeing this much takes long enough that a full mount should know that it is going on. */
@@ -96,13 +96,13 @@ void request_finish(const struct request *request)
 
 bool request_defer(fuse_req_t req, int rc)
 {
-    if (rc == -EAGAIN) {
+    if (rc == -EWOULDWAIT) {
         current->wait = WAIT_DATA;
     } else if (rc == -ENOSPC && !current->last_try) {
         current->wait = WAIT_SPACE;
     } else {
         if (rc == -ENOSPC)
-            kernel_note_refusal(current->session->fs);
+            fs_note_refusal(current->session->fs);
         request_finish(current);
         return false;
     }
@@ -124,7 +124,7 @@ void request_send(const struct request *request, int rc, struct iovec *parts, un
         header.len += (uint32_t)parts[i].iov_len;
 
     /* This fails only if the request or the connection is gone. */
-    (void)port_write(request->port->fd, parts, (int)count);
+    (void)channel_write(request->channel->fd, parts, (int)count);
     parts[0].iov_base = NULL;
 }
 
@@ -137,7 +137,7 @@ static void forget(struct session *session, fuse_ino_t id, uint64_t count)
     const bool is_long = attributes.st_blocks >= LONG_FORGET_BLOCKS;
     if (is_long)
         session->long_forgets++;
-    kernel_forget(session->fs, inode, count);
+    export_forget(session->fs, inode, count);
     if (is_long)
         session->long_forgets--;
 }
@@ -166,7 +166,7 @@ static void process(struct request *request)
         request_send(request, -ENOSYS, &header, 1);
     } else {
         current = request;
-        fuse_session_process_buf(request->port->fuse,
+        fuse_session_process_buf(request->channel->fuse,
                                  &(struct fuse_buf){.size = in->len, .mem = in});
         current = NULL;
     }
@@ -248,7 +248,7 @@ static bool admit(struct request *request, enum request_class class)
     const bool by_handle = in->opcode == FUSE_LOOKUP && in->nodeid != FUSE_ROOT_ID &&
                            !strcmp((const char *)(in + 1), ".");
     struct inode *const first =
-        by_handle ? kernel_recall(session->fs, in->nodeid) : held(session, in->nodeid);
+        by_handle ? export_recall(session->fs, in->nodeid) : held(session, in->nodeid);
     const fuse_ino_t second = other_id(request);
     request->admitted = (!first || claim(request, class, first)) &&
                         (!second || claim(request, class, held(session, second)));
@@ -262,7 +262,7 @@ void request_attempt(struct request *request)
     struct session *const session = request->session;
     const enum request_class class = class_of(request);
     if (class != CLASS_FREE && !request->admitted && !admit(request, class)) {
-        request->wait = WAIT_GATE;
+        request->wait = WAIT_RETRY;
         return;
     }
     request->wait = WAIT_NONE;
@@ -289,5 +289,5 @@ void request_serve(struct request *request)
         memory_order_relaxed);
     request_attempt(request);
     if (request->wait)
-        parking_add(session->parking, request);
+        wait_queue_add(session->waiting, request);
 }

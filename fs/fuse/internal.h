@@ -1,7 +1,7 @@
 /*
  * The insides of a session.
  *
- *     loop.c     workers read requests, each from a port of port.c
+ *     loop.c     workers read requests, each from a channel of channel.c
  *     request.c  passes the gates and hands a request to libfuse, which calls ops_*.c
  *     parking.c  retries requests that would have had to wait
  *     server.c   accepts control clients for commands.c, and does the housekeeping
@@ -11,10 +11,10 @@
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
 
-#include "dcache/percpu/gate.h"
-#include "dcache/percpu/tally.h"
+#include "base/rwsem.h"
+#include "base/statistics.h"
+#include "fs/control/protocol.h"
 #include "fs/data/progress.h"
-#include "fs/fuse/protocol.h"
 #include "fs/fuse/session.h"
 
 /* Newer than the oldest kernel headers that this builds with. */
@@ -29,9 +29,9 @@ struct request_counts {
     } types[SESSION_REQUEST_TYPES];
 };
 
-struct port {
+struct channel {
     int fd;                    /* non-blocking */
-    struct fuse_session *fuse; /* owns fd; NULL while the port is not open */
+    struct fuse_session *fuse; /* owns fd; NULL while the channel is not open */
 };
 
 /* The kernel's INIT request. */
@@ -44,7 +44,7 @@ struct greeting {
 struct session {
     struct fs *fs;
     struct session_config config;
-    int connection;        /* the descriptor of ports[0] */
+    int connection;        /* the descriptor of channels[0] */
     int ended, stop, stir; /* eventfds */
     uid_t owner;
     uint64_t kernel_flags; /* those of its INIT request */
@@ -58,19 +58,19 @@ struct session {
     unsigned count_slots;
 
     struct loop *loop;
-    struct parking *parking;
+    struct wait_queue *waiting;
     struct server *server;
     struct control_address address;
-    struct latch publishing; /* held from a clone or a rollback until the kernel knows of it */
-    struct latch saving;     /* held while config.save is written */
+    struct rwlock publishing; /* held from a clone or a rollback until the kernel knows of it */
+    struct rwlock saving;     /* held while config.save is written */
     struct greeting greeting;
-    struct port ports[SESSION_THREADS_MAX];     /* by worker */
-    alignas(CPU_LINE) atomic_uint long_forgets; /* in progress, and freeing much */
+    struct channel channels[SESSION_THREADS_MAX]; /* by worker */
+    alignas(CPU_LINE) atomic_uint long_forgets;   /* in progress, and freeing much */
 };
 
 enum request_wait {
     WAIT_NONE,
-    WAIT_GATE,  /* for the gate, a freeze or a drain */
+    WAIT_RETRY, /* for the gate, a freeze or a drain */
     WAIT_SPACE, /* for FORGETs that are on their way */
     WAIT_DATA,  /* for file_wait(), or for a thread that may read cold blocks */
 };
@@ -84,10 +84,10 @@ struct drain {
 
 struct request {
     struct session *session;
-    const struct port *port;   /* where it came from */
-    struct fuse_in_header *in; /* the whole message */
-    char *scratch;             /* TRANSFER_MAX bytes of the thread that has it */
-    uint64_t arrival;          /* thread_clock() */
+    const struct channel *channel; /* where it came from */
+    struct fuse_in_header *in;     /* the whole message */
+    char *scratch;                 /* TRANSFER_MAX bytes of the thread that has it */
+    uint64_t arrival;              /* thread_clock() */
     bool may_block;
     bool tmpfile; /* it came as TMPFILE and was made a CREATE */
     bool greeted; /* it is an INIT, and libfuse had the memory to take it */
@@ -100,7 +100,7 @@ struct request {
     struct progress progress;
     int failure;          /* what file_wait() said: the operation's result, if not 0 */
     uint64_t space_until; /* when to give up WAIT_SPACE */
-    uint64_t removals;    /* kernel_removals() when that began */
+    uint64_t removals;    /* fs_orphans_made() when that began */
     bool last_try;        /* ENOSPC is final */
 };
 
@@ -180,21 +180,21 @@ void bridge_add_tmpfile(struct fuse_lowlevel_ops *ops);
 /* Rewrites a new request that libfuse would not understand. */
 void bridge_translate(struct request *request);
 
-/* port.c */
+/* channel.c */
 
-/* On success the port owns fd. */
-int port_open(struct port *port, struct session *session, int fd);
+/* On success the channel owns fd. */
+int channel_open(struct channel *channel, struct session *session, int fd);
 /* Context: every request from it has been answered. Does nothing if it is not open. */
-void port_close(struct port *port);
+void channel_close(struct channel *channel);
 
 /* Returns a second descriptor for the connection, with its own requests in progress, or -1. */
-int port_clone_connection(const struct session *session);
+int channel_clone_connection(const struct session *session);
 
-/* Context: that worker. Its own port, which this opens, or failing that the first. */
-const struct port *port_for_worker(struct session *session, unsigned index);
+/* Context: that worker. Its own channel, which this opens, or failing that the first. */
+const struct channel *channel_for_worker(struct session *session, unsigned index);
 
 /* writev(2) for a message whose first part is its header. */
-ssize_t port_write(int fd, const struct iovec *parts, int count);
+ssize_t channel_write(int fd, const struct iovec *parts, int count);
 
 /* loop.c */
 
@@ -209,12 +209,12 @@ uint64_t loop_requests(const struct loop *loop);
 
 /* parking.c */
 
-int parking_start(struct session *session);
+int wait_queue_start(struct session *session);
 /* Context: after loop_stop(). Answers the requests that are still parked. */
-void parking_stop(struct parking *parking);
+void wait_queue_stop(struct wait_queue *waiting);
 
 /* Takes over a request that has to wait. Without memory for a copy, it waits here and now. */
-void parking_add(struct parking *parking, struct request *request);
+void wait_queue_add(struct wait_queue *waiting, struct request *request);
 
 /* server.c */
 
@@ -226,4 +226,4 @@ void server_stop(struct server *server);
 /* commands.c */
 
 /* Answers one client until it leaves. */
-void commands_serve(struct session *session, struct channel channel);
+void commands_serve(struct session *session, struct stream stream);

@@ -1,4 +1,4 @@
-#include "fs/fuse/notices.h"
+#include "fs/fuse/invalidation.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,14 +8,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "dcache/percpu/thread.h"
+#include "base/thread.h"
 
 #define NOTIFY_RESEND 7 /* Linux 6.9 */
 
-static int add(struct array *notices, int code, const void *body, size_t size, struct name name)
+static int add(struct array *invalidations, int code, const void *body, size_t size,
+               struct name name)
 {
     const size_t length = sizeof(struct fuse_out_header) + size + name.length + !!name.length;
-    char *const place = array_grow(notices, 1, length);
+    char *const place = array_grow(invalidations, 1, length);
     if (!place)
         return -ENOMEM;
 
@@ -24,36 +25,36 @@ static int add(struct array *notices, int code, const void *body, size_t size, s
     return 0;
 }
 
-int notices_add_name(struct array *notices, uint64_t dir_id, struct name name)
+int invalidation_add_name(struct array *invalidations, uint64_t dir_id, struct name name)
 {
     const struct fuse_notify_inval_entry_out body = {.parent = dir_id,
                                                      .namelen = (uint32_t)name.length};
-    return add(notices, FUSE_NOTIFY_INVAL_ENTRY, &body, sizeof body, name);
+    return add(invalidations, FUSE_NOTIFY_INVAL_ENTRY, &body, sizeof body, name);
 }
 
-int notices_add_inode(struct array *notices, uint64_t id, bool with_pages)
+int invalidation_add_inode(struct array *invalidations, uint64_t id, bool with_pages)
 {
     const struct fuse_notify_inval_inode_out body = {.ino = id, .off = with_pages ? 0 : -1};
-    return add(notices, FUSE_NOTIFY_INVAL_INODE, &body, sizeof body, name_of(""));
+    return add(invalidations, FUSE_NOTIFY_INVAL_INODE, &body, sizeof body, name_of(""));
 }
 
-int notices_send(int connection, char *notices, size_t length)
+int invalidation_send(int connection, char *invalidations, size_t length)
 {
     struct fuse_out_header header;
     for (size_t at = 0; at + sizeof header <= length; at += header.len) {
-        memcpy(&header, notices + at, sizeof header);
+        memcpy(&header, invalidations + at, sizeof header);
         if (header.len < sizeof header || header.len > length - at)
             return -EPROTO;
         if (header.unique)
             continue;
 
-        if (write(connection, notices + at, header.len) < 0) {
+        if (write(connection, invalidations + at, header.len) < 0) {
             /* The kernel does not have it, or not yet. */
             if (errno != ENOENT && errno != ENOTDIR)
                 return -errno;
         } else if (header.error == FUSE_NOTIFY_INVAL_ENTRY) {
             header.unique = 1;
-            memcpy(notices + at, &header, sizeof header);
+            memcpy(invalidations + at, &header, sizeof header);
         }
     }
     return 0;
@@ -89,9 +90,9 @@ static void *stand_guard(void *argument)
 }
 
 /*
- * A reply from before the change may not have been applied yet, and a notice cannot find what is
- * not there. Its caller holds the directory's lock until it is, and removing a name that is too
- * long to exist waits for that lock and does nothing else.
+ * A reply from before the change may not have been applied yet, and an invalidation cannot find
+ * what is not there. Its caller holds the directory's lock until it is, and removing a name that is
+ * too long to exist waits for that lock and does nothing else.
  */
 static void await_callers(int base, const char *path)
 {
@@ -108,20 +109,21 @@ static void await_callers(int base, const char *path)
     close(dir);
 }
 
-int notices_deliver(struct delivery *delivery)
+int invalidation_deliver(struct delivery *delivery)
 {
     static struct guard guard;
     guard.delivery = delivery;
     pthread_t thread;
     int rc = thread_start(&thread, "fuse-guard", stand_guard, &guard);
-    if (rc ||
-        (rc = notices_send(delivery->connection, delivery->notices, delivery->notices_length)))
+    if (rc || (rc = invalidation_send(delivery->connection, delivery->invalidations,
+                                      delivery->invalidations_length)))
         return rc;
 
     const char *const end = delivery->paths + delivery->paths_length;
     for (const char *path = delivery->paths; path < end; path += strlen(path) + 1)
         await_callers(delivery->base, path);
-    rc = notices_send(delivery->connection, delivery->notices, delivery->notices_length);
+    rc = invalidation_send(delivery->connection, delivery->invalidations,
+                           delivery->invalidations_length);
 
     /* getcwd() fails in a directory that has moved until somebody has looked it up again. */
     for (const char *path = delivery->paths; path < end; path += strlen(path) + 1)

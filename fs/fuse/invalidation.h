@@ -3,28 +3,29 @@
  *
  * Invalidating a name waits, unkillably, for its directory's lock, whose holder may be waiting for
  * the daemon. A daemon that was killed in that wait would keep the connection open and hang them
- * all. So the daemon only writes the notices down, and a process of the client's delivers them.
+ * all. So the daemon only writes the invalidations down, and a process of the client's delivers
+ * them.
  */
 #pragma once
 
+#include "base/map.h"
 #include "dcache/name.h"
-#include "fs/core/map.h"
-#include "fs/fuse/protocol.h"
+#include "fs/control/protocol.h"
 
-/* These append a notice to an array of bytes. */
-int notices_add_name(struct array *notices, uint64_t dir_id, struct name name);
-int notices_add_inode(struct array *notices, uint64_t id, bool with_pages);
+/* These append an invalidation to an array of bytes. */
+int invalidation_add_name(struct array *invalidations, uint64_t dir_id, struct name name);
+int invalidation_add_inode(struct array *invalidations, uint64_t id, bool with_pages);
 
 /* Writes them to the kernel, and marks those that need not be written a second time. */
-int notices_send(int connection, char *notices, size_t length);
+int invalidation_send(int connection, char *invalidations, size_t length);
 
 struct delivery {
     int connection;
     bool shared; /* connection is the daemon's own, not a clone */
     int socket;  /* hangs up when the daemon is gone */
     int base;    /* the directory that the paths start from */
-    char *notices;
-    size_t notices_length;
+    char *invalidations;
+    size_t invalidations_length;
     const char *paths;
     size_t paths_length;
 };
@@ -33,4 +34,4 @@ struct delivery {
  * Context: a process that exits soon afterwards; delivery lives until then.
  * If the daemon dies meanwhile, this fails every request in its place.
  */
-int notices_deliver(struct delivery *delivery);
+int invalidation_deliver(struct delivery *delivery);

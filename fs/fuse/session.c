@@ -11,9 +11,9 @@
 #include <syslog.h>
 #include <unistd.h>
 
-#include "dcache/percpu/thread.h"
+#include "base/thread.h"
 #include "fs/core/check.h"
-#include "fs/core/kernel.h"
+#include "fs/core/export.h"
 #include "fs/fuse/internal.h"
 
 #define INIT_TIMEOUT_MS 10000
@@ -37,12 +37,12 @@ static int answer_init(struct session *session, struct fuse_in_header *in, struc
         return error_set(error, -EPROTO, "this kernel's FUSE is too old: rcufs needs Linux 5.11");
 
     struct request init = {
-        .session = session, .port = session->ports, .in = in, .arrival = thread_clock()};
+        .session = session, .channel = session->channels, .in = in, .arrival = thread_clock()};
     request_serve(&init);
     session->initialised = true;
     if (!init.greeted)
         return error_system(error, -ENOMEM, "cannot serve the mount");
-    return fuse_session_exited(session->ports[0].fuse)
+    return fuse_session_exited(session->channels[0].fuse)
                ? error_set(error, -EPROTO, "libfuse and the kernel could not agree on a protocol")
                : 0;
 }
@@ -59,15 +59,16 @@ static int set_up(struct session *session, struct error *error)
     session->counts = cpu_slots_new(sizeof *session->counts, &session->count_slots);
     struct fuse_in_header *const buffer = malloc(REQUEST_MAX);
     if (!rc)
-        rc = session->counts && buffer ? port_open(session->ports, session, session->connection)
-                                       : -ENOMEM;
+        rc = session->counts && buffer
+                 ? channel_open(session->channels, session, session->connection)
+                 : -ENOMEM;
     rc = rc ? error_system(error, rc, "cannot serve the mount")
             : answer_init(session, buffer, error);
     free(buffer);
     if (rc)
         return rc;
 
-    if ((rc = parking_start(session)) || (rc = server_listen(session)) ||
+    if ((rc = wait_queue_start(session)) || (rc = server_listen(session)) ||
         (rc = loop_start(session)) || (rc = server_start(session->server)))
         return error_system(error, rc, "cannot start serving the mount");
     return 0;
@@ -77,7 +78,7 @@ int session_start(struct fs *fs, int connection, const struct session_config *co
                   struct session **out, struct error *error)
 {
     struct session *const session = aligned_alloc(alignof(struct session), sizeof *session);
-    if (!session || !kernel_attach(fs)) {
+    if (!session || !export_begin(fs)) {
         const int rc = session ? error_set(error, -EBUSY, "the filesystem is mounted already")
                                : error_system(error, -ENOMEM, "cannot serve the mount");
         free(session);
@@ -154,13 +155,13 @@ void session_stop(struct session *session)
         server_stop(session->server);
     if (session->loop)
         loop_stop(session->loop);
-    if (session->parking)
-        parking_stop(session->parking);
+    if (session->waiting)
+        wait_queue_stop(session->waiting);
     free(session->loop);
 
-    const bool fuse_closes = session->ports[0].fuse != NULL;
+    const bool fuse_closes = session->channels[0].fuse != NULL;
     for (unsigned i = 0; i < SESSION_THREADS_MAX; i++)
-        port_close(&session->ports[i]);
+        channel_close(&session->channels[i]);
     const int fds[] = {fuse_closes ? -1 : session->connection, session->ended, session->stop,
                        session->stir};
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
@@ -169,7 +170,7 @@ void session_stop(struct session *session)
 
     if (session->config.daemon)
         check_if_asked(session->fs);
-    kernel_detach(session->fs);
+    export_end(session->fs);
 
     free(session->counts);
     free(session);

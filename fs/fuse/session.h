@@ -1,8 +1,8 @@
 /* Serving a filesystem on a FUSE connection that somebody has already mounted. */
 #pragma once
 
+#include "base/error.h"
 #include "fs/archive/archive.h"
-#include "fs/core/error.h"
 #include "fs/core/fs.h"
 
 #define SESSION_THREADS_MAX 256

@@ -9,10 +9,10 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/host/cgroup.h"
+#include "base/host/host.h"
+#include "base/host/mounts.h"
 #include "fs/data/spill.h"
-#include "fs/options/cgroup.h"
-#include "fs/options/host.h"
-#include "fs/options/mounts.h"
 #include "fs/options/options.h"
 #include "fs/options/quantity.h"
 

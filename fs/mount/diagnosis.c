@@ -9,9 +9,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/host/host.h"
+#include "base/host/mounts.h"
 #include "fs/mount/helper.h"
-#include "fs/options/host.h"
-#include "fs/options/mounts.h"
 
 #define FIX "\n    fix: "
 #define FIX_CAPABILITY                                                                             \

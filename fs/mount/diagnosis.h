@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "fs/core/error.h"
+#include "base/error.h"
 
 /* code is what opening /dev/fuse gave. */
 void diagnosis_device(int code, struct error *out);

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fs/core/text.h"
+#include "base/text.h"
 
 static bool find_in(const char *directories, char out[PATH_MAX])
 {

@@ -1,1 +1,10 @@
-engine_sources += files('diagnosis.c', 'helper.c', 'namespace.c', 'path.c', 'route.c', 'service.c')
+engine_sources += files(
+  'config.c',
+  'diagnosis.c',
+  'helper.c',
+  'namespace.c',
+  'path.c',
+  'route.c',
+  'save_lock.c',
+  'service.c',
+)

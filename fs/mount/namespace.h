@@ -1,7 +1,7 @@
 /* The route for a process that may not mount: a user and a mount namespace of its own. */
 #pragma once
 
-#include "fs/core/error.h"
+#include "base/error.h"
 
 /*
  * Moves the caller, which has one thread, into them. It keeps its ids, and may mount until it next

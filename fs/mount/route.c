@@ -10,9 +10,9 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "base/host/mounts.h"
 #include "fs/mount/diagnosis.h"
 #include "fs/mount/helper.h"
-#include "fs/options/mounts.h"
 
 #define FUSE_DEVICE makedev(10, 229)
 

@@ -1,4 +1,4 @@
-#include "fs/archive/promise.h"
+#include "fs/mount/save_lock.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -25,7 +25,7 @@ enum {
     ANSWER_WAIT = 'w',
 };
 
-struct promise {
+struct save_lock {
     int listener;
     atomic_bool closing;
     pthread_t thread;
@@ -43,25 +43,25 @@ static struct sockaddr_un address_of(const struct stat *dir, const char *name, u
     return address;
 }
 
-static bool is_serving(struct promise *promise)
+static bool is_serving(struct save_lock *save_lock)
 {
-    (void)pthread_mutex_lock(&promise->lock);
-    struct pollfd watched = {.fd = promise->connection};
+    (void)pthread_mutex_lock(&save_lock->lock);
+    struct pollfd watched = {.fd = save_lock->connection};
     const bool serving = watched.fd >= 0 && poll(&watched, 1, 0) == 0;
-    (void)pthread_mutex_unlock(&promise->lock);
+    (void)pthread_mutex_unlock(&save_lock->lock);
     return serving;
 }
 
 static void *answer_callers(void *context)
 {
-    struct promise *const promise = context;
-    while (!atomic_load(&promise->closing)) {
-        const int caller = accept4(promise->listener, NULL, NULL, SOCK_CLOEXEC);
+    struct save_lock *const save_lock = context;
+    while (!atomic_load(&save_lock->closing)) {
+        const int caller = accept4(save_lock->listener, NULL, NULL, SOCK_CLOEXEC);
         if (caller >= 0) {
-            const char answer = is_serving(promise) ? ANSWER_SERVING : ANSWER_WAIT;
+            const char answer = is_serving(save_lock) ? ANSWER_SERVING : ANSWER_WAIT;
             (void)send(caller, &answer, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
             (void)close(caller);
-        } else if (!atomic_load(&promise->closing)) {
+        } else if (!atomic_load(&save_lock->closing)) {
             (void)poll(NULL, 0, RETRY_MS);
         }
     }
@@ -83,7 +83,7 @@ static int listen_at(int listener, const struct location *location)
     return -errno;
 }
 
-static int start_thread(struct promise *promise)
+static int start_thread(struct save_lock *save_lock)
 {
     sigset_t all, previous;
     pthread_attr_t attributes;
@@ -91,49 +91,49 @@ static int start_thread(struct promise *promise)
     (void)pthread_attr_init(&attributes);
     (void)pthread_attr_setstacksize(&attributes, STACK_BYTES);
     (void)pthread_sigmask(SIG_SETMASK, &all, &previous);
-    const int rc = -pthread_create(&promise->thread, &attributes, answer_callers, promise);
+    const int rc = -pthread_create(&save_lock->thread, &attributes, answer_callers, save_lock);
     (void)pthread_sigmask(SIG_SETMASK, &previous, NULL);
     (void)pthread_attr_destroy(&attributes);
     return rc;
 }
 
-int promise_make(const struct location *location, int connection, struct promise **out)
+int save_lock_take(const struct location *location, int connection, struct save_lock **out)
 {
-    struct promise *const promise = malloc(sizeof *promise);
-    if (!promise)
+    struct save_lock *const save_lock = malloc(sizeof *save_lock);
+    if (!save_lock)
         return -ENOMEM;
-    *promise = (struct promise){
+    *save_lock = (struct save_lock){
         .listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .connection = connection,
     };
-    int rc = promise->listener < 0 ? -errno : listen_at(promise->listener, location);
+    int rc = save_lock->listener < 0 ? -errno : listen_at(save_lock->listener, location);
     if (!rc)
-        rc = start_thread(promise);
+        rc = start_thread(save_lock);
     if (!rc) {
-        *out = promise;
+        *out = save_lock;
         return 0;
     }
-    if (promise->listener >= 0)
-        (void)close(promise->listener);
-    free(promise);
+    if (save_lock->listener >= 0)
+        (void)close(save_lock->listener);
+    free(save_lock);
     return rc;
 }
 
-void promise_depart(struct promise *promise)
+void save_lock_depart(struct save_lock *save_lock)
 {
-    (void)pthread_mutex_lock(&promise->lock);
-    promise->connection = -1;
-    (void)pthread_mutex_unlock(&promise->lock);
+    (void)pthread_mutex_lock(&save_lock->lock);
+    save_lock->connection = -1;
+    (void)pthread_mutex_unlock(&save_lock->lock);
 }
 
-void promise_free(struct promise *promise)
+void save_lock_free(struct save_lock *save_lock)
 {
-    atomic_store(&promise->closing, true);
-    (void)shutdown(promise->listener, SHUT_RDWR); /* wakes accept() */
-    (void)pthread_join(promise->thread, NULL);
-    (void)close(promise->listener);
-    free(promise);
+    atomic_store(&save_lock->closing, true);
+    (void)shutdown(save_lock->listener, SHUT_RDWR); /* wakes accept() */
+    (void)pthread_join(save_lock->thread, NULL);
+    (void)close(save_lock->listener);
+    free(save_lock);
 }
 
 /* Anyone can listen on any name, so only those who could replace the file are heeded. */
@@ -176,14 +176,15 @@ static int ask(const struct location *location, const struct stat *dir, unsigned
     return rc;
 }
 
-int promise_await(const struct location *location, struct pace *pace)
+int save_lock_await(const struct location *location, struct progress_meter *progress)
 {
     struct stat dir;
     if (fstat(location->dir, &dir))
         return -errno;
     for (unsigned slot = 0; slot < SLOTS; slot++) {
         int rc;
-        while ((rc = ask(location, &dir, slot)) == ANSWER_WAIT && (rc = pace_step(pace, 0)) == 0)
+        while ((rc = ask(location, &dir, slot)) == ANSWER_WAIT &&
+               (rc = progress_step(progress, 0)) == 0)
             (void)poll(NULL, 0, RETRY_MS);
         if (rc < 0)
             return rc;

@@ -10,20 +10,20 @@
 #pragma once
 
 #include "fs/archive/location.h"
-#include "fs/archive/pace.h"
+#include "fs/archive/progress.h"
 
-#define PROMISE_SILENT "the daemon of a mount that saves to it does not answer"
+#define SAVE_LOCK_SILENT "the daemon of a mount that saves to it does not answer"
 
-struct promise;
+struct save_lock;
 
 /* Starts a thread. Returns -EADDRINUSE if too many mounts save there already. */
-int promise_make(const struct location *location, int connection, struct promise **out);
+int save_lock_take(const struct location *location, int connection, struct save_lock **out);
 
 /* Holds callers back from now on, and lets go of the connection. */
-void promise_depart(struct promise *promise);
+void save_lock_depart(struct save_lock *save_lock);
 
 /* Lets the callers go. */
-void promise_free(struct promise *promise);
+void save_lock_free(struct save_lock *save_lock);
 
 /* Waits until no daemon owes a save to location. Returns -ETIMEDOUT if one is silent. */
-int promise_await(const struct location *location, struct pace *pace);
+int save_lock_await(const struct location *location, struct progress_meter *progress);

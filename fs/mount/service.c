@@ -8,10 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/host/mounts.h"
 #include "fs/core/inode.h"
 #include "fs/mount/path.h"
 #include "fs/mount/route.h"
-#include "fs/options/mounts.h"
 
 struct service {
     struct fs *fs;
@@ -156,7 +156,7 @@ static int attach(struct service *service, const struct options *options, const 
     struct mounts_place place;
     if (*service->path && mounts_locate(service->path, &place) == 0)
         service->device = place.device;
-    return service->target ? target_promise(service->target, connection, error) : 0;
+    return service->target ? target_lock(service->target, connection, error) : 0;
 }
 
 static int serve(struct service *service, const struct options *options, struct error *error)

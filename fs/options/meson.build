@@ -1,2 +1,5 @@
-engine_sources += files('cgroup.c', 'config.c', 'host.c', 'mounts.c', 'nearest.c', 'parse.c',
-  'quantity.c')
+engine_sources += files(
+  'nearest.c',
+  'parse.c',
+  'quantity.c',
+)

@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "fs/core/error.h"
+#include "base/error.h"
 #include "fs/core/fs.h"
 #include "fs/fuse/session.h"
 

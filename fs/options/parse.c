@@ -7,8 +7,8 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
+#include "base/host/host.h"
 #include "fs/core/inode.h"
-#include "fs/options/host.h"
 #include "fs/options/nearest.h"
 #include "fs/options/options.h"
 #include "fs/options/quantity.h"

@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/host/cgroup.h"
 #include "fs/core/fs.h"
-#include "fs/options/cgroup.h"
 
 static const char prefixes[] = "KMGTPE";
 

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "fs/core/error.h"
+#include "base/error.h"
 
 /*
  * "4096", "512m", "512 MiB", "0.5G", or "25%" of cgroup_memory(), up to FS_LIMIT_MAX. name is what

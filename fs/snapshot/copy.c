@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
+#include "base/map.h"
 #include "fs/core/freeze.h"
-#include "fs/core/map.h"
 #include "walk/subtree.h"
 
 static uint64_t overdraft_for(enum copy_purpose purpose)

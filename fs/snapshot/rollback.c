@@ -9,8 +9,8 @@
 #include <errno.h>
 #include <limits.h>
 
+#include "fs/core/export.h"
 #include "fs/core/freeze.h"
-#include "fs/core/kernel.h"
 #include "fs/snapshot/copy.h"
 #include "walk/subtree.h"
 
@@ -148,9 +148,9 @@ static int plan_name(struct plan *plan, size_t parent, struct name name, struct 
     if (edit.entry)
         return add_edit(plan, edit);
 
-    latch_lock(&dir->lock);
+    rwlock_lock(&dir->lock);
     int rc = dcache_reserve(tree, dir, ++member_at(plan, parent)->additions);
-    latch_unlock(&dir->lock);
+    rwlock_unlock(&dir->lock);
     edit.addition = true;
     if (!rc && !(edit.entry = dcache_entry_new(tree, name)))
         rc = -ENOMEM;
@@ -197,7 +197,7 @@ static int plan_removals(struct plan *plan, size_t index)
 
 /* Leaves out a path that no system call would take. */
 static int tell_path(const struct plan *plan, const struct member *member,
-                     const struct witness *witness)
+                     const struct invalidator *invalidator)
 {
     char path[PATH_MAX];
     char *start = &path[sizeof path - 1];
@@ -210,29 +210,29 @@ static int tell_path(const struct plan *plan, const struct member *member,
         *--start = '/';
     }
     *--start = '.';
-    return witness->stale_path(witness->context, start);
+    return invalidator->stale_path(invalidator->context, start);
 }
 
-static int tell(const struct plan *plan, const struct witness *witness)
+static int tell(const struct plan *plan, const struct invalidator *invalidator)
 {
     int rc = 0;
     for (size_t i = 0; i < plan->edits.count && !rc; i++) {
         const struct edit *const edit = edit_at(plan, i);
         struct inode *const dir = directory_of(member_at(plan, edit->dir));
-        if (kernel_knows(plan->fs, dir) &&
-            (edit->addition || kernel_knows(plan->fs, inode_of(dentry_node(edit->entry)))))
-            rc = witness->stale_name(witness->context, dir, dentry_name(edit->entry));
+        if (export_knows(plan->fs, dir) &&
+            (edit->addition || export_knows(plan->fs, inode_of(dentry_node(edit->entry)))))
+            rc = invalidator->stale_name(invalidator->context, dir, dentry_name(edit->entry));
     }
     for (size_t i = 0; i < plan->members.count && !rc; i++) {
         const struct member *const member = member_at(plan, i);
-        if (!member->live || !kernel_knows(plan->fs, member->live))
+        if (!member->live || !export_knows(plan->fs, member->live))
             continue;
         /* A directory that has moved lists another inode as "..". */
         const bool dir = inode_is_dir(member->live);
         if (is_doomed(member) || is_restamped(member) || (dir && member->disturbed))
-            rc = witness->stale_inode(witness->context, member->live);
+            rc = invalidator->stale_inode(invalidator->context, member->live);
         if (!rc && dir && member->disturbed && !is_doomed(member))
-            rc = tell_path(plan, member, witness);
+            rc = tell_path(plan, member, invalidator);
     }
     return rc;
 }
@@ -241,10 +241,10 @@ static void apply_edit(const struct plan *plan, struct edit *edit, bool cached)
 {
     struct node *const dir = &directory_of(member_at(plan, edit->dir))->node;
 
-    latch_lock(&dir->lock);
+    rwlock_lock(&dir->lock);
     if (edit->node) {
         node_get(edit->node);
-        edit->entry->unannounced = cached;
+        edit->entry->mark = cached;
     }
     if (edit->addition) {
         dcache_insert(dir, edit->entry, edit->node);
@@ -254,7 +254,7 @@ static void apply_edit(const struct plan *plan, struct edit *edit, bool cached)
     } else {
         edit->node = dcache_remove(&plan->fs->tree, dir, edit->entry);
     }
-    latch_unlock(&dir->lock);
+    rwlock_unlock(&dir->lock);
 }
 
 static void apply_member(struct fs *fs, struct member *member)
@@ -301,7 +301,7 @@ static void plan_free(struct plan *plan, bool applied)
     map_free(&plan->lineages);
 }
 
-int rollback_to(struct fs *fs, struct inode *saved_root, const struct witness *witness)
+int rollback_to(struct fs *fs, struct inode *saved_root, const struct invalidator *invalidator)
 {
     struct plan plan = {.fs = fs};
     int rc = visit_tree(&plan, fs_root(fs), note_live);
@@ -309,14 +309,14 @@ int rollback_to(struct fs *fs, struct inode *saved_root, const struct witness *w
         rc = visit_tree(&plan, saved_root, note_saved);
     for (size_t i = 0; i < plan.members.count && !rc; i++)
         rc = plan_removals(&plan, i);
-    if (!rc && witness)
-        rc = tell(&plan, witness);
+    if (!rc && invalidator)
+        rc = tell(&plan, invalidator);
 
     /* Inodes that lose their names stay until plan_free(), which drops the entries' references. */
     for (enum stage stage = 0; stage < STAGES && !rc; stage++)
         for (size_t i = 0; i < plan.edits.count; i++)
             if (edit_at(&plan, i)->stage == stage)
-                apply_edit(&plan, edit_at(&plan, i), witness);
+                apply_edit(&plan, edit_at(&plan, i), invalidator);
     for (size_t i = 0; i < plan.members.count && !rc; i++)
         apply_member(fs, member_at(&plan, i));
     plan_free(&plan, !rc);

@@ -3,5 +3,5 @@
 
 #include "fs/snapshot/snapshot.h"
 
-/* Context: a freeze of the kind FREEZE_ALL. witness may be NULL. */
-int rollback_to(struct fs *fs, struct inode *saved_root, const struct witness *witness);
+/* Context: a freeze of the kind FREEZE_ALL. invalidator may be NULL. */
+int rollback_to(struct fs *fs, struct inode *saved_root, const struct invalidator *invalidator);

@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "fs/core/directory.h"
+#include "fs/core/export.h"
 #include "fs/core/freeze.h"
-#include "fs/core/kernel.h"
-#include "fs/core/text.h"
 #include "fs/snapshot/copy.h"
 #include "fs/snapshot/rollback.h"
 
@@ -15,14 +15,14 @@ static int copy_within_limits(struct fs *fs, struct inode *top, enum copy_purpos
 {
     const int rc = copy_tree(fs, top, purpose, out);
     if (rc == -ENOSPC)
-        kernel_note_refusal(fs);
+        fs_note_refusal(fs);
     return rc;
 }
 
 int snapshot_clone(struct fs *fs, struct inode *source, struct inode *dir, struct name name,
-                   const struct witness *witness)
+                   const struct invalidator *invalidator)
 {
-    if (!witness && fs->mounted)
+    if (!invalidator && fs->mounted)
         return -EBUSY;
     struct inode *copy;
     int rc = directory_check_name(dir, name);
@@ -34,8 +34,8 @@ int snapshot_clone(struct fs *fs, struct inode *source, struct inode *dir, struc
         return -EEXIST;
     if (source->orphan || dir->orphan)
         return -ENOENT;
-    if (witness && ((rc = witness->stale_name(witness->context, dir, name)) ||
-                    (rc = witness->stale_inode(witness->context, dir))))
+    if (invalidator && ((rc = invalidator->stale_name(invalidator->context, dir, name)) ||
+                        (rc = invalidator->stale_inode(invalidator->context, dir))))
         return rc;
     if ((rc = copy_within_limits(fs, source, COPY_CLONE, &copy)))
         return rc;
@@ -45,7 +45,7 @@ int snapshot_clone(struct fs *fs, struct inode *source, struct inode *dir, struc
         inode_discard_tree(fs, copy);
         return rc;
     }
-    entry->unannounced = witness;
+    entry->mark = invalidator;
     directory_end_add(fs, dir, &attr, entry, copy);
     fs->closed_changes++;
     return 0;
@@ -96,21 +96,21 @@ int snapshot_take(struct fs *fs, const char *name)
     if (!name_is_valid(name))
         return -EINVAL;
 
-    latch_lock(&fs->snapshot_lock);
+    rwlock_lock(&fs->snapshot_lock);
     struct snapshot **const place = find(fs, name);
     const int rc = *place ? -EEXIST : take(fs, name, place);
-    latch_unlock(&fs->snapshot_lock);
+    rwlock_unlock(&fs->snapshot_lock);
     return rc;
 }
 
 int snapshot_delete(struct fs *fs, const char *name)
 {
-    latch_lock(&fs->snapshot_lock);
+    rwlock_lock(&fs->snapshot_lock);
     struct snapshot **const place = find(fs, name);
     struct snapshot *const snapshot = *place;
     if (snapshot)
         *place = snapshot->next;
-    latch_unlock(&fs->snapshot_lock);
+    rwlock_unlock(&fs->snapshot_lock);
 
     if (!snapshot)
         return -ENOENT;
@@ -122,26 +122,26 @@ int snapshot_delete(struct fs *fs, const char *name)
 int snapshot_list(struct fs *fs, struct array *names)
 {
     int rc = 0;
-    latch_lock(&fs->snapshot_lock);
+    rwlock_lock(&fs->snapshot_lock);
     for (const struct snapshot *at = fs->snapshots; at && !rc; at = at->next)
         rc = array_append(names, at->name, strlen(at->name) + 1);
-    latch_unlock(&fs->snapshot_lock);
+    rwlock_unlock(&fs->snapshot_lock);
     return rc;
 }
 
-int snapshot_rollback(struct fs *fs, const char *name, const struct witness *witness)
+int snapshot_rollback(struct fs *fs, const char *name, const struct invalidator *invalidator)
 {
     int rc = -ENOENT;
 
-    latch_lock(&fs->snapshot_lock);
+    rwlock_lock(&fs->snapshot_lock);
     const struct snapshot *const snapshot = *find(fs, name);
     if (snapshot) {
         freeze_begin(fs, FREEZE_ALL);
-        rc = !witness && fs->mounted ? -EBUSY : rollback_to(fs, snapshot->root, witness);
+        rc = !invalidator && fs->mounted ? -EBUSY : rollback_to(fs, snapshot->root, invalidator);
         fs->closed_changes += !rc;
         freeze_end(fs);
     }
-    latch_unlock(&fs->snapshot_lock);
+    rwlock_unlock(&fs->snapshot_lock);
 
     return rc;
 }

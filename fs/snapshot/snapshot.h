@@ -6,9 +6,9 @@
  */
 #pragma once
 
+#include "base/map.h"
 #include "dcache/name.h"
 #include "fs/core/fs.h"
-#include "fs/core/map.h"
 
 #define SNAPSHOT_NAME_MAX 255
 
@@ -16,7 +16,7 @@
  * Whoever caches the filesystem. It hears what will become stale before anything changes, and may
  * call that off with an error. Without one, changing a mounted filesystem fails with -EBUSY.
  */
-struct witness {
+struct invalidator {
     int (*stale_name)(void *context, struct inode *dir, struct name name);
     int (*stale_inode)(void *context, struct inode *inode);
     /* A directory, by its path from the root afterwards, that has moved or has stale children. */
@@ -24,9 +24,9 @@ struct witness {
     void *context;
 };
 
-/* Context: a freeze. Tells the witness of the name and of dir, and of no path. */
+/* Context: a freeze. Tells the invalidator of the name and of dir, and of no path. */
 int snapshot_clone(struct fs *fs, struct inode *source, struct inode *dir, struct name name,
-                   const struct witness *witness);
+                   const struct invalidator *invalidator);
 
 /* A name is 1 to SNAPSHOT_NAME_MAX bytes of UTF-8 without control characters, or gets -EINVAL. */
 int snapshot_take(struct fs *fs, const char *name);
@@ -36,4 +36,4 @@ int snapshot_delete(struct fs *fs, const char *name);
 int snapshot_list(struct fs *fs, struct array *names);
 
 /* May take use past the limits, since files that are still open keep their space. */
-int snapshot_rollback(struct fs *fs, const char *name, const struct witness *witness);
+int snapshot_rollback(struct fs *fs, const char *name, const struct invalidator *invalidator);

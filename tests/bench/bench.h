@@ -4,7 +4,7 @@
 #include <stdalign.h>
 #include <stdint.h>
 
-#include "dcache/percpu/cpu.h"
+#include "base/cpu.h"
 
 struct settings {
     double seconds;    /* for each measurement */

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "dcache/percpu/thread.h"
+#include "base/thread.h"
 #include "tests/bench/bench.h"
 
 #define BATCH 256 /* operations between looks at the clock */

@@ -3,10 +3,10 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "dcache/percpu/counter.h"
-#include "dcache/percpu/gate.h"
-#include "dcache/percpu/multilist.h"
-#include "dcache/percpu/pool.h"
+#include "base/counter.h"
+#include "base/multilist.h"
+#include "base/pool.h"
+#include "base/rwsem.h"
 #include "tests/bench/bench.h"
 
 #define LIMIT (UINT64_C(1) << 30)
@@ -93,17 +93,17 @@ static void pass_rwlock(void *context, struct worker *worker)
 static void pass_gate(void *context, struct worker *worker)
 {
     (void)worker;
-    gate_leave(context, gate_enter(context));
+    rwsem_read_unlock(context, rwsem_read_lock(context));
 }
 
 static void bench_gate(const struct settings *settings)
 {
     static alignas(CPU_LINE) pthread_rwlock_t rwlock = PTHREAD_RWLOCK_INITIALIZER;
-    struct gate gate;
-    bench_check(gate_init(&gate), "gate");
+    struct rwsem rwsem;
+    bench_check(rwsem_init(&rwsem), "gate");
     bench_measure(settings, "gate", "rwlock", pass_rwlock, &rwlock);
-    bench_measure(settings, "gate", "per-CPU", pass_gate, &gate);
-    gate_destroy(&gate);
+    bench_measure(settings, "gate", "per-CPU", pass_gate, &rwsem);
+    rwsem_destroy(&rwsem);
 }
 
 struct one_list {

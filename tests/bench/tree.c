@@ -2,7 +2,7 @@
 #include <glib.h>
 #include <stdio.h>
 
-#include "dcache/percpu/rcu.h"
+#include "base/rcu.h"
 #include "fs/api/api.h"
 #include "tests/bench/bench.h"
 

@@ -13,7 +13,7 @@ LIBRARY = "/usr/share/bash-completion/bash_completion"
 
 def test_the_man_page_is_valid_and_covers_the_help(rcufs):
     harness.need_programs("man")
-    done = ME.run("man", "--warnings", "-l", harness.SOURCE / "data/rcufs.1")
+    done = ME.run("man", "--warnings", "-l", harness.SOURCE / "packaging/rcufs.1")
     assert done.stderr == ""
     reference = (harness.SOURCE / "docs/commands.md").read_text()
     words = set(re.findall(r"(?<=  rcufs )[a-z]+|--[a-z-]+|[a-z_]+=", ME.run(rcufs, "-h").stdout))
@@ -33,7 +33,7 @@ def complete(rcufs, scratch):
             COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _rcufs {rcufs} 2>/dev/null
             printf '%s\\n' "${{COMPREPLY[@]}}" """
         words = re.findall(r"=|[^ =]+", line) + [""] * line.endswith(" ")
-        done = ME.run("bash", "-c", script, harness.SOURCE / "data/rcufs.bash", line, *words,
+        done = ME.run("bash", "-c", script, harness.SOURCE / "packaging/rcufs.bash", line, *words,
                       cwd=scratch)
         return sorted(set(filter(None, done.stdout.splitlines())))
     return offers

@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "fs/core/kernel.h"
+#include "fs/core/export.h"
 #include "fs/core/xattr.h"
 #include "fs/data/view.h"
 #include "fs/snapshot/frozen.h"
@@ -202,7 +202,7 @@ static int view_file(struct actor *actor, struct inode *inode)
     const uint64_t offset = pick_offset(actor);
     struct data_view view;
     inode_get(inode);
-    kernel_lend(actor->fs, inode);
+    export_lend(actor->fs, inode);
     const int rc = file_view(actor->fs, inode, pick_length(actor, offset), offset,
                              g_rand_boolean(actor->rand), &view);
     if (!rc) {
@@ -210,8 +210,8 @@ static int view_file(struct actor *actor, struct inode *inode)
         view_unpin(&view);
         verify(actor, offset, view.length);
     }
-    kernel_forget(actor->fs, inode, 1);
-    return rc == -EAGAIN ? read_file(actor, inode) : rc;
+    export_forget(actor->fs, inode, 1);
+    return rc == -EWOULDWAIT ? read_file(actor, inode) : rc;
 }
 
 static int truncate_file(struct actor *actor, struct inode *inode)

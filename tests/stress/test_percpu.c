@@ -1,27 +1,27 @@
 /* The locks and per-CPU parts, with more threads than they have slots to go round. */
-#include "dcache/percpu/rcu.h"
+#include "base/rcu.h"
 #include "tests/unit/rig.h"
 
 #define THREADS 6
 
 /* Plain variables, so that a lock that fails to order them is also a data race. */
 struct guarded {
-    struct latch latch;
-    struct gate gate;
+    struct rwlock lock;
+    struct rwsem rwsem;
     uint64_t left, right;
     uint64_t own[THREADS];
 };
 
-static void use_latch(void *context, unsigned number, GRand *rand)
+static void use_lock(void *context, unsigned number, GRand *rand)
 {
     struct guarded *const guarded = context;
     for (unsigned i = 0; i < 20000; i++) {
         bool exclusive = !rig_below(rand, 3);
         if (exclusive) {
-            latch_lock(&guarded->latch);
+            rwlock_lock(&guarded->lock);
         } else {
-            latch_share(&guarded->latch);
-            exclusive = !rig_below(rand, 4) && latch_try_upgrade(&guarded->latch);
+            rwlock_read_lock(&guarded->lock);
+            exclusive = !rig_below(rand, 4) && rwlock_try_upgrade(&guarded->lock);
         }
         g_assert_cmpuint(guarded->left, ==, guarded->right);
         if (exclusive)
@@ -31,9 +31,9 @@ static void use_latch(void *context, unsigned number, GRand *rand)
         if (exclusive) {
             guarded->right++;
             guarded->own[number]++;
-            latch_unlock(&guarded->latch);
+            rwlock_unlock(&guarded->lock);
         } else {
-            latch_unshare(&guarded->latch);
+            rwlock_read_unlock(&guarded->lock);
         }
     }
 }
@@ -46,12 +46,12 @@ static uint64_t sum_of_own(const struct guarded *guarded)
     return sum;
 }
 
-static void a_latch_excludes_and_wakes_every_sleeper(void)
+static void a_rwlock_excludes_and_wakes_every_sleeper(void)
 {
     struct guarded guarded = {0};
-    rig_threads(THREADS, use_latch, &guarded);
+    rig_threads(THREADS, use_lock, &guarded);
     g_assert_cmpuint(guarded.left, ==, sum_of_own(&guarded));
-    g_assert_cmpuint(guarded.latch.word, ==, 0);
+    g_assert_cmpuint(guarded.lock.word, ==, 0);
 }
 
 static void use_gate(void *context, unsigned number, GRand *rand)
@@ -59,19 +59,19 @@ static void use_gate(void *context, unsigned number, GRand *rand)
     struct guarded *const guarded = context;
     for (unsigned i = 0; i < 20000; i++) {
         if (rig_below(rand, 1024)) {
-            const unsigned pass = gate_enter(&guarded->gate);
+            const unsigned pass = rwsem_read_lock(&guarded->rwsem);
             guarded->own[number]++;
             if (!rig_below(rand, 1024))
                 g_usleep(100);
             g_assert_cmpuint(guarded->left, ==, guarded->right);
-            gate_leave(&guarded->gate, pass);
+            rwsem_read_unlock(&guarded->rwsem, pass);
         } else {
-            gate_close(&guarded->gate);
+            rwsem_lock(&guarded->rwsem);
             guarded->left++;
             g_usleep(50);
-            g_assert_cmpuint(gate_passages(&guarded->gate), ==, sum_of_own(guarded));
+            g_assert_cmpuint(rwsem_read_count(&guarded->rwsem), ==, sum_of_own(guarded));
             guarded->right++;
-            gate_open(&guarded->gate);
+            rwsem_unlock(&guarded->rwsem);
         }
     }
 }
@@ -79,10 +79,10 @@ static void use_gate(void *context, unsigned number, GRand *rand)
 static void nobody_is_inside_a_closed_gate(void)
 {
     struct guarded guarded = {0};
-    assert_ok(gate_init(&guarded.gate));
+    assert_ok(rwsem_init(&guarded.rwsem));
     rig_threads(THREADS, use_gate, &guarded);
     g_assert_cmpuint(guarded.left, >, 0);
-    gate_destroy(&guarded.gate);
+    rwsem_destroy(&guarded.rwsem);
 }
 
 #define SHARE 100
@@ -121,11 +121,11 @@ struct version {
 
 struct published {
     struct pool pool;
-    struct limbo limbo;
+    struct deferred deferred;
     _Atomic(struct version *) current;
 };
 
-static void use_limbo(void *context, unsigned number, GRand *rand)
+static void use_deferred(void *context, unsigned number, GRand *rand)
 {
     (void)number;
     struct published *const published = context;
@@ -135,8 +135,8 @@ static void use_limbo(void *context, unsigned number, GRand *rand)
         fresh->inverse = ~fresh->number;
         struct version *const old = atomic_exchange(&published->current, fresh);
         if (old)
-            limbo_retire(&published->limbo, &old->retired, sizeof *old);
-        limbo_poll(&published->limbo);
+            deferred_free(&published->deferred, &old->retired, sizeof *old);
+        deferred_poll(&published->deferred);
 
         rcu_section_begin();
         const struct version *const seen = published->current;
@@ -152,12 +152,12 @@ static void nothing_is_reused_under_a_reader(void)
 {
     struct published published = {0};
     assert_ok(pool_init(&published.pool));
-    assert_ok(limbo_init(&published.limbo, &published.pool));
-    rig_threads(THREADS, use_limbo, &published);
-    limbo_drain(&published.limbo);
+    assert_ok(deferred_init(&published.deferred, &published.pool));
+    rig_threads(THREADS, use_deferred, &published);
+    deferred_drain(&published.deferred);
     g_assert_cmpuint(pool_live(&published.pool), ==, 1);
     pool_free(&published.pool, published.current, sizeof(struct version));
-    limbo_destroy(&published.limbo);
+    deferred_destroy(&published.deferred);
     pool_destroy(&published.pool);
 }
 
@@ -210,7 +210,7 @@ static void a_multilist_gives_an_item_to_one_taker(void)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    TEST("percpu", a_latch_excludes_and_wakes_every_sleeper);
+    TEST("percpu", a_rwlock_excludes_and_wakes_every_sleeper);
     TEST("percpu", nobody_is_inside_a_closed_gate);
     TEST("percpu", a_counter_never_refuses_what_fits);
     TEST("percpu", nothing_is_reused_under_a_reader);

@@ -156,11 +156,11 @@ static void list_residents(struct scene *scene)
     unsigned residents = 0;
     struct dcache_cursor cursor = {0};
     for (bool more = true; more;) {
-        latch_lock(&scene->left->lock);
+        rwlock_lock(&scene->left->lock);
         const struct dentry *const entry = dcache_next(scene->left, &cursor);
         residents += entry && entry->name[0] == 'r';
         more = entry;
-        latch_unlock(&scene->left->lock);
+        rwlock_unlock(&scene->left->lock);
     }
     g_assert_cmpuint(residents, ==, RESIDENTS);
 }
@@ -192,9 +192,9 @@ static void write_attributes(struct scene *scene, unsigned round)
 {
     struct node_attr attr;
     memset(&attr, (int)(round % 256), sizeof attr);
-    latch_lock(&scene->left->lock);
+    rwlock_lock(&scene->left->lock);
     node_attr_write(scene->left, &attr);
-    latch_unlock(&scene->left->lock);
+    rwlock_unlock(&scene->left->lock);
 }
 
 static void read_attributes(struct scene *scene, GRand *rand)

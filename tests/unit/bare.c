@@ -7,7 +7,7 @@ static void release(struct tree *tree, struct node *node)
 {
     if (node->kind == NODE_DIRECTORY)
         dcache_release(tree, node);
-    limbo_retire(&tree->limbo, &node->retired, sizeof *node);
+    deferred_free(&tree->deferred, &node->retired, sizeof *node);
 }
 
 struct node *bare_node(struct tree *tree, enum node_kind kind, uint64_t ino, const char *target)
@@ -48,12 +48,12 @@ void bare_free(struct tree *tree)
 
 struct node *bare_add(struct tree *tree, struct node *dir, const char *name, struct node *node)
 {
-    latch_lock(&dir->lock);
+    rwlock_lock(&dir->lock);
     g_assert_null(dcache_find(tree, dir, name_of(name)));
     struct dentry *const entry = dcache_prepare(tree, dir, name_of(name));
     g_assert_nonnull(entry);
     dcache_insert(dir, entry, node);
-    latch_unlock(&dir->lock);
+    rwlock_unlock(&dir->lock);
     return node;
 }
 
@@ -62,27 +62,27 @@ static void drop(struct tree *tree, struct node *node)
     if (node->kind == NODE_DIRECTORY)
         node->parent = NULL;
     node_put(tree, node);
-    limbo_poll(&tree->limbo);
+    deferred_poll(&tree->deferred);
 }
 
 void bare_remove(struct tree *tree, struct node *dir, const char *name)
 {
-    latch_lock(&dir->lock);
+    rwlock_lock(&dir->lock);
     struct dentry *const entry = dcache_find(tree, dir, name_of(name));
     g_assert_nonnull(entry);
     struct node *const node = dcache_remove(tree, dir, entry);
     dcache_tidy(tree, dir);
-    latch_unlock(&dir->lock);
+    rwlock_unlock(&dir->lock);
     drop(tree, node);
 }
 
 void bare_move(struct tree *tree, struct node *from_dir, const char *from, struct node *to_dir,
                const char *to, bool exchange)
 {
-    latch_lock(&tree->rename);
-    latch_lock(&from_dir->lock);
+    rwlock_lock(&tree->rename);
+    rwlock_lock(&from_dir->lock);
     if (to_dir != from_dir)
-        latch_lock(&to_dir->lock);
+        rwlock_lock(&to_dir->lock);
 
     struct dcache_move move = {from_dir, to_dir, dcache_find(tree, from_dir, name_of(from)),
                                dcache_find(tree, to_dir, name_of(to)), NULL};
@@ -94,9 +94,9 @@ void bare_move(struct tree *tree, struct node *from_dir, const char *from, struc
     struct node *const displaced = dcache_move(tree, &move);
 
     if (to_dir != from_dir)
-        latch_unlock(&to_dir->lock);
-    latch_unlock(&from_dir->lock);
-    latch_unlock(&tree->rename);
+        rwlock_unlock(&to_dir->lock);
+    rwlock_unlock(&from_dir->lock);
+    rwlock_unlock(&tree->rename);
     if (displaced && !exchange)
         drop(tree, displaced);
 }

@@ -106,7 +106,7 @@ int rig_write(struct fs *fs, struct inode *inode, const void *bytes, size_t leng
     int rc;
     do
         rc = file_write(fs, inode, bytes, length, offset, &progress);
-    while (rc == -EAGAIN && !(rc = file_wait(fs, &progress)));
+    while (rc == -EWOULDWAIT && !(rc = file_wait(fs, &progress)));
     fs_leave(fs, pass);
     if (done)
         *done = progress.done;
@@ -121,7 +121,7 @@ int rig_copy(struct fs *fs, struct file_range from, struct file_range to, uint64
     int rc;
     do
         rc = file_copy(fs, from, to, length, &progress);
-    while (rc == -EAGAIN && !(rc = file_wait(fs, &progress)));
+    while (rc == -EWOULDWAIT && !(rc = file_wait(fs, &progress)));
     fs_leave(fs, pass);
     if (done)
         *done = progress.done;
@@ -135,7 +135,7 @@ int rig_allocate(struct fs *fs, struct inode *inode, int mode, uint64_t offset, 
     int rc;
     do
         rc = file_allocate(fs, inode, mode, offset, length, &progress);
-    while (rc == -EAGAIN && !(rc = file_wait(fs, &progress)));
+    while (rc == -EWOULDWAIT && !(rc = file_wait(fs, &progress)));
     fs_leave(fs, pass);
     return rc;
 }

@@ -1,5 +1,5 @@
 #include "fs/core/check.h"
-#include "fs/core/kernel.h"
+#include "fs/core/export.h"
 #include "tests/unit/rig.h"
 
 static struct rcufs *sample(uint64_t nr_inodes)
@@ -70,9 +70,9 @@ static void a_temporary_file_can_be_named_but_a_removed_one_cannot(void)
     struct inode *const root = fs_root(rig->fs);
     struct inode *file;
     assert_ok(names_tmpfile(rig->fs, root, &(struct creation){.mode = S_IFREG}, &file));
-    g_assert_true(kernel_owes_space(rig->fs));
+    g_assert_true(fs_has_orphans(rig->fs));
     assert_ok(names_link(rig->fs, root, name_of("named"), file));
-    g_assert_false(kernel_owes_space(rig->fs));
+    g_assert_false(fs_has_orphans(rig->fs));
     assert_fails(names_link(rig->fs, root, name_of("again"), file), ENOSPC);
     g_assert_cmpuint(rig_stat(rig, "named").st_nlink, ==, 1);
 
@@ -104,17 +104,17 @@ static void nothing_can_be_put_in_a_removed_directory(void)
 static void the_kernel_keeps_a_removed_file_until_it_lets_go(void)
 {
     struct rcufs *const rig = sample(0);
-    g_assert_true(kernel_attach(rig->fs));
-    g_assert_false(kernel_attach(rig->fs));
+    g_assert_true(export_begin(rig->fs));
+    g_assert_false(export_begin(rig->fs));
     struct inode *const file = rig_find(rig, "file");
-    kernel_lend(rig->fs, file);
-    kernel_lend(rig->fs, rig_find(rig, "file"));
+    export_lend(rig->fs, file);
+    export_lend(rig->fs, rig_find(rig, "file"));
     assert_ok(names_unlink(rig->fs, fs_root(rig->fs), name_of("file")));
-    kernel_forget(rig->fs, file, 1);
+    export_forget(rig->fs, file, 1);
     rig_check(rig);
     g_assert_cmpuint(rig_usage(rig).used, ==, 2 * PAGE);
 
-    kernel_detach(rig->fs);
+    export_end(rig->fs);
     g_assert_cmpuint(rig_usage(rig).used, ==, PAGE);
     g_assert_cmpuint(rig_usage(rig).inodes, ==, SAMPLE_INODES - 1);
     rig_free(rig);
@@ -212,9 +212,9 @@ static void the_checker_notices_each_wrong_count(void)
     file->data.size++;
     expect_complaint(rig, "the size");
     file->data.size--;
-    tally_add(&fs->tally, FS_ORPHANS_MADE, 1);
+    statistics_add(&fs->statistics, FS_ORPHANS_MADE, 1);
     expect_complaint(rig, "total of orphans");
-    tally_add(&fs->tally, FS_ORPHANS_GONE, 1);
+    statistics_add(&fs->statistics, FS_ORPHANS_GONE, 1);
 
     struct counter *const counters[] = {&fs->inodes, &fs->store.space, &fs->store.index};
     static const char *const totals[] = {"total of inodes", "total of space", "total of indexes"};

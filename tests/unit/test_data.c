@@ -1,6 +1,6 @@
 #include <unistd.h>
 
-#include "fs/core/kernel.h"
+#include "fs/core/export.h"
 #include "fs/data/view.h"
 #include "tests/unit/model.h"
 
@@ -197,14 +197,14 @@ static void holes_that_the_kernel_has_read_are_data_until_it_forgets(void)
     struct data_view view;
     assert_ok(rig_truncate(rig->fs, file, MIB));
     inode_get(file);
-    kernel_lend(rig->fs, file);
+    export_lend(rig->fs, file);
     assert_ok(file_view(rig->fs, file, 2 * PAGE, BLOCK, true, &view));
     view_unpin(&view);
     g_assert_cmpint(file_seek(file, 0, SEEK_DATA), ==, BLOCK);
     g_assert_cmpint(file_seek(file, BLOCK, SEEK_HOLE), ==, BLOCK + 2 * PAGE);
     g_assert_cmpint(rig_stat(rig, "file").st_blocks, ==, 2 * PAGE / 512);
 
-    kernel_forget(rig->fs, file, 1);
+    export_forget(rig->fs, file, 1);
     assert_fails(file_seek(file, 0, SEEK_DATA), ENXIO);
     g_assert_cmpint(rig_stat(rig, "file").st_blocks, ==, 0);
     inode_put(rig->fs, file);
@@ -254,27 +254,27 @@ static void check_exposure(struct pool *pool, unsigned places, bool exact)
 {
     g_autoptr(GRand) rand = g_rand_new_with_seed(4);
     g_autofree bool *exposed = g_new0(bool, places + 4);
-    struct exposure *set = NULL;
+    struct ranges *set = NULL;
     for (unsigned step = 0; step < 500; step++) {
         const unsigned start = rig_below(rand, places);
         const unsigned end = start + 1 + rig_below(rand, 4);
         const bool add = g_rand_boolean(rand);
         if (add)
-            exposure_add(pool, &set, start, end);
+            ranges_add(pool, &set, start, end);
         else
-            exposure_remove(set, start, end);
+            ranges_remove(set, start, end);
         memset(exposed + start, add, end - start);
 
         uint64_t bytes = 0;
         for (unsigned at = 0; at < places + 4; at++) {
-            const bool inside = exposure_next(set, at) == at;
+            const bool inside = ranges_next(set, at) == at;
             g_assert_true(exact ? inside == exposed[at] : inside >= exposed[at]);
-            g_assert_true(inside == (exposure_skip(set, at) > at));
+            g_assert_true(inside == (ranges_skip(set, at) > at));
             bytes += inside;
         }
-        g_assert_cmpuint(exposure_bytes(set), ==, bytes);
+        g_assert_cmpuint(ranges_bytes(set), ==, bytes);
     }
-    exposure_clear(pool, &set);
+    ranges_clear(pool, &set);
 }
 
 static void an_exposure_never_loses_a_range(void)

@@ -1,4 +1,4 @@
-#include "dcache/percpu/rcu.h"
+#include "base/rcu.h"
 #include "dcache/table.h"
 #include "tests/unit/bare.h"
 #include "tests/unit/rig.h"

@@ -10,7 +10,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "fs/core/kernel.h"
+#include "fs/core/export.h"
 #include "tests/unit/rig.h"
 
 /* The host's working directory stands for the root. */
@@ -391,7 +391,7 @@ static void nothing_changes_a_mounted_filesystem(void)
     assert_ok(rcufs_snapshot(rig, "start"));
     assert_ok(rcufs_open(rig, "file", O_RDWR | O_CREAT, 0644, &file));
     g_autofree char *before = rig_describe(rig, "/", DESCRIBE_ALL);
-    g_assert_true(kernel_attach(rig->fs));
+    g_assert_true(export_begin(rig->fs));
 
     assert_fails(rcufs_mkdir(rig, "new", 0755), EBUSY);
     assert_fails(rcufs_rmdir(rig, "dir"), EBUSY);
@@ -410,7 +410,7 @@ static void nothing_changes_a_mounted_filesystem(void)
     rig_expect_tree(rig, "/", DESCRIBE_ALL, before);
     rig_expect_text(rig, "file", "");
 
-    kernel_detach(rig->fs);
+    export_end(rig->fs);
     g_assert_cmpint(rcufs_pwrite(file, "x", 1, 0), ==, 1);
     assert_ok(rcufs_close(file));
     rig_free(rig);

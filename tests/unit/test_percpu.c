@@ -76,18 +76,18 @@ static void a_limit_can_fall_to_what_is_used_and_no_further(void)
 
 static void a_tally_sums_every_cpu_and_never_repeats_a_number(void)
 {
-    struct tally tally;
+    struct statistics statistics;
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    assert_ok(tally_init(&tally));
+    assert_ok(statistics_init(&statistics));
     for (unsigned i = 0; i < 20; i++) {
         move_to_cpu(i % 2);
-        tally_add(&tally, 0, i % 2 ? -1 : 3);
-        g_assert_true(g_hash_table_add(seen, GSIZE_TO_POINTER(tally_unique(&tally, 1))));
+        statistics_add(&statistics, 0, i % 2 ? -1 : 3);
+        g_assert_true(g_hash_table_add(seen, GSIZE_TO_POINTER(statistics_unique(&statistics, 1))));
     }
-    g_assert_cmpuint(tally_sum(&tally, 0), ==, 20);
-    tally_add(&tally, 0, -21);
-    g_assert_cmpuint(tally_sum(&tally, 0), ==, 0);
-    tally_destroy(&tally);
+    g_assert_cmpuint(statistics_sum(&statistics, 0), ==, 20);
+    statistics_add(&statistics, 0, -21);
+    g_assert_cmpuint(statistics_sum(&statistics, 0), ==, 0);
+    statistics_destroy(&statistics);
 }
 
 static void a_pool_counts_its_objects_and_bounds_its_cache(void)
@@ -114,86 +114,86 @@ static void a_pool_counts_its_objects_and_bounds_its_cache(void)
     pool_destroy(&pool);
 }
 
-static void limbo_holds_objects_up_to_its_bound(void)
+static void deferred_holds_objects_up_to_its_bound(void)
 {
     const size_t size = 1000;
     struct pool pool;
-    struct limbo limbo;
+    struct deferred deferred;
     assert_ok(pool_init(&pool));
-    assert_ok(limbo_init(&limbo, &pool));
+    assert_ok(deferred_init(&deferred, &pool));
     move_to_cpu(0);
 
     size_t most = 0;
-    for (size_t retired = 0; retired < 4 * LIMBO_BACKLOG; retired += size) {
-        limbo_retire(&limbo, pool_alloc(&pool, size), size);
-        limbo_poll(&limbo);
-        g_assert_cmpuint(pool_live(&pool) * size, ==, limbo_backlog(&limbo));
-        most = MAX(most, limbo_backlog(&limbo));
+    for (size_t retired = 0; retired < 4 * DEFERRED_BACKLOG; retired += size) {
+        deferred_free(&deferred, pool_alloc(&pool, size), size);
+        deferred_poll(&deferred);
+        g_assert_cmpuint(pool_live(&pool) * size, ==, deferred_backlog(&deferred));
+        most = MAX(most, deferred_backlog(&deferred));
     }
-    g_assert_cmpuint(most, ==, LIMBO_BACKLOG / size * size);
+    g_assert_cmpuint(most, ==, DEFERRED_BACKLOG / size * size);
     move_to_cpu(1);
-    limbo_drain(&limbo);
+    deferred_drain(&deferred);
     g_assert_cmpuint(pool_live(&pool), ==, 0);
-    limbo_destroy(&limbo);
+    deferred_destroy(&deferred);
     pool_destroy(&pool);
 }
 
 static void a_closed_gate_turns_callers_away_without_counting_them(void)
 {
-    struct gate gate;
+    struct rwsem rwsem;
     unsigned pass;
-    assert_ok(gate_init(&gate));
+    assert_ok(rwsem_init(&rwsem));
     move_to_cpu(0);
-    g_assert_true(gate_try_enter(&gate, &pass));
+    g_assert_true(rwsem_try_read_lock(&rwsem, &pass));
     move_to_cpu(1);
-    gate_leave(&gate, pass);
+    rwsem_read_unlock(&rwsem, pass);
 
-    gate_close(&gate);
-    g_assert_false(gate_try_enter(&gate, &pass));
-    gate_open(&gate);
-    gate_leave(&gate, gate_enter(&gate));
-    g_assert_cmpuint(gate_passages(&gate), ==, 2);
-    gate_destroy(&gate);
+    rwsem_lock(&rwsem);
+    g_assert_false(rwsem_try_read_lock(&rwsem, &pass));
+    rwsem_unlock(&rwsem);
+    rwsem_read_unlock(&rwsem, rwsem_read_lock(&rwsem));
+    g_assert_cmpuint(rwsem_read_count(&rwsem), ==, 2);
+    rwsem_destroy(&rwsem);
 }
 
-static void a_latch_is_shared_by_many_or_held_by_one(void)
+static void a_rwlock_is_shared_by_many_or_held_by_one(void)
 {
-    struct latch latch = {0};
-    latch_share(&latch);
-    g_assert_true(latch_try_share(&latch));
-    g_assert_false(latch_try_lock(&latch));
-    g_assert_false(latch_try_upgrade(&latch));
-    latch_unshare(&latch);
+    struct rwlock lock = {0};
+    rwlock_read_lock(&lock);
+    g_assert_true(rwlock_try_read_lock(&lock));
+    g_assert_false(rwlock_try_lock(&lock));
+    g_assert_false(rwlock_try_upgrade(&lock));
+    rwlock_read_unlock(&lock);
 
-    g_assert_true(latch_try_upgrade(&latch));
-    g_assert_false(latch_try_share(&latch));
-    g_assert_false(latch_try_lock(&latch));
-    latch_unlock(&latch);
-    g_assert_true(latch_try_lock(&latch));
+    g_assert_true(rwlock_try_upgrade(&lock));
+    g_assert_false(rwlock_try_read_lock(&lock));
+    g_assert_false(rwlock_try_lock(&lock));
+    rwlock_unlock(&lock);
+    g_assert_true(rwlock_try_lock(&lock));
 }
 
-static void *lock_and_unlock(void *latch)
+static void *lock_and_unlock(void *lock)
 {
-    latch_lock(latch);
-    latch_unlock(latch);
+    rwlock_lock(lock);
+    rwlock_unlock(lock);
     return NULL;
 }
 
 static void a_sleeping_writer_turns_new_readers_away(void)
 {
-    struct latch latch = {0};
+    struct rwlock lock = {0};
     pthread_t writer;
-    latch_share(&latch);
-    assert_ok(pthread_create(&writer, NULL, lock_and_unlock, &latch));
-    while (!(latch.word & LATCH_SLEEPERS))
+    rwlock_read_lock(&lock);
+    assert_ok(pthread_create(&writer, NULL, lock_and_unlock, &lock));
+    while (!(lock.word & RWLOCK_SLEEPERS))
         g_usleep(100);
 
-    g_assert_false(latch_try_share(&latch));
-    latch_share(&latch);
-    latch_unshare(&latch);
-    latch_unshare(&latch);
+    g_assert_false(rwlock_try_read_lock(&lock));
+    rwlock_read_lock(&lock);
+    rwlock_read_unlock(&lock);
+    rwlock_read_unlock(&lock);
     assert_ok(pthread_join(writer, NULL));
-    g_assert_cmpuint(latch.word, ==, 0);
+    g_assert_cmpuint(lock.word, ==, 0);
 }
 
 static bool is_not(void *refused, struct multilist_item *item)
@@ -244,12 +244,12 @@ int main(int argc, char **argv)
     TEST("counter", an_overdraft_is_bounded_and_repaid_first);
     TEST("counter", a_counter_remembers_its_peak);
     TEST("counter", a_limit_can_fall_to_what_is_used_and_no_further);
-    TEST("tally", a_tally_sums_every_cpu_and_never_repeats_a_number);
+    TEST("statistics", a_tally_sums_every_cpu_and_never_repeats_a_number);
     TEST("pool", a_pool_counts_its_objects_and_bounds_its_cache);
-    TEST("limbo", limbo_holds_objects_up_to_its_bound);
+    TEST("deferred", deferred_holds_objects_up_to_its_bound);
     TEST("gate", a_closed_gate_turns_callers_away_without_counting_them);
-    TEST("latch", a_latch_is_shared_by_many_or_held_by_one);
-    TEST("latch", a_sleeping_writer_turns_new_readers_away);
+    TEST("lock", a_rwlock_is_shared_by_many_or_held_by_one);
+    TEST("lock", a_sleeping_writer_turns_new_readers_away);
     TEST("multilist", a_multilist_gives_the_oldest_item_that_is_accepted);
     TEST("multilist", an_idle_cpus_items_are_taken_in_their_turn);
     return g_test_run();

@@ -1,4 +1,4 @@
-#include "fs/core/kernel.h"
+#include "fs/core/export.h"
 #include "fs/core/xattr.h"
 #include "fs/snapshot/frozen.h"
 #include "fs/snapshot/snapshot.h"
@@ -276,27 +276,28 @@ static int hear_path(void *heard, const char *path)
     return 0;
 }
 
-static void a_witness_hears_what_the_kernel_knows_and_can_call_it_off(void)
+static void a_witness_hears_what_the_export_knows_and_can_call_it_off(void)
 {
     struct rcufs *const rig = sample((struct rig_config){0});
     assert_ok(rcufs_snapshot(rig, "start"));
     rig_put_text(rig, "a/known", "");
     rig_put_text(rig, "a/unknown", "");
     g_autofree char *before = rig_describe(rig, "/", DESCRIBE_ALL);
-    g_assert_true(kernel_attach(rig->fs));
-    kernel_lend(rig->fs, rig_find(rig, "a"));
-    kernel_lend(rig->fs, rig_find(rig, "a/known"));
+    g_assert_true(export_begin(rig->fs));
+    export_lend(rig->fs, rig_find(rig, "a"));
+    export_lend(rig->fs, rig_find(rig, "a/known"));
 
     g_autoptr(GString) heard = g_string_new(NULL);
     assert_fails(snapshot_rollback(rig->fs, "start", NULL), EBUSY);
-    assert_fails(snapshot_rollback(rig->fs, "start",
-                                   &(struct witness){hear_name, refuse_inode, hear_path, heard}),
-                 ECANCELED);
+    assert_fails(
+        snapshot_rollback(rig->fs, "start",
+                          &(struct invalidator){hear_name, refuse_inode, hear_path, heard}),
+        ECANCELED);
     rig_expect_tree(rig, "/", DESCRIBE_ALL, before);
 
     g_string_truncate(heard, 0);
     assert_ok(snapshot_rollback(rig->fs, "start",
-                                &(struct witness){hear_name, hear_inode, hear_path, heard}));
+                                &(struct invalidator){hear_name, hear_inode, hear_path, heard}));
     g_assert_cmpstr(heard->str, ==, "known . ./a ");
     rig_free(rig);
 }
@@ -352,7 +353,7 @@ int main(int argc, char **argv)
     TEST("rollback", rollback_restores_any_snapshot_after_any_changes);
     TEST("rollback", rollback_replaces_only_changed_files_and_works_when_full);
     TEST("rollback", a_restored_directory_is_whole_before_it_takes_its_name);
-    TEST("rollback", a_witness_hears_what_the_kernel_knows_and_can_call_it_off);
+    TEST("rollback", a_witness_hears_what_the_export_knows_and_can_call_it_off);
     TEST("depth", a_very_deep_tree_needs_no_more_stack_than_a_shallow_one);
     return g_test_run();
 }

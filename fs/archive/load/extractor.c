@@ -1,4 +1,4 @@
-#include "fs/archive/filler.h"
+#include "fs/archive/load/extractor.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -20,30 +20,30 @@ struct postponed {
     struct buffer default_acl;
 };
 
-int filler_open(struct filler *filler)
+int extractor_open(struct extractor *extractor)
 {
-    fs_usage(filler->fs, &filler->limits);
-    const int rc = identity_open(&filler->identity);
-    return rc ? filler_fail(filler, rc, NULL) : 0;
+    fs_usage(extractor->fs, &extractor->limits);
+    const int rc = identity_open(&extractor->identity);
+    return rc ? extractor_fail(extractor, rc, NULL) : 0;
 }
 
-int filler_refuse(struct filler *filler, int rc, const char *path, const char *reason)
+int extractor_refuse(struct extractor *extractor, int rc, const char *path, const char *reason)
 {
     if (!path)
-        return error_set(filler->error, rc, "cannot load %s: %s", error_quote(filler->source).text,
-                         reason);
-    return error_set(filler->error, rc, "cannot load %s: %s (at %s)",
-                     error_quote(filler->source).text, reason, error_quote(path).text);
+        return error_set(extractor->error, rc, "cannot load %s: %s",
+                         error_quote(extractor->source).text, reason);
+    return error_set(extractor->error, rc, "cannot load %s: %s (at %s)",
+                     error_quote(extractor->source).text, reason, error_quote(path).text);
 }
 
-int filler_fail(struct filler *filler, int rc, const char *path)
+int extractor_fail(struct extractor *extractor, int rc, const char *path)
 {
     char text[160];
     if (rc != -ENOSPC)
-        return filler_refuse(filler, rc, path, strerror_r(-rc, text, sizeof text));
+        return extractor_refuse(extractor, rc, path, strerror_r(-rc, text, sizeof text));
 
     struct fs_usage usage;
-    fs_usage(filler->fs, &usage);
+    fs_usage(extractor->fs, &usage);
     const char *limit = "size";
     uint64_t value = usage.size;
     if (usage.inodes >= usage.nr_inodes) {
@@ -55,7 +55,7 @@ int filler_fail(struct filler *filler, int rc, const char *path)
         (void)snprintf(budget, sizeof budget, ",mem=%" PRIu64, usage.mem);
     (void)snprintf(text, sizeof text, "no space left: it does not fit in %s=%" PRIu64 "%s", limit,
                    value, budget);
-    return filler_refuse(filler, rc, path, text);
+    return extractor_refuse(extractor, rc, path, text);
 }
 
 static int change(struct fs *fs, struct inode *inode, const struct inode_change *what)
@@ -66,7 +66,7 @@ static int change(struct fs *fs, struct inode *inode, const struct inode_change 
         const unsigned pass = fs_enter(fs);
         rc = inode_change(fs, inode, what, &progress);
         fs_leave(fs, pass);
-    } while (rc == -EAGAIN && (rc = file_wait(fs, &progress)) == 0);
+    } while (rc == -EWOULDWAIT && (rc = file_wait(fs, &progress)) == 0);
     return rc;
 }
 
@@ -86,10 +86,10 @@ static int compare_postponed(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static struct postponed *postpone(struct filler *filler, struct inode *dir)
+static struct postponed *postpone(struct extractor *extractor, struct inode *dir)
 {
     const struct postponed key = {.dir = dir};
-    struct postponed *const *const found = tfind(&key, &filler->postponed, compare_postponed);
+    struct postponed *const *const found = tfind(&key, &extractor->postponed, compare_postponed);
     if (found)
         return *found;
 
@@ -97,7 +97,7 @@ static struct postponed *postpone(struct filler *filler, struct inode *dir)
     if (!added)
         return NULL;
     *added = key;
-    if (!tsearch(added, &filler->postponed, compare_postponed)) {
+    if (!tsearch(added, &extractor->postponed, compare_postponed)) {
         free(added);
         return NULL;
     }
@@ -113,24 +113,24 @@ static int apply_postponed(struct fs *fs, const struct postponed *postponed)
     return rc ? rc : change(fs, postponed->dir, &postponed->times);
 }
 
-int filler_close(struct filler *filler, int rc)
+int extractor_close(struct extractor *extractor, int rc)
 {
-    while (filler->postponed) {
-        struct postponed *const next = *(struct postponed **)filler->postponed;
-        (void)tdelete(next, &filler->postponed, compare_postponed);
-        if (!rc && (rc = apply_postponed(filler->fs, next)) != 0)
-            (void)filler_fail(filler, rc, NULL);
-        inode_put(filler->fs, next->dir);
+    while (extractor->postponed) {
+        struct postponed *const next = *(struct postponed **)extractor->postponed;
+        (void)tdelete(next, &extractor->postponed, compare_postponed);
+        if (!rc && (rc = apply_postponed(extractor->fs, next)) != 0)
+            (void)extractor_fail(extractor, rc, NULL);
+        inode_put(extractor->fs, next->dir);
         buffer_free(&next->default_acl);
         free(next);
     }
-    identity_close(&filler->identity);
+    identity_close(&extractor->identity);
     return rc;
 }
 
-bool filler_admits(const struct filler *filler, mode_t mode)
+bool extractor_admits(const struct extractor *extractor, mode_t mode)
 {
-    return S_ISCHR(mode) || S_ISBLK(mode) ? filler->identity.real_root : !S_ISSOCK(mode);
+    return S_ISCHR(mode) || S_ISBLK(mode) ? extractor->identity.real_root : !S_ISSOCK(mode);
 }
 
 static mode_t mode_of(const struct inode *inode)
@@ -160,13 +160,13 @@ static int replace(struct fs *fs, struct inode *dir, struct name name, const str
     return rc ? rc : names_create(fs, dir, name, what, out);
 }
 
-int filler_create(struct filler *filler, struct inode *dir, struct name name,
-                  const struct member *member, struct inode **out)
+int extractor_create(struct extractor *extractor, struct inode *dir, struct name name,
+                     const struct member *member, struct inode **out)
 {
     struct creation what = {
         .mode = member->mode & (S_IFMT | ACCESSPERMS),
-        .uid = filler->identity.uid,
-        .gid = filler->identity.gid,
+        .uid = extractor->identity.uid,
+        .gid = extractor->identity.gid,
     };
     if (S_ISLNK(member->mode)) {
         if (!member->target || !*member->target)
@@ -184,48 +184,49 @@ int filler_create(struct filler *filler, struct inode *dir, struct name name,
         return -EINVAL;
     }
 
-    const unsigned pass = fs_enter(filler->fs);
-    int rc = names_create(filler->fs, dir, name, &what, out);
-    if (rc == -EEXIST || (rc == -ENOSPC && !names_lookup(filler->fs, dir, name, out))) {
+    const unsigned pass = fs_enter(extractor->fs);
+    int rc = names_create(extractor->fs, dir, name, &what, out);
+    if (rc == -EEXIST || (rc == -ENOSPC && !names_lookup(extractor->fs, dir, name, out))) {
         if (rc == -ENOSPC)
-            inode_put(filler->fs, *out);
-        rc = replace(filler->fs, dir, name, &what, out);
+            inode_put(extractor->fs, *out);
+        rc = replace(extractor->fs, dir, name, &what, out);
     }
-    fs_leave(filler->fs, pass);
+    fs_leave(extractor->fs, pass);
     return rc;
 }
 
-int filler_link(struct filler *filler, struct inode *dir, struct name name, struct inode *inode)
+int extractor_link(struct extractor *extractor, struct inode *dir, struct name name,
+                   struct inode *inode)
 {
     if (S_ISDIR(mode_of(inode)))
         return -EISDIR;
 
     struct inode *old;
-    const bool taken = !names_lookup(filler->fs, dir, name, &old);
+    const bool taken = !names_lookup(extractor->fs, dir, name, &old);
     if (taken) {
         const bool same = old == inode; /* tar links a file that it is given twice to itself */
-        inode_put(filler->fs, old);
+        inode_put(extractor->fs, old);
         if (same)
             return 0;
     }
-    const unsigned pass = fs_enter(filler->fs);
-    int rc = taken ? remove_name(filler->fs, dir, name) : 0;
+    const unsigned pass = fs_enter(extractor->fs);
+    int rc = taken ? remove_name(extractor->fs, dir, name) : 0;
     if (!rc)
-        rc = names_link(filler->fs, dir, name, inode);
-    fs_leave(filler->fs, pass);
+        rc = names_link(extractor->fs, dir, name, inode);
+    fs_leave(extractor->fs, pass);
     return rc;
 }
 
-int filler_write(struct filler *filler, struct inode *inode, const void *bytes, size_t length,
-                 uint64_t offset)
+int extractor_write(struct extractor *extractor, struct inode *inode, const void *bytes,
+                    size_t length, uint64_t offset)
 {
     struct progress progress = {0};
     int rc;
     do {
-        const unsigned pass = fs_enter(filler->fs);
-        rc = file_write(filler->fs, inode, bytes, length, offset, &progress);
-        fs_leave(filler->fs, pass);
-    } while (rc == -EAGAIN && (rc = file_wait(filler->fs, &progress)) == 0);
+        const unsigned pass = fs_enter(extractor->fs);
+        rc = file_write(extractor->fs, inode, bytes, length, offset, &progress);
+        fs_leave(extractor->fs, pass);
+    } while (rc == -EWOULDWAIT && (rc = file_wait(extractor->fs, &progress)) == 0);
     return rc;
 }
 
@@ -244,7 +245,7 @@ static void choose_owner(const struct identity *identity, const struct member *m
         what->mode &= ~(mode_t)S_ISGID;
 }
 
-int filler_settle(struct filler *filler, struct inode *inode, const struct member *member)
+int extractor_settle(struct extractor *extractor, struct inode *inode, const struct member *member)
 {
     const unsigned times = (member->atime.tv_nsec == UTIME_OMIT ? 0U : CHANGE_ATIME) |
                            (member->mtime.tv_nsec == UTIME_OMIT ? 0U : CHANGE_MTIME);
@@ -255,7 +256,7 @@ int filler_settle(struct filler *filler, struct inode *inode, const struct membe
         .atime = member->atime,
         .mtime = member->mtime,
     };
-    choose_owner(&filler->identity, member, &what);
+    choose_owner(&extractor->identity, member, &what);
 
     struct stat now;
     inode_stat(inode, &now);
@@ -264,35 +265,35 @@ int filler_settle(struct filler *filler, struct inode *inode, const struct membe
     if (S_ISREG(now.st_mode) && (uint64_t)now.st_size < member->size)
         what.fields |= CHANGE_SIZE;
     if (S_ISDIR(now.st_mode)) {
-        struct postponed *const postponed = postpone(filler, inode);
+        struct postponed *const postponed = postpone(extractor, inode);
         if (!postponed)
             return -ENOMEM;
         postponed->times = what;
         postponed->times.fields = times;
         buffer_free(&postponed->default_acl);
     }
-    return change(filler->fs, inode, &what);
+    return change(extractor->fs, inode, &what);
 }
 
-static int set_access_acl(struct filler *filler, struct inode *inode, const void *value,
+static int set_access_acl(struct extractor *extractor, struct inode *inode, const void *value,
                           size_t size)
 {
     struct buffer acl = {0};
-    int rc = facl_admit(value, size, &filler->identity, &acl);
+    int rc = facl_admit(value, size, &extractor->identity, &acl);
     if (!rc)
-        rc = set_xattr(filler->fs, inode, XATTR_ACL_ACCESS, acl.bytes, acl.length);
+        rc = set_xattr(extractor->fs, inode, XATTR_ACL_ACCESS, acl.bytes, acl.length);
     buffer_free(&acl);
     return rc;
 }
 
-static int postpone_default_acl(struct filler *filler, struct inode *dir, const void *value,
+static int postpone_default_acl(struct extractor *extractor, struct inode *dir, const void *value,
                                 size_t size)
 {
-    struct postponed *const postponed = postpone(filler, dir);
+    struct postponed *const postponed = postpone(extractor, dir);
     if (!postponed)
         return -ENOMEM;
     buffer_free(&postponed->default_acl);
-    return facl_admit(value, size, &filler->identity, &postponed->default_acl);
+    return facl_admit(value, size, &extractor->identity, &postponed->default_acl);
 }
 
 static bool in_namespace(const char *name, const char *prefix)
@@ -301,22 +302,22 @@ static bool in_namespace(const char *name, const char *prefix)
     return !strncmp(name, prefix, length) && name[length];
 }
 
-int filler_xattr(struct filler *filler, struct inode *inode, const char *name, const void *value,
-                 size_t size)
+int extractor_xattr(struct extractor *extractor, struct inode *inode, const char *name,
+                    const void *value, size_t size)
 {
     const mode_t mode = mode_of(inode);
     if (size > XATTR_SIZE_MAX)
         return -E2BIG;
     if (!strcmp(name, XATTR_ACL_ACCESS))
-        return S_ISLNK(mode) ? 0 : set_access_acl(filler, inode, value, size);
+        return S_ISLNK(mode) ? 0 : set_access_acl(extractor, inode, value, size);
     if (!strcmp(name, XATTR_ACL_DEFAULT))
-        return S_ISDIR(mode) ? postpone_default_acl(filler, inode, value, size) : 0;
+        return S_ISDIR(mode) ? postpone_default_acl(extractor, inode, value, size) : 0;
 
     const bool privileged = in_namespace(name, "trusted.") || in_namespace(name, "security.");
     const bool ordinary = in_namespace(name, "user.") && (S_ISREG(mode) || S_ISDIR(mode));
-    if (!ordinary && !(privileged && filler->identity.real_root))
+    if (!ordinary && !(privileged && extractor->identity.real_root))
         return 0;
     if (strlen(name) > XATTR_NAME_MAX)
         return -ENAMETOOLONG;
-    return set_xattr(filler->fs, inode, name, size ? value : "", size);
+    return set_xattr(extractor->fs, inode, name, size ? value : "", size);
 }

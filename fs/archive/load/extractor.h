@@ -1,21 +1,22 @@
 /*
  * Puts members into a filesystem under tar's rules, wherever they come from.
  *
- * Each takes filler_create(), filler_write() for its data, filler_settle(), then filler_xattr().
+ * Each takes extractor_create(), extractor_write() for its data, extractor_settle(), then
+ * extractor_xattr().
  */
 #pragma once
 
 #include <time.h>
 
 #include "dcache/name.h"
-#include "fs/archive/identity.h"
-#include "fs/archive/pace.h"
+#include "fs/archive/load/identity.h"
+#include "fs/archive/progress.h"
 
-struct filler {
+struct extractor {
     struct fs *fs;
     struct identity identity;
     struct fs_usage limits;
-    struct pace pace;
+    struct progress_meter progress;
     const char *source; /* for messages */
     struct error *error;
     void *postponed; /* a tsearch(3) tree of what directories get last */
@@ -30,32 +31,33 @@ struct member {
     struct timespec atime, mtime; /* tv_nsec may be UTIME_OMIT */
 };
 
-/* The caller has set fs, pace, source and error, and zeroed the rest. */
-int filler_open(struct filler *filler);
+/* The caller has set fs, progress, source and error, and zeroed the rest. */
+int extractor_open(struct extractor *extractor);
 
 /* If rc is 0, gives directories their times and default ACLs. Returns the load's result. */
-int filler_close(struct filler *filler, int rc);
+int extractor_close(struct extractor *extractor, int rc);
 
 /* Explains a failure at path, or of the whole source if path is NULL. Returns rc. */
-int filler_fail(struct filler *filler, int rc, const char *path);
+int extractor_fail(struct extractor *extractor, int rc, const char *path);
 
-/* As filler_fail(), in the caller's words. */
-int filler_refuse(struct filler *filler, int rc, const char *path, const char *reason);
+/* As extractor_fail(), in the caller's words. */
+int extractor_refuse(struct extractor *extractor, int rc, const char *path, const char *reason);
 
 /* False for sockets, and for devices unless real root is loading. */
-bool filler_admits(const struct filler *filler, mode_t mode);
+bool extractor_admits(const struct extractor *extractor, mode_t mode);
 
 /* Replaces whatever has the name, except that a directory stays for a directory. */
-int filler_create(struct filler *filler, struct inode *dir, struct name name,
-                  const struct member *member, struct inode **out);
-int filler_link(struct filler *filler, struct inode *dir, struct name name, struct inode *inode);
+int extractor_create(struct extractor *extractor, struct inode *dir, struct name name,
+                     const struct member *member, struct inode **out);
+int extractor_link(struct extractor *extractor, struct inode *dir, struct name name,
+                   struct inode *inode);
 
-int filler_write(struct filler *filler, struct inode *inode, const void *bytes, size_t length,
-                 uint64_t offset);
+int extractor_write(struct extractor *extractor, struct inode *inode, const void *bytes,
+                    size_t length, uint64_t offset);
 
 /* Sets the size, owner, mode and times. */
-int filler_settle(struct filler *filler, struct inode *inode, const struct member *member);
+int extractor_settle(struct extractor *extractor, struct inode *inode, const struct member *member);
 
 /* Passes over an attribute that the loading user could not have set. ACLs come this way too. */
-int filler_xattr(struct filler *filler, struct inode *inode, const char *name, const void *value,
-                 size_t size);
+int extractor_xattr(struct extractor *extractor, struct inode *inode, const char *name,
+                    const void *value, size_t size);

@@ -1,4 +1,4 @@
-#include "fs/archive/import.h"
+#include "fs/archive/load/import.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -34,7 +34,7 @@ struct level {
 };
 
 struct importing {
-    struct filler *filler;
+    struct extractor *extractor;
     struct level *level;
     int fd; /* of level */
     struct buffer path;
@@ -71,9 +71,10 @@ static int copy_range(struct importing *self, int fd, struct inode *inode, off_t
         const ssize_t length = pread(fd, self->chunk, (size_t)MIN(end - offset, CHUNK), offset);
         if (length <= 0)
             return length ? -errno : 0;
-        int rc = filler_write(self->filler, inode, self->chunk, (size_t)length, (uint64_t)offset);
+        int rc =
+            extractor_write(self->extractor, inode, self->chunk, (size_t)length, (uint64_t)offset);
         if (!rc)
-            rc = pace_step(&self->filler->pace, (uint64_t)length);
+            rc = progress_step(&self->extractor->progress, (uint64_t)length);
         if (rc)
             return rc;
         offset += length;
@@ -92,7 +93,7 @@ static int copy_data(struct importing *self, int fd, struct inode *inode, off_t 
         end = lseek(fd, start, SEEK_HOLE);
         if (end <= start || end > size)
             end = size;
-        rc = end > start && (uint64_t)(end - start) > self->filler->limits.size
+        rc = end > start && (uint64_t)(end - start) > self->extractor->limits.size
                  ? -ENOSPC
                  : copy_range(self, fd, inode, start, end);
     }
@@ -117,7 +118,7 @@ static int copy_xattrs(struct importing *self, int fd, const char *name, struct 
         const ssize_t size = fd < 0 ? lgetxattr(path, next, self->chunk, XATTR_SIZE_MAX)
                                     : fgetxattr(fd, next, self->chunk, XATTR_SIZE_MAX);
         if (size >= 0)
-            rc = filler_xattr(self->filler, inode, next, self->chunk, (size_t)size);
+            rc = extractor_xattr(self->extractor, inode, next, self->chunk, (size_t)size);
         else if (errno != ENODATA && errno != EOVERFLOW) /* gone, or of another namespace */
             rc = -errno;
     }
@@ -183,7 +184,7 @@ static void pop(struct importing *self)
 {
     struct level *const level = self->level;
     self->level = level->parent;
-    inode_put(self->filler->fs, level->dir.copy);
+    inode_put(self->extractor->fs, level->dir.copy);
     buffer_free(&level->names);
     free(level);
 }
@@ -213,7 +214,7 @@ static int fill(struct importing *self, int fd, const char *name, const struct s
     const struct original original = {attributes->st_dev, attributes->st_ino, inode};
     int rc = S_ISREG(member.mode) ? copy_data(self, fd, inode, attributes->st_size) : 0;
     if (!rc)
-        rc = filler_settle(self->filler, inode, &member);
+        rc = extractor_settle(self->extractor, inode, &member);
     if (!rc)
         rc = copy_xattrs(self, fd, name, inode);
     if (rc)
@@ -229,13 +230,13 @@ static int import_name(struct importing *self, const char *name)
     struct stat attributes;
     if (fstatat(self->fd, name, &attributes, AT_SYMLINK_NOFOLLOW))
         return -errno;
-    if (!filler_admits(self->filler, attributes.st_mode))
+    if (!extractor_admits(self->extractor, attributes.st_mode))
         return 0;
 
     const struct original key = {.dev = attributes.st_dev, .ino = attributes.st_ino};
     const struct original *const *const linked = tfind(&key, &self->linked, compare_originals);
     if (linked)
-        return filler_link(self->filler, dir, name_of(name), (*linked)->copy);
+        return extractor_link(self->extractor, dir, name_of(name), (*linked)->copy);
 
     struct member member = member_from(&attributes);
     int fd = -1;
@@ -252,10 +253,10 @@ static int import_name(struct importing *self, const char *name)
     }
 
     struct inode *inode;
-    int rc = filler_create(self->filler, dir, name_of(name), &member, &inode);
+    int rc = extractor_create(self->extractor, dir, name_of(name), &member, &inode);
     if (!rc) {
         rc = fill(self, fd, name, &attributes, inode);
-        inode_put(self->filler->fs, inode);
+        inode_put(self->extractor->fs, inode);
     }
     if (fd >= 0)
         (void)close(fd);
@@ -278,34 +279,34 @@ static int import_levels(struct importing *self)
         buffer_add_text(&self->path, name);
         rc = self->path.failed ? -ENOMEM : import_name(self, name);
         if (!rc)
-            rc = pace_step(&self->filler->pace, 0);
+            rc = progress_step(&self->extractor->progress, 0);
     }
     return rc;
 }
 
-int import_directory(struct filler *filler, int fd)
+int import_directory(struct extractor *extractor, int fd)
 {
     struct importing *const self = calloc(1, sizeof *self);
     if (!self)
-        return filler_fail(filler, -ENOMEM, NULL);
-    self->filler = filler;
+        return extractor_fail(extractor, -ENOMEM, NULL);
+    self->extractor = extractor;
     self->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 
     struct stat attributes;
     int rc = self->fd < 0 || fstat(fd, &attributes)
                  ? -errno
-                 : fill(self, fd, ".", &attributes, fs_root(filler->fs));
+                 : fill(self, fd, ".", &attributes, fs_root(extractor->fs));
     if (!rc)
         rc = import_levels(self);
     if (rc)
-        (void)filler_fail(filler, rc, self->path.length ? self->path.bytes : NULL);
+        (void)extractor_fail(extractor, rc, self->path.length ? self->path.bytes : NULL);
 
     while (self->level)
         pop(self);
     while (self->linked) {
         struct original *const next = *(struct original **)self->linked;
         (void)tdelete(next, &self->linked, compare_originals);
-        inode_put(filler->fs, next->copy);
+        inode_put(extractor->fs, next->copy);
         free(next);
     }
     if (self->fd >= 0)

@@ -1,7 +1,7 @@
 /* Copies a directory of the host, however deep, with three descriptors. */
 #pragma once
 
-#include "fs/archive/filler.h"
+#include "fs/archive/load/extractor.h"
 
 /* Explains its failures. */
-int import_directory(struct filler *filler, int fd);
+int import_directory(struct extractor *extractor, int fd);

@@ -1,4 +1,4 @@
-#include "fs/archive/input.h"
+#include "fs/archive/load/input.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "fs/archive/codec.h"
-#include "fs/archive/output.h"
+#include "fs/archive/save/output.h"
 
 enum {
     CHUNK = 128 * 1024,
@@ -26,7 +26,7 @@ struct input {
     const char *diagnosis;
     enum compression compression;
     struct codec *codec; /* NULL between streams */
-    struct pace *pace;
+    struct progress_meter *progress;
     struct flow flow; /* its input side is what is unread of raw */
     char raw[CHUNK], plain[CHUNK];
 };
@@ -38,14 +38,14 @@ static int refill(struct input *input)
     if (!input->ended)
         input->flow.in = memmove(input->raw, input->flow.in, held);
     while (!input->ended) {
-        const int rc = input->regular ? 0 : pace_await(input->pace, input->fd, POLLIN);
+        const int rc = input->regular ? 0 : progress_await(input->progress, input->fd, POLLIN);
         if (rc)
             return rc;
         const ssize_t length = read(input->fd, input->raw + held, CHUNK - held);
         if (length >= 0) {
             input->ended = !length;
             input->flow.in_left += (size_t)length;
-            return pace_step(input->pace, (uint64_t)length);
+            return progress_step(input->progress, (uint64_t)length);
         }
         if (errno != EINTR && errno != EAGAIN)
             return -errno;
@@ -82,7 +82,7 @@ static const char *diagnose(const char *bytes)
     return NULL;
 }
 
-int input_new(int fd, struct pace *pace, struct input **out)
+int input_new(int fd, struct progress_meter *progress, struct input **out)
 {
     struct stat attributes;
     if (fstat(fd, &attributes))
@@ -93,8 +93,8 @@ int input_new(int fd, struct pace *pace, struct input **out)
     input->fd = fd;
     input->spool = -1;
     input->regular = S_ISREG(attributes.st_mode);
-    input->pace = pace;
-    pace->total = input->regular ? (uint64_t)attributes.st_size : 0;
+    input->progress = progress;
+    progress->total = input->regular ? (uint64_t)attributes.st_size : 0;
 
     input->flow.in = input->raw;
     const int rc = gather(input, SNIFFED);
@@ -161,7 +161,7 @@ ssize_t input_read(struct input *input, const char **bytes)
         int rc = input->codec ? 0 : start_stream(input);
         if (rc || !input->codec)
             return rc;
-        rc = flow->in_left ? pace_step(input->pace, 0) : refill(input);
+        rc = flow->in_left ? progress_step(input->progress, 0) : refill(input);
         if (!rc)
             rc = codec_run(input->codec, flow, false);
         if (rc < 0)
@@ -201,7 +201,7 @@ int input_seekable(struct input *input, uint64_t limit)
         input->flow.in_left += (size_t)(input->flow.in - input->raw);
         input->flow.in = input->raw;
         struct output *output = NULL;
-        int rc = output_new(fd, COMPRESSION_NONE, input->pace, &output);
+        int rc = output_new(fd, COMPRESSION_NONE, input->progress, &output);
         if (!rc)
             rc = fill_spool(input, output, limit);
         output_free(output);

@@ -1,12 +1,12 @@
 /* An archive's bytes from a file or a pipe, decompressed if need be. */
 #pragma once
 
-#include "fs/archive/pace.h"
+#include "fs/archive/progress.h"
 
 struct input;
 
 /* Reads the first bytes, to see what fd holds. */
-int input_new(int fd, struct pace *pace, struct input **out);
+int input_new(int fd, struct progress_meter *progress, struct input **out);
 
 bool input_is_compressed(const struct input *input);
 

@@ -5,45 +5,46 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "fs/archive/import.h"
-#include "fs/archive/promise.h"
-#include "fs/archive/unpack.h"
+#include "fs/archive/load/import.h"
+#include "fs/archive/load/unpack.h"
+#include "fs/mount/save_lock.h"
 
-static int await_save(struct filler *filler)
+static int await_save(struct extractor *extractor)
 {
     struct location location;
-    if (location_open(filler->source, &location))
+    if (location_open(extractor->source, &location))
         return 0; /* nobody can be saving there, and open() will say what is wrong */
-    const int rc = promise_await(&location, &filler->pace);
+    const int rc = save_lock_await(&location, &extractor->progress);
     location_close(&location);
     if (rc == -ETIMEDOUT)
-        return filler_refuse(filler, rc, NULL, PROMISE_SILENT);
-    return rc ? filler_fail(filler, rc, NULL) : 0;
+        return extractor_refuse(extractor, rc, NULL, SAVE_LOCK_SILENT);
+    return rc ? extractor_fail(extractor, rc, NULL) : 0;
 }
 
-static int load_source(struct filler *filler)
+static int load_source(struct extractor *extractor)
 {
-    const int fd = open(filler->source, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    const int fd = open(extractor->source, O_RDONLY | O_NOCTTY | O_CLOEXEC);
     if (fd < 0)
-        return filler_fail(filler, -errno, NULL);
+        return extractor_fail(extractor, -errno, NULL);
 
     struct stat attributes;
     int rc;
     if (fstat(fd, &attributes))
-        rc = filler_fail(filler, -errno, NULL);
+        rc = extractor_fail(extractor, -errno, NULL);
     else if (S_ISDIR(attributes.st_mode))
-        rc = import_directory(filler, fd);
+        rc = import_directory(extractor, fd);
     else
-        rc = unpack_archive(filler, fd);
+        rc = unpack_archive(extractor, fd);
     (void)close(fd);
     return rc;
 }
 
 int load_path(struct fs *fs, const char *path, const struct meter *meter, struct error *error)
 {
-    struct filler filler = {.fs = fs, .pace.meter = meter, .source = path, .error = error};
-    int rc = await_save(&filler);
+    struct extractor extractor = {
+        .fs = fs, .progress.meter = meter, .source = path, .error = error};
+    int rc = await_save(&extractor);
     if (!rc)
-        rc = filler_open(&filler);
-    return rc ? rc : filler_close(&filler, load_source(&filler));
+        rc = extractor_open(&extractor);
+    return rc ? rc : extractor_close(&extractor, load_source(&extractor));
 }

@@ -1,4 +1,4 @@
-#include "fs/archive/place.h"
+#include "fs/archive/load/place.h"
 
 #include <errno.h>
 
@@ -31,19 +31,19 @@ static int find_last_name(const char *path, struct name *last)
 }
 
 /* Moves the reference in *dir down the components of path that start before end. */
-static int descend(struct filler *filler, struct inode **dir, const char *path, const char *end,
-                   bool create)
+static int descend(struct extractor *extractor, struct inode **dir, const char *path,
+                   const char *end, bool create)
 {
     static const struct member implied = {.mode = S_IFDIR | 0755};
 
     for (struct name name; (name = next_name(&path)).bytes < end;) {
         struct inode *child;
-        int rc = names_lookup(filler->fs, *dir, name, &child);
+        int rc = names_lookup(extractor->fs, *dir, name, &child);
         if (rc == -ENOENT && create)
-            rc = filler_create(filler, *dir, name, &implied, &child);
+            rc = extractor_create(extractor, *dir, name, &implied, &child);
         if (rc)
             return rc;
-        inode_put(filler->fs, *dir);
+        inode_put(extractor->fs, *dir);
         *dir = child;
 
         struct stat attributes;
@@ -54,7 +54,7 @@ static int descend(struct filler *filler, struct inode **dir, const char *path, 
     return 0;
 }
 
-int place_find(struct filler *filler, struct place *place, const char *path)
+int place_find(struct extractor *extractor, struct place *place, const char *path)
 {
     int rc = find_last_name(path, &place->name);
     if (rc)
@@ -65,37 +65,37 @@ int place_find(struct filler *filler, struct place *place, const char *path)
     if (!place->dir || known->length > length ||
         (known->length && memcmp(known->bytes, path, known->length) != 0)) {
         if (place->dir)
-            inode_put(filler->fs, place->dir);
-        place->dir = fs_root(filler->fs);
+            inode_put(extractor->fs, place->dir);
+        place->dir = fs_root(extractor->fs);
         inode_get(place->dir);
         buffer_cut(known, 0);
     }
     if (known->length == length)
         return 0;
-    rc = descend(filler, &place->dir, path + known->length, place->name.bytes, true);
+    rc = descend(extractor, &place->dir, path + known->length, place->name.bytes, true);
     buffer_add(known, path + known->length, length - known->length);
     return known->failed ? -ENOMEM : rc;
 }
 
-int place_lookup(struct filler *filler, const char *path, struct inode **out)
+int place_lookup(struct extractor *extractor, const char *path, struct inode **out)
 {
     struct name name;
     int rc = find_last_name(path, &name);
     if (rc || !name.length)
         return rc ? rc : -EISDIR;
 
-    struct inode *dir = fs_root(filler->fs);
+    struct inode *dir = fs_root(extractor->fs);
     inode_get(dir);
-    rc = descend(filler, &dir, path, name.bytes, false);
+    rc = descend(extractor, &dir, path, name.bytes, false);
     if (!rc)
-        rc = names_lookup(filler->fs, dir, name, out);
-    inode_put(filler->fs, dir);
+        rc = names_lookup(extractor->fs, dir, name, out);
+    inode_put(extractor->fs, dir);
     return rc;
 }
 
-void place_free(struct filler *filler, struct place *place)
+void place_free(struct extractor *extractor, struct place *place)
 {
     if (place->dir)
-        inode_put(filler->fs, place->dir);
+        inode_put(extractor->fs, place->dir);
     buffer_free(&place->dir_path);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fs/archive/buffer.h"
-#include "fs/archive/filler.h"
+#include "fs/archive/load/extractor.h"
 
 /* Starts zeroed. Remembers its directory, which the next member usually shares. */
 struct place {
@@ -15,9 +15,9 @@ struct place {
  * Makes the directories that are missing on the way.
  * Returns -EXDEV for a path with "..", and -ELOOP for one through a symlink.
  */
-int place_find(struct filler *filler, struct place *place, const char *path);
+int place_find(struct extractor *extractor, struct place *place, const char *path);
 
 /* Gives a reference to what path names. Fails as place_find() does, or with -ENOENT. */
-int place_lookup(struct filler *filler, const char *path, struct inode **out);
+int place_lookup(struct extractor *extractor, const char *path, struct inode **out);
 
-void place_free(struct filler *filler, struct place *place);
+void place_free(struct extractor *extractor, struct place *place);

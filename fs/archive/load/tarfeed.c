@@ -1,4 +1,4 @@
-#include "fs/archive/tarfeed.h"
+#include "fs/archive/load/tarfeed.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include <sys/param.h>
 #include <tar.h>
 
-#include "fs/archive/pax.h"
+#include "fs/archive/save/pax.h"
 
 enum {
     HEADERS_MAX = 1 << 30, /* a file's xattrs cannot reach this */

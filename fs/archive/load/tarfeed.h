@@ -13,7 +13,7 @@
 #pragma once
 
 #include "fs/archive/buffer.h"
-#include "fs/archive/input.h"
+#include "fs/archive/load/input.h"
 
 struct record {
     const char *key;

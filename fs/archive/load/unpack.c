@@ -1,4 +1,4 @@
-#include "fs/archive/unpack.h"
+#include "fs/archive/load/unpack.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "fs/archive/place.h"
-#include "fs/archive/zipname.h"
+#include "fs/archive/load/place.h"
+#include "fs/archive/load/zipname.h"
 #include "fs/core/inode.h"
 
 enum {
@@ -20,7 +20,7 @@ enum {
 };
 
 struct unpacking {
-    struct filler *filler;
+    struct extractor *extractor;
     struct archive *archive;
     struct tarfeed feed;
     struct zipnames zip; /* has no members if the archive is a tar */
@@ -100,9 +100,9 @@ static int explain(struct unpacking *self, int rc, const char *path)
         reason = "a hard link's target is not in the archive";
         break;
     default:
-        return filler_fail(self->filler, rc, path);
+        return extractor_fail(self->extractor, rc, path);
     }
-    return filler_refuse(self->filler, rc, path, reason);
+    return extractor_refuse(self->extractor, rc, path, reason);
 }
 
 static int unpack_data(struct unpacking *self, struct archive_entry *entry, struct inode *inode)
@@ -118,14 +118,14 @@ static int unpack_data(struct unpacking *self, struct archive_entry *entry, stru
             continue;
         if (offset < 0 || length > (uint64_t)(INT64_MAX - offset))
             return -EFBIG;
-        if (first && (uint64_t)archive_entry_size(entry) > self->filler->limits.size &&
+        if (first && (uint64_t)archive_entry_size(entry) > self->extractor->limits.size &&
             !archive_entry_sparse_count(entry))
             return -ENOSPC;
 
-        int rc = filler_write(self->filler, inode, bytes, length, (uint64_t)offset);
+        int rc = extractor_write(self->extractor, inode, bytes, length, (uint64_t)offset);
         if (!rc && self->zip.count) {
-            self->filler->pace.done = (uint64_t)archive_filter_bytes(self->archive, 0);
-            rc = pace_step(&self->filler->pace, 0);
+            self->extractor->progress.done = (uint64_t)archive_filter_bytes(self->archive, 0);
+            rc = progress_step(&self->extractor->progress, 0);
         }
         if (rc)
             return rc;
@@ -209,37 +209,37 @@ static int describe_member(struct unpacking *self, struct archive_entry *entry)
 static int unpack_link(struct unpacking *self, struct archive_entry *entry)
 {
     struct inode *inode;
-    int rc = place_lookup(self->filler, self->hard_link, &inode);
+    int rc = place_lookup(self->extractor, self->hard_link, &inode);
     if (rc == -ENOENT)
         return self->skipped ? 0 : -ENOLINK;
     if (rc)
         return rc;
 
-    rc = filler_link(self->filler, self->place.dir, self->place.name, inode);
+    rc = extractor_link(self->extractor, self->place.dir, self->place.name, inode);
     struct stat attributes;
     inode_stat(inode, &attributes);
     if (!rc && S_ISREG(attributes.st_mode) && archive_entry_size(entry) > 0) {
         /* pax lets any of a file's links carry the data. */
         rc = unpack_data(self, entry, inode);
         if (!rc)
-            rc = filler_settle(self->filler, inode, &self->member);
+            rc = extractor_settle(self->extractor, inode, &self->member);
     }
-    inode_put(self->filler->fs, inode);
+    inode_put(self->extractor->fs, inode);
     return rc;
 }
 
 static int unpack_member(struct unpacking *self, struct archive_entry *entry)
 {
-    struct filler *const filler = self->filler;
+    struct extractor *const extractor = self->extractor;
     const struct member member = self->member;
-    int rc = place_find(filler, &self->place, self->path);
+    int rc = place_find(extractor, &self->place, self->path);
     if (rc)
         return rc;
     if (!self->place.name.length && (!S_ISDIR(member.mode) || self->hard_link))
         return -EISDIR;
     if (self->hard_link)
         return unpack_link(self, entry);
-    if (!filler_admits(filler, member.mode)) {
+    if (!extractor_admits(extractor, member.mode)) {
         self->skipped = true;
         return 0;
     }
@@ -248,7 +248,7 @@ static int unpack_member(struct unpacking *self, struct archive_entry *entry)
 
     struct inode *inode = self->place.dir;
     if (self->place.name.length)
-        rc = filler_create(filler, self->place.dir, self->place.name, &member, &inode);
+        rc = extractor_create(extractor, self->place.dir, self->place.name, &member, &inode);
     else
         inode_get(inode);
     if (rc)
@@ -256,10 +256,10 @@ static int unpack_member(struct unpacking *self, struct archive_entry *entry)
     if (S_ISREG(member.mode))
         rc = unpack_data(self, entry, inode);
     if (!rc)
-        rc = filler_settle(filler, inode, &member);
+        rc = extractor_settle(extractor, inode, &member);
     if (!rc)
-        rc = unpack_xattrs(filler, &self->feed, entry, inode);
-    inode_put(filler->fs, inode);
+        rc = unpack_xattrs(extractor, &self->feed, entry, inode);
+    inode_put(extractor->fs, inode);
     return rc;
 }
 
@@ -321,35 +321,36 @@ static int unpack_zip(struct unpacking *self, int fd)
 static int unpack_input(struct unpacking *self)
 {
     struct input *const input = self->feed.input;
-    const struct fs_usage *const limits = &self->filler->limits;
+    const struct fs_usage *const limits = &self->extractor->limits;
     int rc = tarfeed_next(&self->feed);
     if (rc > 0) {
         rc = unpack_tar(self);
     } else if (rc == -ENOEXEC && !input_is_compressed(input) && !self->feed.padded) {
         rc = input_seekable(input, limits->mem ? limits->mem : limits->size);
         if (rc == -EFBIG)
-            return filler_refuse(self->filler, -ENOSPC, NULL,
-                                 "no space left: it is not a tar archive, and a zip archive from "
-                                 "a pipe must fit in memory");
+            return extractor_refuse(
+                self->extractor, -ENOSPC, NULL,
+                "no space left: it is not a tar archive, and a zip archive from "
+                "a pipe must fit in memory");
         if (rc >= 0)
             rc = unpack_zip(self, rc);
     }
     return rc ? explain(self, rc, self->path) : 0;
 }
 
-int unpack_archive(struct filler *filler, int fd)
+int unpack_archive(struct extractor *extractor, int fd)
 {
     /* In any other locale libarchive would convert or normalise names. */
     const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain)
-        return filler_fail(filler, -ENOMEM, NULL);
+        return extractor_fail(extractor, -ENOMEM, NULL);
     const locale_t previous = uselocale(plain);
 
-    struct unpacking self = {.filler = filler, .archive = archive_read_new()};
-    int rc = self.archive ? input_new(fd, &filler->pace, &self.feed.input) : -ENOMEM;
-    rc = rc ? filler_fail(filler, rc, NULL) : unpack_input(&self);
+    struct unpacking self = {.extractor = extractor, .archive = archive_read_new()};
+    int rc = self.archive ? input_new(fd, &extractor->progress, &self.feed.input) : -ENOMEM;
+    rc = rc ? extractor_fail(extractor, rc, NULL) : unpack_input(&self);
     (void)archive_read_free(self.archive);
-    place_free(filler, &self.place);
+    place_free(extractor, &self.place);
     zipnames_free(&self.zip);
     tarfeed_free(&self.feed);
     input_free(self.feed.input);

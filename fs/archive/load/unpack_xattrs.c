@@ -1,4 +1,4 @@
-#include "fs/archive/unpack.h"
+#include "fs/archive/load/unpack.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -28,7 +28,7 @@ static void unescape(const char *name, bool all, struct buffer *out)
     }
 }
 
-static int unpack_record(struct filler *filler, const struct record *record, bool from_bsdtar,
+static int unpack_record(struct extractor *extractor, const struct record *record, bool from_bsdtar,
                          struct inode *inode)
 {
     const bool access = !strcmp(record->key, "SCHILY.acl.access");
@@ -37,12 +37,12 @@ static int unpack_record(struct filler *filler, const struct record *record, boo
     if (!strncmp(record->key, XATTR_RECORD, strlen(XATTR_RECORD))) {
         unescape(record->key + strlen(XATTR_RECORD), from_bsdtar, &made);
         if (!made.failed)
-            rc = filler_xattr(filler, inode, made.bytes, record->value, record->size);
+            rc = extractor_xattr(extractor, inode, made.bytes, record->value, record->size);
     } else if (access || !strcmp(record->key, "SCHILY.acl.default")) {
         rc = facl_parse(record->value, &made);
         if (!rc && made.length && !made.failed)
-            rc = filler_xattr(filler, inode, access ? XATTR_ACL_ACCESS : XATTR_ACL_DEFAULT,
-                              made.bytes, made.length);
+            rc = extractor_xattr(extractor, inode, access ? XATTR_ACL_ACCESS : XATTR_ACL_DEFAULT,
+                                 made.bytes, made.length);
     }
     if (made.failed)
         rc = -ENOMEM;
@@ -50,20 +50,20 @@ static int unpack_record(struct filler *filler, const struct record *record, boo
     return rc;
 }
 
-int unpack_xattrs(struct filler *filler, const struct tarfeed *feed, struct archive_entry *entry,
-                  struct inode *inode)
+int unpack_xattrs(struct extractor *extractor, const struct tarfeed *feed,
+                  struct archive_entry *entry, struct inode *inode)
 {
     /* libarchive has only the records in bsdtar's own format, which usually repeat the others. */
     const bool from_bsdtar = archive_entry_xattr_reset(entry);
     const struct record *record;
     int rc = 0;
     for (size_t i = 0; !rc && (record = tarfeed_record(feed, i)); i++)
-        rc = unpack_record(filler, record, from_bsdtar, inode);
+        rc = unpack_record(extractor, record, from_bsdtar, inode);
 
     const char *name;
     const void *value;
     size_t size;
     while (!rc && archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK)
-        rc = name ? filler_xattr(filler, inode, name, value, size) : 0;
+        rc = name ? extractor_xattr(extractor, inode, name, value, size) : 0;
     return rc;
 }

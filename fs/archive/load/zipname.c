@@ -1,4 +1,4 @@
-#include "fs/archive/zipname.h"
+#include "fs/archive/load/zipname.h"
 
 #include <errno.h>
 #include <stdio.h>

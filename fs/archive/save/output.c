@@ -1,4 +1,4 @@
-#include "fs/archive/output.h"
+#include "fs/archive/save/output.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -16,20 +16,21 @@ enum {
 struct output {
     int fd;
     int failure;
-    struct pace *pace;
+    struct progress_meter *progress;
     struct codec *codec; /* NULL without compression */
     uint64_t position;   /* before compression */
     size_t held;
     char plain[CHUNK], packed[CHUNK];
 };
 
-int output_new(int fd, enum compression compression, struct pace *pace, struct output **out)
+int output_new(int fd, enum compression compression, struct progress_meter *progress,
+               struct output **out)
 {
     struct output *const output = calloc(1, sizeof *output);
     if (!output)
         return -ENOMEM;
     output->fd = fd;
-    output->pace = pace;
+    output->progress = progress;
     const int rc =
         compression == COMPRESSION_NONE ? 0 : codec_new(compression, true, &output->codec);
     if (rc)
@@ -48,7 +49,7 @@ static int emit(struct output *output, const char *bytes, size_t length)
             bytes += written;
             length -= (size_t)written;
         } else if (errno == EAGAIN) {
-            rc = pace_await(output->pace, output->fd, POLLOUT);
+            rc = progress_await(output->progress, output->fd, POLLOUT);
         } else if (errno != EINTR) {
             rc = -errno;
         }

@@ -1,11 +1,12 @@
 /* Bytes on their way to a descriptor, buffered and perhaps compressed. */
 #pragma once
 
-#include "fs/archive/pace.h"
+#include "fs/archive/progress.h"
 
 struct output;
 
-int output_new(int fd, enum compression compression, struct pace *pace, struct output **out);
+int output_new(int fd, enum compression compression, struct progress_meter *progress,
+               struct output **out);
 
 /* Once a call has failed, the rest do nothing and return the same error. */
 int output_write(struct output *output, const void *bytes, size_t length);

@@ -1,4 +1,4 @@
-#include "fs/archive/pax.h"
+#include "fs/archive/save/pax.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -8,8 +8,8 @@
 #include <sys/sysmacros.h>
 #include <tar.h>
 
+#include "base/text.h"
 #include "fs/archive/facl.h"
-#include "fs/core/text.h"
 #include "fs/core/xattr.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "fs/archive/buffer.h"
-#include "fs/archive/output.h"
+#include "fs/archive/save/output.h"
 
 #define PAX_BLOCK ((size_t)512)
 

@@ -10,7 +10,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "fs/archive/pax.h"
+#include "fs/archive/save/pax.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
 #include "fs/core/names.h"
@@ -36,7 +36,7 @@ struct first_name {
 
 struct saving {
     struct fs *fs;
-    struct pace pace;
+    struct progress_meter progress;
     struct pax pax;
     struct buffer path;
     struct level *level;
@@ -81,7 +81,7 @@ static int write_extent(struct saving *self, struct inode *inode, struct extent 
             return length ? (int)length : -EIO;
         int rc = output_write(self->pax.output, self->chunk, (size_t)length);
         if (!rc)
-            rc = pace_step(&self->pace, (uint64_t)length);
+            rc = progress_step(&self->progress, (uint64_t)length);
         if (rc)
             return rc;
         extent.start += (uint64_t)length;
@@ -235,7 +235,7 @@ static int save_tree(struct saving *self, struct inode *root)
             rc = save_member(self, self->found);
         inode_put(self->fs, self->found);
         if (!rc)
-            rc = pace_step(&self->pace, 0);
+            rc = progress_step(&self->progress, 0);
     }
     while (self->level)
         leave(self);
@@ -269,11 +269,11 @@ int save_stream(struct fs *fs, int fd, enum compression compression, const struc
     struct fs_usage usage;
     fs_usage(fs, &usage);
     self->fs = fs;
-    self->pace = (struct pace){.meter = meter, .total = usage.used};
+    self->progress = (struct progress_meter){.meter = meter, .total = usage.used};
 
     struct inode *root;
     uint64_t instant;
-    int rc = output_new(fd, compression, &self->pace, &self->pax.output);
+    int rc = output_new(fd, compression, &self->progress, &self->pax.output);
     if (!rc)
         rc = frozen_take(fs, &root, &instant);
     if (!rc) {

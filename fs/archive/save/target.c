@@ -14,7 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "fs/archive/promise.h"
+#include "fs/mount/save_lock.h"
 
 struct target {
     struct location location;
@@ -22,7 +22,7 @@ struct target {
     enum compression compression;
     mode_t mode;  /* of a new file, under the umask that target_open() met */
     bool unnamed; /* drafts can be O_TMPFILE, which a crash does not leave behind */
-    struct promise *promise;
+    struct save_lock *save_lock;
     int stream; /* or -1 */
     atomic_bool deferred;
 
@@ -190,9 +190,9 @@ static int prepare(struct target *target, const char *path, const char *mountpoi
         return open_stream(target, path, &attributes, error);
 
     /* An older mount's save must not land on top of a newer one. */
-    rc = promise_await(&target->location, &(struct pace){0});
+    rc = save_lock_await(&target->location, &(struct progress_meter){0});
     if (rc)
-        return rc == -ETIMEDOUT ? refuse(target, rc, PROMISE_SILENT, error)
+        return rc == -ETIMEDOUT ? refuse(target, rc, SAVE_LOCK_SILENT, error)
                                 : fail(target, rc, error);
     rc = check_existing(target, error);
     if (rc)
@@ -324,12 +324,12 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
     return rc;
 }
 
-int target_promise(struct target *target, int connection, struct error *error)
+int target_lock(struct target *target, int connection, struct error *error)
 {
     target->deferred = target_is_stream(target);
     if (target->deferred)
         return 0;
-    const int rc = promise_make(&target->location, connection, &target->promise);
+    const int rc = save_lock_take(&target->location, connection, &target->save_lock);
     if (rc == -EADDRINUSE)
         return refuse(target, rc, "too many mounts save to it already", error);
     return rc ? fail(target, rc, error) : 0;
@@ -339,16 +339,16 @@ void target_depart(struct target *target)
 {
     if (target)
         target->deferred = false;
-    if (target && target->promise)
-        promise_depart(target->promise);
+    if (target && target->save_lock)
+        save_lock_depart(target->save_lock);
 }
 
 void target_close(struct target *target)
 {
     if (!target)
         return;
-    if (target->promise)
-        promise_free(target->promise);
+    if (target->save_lock)
+        save_lock_free(target->save_lock);
     if (target_is_stream(target))
         (void)close(target->stream);
     location_close(&target->location);

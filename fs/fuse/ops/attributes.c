@@ -7,7 +7,7 @@
 #include "fs/core/inode.h"
 #include "fs/core/xattr.h"
 #include "fs/fuse/internal.h"
-#include "fs/fuse/setid.h"
+#include "fs/fuse/ops/setid.h"
 
 void session_stat(const struct session *session, const struct inode *inode, struct stat *out)
 {
@@ -159,7 +159,7 @@ static void op_statfs(fuse_req_t req, fuse_ino_t id)
     const bool outlasts = session->config.save || !session->config.daemon;
     if (outlasts && session->mapped_begun != session->mapped_drained &&
         !drain_step(session, &request->drain)) {
-        request->wait = WAIT_GATE;
+        request->wait = WAIT_RETRY;
         fuse_reply_none(req);
         return;
     }

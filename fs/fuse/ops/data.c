@@ -9,13 +9,13 @@
 #include <inttypes.h>
 #include <syslog.h>
 
-#include "dcache/percpu/thread.h"
+#include "base/thread.h"
+#include "fs/core/export.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
-#include "fs/core/kernel.h"
 #include "fs/data/view.h"
 #include "fs/fuse/internal.h"
-#include "fs/fuse/setid.h"
+#include "fs/fuse/ops/setid.h"
 
 #define LOSS_LOG_INTERVAL_NS UINT64_C(10000000000)
 
@@ -36,7 +36,7 @@ static void read_cold(fuse_req_t req, struct inode *inode, size_t size, uint64_t
     const struct request *const request = request_current();
     const ssize_t length =
         request->may_block ? file_read(request->session->fs, inode, request->scratch, size, offset)
-                           : -EAGAIN;
+                           : -EWOULDWAIT;
     if (length < 0) {
         request_reply(req, (int)length);
         return;
@@ -54,7 +54,7 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
     struct data_view view;
 
     const int rc = file_view(request->session->fs, inode, size, (uint64_t)offset, writable, &view);
-    if (rc == -EAGAIN) {
+    if (rc == -EWOULDWAIT) {
         read_cold(req, inode, size, (uint64_t)offset);
     } else if (rc) {
         request_reply(req, rc);
@@ -70,7 +70,7 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 /* Nobody is waiting for a mapping's pages, so this is the only word that anybody gets. */
 static void report_loss(struct session *session, const struct inode *inode, uint64_t bytes, int rc)
 {
-    kernel_note_loss(session->fs, bytes);
+    fs_note_loss(session->fs, bytes);
 
     const uint64_t now = thread_clock();
     uint64_t last = session->last_loss;

@@ -31,7 +31,7 @@ static int set_flags(fuse_req_t req, struct inode *inode, struct numbering bits,
     const struct request *const request = request_current();
     const int rc = inode_change(request->session->fs, inode, &change, NULL);
     /* The kernel does not expect a new ctime. Expiring attributes alone waits for no lock. */
-    fuse_lowlevel_notify_inval_inode(request->port->fuse, request->in->nodeid, -1, 0);
+    fuse_lowlevel_notify_inval_inode(request->channel->fuse, request->in->nodeid, -1, 0);
     return rc;
 }
 

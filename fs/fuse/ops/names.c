@@ -8,11 +8,11 @@
 #include <stdio.h>
 #include <sys/param.h>
 
+#include "fs/core/export.h"
 #include "fs/core/inode.h"
-#include "fs/core/kernel.h"
 #include "fs/core/names.h"
 #include "fs/fuse/internal.h"
-#include "fs/fuse/setid.h"
+#include "fs/fuse/ops/setid.h"
 
 /* Gives the kernel the caller's reference. */
 static void lend(const struct session *session, struct inode *inode, struct fuse_entry_param *entry)
@@ -21,7 +21,7 @@ static void lend(const struct session *session, struct inode *inode, struct fuse
     entry->ino = session_node_id(session, inode);
     entry->generation = entry->ino == FUSE_ROOT_ID ? 0 : entry->attr.st_ino;
     entry->attr_timeout = entry->entry_timeout = CACHE_SECONDS;
-    kernel_lend(session->fs, inode);
+    export_lend(session->fs, inode);
 }
 
 /* file is NULL unless the reply opens one. */
@@ -37,7 +37,7 @@ static void reply_entry(fuse_req_t req, int rc, struct inode *inode,
     lend(session, inode, &entry);
     request_finish(request_current());
     if ((file ? fuse_reply_create(req, &entry, file) : fuse_reply_entry(req, &entry)) == -ENOENT)
-        kernel_forget(session->fs, inode, 1);
+        export_forget(session->fs, inode, 1);
 }
 
 /* The kernel asks for these two names only to make sense of a file handle. */
@@ -152,7 +152,7 @@ static void drop_listing(const struct request *request, struct inode *dir, struc
     struct stat attributes;
     inode_stat(moved, &attributes);
     if (S_ISDIR(attributes.st_mode))
-        fuse_lowlevel_notify_inval_inode(request->port->fuse, session_node_id(session, moved), 0,
+        fuse_lowlevel_notify_inval_inode(request->channel->fuse, session_node_id(session, moved), 0,
                                          0);
     inode_put(session->fs, moved);
 }

@@ -1,4 +1,4 @@
-#include "fs/fuse/setid.h"
+#include "fs/fuse/ops/setid.h"
 
 #include <linux/limits.h>
 #include <sys/param.h>
@@ -88,11 +88,12 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
     if (!drops || caller_owns_or_writes(req, inode, &attributes))
         return;
 
-    /* exec goes by the kernel's cached mode. A notice about attributes alone waits for no lock. */
+    /* exec goes by the kernel's cached mode. An invalidation about attributes alone waits for no
+     * lock. */
     const struct session *const session = fuse_req_userdata(req);
     (void)inode_change(session->fs, inode, &(struct inode_change){.fields = drops}, NULL);
-    fuse_lowlevel_notify_inval_inode(request_current()->port->fuse, session_node_id(session, inode),
-                                     -1, 0);
+    fuse_lowlevel_notify_inval_inode(request_current()->channel->fuse,
+                                     session_node_id(session, inode), -1, 0);
 }
 
 /* From Linux 6.0 the kernel has done this, and it knows the caller's capabilities. */

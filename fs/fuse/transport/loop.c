@@ -14,13 +14,13 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "dcache/percpu/thread.h"
-#include "fs/fuse/doorbell.h"
+#include "base/thread.h"
 #include "fs/fuse/internal.h"
+#include "fs/fuse/transport/poller.h"
 
 #define TICK_NS 4000000
 #define BACKLOG_RUN 32 /* requests in a row that were there before the worker looked */
-#define AWAKE_RUN 64   /* requests without a sleep, after which the doorbell is disconnected */
+#define AWAKE_RUN 64   /* requests without a sleep, after which the poller is disconnected */
 #define MISSES_MAX 3   /* spins in a row that found nothing, after which spinning stops */
 
 /* A yield this long has given the CPU to a task that keeps it. Sleepers get it back sooner. */
@@ -33,8 +33,8 @@ struct worker {
     unsigned index;
     pthread_t thread;
     sem_t summons;
-    const struct port *port;
-    struct doorbell bell;
+    const struct channel *channel;
+    struct poller poller;
     char *buffer, *scratch;
 
     _Atomic uint64_t reads; /* odd while it may have a request that nobody else knows of */
@@ -79,7 +79,7 @@ static bool serve(struct worker *worker)
     struct loop *const loop = worker->loop;
     struct fuse_in_header *const in = (struct fuse_in_header *)worker->buffer;
     store(&worker->reads, load(&worker->reads) + 1);
-    const bool got = read(worker->port->fd, in, REQUEST_MAX) >= 0;
+    const bool got = read(worker->channel->fd, in, REQUEST_MAX) >= 0;
     if (got && drain_bytes(in))
         loop->session->mapped_begun += drain_bytes(in);
     atomic_store_explicit(&worker->reads, load(&worker->reads) + 1, memory_order_release);
@@ -100,13 +100,13 @@ static bool serve(struct worker *worker)
         store(&worker->callers, load(&worker->callers) | UINT64_C(1) << in->pid % 64);
 
     request_serve(&(struct request){.session = loop->session,
-                                    .port = worker->port,
+                                    .channel = worker->channel,
                                     .in = in,
                                     .scratch = worker->scratch,
                                     .arrival = thread_clock()});
     store(&worker->steps, load(&worker->steps) + 1);
     if (++worker->awake == AWAKE_RUN)
-        doorbell_disconnect(&worker->bell);
+        poller_disconnect(&worker->poller);
     return true;
 }
 
@@ -142,7 +142,7 @@ static bool spin(struct worker *worker)
 static void sleep_on_duty(struct worker *worker)
 {
     const uint64_t start = thread_clock();
-    doorbell_wait(&worker->bell);
+    poller_wait(&worker->poller);
     worker->awake = 0;
     if (worker->misses == MISSES_MAX && thread_clock() - start < worker->loop->spin)
         worker->misses--;
@@ -150,10 +150,10 @@ static void sleep_on_duty(struct worker *worker)
 
 static void rest(struct worker *worker)
 {
-    doorbell_disconnect(&worker->bell);
+    poller_disconnect(&worker->poller);
     sem_wait(&worker->summons);
     if (!worker->loop->stopping)
-        worker->port = port_for_worker(worker->loop->session, worker->index);
+        worker->channel = channel_for_worker(worker->loop->session, worker->index);
 }
 
 static void *work(void *argument)
@@ -250,8 +250,8 @@ static int add_worker(struct loop *loop)
     struct worker *const worker = &loop->workers[loop->count];
     *worker = (struct worker){.loop = loop,
                               .index = loop->count,
-                              .port = loop->session->ports,
-                              .bell = doorbell_new(loop->session->connection, loop->stop),
+                              .channel = loop->session->channels,
+                              .poller = poller_new(loop->session->connection, loop->stop),
                               .buffer = malloc(REQUEST_MAX),
                               .scratch = malloc(TRANSFER_MAX),
                               .respite = RESPITE_MIN_NS};
@@ -309,7 +309,7 @@ void loop_stop(struct loop *loop)
         sem_post(&loop->workers[i].summons);
     for (unsigned i = 0; i < loop->count; i++) {
         pthread_join(loop->workers[i].thread, NULL);
-        doorbell_destroy(&loop->workers[i].bell);
+        poller_destroy(&loop->workers[i].poller);
         free(loop->workers[i].buffer);
         free(loop->workers[i].scratch);
     }

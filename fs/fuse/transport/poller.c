@@ -1,52 +1,52 @@
-#include "fs/fuse/doorbell.h"
+#include "fs/fuse/transport/poller.h"
 
 #include <poll.h>
 #include <stdint.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "fs/fuse/spare.h"
+#include "fs/fuse/transport/optional.h"
 
-static bool watch(const struct doorbell *bell, int fd, uint32_t events)
+static bool watch(const struct poller *poller, int fd, uint32_t events)
 {
-    return !epoll_ctl(bell->epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = events});
+    return !epoll_ctl(poller->epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = events});
 }
 
 /* Level-triggered, so nobody falls asleep over a request that is queued. */
-static bool connect_bell(struct doorbell *bell)
+static bool connect_poller(struct poller *poller)
 {
-    if (bell->epoll < 0) {
-        bell->epoll = spare_descriptor(epoll_create1(EPOLL_CLOEXEC));
-        if (bell->epoll < 0 || !watch(bell, bell->stop, EPOLLIN)) {
-            doorbell_destroy(bell);
+    if (poller->epoll < 0) {
+        poller->epoll = optional_descriptor(epoll_create1(EPOLL_CLOEXEC));
+        if (poller->epoll < 0 || !watch(poller, poller->stop, EPOLLIN)) {
+            poller_destroy(poller);
             return false;
         }
     }
-    bell->connected = watch(bell, bell->connection, EPOLLIN | EPOLLEXCLUSIVE);
-    return bell->connected;
+    poller->connected = watch(poller, poller->connection, EPOLLIN | EPOLLEXCLUSIVE);
+    return poller->connected;
 }
 
-void doorbell_wait(struct doorbell *bell)
+void poller_wait(struct poller *poller)
 {
-    if (bell->connected || connect_bell(bell)) {
+    if (poller->connected || connect_poller(poller)) {
         struct epoll_event event;
-        epoll_wait(bell->epoll, &event, 1, -1);
+        epoll_wait(poller->epoll, &event, 1, -1);
     } else {
         /* This wakes every worker that does the same, but needs no descriptor and no watch. */
-        struct pollfd fds[] = {{bell->connection, POLLIN, 0}, {bell->stop, POLLIN, 0}};
+        struct pollfd fds[] = {{poller->connection, POLLIN, 0}, {poller->stop, POLLIN, 0}};
         (void)poll(fds, 2, -1);
     }
 }
 
-void doorbell_disconnect(struct doorbell *bell)
+void poller_disconnect(struct poller *poller)
 {
-    if (bell->connected)
-        bell->connected = epoll_ctl(bell->epoll, EPOLL_CTL_DEL, bell->connection, NULL) != 0;
+    if (poller->connected)
+        poller->connected = epoll_ctl(poller->epoll, EPOLL_CTL_DEL, poller->connection, NULL) != 0;
 }
 
-void doorbell_destroy(struct doorbell *bell)
+void poller_destroy(struct poller *poller)
 {
-    if (bell->epoll >= 0)
-        close(bell->epoll);
-    *bell = doorbell_new(bell->connection, bell->stop);
+    if (poller->epoll >= 0)
+        close(poller->epoll);
+    *poller = poller_new(poller->connection, poller->stop);
 }

@@ -10,9 +10,9 @@
 #include <time.h>
 #include <urcu/list.h>
 
-#include "dcache/percpu/thread.h"
+#include "base/thread.h"
+#include "fs/core/export.h"
 #include "fs/core/file.h"
-#include "fs/core/kernel.h"
 #include "fs/fuse/internal.h"
 
 #define COLD_THREADS 4
@@ -33,21 +33,21 @@ struct queue {
     pthread_cond_t filled;
 };
 
-struct attendant {
-    struct parking *parking;
+struct waiter {
+    struct wait_queue *waiting;
     struct queue *queue;
     pthread_t thread;
     char *scratch;
 };
 
-struct parking {
+struct wait_queue {
     pthread_mutex_t lock; /* a leaf */
     struct queue timed, cold;
     size_t bytes;
-    _Atomic uint64_t removals_awaited; /* kernel_removals() when a wait last ran out */
+    _Atomic uint64_t removals_awaited; /* fs_orphans_made() when a wait last ran out */
     bool stopping;
     unsigned count;
-    struct attendant attendants[1 + COLD_THREADS];
+    struct waiter waiters[1 + COLD_THREADS];
 };
 
 /* Only an attempt that begins after the last reason to wait has gone can fail for good. */
@@ -55,18 +55,18 @@ static void judge_space(struct request *request)
 {
     const struct session *const session = request->session;
     const uint64_t now = thread_clock();
-    const uint64_t removals = kernel_removals(session->fs);
+    const uint64_t removals = fs_orphans_made(session->fs);
     if (session->long_forgets)
         request->space_until = now + SPACE_WAIT_NS;
     else if (!request->space_until)
         request->space_until =
             now +
-            (removals == session->parking->removals_awaited ? SPACE_WAIT_AGAIN_NS : SPACE_WAIT_NS);
+            (removals == session->waiting->removals_awaited ? SPACE_WAIT_AGAIN_NS : SPACE_WAIT_NS);
     if (!request->removals)
         request->removals = removals;
     if (now >= request->space_until)
-        session->parking->removals_awaited = request->removals;
-    request->last_try = now >= request->space_until || !kernel_owes_space(session->fs);
+        session->waiting->removals_awaited = request->removals;
+    request->last_try = now >= request->space_until || !fs_has_orphans(session->fs);
     request->failure = 0;
 }
 
@@ -86,15 +86,15 @@ static void doze(void)
 }
 
 /* Context: the lock. */
-static void enqueue(struct parking *parking, struct parked *parked)
+static void enqueue(struct wait_queue *waiting, struct parked *parked)
 {
     struct queue *const queue =
-        parked->request.wait == WAIT_DATA ? &parking->cold : &parking->timed;
+        parked->request.wait == WAIT_DATA ? &waiting->cold : &waiting->timed;
     cds_list_add_tail(&parked->link, &queue->requests);
     pthread_cond_signal(&queue->filled);
 }
 
-static bool park(struct parking *parking, const struct request *request)
+static bool park(struct wait_queue *waiting, const struct request *request)
 {
     const size_t size = sizeof(struct parked) + request->in->len;
     struct parked *const parked = malloc(size);
@@ -104,24 +104,24 @@ static bool park(struct parking *parking, const struct request *request)
     parked->request.in = memcpy(parked->message, request->in, request->in->len);
     parked->size = size;
 
-    pthread_mutex_lock(&parking->lock);
+    pthread_mutex_lock(&waiting->lock);
     /* Small requests are bounded by the number of threads that wait for them. */
-    const bool fits = size < 8192 || parking->bytes + size <= PARKED_MAX;
+    const bool fits = size < 8192 || waiting->bytes + size <= PARKED_MAX;
     if (fits) {
-        parking->bytes += size;
-        enqueue(parking, parked);
+        waiting->bytes += size;
+        enqueue(waiting, parked);
     }
-    pthread_mutex_unlock(&parking->lock);
+    pthread_mutex_unlock(&waiting->lock);
     if (!fits)
         free(parked);
     return fits;
 }
 
-void parking_add(struct parking *parking, struct request *request)
+void wait_queue_add(struct wait_queue *waiting, struct request *request)
 {
-    if (request->wait == WAIT_SPACE && !kernel_owes_space(request->session->fs))
+    if (request->wait == WAIT_SPACE && !fs_has_orphans(request->session->fs))
         retry(request);
-    while (request->wait && !park(parking, request)) {
+    while (request->wait && !park(waiting, request)) {
         if (request->wait != WAIT_DATA)
             doze();
         retry(request);
@@ -139,104 +139,103 @@ static struct parked *pop(struct cds_list_head *requests)
 }
 
 /* Context: the lock, which this drops meanwhile. */
-static void attend(struct attendant *attendant, struct parked *parked)
+static void attend(struct waiter *waiter, struct parked *parked)
 {
-    struct parking *const parking = attendant->parking;
+    struct wait_queue *const waiting = waiter->waiting;
 
-    pthread_mutex_unlock(&parking->lock);
-    parked->request.scratch = attendant->scratch;
+    pthread_mutex_unlock(&waiting->lock);
+    parked->request.scratch = waiter->scratch;
     do
         retry(&parked->request);
-    while (parked->request.wait == WAIT_DATA && attendant->queue == &parking->cold);
-    pthread_mutex_lock(&parking->lock);
+    while (parked->request.wait == WAIT_DATA && waiter->queue == &waiting->cold);
+    pthread_mutex_lock(&waiting->lock);
 
     if (parked->request.wait) {
-        enqueue(parking, parked);
+        enqueue(waiting, parked);
     } else {
-        parking->bytes -= parked->size;
+        waiting->bytes -= parked->size;
         free(parked);
     }
 }
 
 static void *run(void *argument)
 {
-    struct attendant *const attendant = argument;
-    struct parking *const parking = attendant->parking;
-    struct queue *const queue = attendant->queue;
+    struct waiter *const waiter = argument;
+    struct wait_queue *const waiting = waiter->waiting;
+    struct queue *const queue = waiter->queue;
 
-    pthread_mutex_lock(&parking->lock);
-    while (!parking->stopping) {
+    pthread_mutex_lock(&waiting->lock);
+    while (!waiting->stopping) {
         if (cds_list_empty(&queue->requests)) {
-            pthread_cond_wait(&queue->filled, &parking->lock);
-        } else if (queue == &parking->cold) {
-            attend(attendant, pop(&queue->requests));
+            pthread_cond_wait(&queue->filled, &waiting->lock);
+        } else if (queue == &waiting->cold) {
+            attend(waiter, pop(&queue->requests));
         } else {
-            pthread_mutex_unlock(&parking->lock);
+            pthread_mutex_unlock(&waiting->lock);
             doze();
-            pthread_mutex_lock(&parking->lock);
+            pthread_mutex_lock(&waiting->lock);
 
             CDS_LIST_HEAD(due);
             cds_list_splice(&queue->requests, &due);
             CDS_INIT_LIST_HEAD(&queue->requests);
             for (struct parked *parked; (parked = pop(&due));)
-                attend(attendant, parked);
+                attend(waiter, parked);
         }
     }
-    pthread_mutex_unlock(&parking->lock);
+    pthread_mutex_unlock(&waiting->lock);
     return NULL;
 }
 
-int parking_start(struct session *session)
+int wait_queue_start(struct session *session)
 {
-    struct parking *const parking = malloc(sizeof *parking);
-    if (!parking)
+    struct wait_queue *const waiting = malloc(sizeof *waiting);
+    if (!waiting)
         return -ENOMEM;
-    *parking = (struct parking){
+    *waiting = (struct wait_queue){
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .timed = {CDS_LIST_HEAD_INIT(parking->timed.requests), PTHREAD_COND_INITIALIZER},
-        .cold = {CDS_LIST_HEAD_INIT(parking->cold.requests), PTHREAD_COND_INITIALIZER},
+        .timed = {CDS_LIST_HEAD_INIT(waiting->timed.requests), PTHREAD_COND_INITIALIZER},
+        .cold = {CDS_LIST_HEAD_INIT(waiting->cold.requests), PTHREAD_COND_INITIALIZER},
     };
-    session->parking = parking;
+    session->waiting = waiting;
 
     struct fs_usage usage;
     fs_usage(session->fs, &usage);
-    for (; parking->count < (usage.mem ? 1 + COLD_THREADS : 1); parking->count++) {
-        struct attendant *const attendant = &parking->attendants[parking->count];
-        attendant->parking = parking;
-        attendant->queue = parking->count ? &parking->cold : &parking->timed;
-        attendant->scratch = malloc(TRANSFER_MAX);
-        const int rc =
-            attendant->scratch
-                ? thread_start(&attendant->thread, parking->count ? "rcufs-cold" : "rcufs-retry",
-                               run, attendant)
-                : -ENOMEM;
+    for (; waiting->count < (usage.mem ? 1 + COLD_THREADS : 1); waiting->count++) {
+        struct waiter *const waiter = &waiting->waiters[waiting->count];
+        waiter->waiting = waiting;
+        waiter->queue = waiting->count ? &waiting->cold : &waiting->timed;
+        waiter->scratch = malloc(TRANSFER_MAX);
+        const int rc = waiter->scratch ? thread_start(&waiter->thread,
+                                                      waiting->count ? "rcufs-cold" : "rcufs-retry",
+                                                      run, waiter)
+                                       : -ENOMEM;
         if (rc) {
-            free(attendant->scratch);
+            free(waiter->scratch);
             return rc;
         }
     }
     return 0;
 }
 
-void parking_stop(struct parking *parking)
+void wait_queue_stop(struct wait_queue *waiting)
 {
-    pthread_mutex_lock(&parking->lock);
-    parking->stopping = true;
-    pthread_cond_broadcast(&parking->timed.filled);
-    pthread_cond_broadcast(&parking->cold.filled);
-    pthread_mutex_unlock(&parking->lock);
-    for (unsigned i = 0; i < parking->count; i++)
-        pthread_join(parking->attendants[i].thread, NULL);
+    pthread_mutex_lock(&waiting->lock);
+    waiting->stopping = true;
+    pthread_cond_broadcast(&waiting->timed.filled);
+    pthread_cond_broadcast(&waiting->cold.filled);
+    pthread_mutex_unlock(&waiting->lock);
+    for (unsigned i = 0; i < waiting->count; i++)
+        pthread_join(waiting->waiters[i].thread, NULL);
 
     /* The kernel does not wait for a mapping's pages, so they are stored even now. */
     for (struct parked *parked;
-         (parked = pop(&parking->cold.requests)) || (parked = pop(&parking->timed.requests));) {
-        parked->request.scratch = parking->attendants[0].scratch;
+         (parked = pop(&waiting->cold.requests)) || (parked = pop(&waiting->timed.requests));) {
+        parked->request.scratch = waiting->waiters[0].scratch;
         while (parked->request.wait)
             retry(&parked->request);
         free(parked);
     }
-    for (unsigned i = 0; i < parking->count; i++)
-        free(parking->attendants[i].scratch);
-    free(parking);
+    for (unsigned i = 0; i < waiting->count; i++)
+        free(waiting->waiters[i].scratch);
+    free(waiting);
 }

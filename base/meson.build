@@ -1,0 +1,18 @@
+engine_sources += files(
+  'counter.c',
+  'cpu.c',
+  'deferred.c',
+  'error.c',
+  'map.c',
+  'multilist.c',
+  'pool.c',
+  'ranges.c',
+  'rwlock.c',
+  'rwsem.c',
+  'statistics.c',
+  'text.c',
+  'thread.c',
+  'host/cgroup.c',
+  'host/host.c',
+  'host/mounts.c',
+)

@@ -1,0 +1,6 @@
+engine_sources += files(
+  'call.c',
+  'client.c',
+  'protocol.c',
+  'server.c',
+)
