@@ -82,7 +82,7 @@ int rcufs_save(struct rcufs *fs, const char *file)
     int rc = target_open(file, fs->service && *fs->mountpoint ? fs->mountpoint : NULL, &target,
                          &last_error);
     if (fs->service)
-        session_drain(service_session(fs->service));
+        drain_wait(service_session(fs->service));
     pthread_mutex_unlock(&fs->lifecycle);
     if (rc)
         return rc;

@@ -21,6 +21,7 @@
 #include "fs/cli/process.h"
 #include "fs/cli/progress.h"
 #include "fs/cli/scratch.h"
+#include "fs/control/commands/commands.h"
 #include "fs/mount/path.h"
 #include "fs/mount/service.h"
 
@@ -164,7 +165,7 @@ static bool is_worth_saving(const struct state *state)
     if (!worth || !plan->save_on_success)
         return worth;
 
-    session_drain(service_session(state->service));
+    drain_wait(service_session(state->service));
     struct fs_usage usage;
     fs_usage(state->fs, &usage);
     return !usage.lost;
@@ -173,8 +174,8 @@ static bool is_worth_saving(const struct state *state)
 static int stop(struct state *state, bool saving)
 {
     struct daemon_report *const report = &state->report;
-    struct session_stats stats;
-    session_stats(service_session(state->service), &stats);
+    struct control_stats stats;
+    control_measure(service_session(state->service), &stats);
     report->peak_memory = stats.peak_memory;
     report->discarded = !saving;
 
@@ -210,7 +211,7 @@ static int live(const struct daemon_plan *plan, int channel)
         detach(&state);
         const bool wanted = channel < 0 || send_report(&state);
         if (wanted)
-            (void)process_await(session_ended_fd(service_session(state.service)));
+            (void)process_await(service_session(state.service)->ended);
         report->rc = stop(&state, wanted && is_worth_saving(&state));
     }
 

@@ -9,7 +9,7 @@
 static int resize(struct control *control, uint64_t size, struct error *error)
 {
     const int rc = control_resize(control, size, error);
-    struct session_stats stats;
+    struct control_stats stats;
     if ((rc < 0 && rc != -EBUSY) || control_stats(control, &stats, NULL) < 0)
         return rc;
     if (rc < 0)

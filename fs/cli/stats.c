@@ -7,6 +7,7 @@
 #include "fs/cli/command.h"
 #include "fs/cli/message.h"
 #include "fs/control/client.h"
+#include "fs/fuse/dispatch.h"
 #include "fs/options/quantity.h"
 
 static double hit_rate(const struct fs_usage *usage)
@@ -14,13 +15,13 @@ static double hit_rate(const struct fs_usage *usage)
     return (double)usage->hits / (double)(usage->hits + usage->misses);
 }
 
-static uint64_t mean_nanoseconds(const struct session_stats *stats, unsigned type)
+static uint64_t mean_nanoseconds(const struct control_stats *stats, unsigned type)
 {
     const uint64_t count = stats->requests[type].count;
     return count ? stats->requests[type].nanoseconds / count : 0;
 }
 
-static void print_json(const struct session_stats *stats)
+static void print_json(const struct control_stats *stats)
 {
     const struct fs_usage *const usage = &stats->usage;
     const struct {
@@ -56,7 +57,7 @@ static void print_json(const struct session_stats *stats)
 
     const char *separator = "";
     for (unsigned type = 0; type < SESSION_REQUEST_TYPES; type++) {
-        const char *const name = session_request_name(type);
+        const char *const name = dispatch_type_name(type);
         if (!name)
             continue;
         printf("%s\"%s\": {\"count\": %" PRIu64 ", \"mean_ns\": %" PRIu64 "}", separator, name,
@@ -76,7 +77,7 @@ static void print_budget(const struct fs_usage *usage)
                usage->hits, usage->misses);
 }
 
-static void print_text(const struct session_stats *stats)
+static void print_text(const struct control_stats *stats)
 {
     const struct fs_usage *const usage = &stats->usage;
     printf("space     %s of %s (%.0f%%), peak %s\n", quantity_format(usage->used).text,
@@ -96,14 +97,14 @@ static void print_text(const struct session_stats *stats)
 
     printf("\n%-16s %12s %12s\n", "request", "count", "mean us");
     for (unsigned type = 0; type < SESSION_REQUEST_TYPES; type++) {
-        const char *const name = session_request_name(type);
+        const char *const name = dispatch_type_name(type);
         if (name && stats->requests[type].count)
             printf("%-16s %12" PRIu64 " %12.1f\n", name, stats->requests[type].count,
                    (double)mean_nanoseconds(stats, type) / 1000);
     }
 }
 
-static void print_stats(const struct session_stats *stats, unsigned flags)
+static void print_stats(const struct control_stats *stats, unsigned flags)
 {
     if (flags & FLAG_JSON) {
         print_json(stats);
@@ -125,7 +126,7 @@ static int stats_main(struct arguments *arguments)
     if (rc < 0)
         return message_status(rc, &error);
 
-    struct session_stats stats;
+    struct control_stats stats;
     rc = control_stats(control, &stats, &error);
     while (rc == 0) {
         print_stats(&stats, arguments->flags);

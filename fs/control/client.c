@@ -269,7 +269,7 @@ int control_await_exit(struct control *control)
     return 0;
 }
 
-int control_stats(struct control *control, struct session_stats *out, struct error *error)
+int control_stats(struct control *control, struct control_stats *out, struct error *error)
 {
     struct call call = call_for(COMMAND_STATS);
     const int rc = perform(control, &call, "get the statistics", NULL, error);
@@ -277,7 +277,7 @@ int control_stats(struct control *control, struct session_stats *out, struct err
     hang_up(control);
     if (rc)
         return rc;
-    *out = (struct session_stats){0};
+    *out = (struct control_stats){0};
     memcpy(out, call.result, MIN(call.length, sizeof *out));
     g_free(call.result);
     return 0;

@@ -1,7 +1,8 @@
 /* The client's end of a mount's control channel. Never call it from the serving process. */
 #pragma once
 
-#include "fs/fuse/session.h"
+#include "fs/archive/archive.h"
+#include "fs/control/protocol.h"
 
 struct control;
 
@@ -20,7 +21,7 @@ int control_await_exit(struct control *control);
 
 void control_close(struct control *control);
 
-int control_stats(struct control *control, struct session_stats *out, struct error *error);
+int control_stats(struct control *control, struct control_stats *out, struct error *error);
 int control_resize(struct control *control, uint64_t size, struct error *error);
 
 /* Snapshots, rollback and saves act on the whole mount, so they refuse any path but its root. */

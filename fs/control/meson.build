@@ -3,4 +3,11 @@ engine_sources += files(
   'client.c',
   'protocol.c',
   'server.c',
+  'commands/clone.c',
+  'commands/probe.c',
+  'commands/resize.c',
+  'commands/rollback.c',
+  'commands/save.c',
+  'commands/snapshot.c',
+  'commands/stats.c',
 )

@@ -14,9 +14,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-/* The most that one READ or WRITE moves, and a buffer that holds any request. */
-#define TRANSFER_MAX ((size_t)1 << 20)
-#define REQUEST_MAX (TRANSFER_MAX + 4096)
+#include "fs/fuse/session.h"
 
 #define CONTROL_MAGIC UINT32_C(0x72637566)
 #define CONTROL_VERSION 1
@@ -32,7 +30,7 @@ struct control_address {
 #define CONTROL_IOCTL _IOR('R', 0xc5, struct control_address)
 
 enum frame_type {
-    COMMAND_STATS = 1, /* the result's body is a struct session_stats */
+    COMMAND_STATS = 1, /* the result's body is a struct control_stats */
     COMMAND_RESIZE,    /* numbers[0] */
     COMMAND_SNAPSHOT,  /* the body is a name and its NUL, as for the next three */
     COMMAND_DELETE,
@@ -47,6 +45,16 @@ enum frame_type {
     FRAME_PROGRESS,      /* numbers: done, total */
     FRAME_INVALIDATIONS, /* comes with a /dev/fuse descriptor, the daemon's own if numbers[0] */
     FRAME_PATHS,         /* follows that; the client delivers both, and answers FRAME_RESULT */
+};
+
+struct control_stats {
+    struct fs_usage usage;
+    uint64_t memory, peak_memory; /* the daemon's resident bytes */
+    uint64_t threads;
+    uint64_t pid; /* as the daemon sees it */
+    struct {
+        uint64_t count, nanoseconds;
+    } requests[SESSION_REQUEST_TYPES]; /* by FUSE opcode */
 };
 
 struct frame {

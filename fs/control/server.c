@@ -1,4 +1,5 @@
-/* The thread that accepts control clients, each onto a thread of its own, and trims memory. */
+#include "fs/control/server.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -9,11 +10,22 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "fs/fuse/internal.h"
+#include "fs/control/commands/commands.h"
+#include "fs/fuse/request.h"
 
 #define CLIENTS_MAX 64
-#define TICK_NS UINT64_C(1000000000)
-#define BUSY_TICKS 3 /* memory is trimmed after a quiet tick, or after this many in any case */
+static call_command *const commands[] = {
+    [COMMAND_STATS] = control_do_stats,
+    [COMMAND_RESIZE] = control_do_resize,
+    [COMMAND_SNAPSHOT] = control_do_snapshot,
+    [COMMAND_DELETE] = control_do_delete,
+    [COMMAND_ROLLBACK] = control_do_rollback,
+    [COMMAND_CLONE] = control_do_clone,
+    [COMMAND_LIST] = control_do_list,
+    [COMMAND_SAVE] = control_do_save,
+    [COMMAND_SAVE_TARGET] = control_do_save_target,
+    [COMMAND_PROBE] = control_do_probe,
+};
 
 struct client {
     struct server *server;
@@ -28,8 +40,10 @@ struct server {
     int listener;
     pthread_t thread;
     bool started;
-    uint64_t next_tick; /* THREAD_FOREVER while nothing happens, so that an idle mount sleeps */
-    unsigned ticks;
+    int stop, vacated; /* eventfds */
+    struct control_address address;
+    struct call_daemon daemon;
+
     struct client clients[CLIENTS_MAX];
 };
 
@@ -38,17 +52,47 @@ static bool is_readable(int fd, int timeout_ms)
     return poll(&(struct pollfd){fd, POLLIN, 0}, 1, timeout_ms) > 0;
 }
 
+static int answer(struct call *call)
+{
+    const uint32_t type = call->frame.type;
+    const bool known = type < sizeof commands / sizeof *commands && commands[type];
+    if (type != COMMAND_STATS)
+        drain_wait(call->session);
+    struct frame result = {.type = FRAME_RESULT,
+                           .code = known ? commands[type](call) : -EOPNOTSUPP};
+    if (type != COMMAND_STATS)
+        session_stir(call->session);
+    result.length = result.code ? strlen(call->error.text) + 1 : call->result.count;
+    return stream_send(call->stream, &result, result.code ? call->error.text : call->result.items,
+                       -1);
+}
+
 static void *serve_client(void *argument)
 {
     struct client *const client = argument;
-    struct session *const session = client->server->session;
-    commands_serve(session, (struct stream){client->socket, session->stop});
-
+    struct server *const server = client->server;
+    for (int rc = 0; !rc;) {
+        struct call call = {.session = server->session,
+                            .daemon = &server->daemon,
+                            .stream = {client->socket, server->stop}};
+        rc = stream_receive(call.stream, &call.frame, &call.fd);
+        if (!rc)
+            rc = call.frame.length < sizeof call.name
+                     ? stream_receive_body(call.stream, call.name, call.frame.length)
+                     : -EPROTO;
+        if (!rc)
+            rc = answer(&call);
+        if (call.fd >= 0)
+            close(call.fd);
+        array_free(&call.result);
+        array_free(&call.invalidations);
+        array_free(&call.paths);
+    }
     /* A daemon's exit closes the socket, which is what control_await_exit() waits for. */
-    if (!session->config.daemon || !is_readable(session->stop, 0))
+    if (!server->session->config.daemon || !is_readable(server->stop, 0))
         close(client->socket);
     client->done = true;
-    eventfd_write(session->stir, 1);
+    eventfd_write(server->vacated, 1);
     return NULL;
 }
 
@@ -73,7 +117,7 @@ static void admit(struct server *server, struct client *client)
     if (socket < 0) {
         /* Out of descriptors or memory: the client stays queued, and this must not spin. */
         if (errno != EAGAIN)
-            (void)is_readable(server->session->stop, 100);
+            (void)is_readable(server->stop, 100);
         return;
     }
 
@@ -87,80 +131,67 @@ static void admit(struct server *server, struct client *client)
         rc = thread_start(&client->thread, "rcufs-client", serve_client, client);
     client->in_use = !rc;
     if (rc) {
-        (void)stream_send((struct stream){socket, server->session->stop},
+        (void)stream_send((struct stream){socket, server->stop},
                           &(struct frame){.type = FRAME_RESULT, .code = rc}, NULL, -1);
         close(socket);
     }
 }
 
-static void tick(struct server *server)
-{
-    const bool busy = atomic_exchange(&server->session->stirred, false);
-    if (!busy || ++server->ticks == BUSY_TICKS) {
-        fs_trim(server->session->fs);
-        server->ticks = 0;
-    }
-    server->next_tick = busy ? thread_clock() + TICK_NS : THREAD_FOREVER;
-}
-
 static void *run(void *argument)
 {
     struct server *const server = argument;
-    struct session *const session = server->session;
-
     for (;;) {
-        if (thread_clock() >= server->next_tick)
-            tick(server);
-
         struct client *const vacant = reap(server, false);
-        struct pollfd fds[] = {
-            {session->stop, POLLIN, 0},
-            {session->stir, POLLIN, 0},
-            {vacant ? server->listener : -1, POLLIN, 0},
-        };
-        const uint64_t now = thread_clock();
-        const uint64_t left = server->next_tick > now ? server->next_tick - now : 0;
-        (void)poll(fds, 3, server->next_tick == THREAD_FOREVER ? -1 : (int)(left / 1000000) + 1);
-
-        eventfd_t stirs;
+        struct pollfd fds[] = {{server->stop, POLLIN, 0},
+                               {server->vacated, POLLIN, 0},
+                               {vacant ? server->listener : -1, POLLIN, 0}};
+        (void)poll(fds, 3, -1);
         if (fds[0].revents)
             return NULL;
-        (void)eventfd_read(session->stir, &stirs);
-        if (server->next_tick == THREAD_FOREVER && session->stirred)
-            server->next_tick = 0;
+        (void)eventfd_read(server->vacated, &(eventfd_t){0});
         if (vacant && fds[2].revents)
             admit(server, vacant);
     }
 }
 
-int server_listen(struct session *session)
+static void tell_address(void *context, fuse_req_t req, unsigned command, const void *in)
 {
-    struct server *const server = calloc(1, sizeof *server);
+    (void)in;
+    struct control_address address = ((const struct server *)context)->address;
+    const uid_t caller = fuse_req_ctx(req)->uid;
+    address.is_root = request_current()->in->nodeid == FUSE_ROOT_ID;
+    if (command != CONTROL_IOCTL)
+        fuse_reply_err(req, ENOTTY);
+    else if (caller && caller != address.owner)
+        fuse_reply_err(req, EACCES);
+    else
+        fuse_reply_ioctl(req, 0, &address, sizeof address);
+}
+
+int server_start(struct session *session, struct target *save, struct server **out)
+{
+    struct server *const server = *out = calloc(1, sizeof *server);
     if (!server)
         return -ENOMEM;
     server->session = session;
+    server->daemon.save = save;
+    server->stop = eventfd(0, EFD_CLOEXEC);
+    server->vacated = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     server->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    session->server = server;
-    if (server->listener < 0)
-        return -errno;
+    session->ioctl = tell_address;
+    session->ioctl_context = server;
 
     uint64_t unique = thread_clock();
     (void)!getrandom(&unique, sizeof unique, GRND_NONBLOCK);
-    session->address = (struct control_address){
+    server->address = (struct control_address){
         CONTROL_MAGIC, CONTROL_VERSION, session->owner, session->config.daemon, false, ""};
-    (void)snprintf(session->address.name, sizeof session->address.name, "rcufs-%016" PRIx64,
-                   unique);
-
+    (void)snprintf(server->address.name, sizeof server->address.name, "rcufs-%016" PRIx64, unique);
     struct sockaddr_un address;
-    const socklen_t size = stream_address(&session->address, &address);
-    return bind(server->listener, (struct sockaddr *)&address, size) ||
-                   listen(server->listener, SOMAXCONN)
-               ? -errno
-               : 0;
-}
-
-int server_start(struct server *server)
-{
+    const socklen_t size = stream_address(&server->address, &address);
+    if (server->stop < 0 || server->vacated < 0 || server->listener < 0 ||
+        bind(server->listener, (struct sockaddr *)&address, size) ||
+        listen(server->listener, SOMAXCONN))
+        return -errno;
     const int rc = thread_start(&server->thread, "rcufs-control", run, server);
     server->started = !rc;
     return rc;
@@ -168,12 +199,18 @@ int server_start(struct server *server)
 
 void server_stop(struct server *server)
 {
-    eventfd_write(server->session->stop, 1);
+    eventfd_write(server->stop, 1);
     if (server->started)
         pthread_join(server->thread, NULL);
     reap(server, true);
+}
+
+void server_free(struct server *server)
+{
     /* A client that is still queued waits for a daemon's exit too. */
-    if (server->listener >= 0 && !server->session->config.daemon)
+    if (!server->session->config.daemon)
         close(server->listener);
+    close(server->stop);
+    close(server->vacated);
     free(server);
 }

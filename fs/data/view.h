@@ -1,4 +1,4 @@
-/* A pinned range of a file, as pointers to its pages: a reply is sent from them without a copy. */
+/* A pinned range of a file, as pointers to its pages, for a reader that needs no copy. */
 #pragma once
 
 #include <sys/uio.h>
@@ -7,14 +7,15 @@
 
 #define DATA_VIEW_MAX ((size_t)1 << 20)
 #define VIEW_BLOCKS (DATA_VIEW_MAX / BLOCK_BYTES + 1)
+#define VIEW_PARTS (VIEW_BLOCKS * (BLOCK_PAGES + 1))
 
 struct data_view {
     size_t length; /* short at the end of the file */
     bool holes;    /* some of it is in pages that were never written */
     unsigned pinned, count;
     struct block *pins[VIEW_BLOCKS];
-    struct iovec header; /* free for a reply's, so that one writev(2) sends both */
-    struct iovec parts[VIEW_BLOCKS * (BLOCK_PAGES + 1)];
+
+    struct iovec parts[VIEW_PARTS];
 };
 
 /*

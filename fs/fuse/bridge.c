@@ -1,10 +1,8 @@
-/*
- * libfuse 3.14 never sends PARALLEL_DIROPS or HANDLE_KILLPRIV_V2 and does not know TMPFILE. For it,
- * the reply to INIT is patched on its way out, and TMPFILE comes in as CREATE, whose layout it has.
- */
+#include "fs/fuse/bridge.h"
+
 #include <errno.h>
 
-#include "fs/fuse/internal.h"
+#include "fs/fuse/ops/ops.h"
 
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
 
@@ -50,7 +48,7 @@ static void create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t m
                    struct fuse_file_info *file)
 {
     (void)name;
-    if (request_current()->tmpfile)
+    if (request_current()->type == OPCODE_TMPFILE)
         ops_tmpfile(req, parent, mode, file);
     else
         fuse_reply_err(req, ENOSYS);
@@ -63,10 +61,8 @@ void bridge_add_tmpfile(struct fuse_lowlevel_ops *ops)
 
 void bridge_translate(struct request *request)
 {
-    if (request->in->opcode == OPCODE_TMPFILE) {
+    if (request->in->opcode == OPCODE_TMPFILE)
         request->in->opcode = FUSE_CREATE;
-        request->tmpfile = true;
-    }
 }
 
 #endif

@@ -1,13 +1,15 @@
+#include "fs/fuse/dispatch.h"
+
 #include <errno.h>
 #include <linux/fs.h>
 #include <string.h>
-#include <sys/eventfd.h>
+#include <unistd.h>
 
-#include "base/thread.h"
 #include "fs/core/export.h"
 #include "fs/core/freeze.h"
 #include "fs/core/inode.h"
-#include "fs/fuse/internal.h"
+#include "fs/fuse/bridge.h"
+#include "fs/fuse/ops/ops.h"
 
 /* Freeing this much takes long enough that a full mount should know that it is going on. */
 #define LONG_FORGET_BLOCKS 8192
@@ -64,68 +66,77 @@ static const struct {
     [OPCODE_STATX] = {"statx", CLASS_OBSERVE},
 };
 
-static _Thread_local struct request *current;
+/*
+ * Not ATOMIC_O_TRUNC, which needs OPEN; not AUTO_INVAL_DATA, which drops pages after every write;
+ * and not the writeback cache, which reports ENOSPC late and cannot be rolled back.
+ */
+static void op_init(void *context, struct fuse_conn_info *connection)
+{
+    (void)context;
+    request_current()->greeted = true;
+    bridge_negotiate(connection, FUSE_CAP_ASYNC_READ | FUSE_CAP_DONT_MASK | FUSE_CAP_IOCTL_DIR |
+                                     FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
+                                     FUSE_CAP_ASYNC_DIO | FUSE_CAP_POSIX_ACL |
+                                     FUSE_CAP_EXPORT_SUPPORT | FUSE_CAP_CACHE_SYMLINKS |
+                                     FUSE_CAP_EXPLICIT_INVAL_DATA);
+    connection->max_write = TRANSFER_MAX;
+    connection->max_background = 64;
+}
 
-const char *session_request_name(unsigned type)
+static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
+{
+    bridge_amend(context, parts, count);
+    return channel_write(fd, parts, count);
+}
+
+static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
+{
+    (void)context;
+    return read(fd, buffer, size);
+}
+
+int dispatch_open(struct channel *channel, struct session *session, int fd)
+{
+    static const struct fuse_custom_io io = {.writev = write_reply, .read = read_request};
+    struct fuse_lowlevel_ops ops = {.init = op_init};
+    ops_add_names(&ops);
+    ops_add_attributes(&ops);
+    ops_add_data(&ops);
+    ops_add_ioctl(&ops);
+    bridge_add_tmpfile(&ops);
+
+    char program[] = "rcufs";
+    char debug[] = "-odebug";
+    char allow_root[] = "-oallow_root";
+    char *words[4] = {program};
+    struct fuse_args arguments = FUSE_ARGS_INIT(1, words);
+    if (session->config.debug)
+        words[arguments.argc++] = debug;
+    if (session->config.allow_root)
+        words[arguments.argc++] = allow_root;
+
+    struct fuse_session *const fuse = fuse_session_new(&arguments, &ops, sizeof ops, session);
+    fuse_opt_free_args(&arguments);
+    /* Not fuse_session_mount("/dev/fd/N"), which opens /dev/null: that may be in the mount. */
+    const int rc = fuse ? fuse_session_custom_io(fuse, &io, fd) : -ENOMEM;
+    if (!rc)
+        *channel = (struct channel){fd, fuse};
+    else if (fuse)
+        fuse_session_destroy(fuse);
+    return rc;
+}
+
+const char *dispatch_type_name(unsigned type)
 {
     return type < SESSION_REQUEST_TYPES ? types[type].name : NULL;
 }
 
 /* Opcodes from the future share type 0, which has no name. */
-static unsigned type_of(const struct request *request)
+static unsigned type_of(uint32_t opcode)
 {
-    if (request->tmpfile)
-        return OPCODE_TMPFILE;
-    if (request->in->opcode == OPCODE_COPY_FILE_RANGE_64)
+    if (opcode == OPCODE_COPY_FILE_RANGE_64)
         return FUSE_COPY_FILE_RANGE;
-    return request->in->opcode < SESSION_REQUEST_TYPES ? request->in->opcode : 0;
-}
-
-struct request *request_current(void)
-{
-    return current;
-}
-
-void request_finish(const struct request *request)
-{
-    const struct session *const session = request->session;
-    atomic_fetch_add_explicit(
-        &session->counts[cpu_slot(session->count_slots)].types[type_of(request)].nanoseconds,
-        thread_clock() - request->arrival, memory_order_relaxed);
-}
-
-bool request_defer(fuse_req_t req, int rc)
-{
-    if (rc == -EWOULDWAIT) {
-        current->wait = WAIT_DATA;
-    } else if (rc == -ENOSPC && !current->last_try) {
-        current->wait = WAIT_SPACE;
-    } else {
-        if (rc == -ENOSPC)
-            fs_note_refusal(current->session->fs);
-        request_finish(current);
-        return false;
-    }
-    fuse_reply_none(req);
-    return true;
-}
-
-void request_reply(fuse_req_t req, int rc)
-{
-    if (!request_defer(req, rc))
-        fuse_reply_err(req, -rc);
-}
-
-void request_send(const struct request *request, int rc, struct iovec *parts, unsigned count)
-{
-    struct fuse_out_header header = {sizeof header, rc, request->in->unique};
-    parts[0] = (struct iovec){&header, sizeof header};
-    for (unsigned i = 1; i < count; i++)
-        header.len += (uint32_t)parts[i].iov_len;
-
-    /* This fails only if the request or the connection is gone. */
-    (void)channel_write(request->channel->fd, parts, (int)count);
-    parts[0].iov_base = NULL;
+    return opcode < SESSION_REQUEST_TYPES ? opcode : 0;
 }
 
 static void forget(struct session *session, fuse_ino_t id, uint64_t count)
@@ -159,23 +170,13 @@ static void process(struct request *request)
         request_finish(request);
     } else if (in->opcode == OPCODE_STATX) {
         ops_statx(request);
-    } else if (in->opcode == FUSE_INTERRUPT || !types[type_of(request)].name) {
+    } else if (in->opcode == FUSE_INTERRUPT || !types[request->type].name) {
         /* A newer libfuse may have a handler for what the table lacks. No request waits for long.
          */
-        struct iovec header;
-        request_send(request, -ENOSYS, &header, 1);
+        request_send(request, -ENOSYS, NULL, 0);
     } else {
-        current = request;
-        fuse_session_process_buf(request->channel->fuse,
-                                 &(struct fuse_buf){.size = in->len, .mem = in});
-        current = NULL;
+        request_handle(request);
     }
-}
-
-void session_stir(struct session *session)
-{
-    if (!atomic_load(&session->stirred) && !atomic_exchange(&session->stirred, true))
-        eventfd_write(session->stir, 1);
 }
 
 static enum request_class class_of(const struct request *request)
@@ -184,14 +185,14 @@ static enum request_class class_of(const struct request *request)
     if (request->in->opcode == FUSE_IOCTL &&
         (ioctl->cmd == FS_IOC_SETFLAGS || ioctl->cmd == FS_IOC_FSSETXATTR))
         return CLASS_CHANGE;
-    return types[type_of(request)].class;
+    return types[request->type].class;
 }
 
 /* The second inode that a change names, or 0. */
 static fuse_ino_t other_id(const struct request *request)
 {
     const void *const body = request->in + 1;
-    switch (type_of(request)) {
+    switch (request->type) {
     case FUSE_RENAME:
     case FUSE_RENAME2:
         return ((const struct fuse_rename_in *)body)->newdir;
@@ -257,37 +258,30 @@ static bool admit(struct request *request, enum request_class class)
     return request->admitted;
 }
 
-void request_attempt(struct request *request)
+enum request_wait dispatch(struct request *request)
 {
     struct session *const session = request->session;
-    const enum request_class class = class_of(request);
-    if (class != CLASS_FREE && !request->admitted && !admit(request, class)) {
-        request->wait = WAIT_RETRY;
-        return;
+    if (!request->begun) {
+        request->begun = true;
+        request->type = type_of(request->in->opcode);
+        bridge_translate(request);
+        atomic_fetch_add_explicit(
+            &session->counts[cpu_slot(session->count_slots)].types[request->type].count, 1,
+            memory_order_relaxed);
     }
+    const enum request_class class = class_of(request);
+    if (class != CLASS_FREE && !request->admitted && !admit(request, class))
+        return request->wait = WAIT_RETRY;
     request->wait = WAIT_NONE;
     process(request);
     /* A change that has to wait keeps its claims, so that no copy sees half of it. */
     if (request->wait)
-        return;
+        return request->wait;
     if (request->admitted)
         dismiss(request, class);
     if (drain_bytes(request->in))
         session->mapped_ended += drain_bytes(request->in);
-    if (class == CLASS_CHANGE || type_of(request) == FUSE_FORGET ||
-        type_of(request) == FUSE_BATCH_FORGET)
+    if (class == CLASS_CHANGE || request->type == FUSE_FORGET || request->type == FUSE_BATCH_FORGET)
         session_stir(session);
-}
-
-void request_serve(struct request *request)
-{
-    struct session *const session = request->session;
-
-    bridge_translate(request);
-    atomic_fetch_add_explicit(
-        &session->counts[cpu_slot(session->count_slots)].types[type_of(request)].count, 1,
-        memory_order_relaxed);
-    request_attempt(request);
-    if (request->wait)
-        wait_queue_add(session->waiting, request);
+    return WAIT_NONE;
 }

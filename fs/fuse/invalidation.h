@@ -10,7 +10,7 @@
 
 #include "base/map.h"
 #include "dcache/name.h"
-#include "fs/control/protocol.h"
+#include "fs/fuse/channel.h"
 
 /* These append an invalidation to an array of bytes. */
 int invalidation_add_name(struct array *invalidations, uint64_t dir_id, struct name name);

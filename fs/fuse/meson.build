@@ -4,6 +4,7 @@ engine_sources += files(
   'dispatch.c',
   'drain.c',
   'invalidation.c',
+  'request.c',
   'session.c',
   'ops/attributes.c',
   'ops/data.c',
@@ -12,5 +13,6 @@ engine_sources += files(
   'ops/setid.c',
   'transport/loop.c',
   'transport/poller.c',
+  'transport/transport.c',
   'transport/wait_queue.c',
 )

@@ -1,15 +1,16 @@
-/* Serving a filesystem on a FUSE connection that somebody has already mounted. */
+/* What the threads that serve one filesystem on one FUSE connection share. */
 #pragma once
 
-#include "base/error.h"
-#include "fs/archive/archive.h"
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "base/cpu.h"
 #include "fs/core/fs.h"
+#include "fs/fuse/channel.h"
 
 #define SESSION_THREADS_MAX 256
-#define SESSION_SPIN_DEFAULT 50
-#define SESSION_SPIN_MAX 10000
-
-struct session;
+#define SESSION_REQUEST_TYPES 64
 
 struct session_config {
     unsigned cpus;    /* how many the process may keep busy; 0 for all that its affinity allows */
@@ -17,43 +18,81 @@ struct session_config {
     unsigned spin;    /* microseconds that a worker looks for more work before it sleeps */
     bool debug;       /* print every request on stderr */
     bool allow_root;  /* the mount has allow_other, but only its owner and root are served */
-    bool daemon;      /* the process exits soon after session_stop(), and clients may await that */
+    bool daemon;      /* the process exits soon after the session, and clients may await that */
+    bool outlasts;    /* somebody will read the files once the mount is gone */
     bool covers_dev;  /* opening /dev/fuse would wait for this very mount */
-    struct target *save; /* borrowed; what control_save_target() writes, or NULL */
 };
 
-#define SESSION_REQUEST_TYPES 64
+struct request_counts {
+    alignas(CPU_LINE) struct {
+        _Atomic uint64_t count, nanoseconds;
+    } types[SESSION_REQUEST_TYPES];
+};
 
-struct session_stats {
-    struct fs_usage usage;
-    uint64_t memory, peak_memory; /* the daemon's resident bytes */
-    uint64_t threads;
-    uint64_t pid; /* as the daemon sees it */
+/* The kernel's INIT request. */
+struct greeting {
+    struct fuse_in_header header;
+    uint32_t words[64];
+};
+
+/* Answers an ioctl that is not about the files. in has the size that the command states. */
+typedef void session_ioctl(void *context, fuse_req_t req, unsigned command, const void *in);
+
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): what is written often has its own lines
+struct session {
+    struct fs *fs;
+    struct session_config config;
+    int connection;  /* the descriptor of channels[0] */
+    int ended, stir; /* eventfds: the kernel has ended the connection; see session_stir() */
+    uid_t owner;
+    unsigned threads;
+    uint64_t kernel_flags; /* those of its INIT request */
+    bool initialised;
+    atomic_bool stopping;
+    atomic_bool stirred;        /* something changed since housekeeping last looked */
+    _Atomic uint64_t last_loss; /* when a lost page was last logged */
+    session_ioctl *ioctl;       /* may be NULL */
+    void *ioctl_context;
+    struct request_counts *counts;
+    unsigned count_slots;
+    struct greeting greeting;
+    struct channel channels[SESSION_THREADS_MAX]; /* by worker */
+
+    alignas(CPU_LINE) atomic_uint long_forgets; /* in progress, and freeing much */
+    /* Bytes of the WRITEs that carry a mapping's pages: read, answered, and when last drained. */
+    _Atomic uint64_t mapped_begun, mapped_ended, mapped_drained;
+    /* By worker: odd while it may have read a request that is not in mapped_begun yet. */
     struct {
-        uint64_t count, nanoseconds;
-    } requests[SESSION_REQUEST_TYPES]; /* by FUSE opcode */
+        alignas(CPU_LINE) _Atomic uint64_t count;
+    } reads[SESSION_THREADS_MAX];
 };
 
-/* "lookup", "getattr" and so on; NULL for a type that does not exist. */
-const char *session_request_name(unsigned type);
-
 /*
- * Starts the threads, with every signal blocked, and returns once the kernel's INIT is answered.
- * The mount must have default_permissions. Owns connection, also when it fails.
+ * Marks fs as mounted, or returns -EBUSY. Starts no thread, and opens no channel.
+ * Owns connection, also when it fails.
  */
-int session_start(struct fs *fs, int connection, const struct session_config *config,
-                  struct session **out, struct error *error);
+int session_new(struct fs *fs, int connection, const struct session_config *config,
+                struct session **out);
 
-/* Polls readable once the kernel has ended the connection. Owned by the session. */
-int session_ended_fd(const struct session *session);
+/* Closes the connection, so that whoever still uses the mount gets ENOTCONN. fs stays whole. */
+void session_free(struct session *session);
 
-void session_stats(struct session *session, struct session_stats *out);
+/* Returns a second descriptor for the connection, with its own requests in progress, or -1. */
+int session_clone_connection(const struct session *session);
 
-/* Waits for the pages that mappings have left on their way. Call it before an unmount. */
-void session_drain(struct session *session);
+/* Tells the housekeeping that memory may have been freed. */
+void session_stir(struct session *session);
 
-/*
- * Stops serving and closes the connection, so that whoever still uses the mount gets ENOTCONN.
- * fs stays whole, and is no longer mounted.
- */
-void session_stop(struct session *session);
+/* A node id is an inode's address, which the kernel's reference keeps valid. */
+static inline struct inode *session_inode(const struct session *session, fuse_ino_t id)
+{
+    return id == FUSE_ROOT_ID ? fs_root(session->fs) : (struct inode *)(uintptr_t)id;
+}
+
+static inline fuse_ino_t session_node_id(const struct session *session, const struct inode *inode)
+{
+    return inode == fs_root(session->fs) ? FUSE_ROOT_ID : (uintptr_t)inode;
+}
+
+/* The attributes that the kernel is shown. */
+void session_stat(const struct session *session, const struct inode *inode, struct stat *out);

@@ -9,13 +9,17 @@
 #include <unistd.h>
 
 #include "base/host/mounts.h"
+#include "fs/control/server.h"
 #include "fs/core/inode.h"
+#include "fs/fuse/transport/transport.h"
 #include "fs/mount/path.h"
 #include "fs/mount/route.h"
 
 struct service {
     struct fs *fs;
     struct session *session;
+    struct server *server;
+    struct transport transport;
     struct target *target; /* NULL without save= */
     int connection;        /* a copy of the session's, to ask whether the mount still exists */
     dev_t device;          /* 0 if unknown */
@@ -163,13 +167,18 @@ static int serve(struct service *service, const struct options *options, struct 
 {
     struct session_config config;
     options_session_config(options, &config);
-    config.save = service->target;
+    config.outlasts = service->target || !config.daemon;
     config.covers_dev = !strcmp(service->path, "/dev");
 
     const int connection = fcntl(service->connection, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (connection < 0)
         return error_system(error, -errno, "cannot serve the mount");
-    return session_start(service->fs, connection, &config, &service->session, error);
+    int rc = session_new(service->fs, connection, &config, &service->session);
+    if (rc == -EBUSY)
+        return error_set(error, rc, "the filesystem is mounted already");
+    if (rc || (rc = server_start(service->session, service->target, &service->server)))
+        return error_system(error, rc, "cannot serve the mount");
+    return transport_start(&service->transport, service->session, error);
 }
 
 int service_start(struct fs *fs, const struct options *options, const char *mountpoint,
@@ -187,7 +196,7 @@ int service_start(struct fs *fs, const struct options *options, const char *moun
     if (rc == 0)
         rc = serve(service, options, error);
     if (rc < 0) {
-        service->session = NULL;
+
         service_discard(service);
         return rc;
     }
@@ -207,7 +216,7 @@ static int save(struct service *service, const struct meter *meter, struct error
 
 int service_unmount(struct service *service, const struct meter *meter, struct error *error)
 {
-    session_drain(service->session);
+    drain_wait(service->session);
     const int rc = save(service, meter, error);
     return rc < 0 ? rc : remove_mount(service, false, error);
 }
@@ -215,11 +224,16 @@ int service_unmount(struct service *service, const struct meter *meter, struct e
 static int end(struct service *service, bool saving, const struct meter *meter, struct error *error)
 {
     target_depart(service->target);
-    if (service->session)
-        session_drain(service->session);
+    if (service->transport.has_housekeeper)
+        drain_wait(service->session);
     int rc = remove_mount(service, true, error);
+    if (service->server)
+        server_stop(service->server);
+    transport_stop(&service->transport);
+    if (service->server)
+        server_free(service->server);
     if (service->session)
-        session_stop(service->session);
+        session_free(service->session);
     /* Before the save, or whoever still uses the mount would wait for it. */
     if (service->connection >= 0)
         close(service->connection);

@@ -11,6 +11,8 @@
  */
 #pragma once
 
+#include "fs/archive/archive.h"
+#include "fs/fuse/drain.h"
 #include "fs/options/options.h"
 
 struct service;

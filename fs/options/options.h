@@ -7,6 +7,9 @@
 #include "fs/core/fs.h"
 #include "fs/fuse/session.h"
 
+#define SESSION_SPIN_DEFAULT 50
+#define SESSION_SPIN_MAX 10000
+
 #define OPTIONS_IGNORED 5
 
 /* What was asked for. It holds no resource, so copy and drop it freely. */
@@ -43,7 +46,6 @@ int options_set_source(struct options *options, const char *source, struct error
 /* Fills in the defaults that depend on the machine. The caller closes out->spill_fd, unless -1. */
 int options_fs_config(const struct options *options, struct fs_config *out, struct error *error);
 
-/* out->save is left NULL. */
 void options_session_config(const struct options *options, struct session_config *out);
 
 /*

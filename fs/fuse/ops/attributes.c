@@ -6,16 +6,8 @@
 
 #include "fs/core/inode.h"
 #include "fs/core/xattr.h"
-#include "fs/fuse/internal.h"
+#include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
-
-void session_stat(const struct session *session, const struct inode *inode, struct stat *out)
-{
-    inode_stat(inode, out);
-    /* Cached names and pages need no request, so only the kernel can keep others out. */
-    if (session->config.allow_root && inode == fs_root(session->fs))
-        out->st_mode &= ~(mode_t)(S_IRWXG | S_IRWXO);
-}
 
 static void reply_attributes(fuse_req_t req, const struct inode *inode)
 {
@@ -61,9 +53,9 @@ void ops_statx(const struct request *request)
                }};
     const uid_t caller = request->in->uid;
     const bool refused = session->config.allow_root && caller && caller != session->owner;
-    struct iovec parts[] = {{0}, {&reply, sizeof reply}};
+
     request_finish(request);
-    request_send(request, refused ? -EACCES : 0, parts, refused ? 1 : 2);
+    request_send(request, refused ? -EACCES : 0, &(struct iovec){&reply, sizeof reply}, !refused);
 }
 
 static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
@@ -156,38 +148,15 @@ static void op_statfs(fuse_req_t req, fuse_ino_t id)
     struct request *const request = request_current();
     struct session *const session = request->session;
     /* umount(8) asks this first. It is the only warning before the kernel drops its queue. */
-    const bool outlasts = session->config.save || !session->config.daemon;
-    if (outlasts && session->mapped_begun != session->mapped_drained &&
+    if (session->config.outlasts && session->mapped_begun != session->mapped_drained &&
         !drain_step(session, &request->drain)) {
-        request->wait = WAIT_RETRY;
-        fuse_reply_none(req);
+        request_wait(req, WAIT_RETRY);
         return;
     }
     struct statvfs usage;
     fs_statfs(session->fs, &usage);
     request_finish(request_current());
     fuse_reply_statfs(req, &usage);
-}
-
-static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argument,
-                     struct fuse_file_info *file, unsigned flags, const void *in, size_t in_size,
-                     size_t out_size)
-{
-    (void)argument, (void)file, (void)flags;
-    const struct session *const session = fuse_req_userdata(req);
-    if (ops_flags(req, session_inode(session, id), command, in, in_size, out_size))
-        return;
-    const uid_t caller = fuse_req_ctx(req)->uid;
-    struct control_address address = session->address;
-    address.is_root = id == FUSE_ROOT_ID;
-
-    request_finish(request_current());
-    if (command != CONTROL_IOCTL)
-        fuse_reply_err(req, ENOTTY);
-    else if (caller && caller != session->owner)
-        fuse_reply_err(req, EACCES);
-    else
-        fuse_reply_ioctl(req, 0, &address, sizeof address);
 }
 
 void ops_add_attributes(struct fuse_lowlevel_ops *ops)
@@ -199,5 +168,4 @@ void ops_add_attributes(struct fuse_lowlevel_ops *ops)
     ops->setxattr = op_setxattr;
     ops->removexattr = op_removexattr;
     ops->statfs = op_statfs;
-    ops->ioctl = op_ioctl;
 }

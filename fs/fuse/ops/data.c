@@ -14,16 +14,14 @@
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
 #include "fs/data/view.h"
-#include "fs/fuse/internal.h"
+#include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
 
 #define LOSS_LOG_INTERVAL_NS UINT64_C(10000000000)
 
 // NOLINTNEXTLINE(misc-redundant-expression): two layers happen to agree
 static_assert(TRANSFER_MAX <= DATA_VIEW_MAX, "one view holds a READ");
-static_assert(offsetof(struct data_view, parts) ==
-                  offsetof(struct data_view, header) + sizeof(struct iovec),
-              "one writev(2) sends the header and the parts");
+static_assert(VIEW_PARTS <= REQUEST_PARTS_MAX, "one reply holds a view");
 
 static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
@@ -62,7 +60,7 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
         /* fuse_reply_iov() would allocate. */
         fuse_reply_none(req);
         request_finish(request);
-        request_send(request, 0, &view.header, view.count + 1);
+        request_send(request, 0, view.parts, view.count);
         view_unpin(&view);
     }
 }

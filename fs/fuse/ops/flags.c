@@ -1,11 +1,12 @@
-/* The ioctls by which the kernel gets and sets an inode's flags. */
+/* The ioctls by which the kernel gets and sets an inode's flags. Others go to the session's hook.
+ */
 #include <errno.h>
 #include <linux/fs.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "fs/core/inode.h"
-#include "fs/fuse/internal.h"
+#include "fs/fuse/ops/ops.h"
 
 /* One of the two numberings: that of FS_IOC_GETFLAGS, or that of struct fsxattr. */
 struct numbering {
@@ -35,12 +36,24 @@ static int set_flags(fuse_req_t req, struct inode *inode, struct numbering bits,
     return rc;
 }
 
-bool ops_flags(fuse_req_t req, struct inode *inode, unsigned command, const void *in,
-               size_t in_size, size_t out_size)
+static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argument,
+                     struct fuse_file_info *file, unsigned how, const void *in, size_t in_size,
+                     size_t out_size)
 {
+    (void)argument, (void)file, (void)how;
+    const struct session *const session = fuse_req_userdata(req);
     const bool plain = command == FS_IOC_GETFLAGS || command == FS_IOC_SETFLAGS;
-    if (!plain && command != FS_IOC_FSGETXATTR && command != FS_IOC_FSSETXATTR)
-        return false;
+    if (!plain && command != FS_IOC_FSGETXATTR && command != FS_IOC_FSSETXATTR) {
+        request_finish(request_current());
+        if (session->ioctl)
+            session->ioctl(session->ioctl_context, req, command, in);
+        else
+            fuse_reply_err(req, ENOTTY);
+        return;
+    }
+
+    struct inode *const inode = session_inode(session, id);
+
     const struct numbering bits = plain ? (struct numbering){FS_NODUMP_FL, FS_NOATIME_FL}
                                         : (struct numbering){FS_XFLAG_NODUMP, FS_XFLAG_NOATIME};
     /* The plain form is this structure's first field alone. */
@@ -60,5 +73,9 @@ bool ops_flags(fuse_req_t req, struct inode *inode, unsigned command, const void
         fuse_reply_err(req, -rc);
     else
         fuse_reply_ioctl(req, 0, &value, MIN(out_size, size));
-    return true;
+}
+
+void ops_add_ioctl(struct fuse_lowlevel_ops *ops)
+{
+    ops->ioctl = op_ioctl;
 }

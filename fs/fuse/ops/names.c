@@ -11,7 +11,7 @@
 #include "fs/core/export.h"
 #include "fs/core/inode.h"
 #include "fs/core/names.h"
-#include "fs/fuse/internal.h"
+#include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
 
 /* Gives the kernel the caller's reference. */
@@ -263,5 +263,4 @@ void ops_add_names(struct fuse_lowlevel_ops *ops)
     ops->readlink = op_readlink;
     ops->readdir = op_readdir;
     ops->readdirplus = op_readdirplus;
-    bridge_add_tmpfile(ops);
 }

@@ -1,7 +1,7 @@
 /* When set-id bits go. Under KILLPRIV_V2 the kernel leaves that to the daemon. */
 #pragma once
 
-#include "fs/fuse/internal.h"
+#include "fs/fuse/request.h"
 
 /* Whether the file is set-group-id, and the caller neither in that group nor privileged. */
 bool setid_group_is_unearned(fuse_req_t req, const struct stat *attributes);

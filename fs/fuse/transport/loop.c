@@ -1,11 +1,5 @@
-/*
- * The workers that read requests, and the governor that decides how many are on duty.
- *
- * Waking a sleeping core costs more than a request, so a worker on duty looks for the next one for
- * a moment before it sleeps. A second spinner only gets in a lone caller's way, so there are as
- * many on duty as there are steady callers, up to the number of CPUs. The others rest where the
- * kernel does not wake them, until the governor sees more callers, a backlog or a stall.
- */
+#include "fs/fuse/transport/loop.h"
+
 #include <errno.h>
 #include <semaphore.h>
 #include <stdlib.h>
@@ -15,7 +9,8 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "fs/fuse/internal.h"
+#include "fs/fuse/dispatch.h"
+#include "fs/fuse/transport/optional.h"
 #include "fs/fuse/transport/poller.h"
 
 #define TICK_NS 4000000
@@ -37,8 +32,6 @@ struct worker {
     struct poller poller;
     char *buffer, *scratch;
 
-    _Atomic uint64_t reads; /* odd while it may have a request that nobody else knows of */
-
     /* For the governor. */
     _Atomic uint64_t steps;   /* odd while it serves a request */
     _Atomic uint64_t callers; /* a bit for each thread that it has served in this tick */
@@ -51,6 +44,7 @@ struct worker {
 
 struct loop {
     struct session *session;
+    struct wait_queue *waiting;
     int stop;
     unsigned cpus, count;
     uint64_t spin; /* nanoseconds */
@@ -78,11 +72,12 @@ static bool serve(struct worker *worker)
 {
     struct loop *const loop = worker->loop;
     struct fuse_in_header *const in = (struct fuse_in_header *)worker->buffer;
-    store(&worker->reads, load(&worker->reads) + 1);
+    _Atomic uint64_t *const reads = &loop->session->reads[worker->index].count;
+    store(reads, load(reads) + 1);
     const bool got = read(worker->channel->fd, in, REQUEST_MAX) >= 0;
     if (got && drain_bytes(in))
         loop->session->mapped_begun += drain_bytes(in);
-    atomic_store_explicit(&worker->reads, load(&worker->reads) + 1, memory_order_release);
+    atomic_store_explicit(reads, load(reads) + 1, memory_order_release);
     if (!got) {
         if (errno == ENODEV || errno == ECONNABORTED) {
             loop->stopping = true;
@@ -99,11 +94,13 @@ static bool serve(struct worker *worker)
     if (in->pid)
         store(&worker->callers, load(&worker->callers) | UINT64_C(1) << in->pid % 64);
 
-    request_serve(&(struct request){.session = loop->session,
-                                    .channel = worker->channel,
-                                    .in = in,
-                                    .scratch = worker->scratch,
-                                    .arrival = thread_clock()});
+    struct request request = {.session = loop->session,
+                              .channel = worker->channel,
+                              .in = in,
+                              .scratch = worker->scratch,
+                              .arrival = thread_clock()};
+    if (dispatch(&request))
+        wait_queue_add(loop->waiting, &request);
     store(&worker->steps, load(&worker->steps) + 1);
     if (++worker->awake == AWAKE_RUN)
         poller_disconnect(&worker->poller);
@@ -146,6 +143,37 @@ static void sleep_on_duty(struct worker *worker)
     worker->awake = 0;
     if (worker->misses == MISSES_MAX && thread_clock() - start < worker->loop->spin)
         worker->misses--;
+}
+
+/* Workers that share a channel pass its locks from CPU to CPU, in the kernel and in libfuse. */
+static const struct channel *channel_for_worker(struct session *session, unsigned index)
+{
+    struct channel *const channel = &session->channels[index];
+    if (channel->fuse)
+        return channel;
+
+    /* Each takes a descriptor and a thread-specific key, which a host program may be short of. */
+    const bool wanted = session->config.daemon && !session->config.debug;
+    const int fd = wanted ? optional_descriptor(session_clone_connection(session)) : -1;
+    if (fd < 0)
+        return &session->channels[0];
+    if (dispatch_open(channel, session, fd)) {
+        close(fd);
+        return &session->channels[0];
+    }
+
+    /* libfuse serves nothing before an INIT. The kernel ignores a second reply to it. */
+    struct greeting greeting = session->greeting;
+    struct request replay = {.session = session,
+                             .channel = channel,
+                             .in = &greeting.header,
+                             .begun = true,
+                             .type = FUSE_INIT};
+    (void)dispatch(&replay);
+    if (replay.greeted)
+        return channel;
+    channel_close(channel);
+    return &session->channels[0];
 }
 
 static void rest(struct worker *worker)
@@ -268,7 +296,7 @@ static int add_worker(struct loop *loop)
     return rc;
 }
 
-int loop_start(struct session *session)
+int loop_start(struct session *session, struct wait_queue *waiting, struct loop **out)
 {
     const struct session_config *const config = &session->config;
     const unsigned cpus = usable_cpus(config);
@@ -280,11 +308,13 @@ int loop_start(struct session *session)
         return -ENOMEM;
     /* On one CPU a spinner could only delay the caller that it is waiting for. */
     *loop = (struct loop){.session = session,
+                          .waiting = waiting,
                           .cpus = cpus,
                           .spin = cpus > 1 ? config->spin * UINT64_C(1000) : 0,
                           .on_duty = 1};
     sem_init(&loop->alarm, 0, 0);
-    session->loop = loop;
+    session->threads = threads;
+    *out = loop;
 
     loop->stop = eventfd(0, EFD_CLOEXEC);
     int rc = loop->stop < 0 ? -errno : 0;
@@ -315,21 +345,5 @@ void loop_stop(struct loop *loop)
     }
     if (loop->stop >= 0)
         close(loop->stop);
-}
-
-unsigned loop_threads(const struct loop *loop)
-{
-    return loop->count;
-}
-
-uint64_t loop_requests(const struct loop *loop)
-{
-    uint64_t requests = 0;
-    for (const struct worker *worker = loop->workers; worker < loop->workers + loop->count;
-         worker++) {
-        for (const uint64_t reads = worker->reads; reads & 1 && reads == worker->reads;)
-            sched_yield();
-        requests += worker->steps / 2;
-    }
-    return requests;
+    free(loop);
 }

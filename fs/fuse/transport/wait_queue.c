@@ -1,9 +1,5 @@
-/*
- * Requests that would have had to wait, each with its own copy of the message.
- *
- * One thread retries those that wait for a gate or for space. Under a memory budget a few more do
- * the blocking work for cold data, so that a slow disk delays neither the workers nor that thread.
- */
+#include "fs/fuse/transport/wait_queue.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +9,7 @@
 #include "base/thread.h"
 #include "fs/core/export.h"
 #include "fs/core/file.h"
-#include "fs/fuse/internal.h"
+#include "fs/fuse/dispatch.h"
 
 #define COLD_THREADS 4
 #define PARKED_MAX ((size_t)32 << 20)
@@ -51,7 +47,7 @@ struct wait_queue {
 };
 
 /* Only an attempt that begins after the last reason to wait has gone can fail for good. */
-static void judge_space(struct request *request)
+static void judge_space(struct wait_queue *waiting, struct request *request)
 {
     const struct session *const session = request->session;
     const uint64_t now = thread_clock();
@@ -60,24 +56,23 @@ static void judge_space(struct request *request)
         request->space_until = now + SPACE_WAIT_NS;
     else if (!request->space_until)
         request->space_until =
-            now +
-            (removals == session->waiting->removals_awaited ? SPACE_WAIT_AGAIN_NS : SPACE_WAIT_NS);
+            now + (removals == waiting->removals_awaited ? SPACE_WAIT_AGAIN_NS : SPACE_WAIT_NS);
     if (!request->removals)
         request->removals = removals;
     if (now >= request->space_until)
-        session->waiting->removals_awaited = request->removals;
+        waiting->removals_awaited = request->removals;
     request->last_try = now >= request->space_until || !fs_has_orphans(session->fs);
     request->failure = 0;
 }
 
-static void retry(struct request *request)
+static void retry(struct wait_queue *waiting, struct request *request)
 {
     if (request->wait == WAIT_SPACE)
-        judge_space(request);
+        judge_space(waiting, request);
     else if (request->wait == WAIT_DATA && request->in->opcode != FUSE_READ)
         request->failure = file_wait(request->session->fs, &request->progress);
     request->may_block = request->wait == WAIT_DATA;
-    request_attempt(request);
+    (void)dispatch(request);
 }
 
 static void doze(void)
@@ -120,11 +115,11 @@ static bool park(struct wait_queue *waiting, const struct request *request)
 void wait_queue_add(struct wait_queue *waiting, struct request *request)
 {
     if (request->wait == WAIT_SPACE && !fs_has_orphans(request->session->fs))
-        retry(request);
+        retry(waiting, request);
     while (request->wait && !park(waiting, request)) {
         if (request->wait != WAIT_DATA)
             doze();
-        retry(request);
+        retry(waiting, request);
     }
 }
 
@@ -146,7 +141,7 @@ static void attend(struct waiter *waiter, struct parked *parked)
     pthread_mutex_unlock(&waiting->lock);
     parked->request.scratch = waiter->scratch;
     do
-        retry(&parked->request);
+        retry(waiting, &parked->request);
     while (parked->request.wait == WAIT_DATA && waiter->queue == &waiting->cold);
     pthread_mutex_lock(&waiting->lock);
 
@@ -186,7 +181,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-int wait_queue_start(struct session *session)
+int wait_queue_start(struct session *session, struct wait_queue **out)
 {
     struct wait_queue *const waiting = malloc(sizeof *waiting);
     if (!waiting)
@@ -196,7 +191,7 @@ int wait_queue_start(struct session *session)
         .timed = {CDS_LIST_HEAD_INIT(waiting->timed.requests), PTHREAD_COND_INITIALIZER},
         .cold = {CDS_LIST_HEAD_INIT(waiting->cold.requests), PTHREAD_COND_INITIALIZER},
     };
-    session->waiting = waiting;
+    *out = waiting;
 
     struct fs_usage usage;
     fs_usage(session->fs, &usage);
@@ -232,7 +227,7 @@ void wait_queue_stop(struct wait_queue *waiting)
          (parked = pop(&waiting->cold.requests)) || (parked = pop(&waiting->timed.requests));) {
         parked->request.scratch = waiting->waiters[0].scratch;
         while (parked->request.wait)
-            retry(&parked->request);
+            retry(waiting, &parked->request);
         free(parked);
     }
     for (unsigned i = 0; i < waiting->count; i++)

@@ -1,0 +1,11 @@
+#include "fs/control/commands/commands.h"
+
+static int roll_back(struct call *call, const struct invalidator *invalidator)
+{
+    return snapshot_rollback(call->session->fs, call->name, invalidator);
+}
+
+int control_do_rollback(struct call *call)
+{
+    return call_publish(call, roll_back);
+}

@@ -1,0 +1,16 @@
+#include "fs/control/commands/commands.h"
+
+int control_do_snapshot(struct call *call)
+{
+    return snapshot_take(call->session->fs, call->name);
+}
+
+int control_do_delete(struct call *call)
+{
+    return snapshot_delete(call->session->fs, call->name);
+}
+
+int control_do_list(struct call *call)
+{
+    return snapshot_list(call->session->fs, &call->result);
+}

@@ -1,0 +1,16 @@
+/* The handlers. Each turns one request into a call of fs/core, and its result into the reply. */
+#pragma once
+
+#include "fs/fuse/request.h"
+
+/* Only rcufs changes the tree, so the kernel may keep what it learns for good. */
+#define CACHE_SECONDS 1e9
+
+void ops_add_names(struct fuse_lowlevel_ops *ops);
+void ops_add_attributes(struct fuse_lowlevel_ops *ops);
+void ops_add_data(struct fuse_lowlevel_ops *ops);
+void ops_add_ioctl(struct fuse_lowlevel_ops *ops);
+
+/* libfuse knows TMPFILE only from 3.17, and STATX from 3.18. */
+void ops_tmpfile(fuse_req_t req, fuse_ino_t parent, mode_t mode, struct fuse_file_info *file);
+void ops_statx(const struct request *request);

@@ -1,0 +1,64 @@
+#include "fs/fuse/request.h"
+
+#include <errno.h>
+
+#include "base/thread.h"
+#include "fs/core/export.h"
+
+static _Thread_local struct request *current;
+
+void request_handle(struct request *request)
+{
+    current = request;
+    fuse_session_process_buf(request->channel->fuse,
+                             &(struct fuse_buf){.size = request->in->len, .mem = request->in});
+    current = NULL;
+}
+
+struct request *request_current(void)
+{
+    return current;
+}
+
+void request_finish(const struct request *request)
+{
+    const struct session *const session = request->session;
+    atomic_fetch_add_explicit(
+        &session->counts[cpu_slot(session->count_slots)].types[request->type].nanoseconds,
+        thread_clock() - request->arrival, memory_order_relaxed);
+}
+
+void request_wait(fuse_req_t req, enum request_wait wait)
+{
+    current->wait = wait;
+    fuse_reply_none(req);
+}
+
+bool request_defer(fuse_req_t req, int rc)
+{
+    if (rc == -EWOULDWAIT || (rc == -ENOSPC && !current->last_try)) {
+        request_wait(req, rc == -EWOULDWAIT ? WAIT_DATA : WAIT_SPACE);
+        return true;
+    }
+    if (rc == -ENOSPC)
+        fs_note_refusal(current->session->fs);
+    request_finish(current);
+    return false;
+}
+
+void request_reply(fuse_req_t req, int rc)
+{
+    if (!request_defer(req, rc))
+        fuse_reply_err(req, -rc);
+}
+
+void request_send(const struct request *request, int rc, const struct iovec *parts, unsigned count)
+{
+    struct fuse_out_header header = {sizeof header, rc, request->in->unique};
+    struct iovec all[1 + REQUEST_PARTS_MAX];
+    all[0] = (struct iovec){&header, sizeof header};
+    for (unsigned i = 0; i < count; i++)
+        header.len += (uint32_t)(all[1 + i] = parts[i]).iov_len;
+    /* This fails only if the request or the connection is gone. */
+    (void)channel_write(request->channel->fd, all, 1 + (int)count);
+}
