@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from files import KILLED, fails, noise, opened, stored, write
+from files import KILLED, copy_range, fails, noise, opened, stored, write
 from harness import BUILD, CLONE_NEWNS, GIB, MIB, ROOT, checked, libc, need_root, slept, wait_until
 
 ROOMY = "size=64g"
@@ -32,8 +32,8 @@ def stall_a_worker():
     os.unlink("reserved")
 
 
-def with_second_connection(mount):
-    wait_until(lambda: mount.call(stall_a_worker) or descriptors(mount, "/fuse") > AT_FIRST,
+def with_second_connection(mount, summon=lambda mount: mount.call(stall_a_worker)):
+    wait_until(lambda: summon(mount) or descriptors(mount, "/fuse") > AT_FIRST,
                "a second worker's descriptor")
     return mount
 
@@ -56,7 +56,14 @@ def test_a_second_worker_answers_on_its_own_descriptor(mount, user):
 
 
 def test_a_parked_request_is_answered_on_the_descriptor_that_it_came_from(mount, user, scratch):
-    fs = with_second_connection(mount(f"{ROOMY},mem=1m,spill={scratch}", user))
+    def copy_bytes():
+        """Long, as fallocate cannot be under a budget: an odd offset keeps it from sharing."""
+        with opened("source") as source, opened("copy") as copy:
+            os.ftruncate(source, GIB)
+            copy_range(source, copy, GIB - 1, 1)
+
+    fs = mount(f"{ROOMY},mem=1m,spill={scratch}", user)
+    with_second_connection(fs, lambda fs: fs.call(copy_bytes))
     serve_a_crowd(fs)
 
 
