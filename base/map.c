@@ -1,8 +1,6 @@
 #include "base/map.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 static struct map_slot *probe(const struct map *map, uint64_t key)
 {
@@ -36,32 +34,4 @@ struct map_slot *map_at(struct map *map, uint64_t key)
 void map_free(struct map *map)
 {
     free(map->slots);
-}
-
-void *array_grow(struct array *array, size_t size, size_t count)
-{
-    if (!array->items || count > array->capacity - array->count) {
-        const size_t capacity = 2 * array->capacity + count + 16;
-        void *const items = realloc(array->items, capacity * size);
-        if (!items)
-            return NULL;
-        array->items = items;
-        array->capacity = capacity;
-    }
-    array->count += count;
-    return memset((char *)array->items + (array->count - count) * size, 0, count * size);
-}
-
-void array_free(struct array *array)
-{
-    free(array->items);
-}
-
-int array_append(struct array *array, const void *bytes, size_t length)
-{
-    void *const place = array_grow(array, 1, length);
-    if (!place)
-        return -ENOMEM;
-    memcpy(place, bytes, length);
-    return 0;
 }

@@ -1,4 +1,5 @@
 engine_sources += files(
+  'array.c',
   'counter.c',
   'cpu.c',
   'deferred.c',

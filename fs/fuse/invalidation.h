@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "base/map.h"
+#include "base/array.h"
 #include "dcache/name.h"
 #include "fs/fuse/channel.h"
 

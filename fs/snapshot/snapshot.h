@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/map.h"
+#include "base/array.h"
 #include "dcache/name.h"
 #include "fs/core/fs.h"
 
