@@ -24,6 +24,7 @@ endforeach
 # Each folder adds its files to engine_sources, which the command, the library and the tests share.
 engine_sources = []
 subdir('base')
+engine_sources += files('base/rcu.c')
 subdir('dcache')
 subdir('walk')
 subdir('fs')

@@ -8,10 +8,6 @@
 #include "base/rcu.h"
 #include "base/rwlock.h"
 
-#ifdef __SANITIZE_THREAD__
-char rcu_annotation;
-#endif
-
 struct deferred_slot {
     alignas(CPU_LINE) struct rwlock lock; /* a leaf */
     struct retired *objects;

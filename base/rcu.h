@@ -18,7 +18,10 @@ extern char rcu_annotation;
 #define RCU_ANNOTATE(order) ((void)0)
 #endif
 
-/* For this header and thread.c alone. */
+/* Registers the calling thread. Returns false without memory. */
+bool rcu_thread_register(void);
+
+/* For this header alone. */
 extern _Thread_local bool rcu_registered __attribute__((tls_model("initial-exec")));
 void rcu_unregistered_begin(void);
 void rcu_unregistered_end(void);

@@ -1,4 +1,4 @@
-/* Background threads, and the clock that they wait by. thread.c also has rcu.h's slow paths. */
+/* Background threads, and the clock that they wait by. */
 #pragma once
 
 #include <pthread.h>

@@ -4,8 +4,9 @@
 #include <errno.h>
 #include <pthread.h>
 
-#include "fs/core/internal.h"
+#include "fs/core/inode_impl.h"
 #include "fs/core/names.h"
+#include "fs/core/setattr.h"
 #include "fs/mount/service.h"
 #include "walk/walk.h"
 

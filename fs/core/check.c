@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "base/map.h"
-#include "fs/core/internal.h"
+#include "fs/core/inode_impl.h"
 
 struct recount {
     struct fs *fs;

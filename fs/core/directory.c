@@ -87,7 +87,7 @@ int directory_make_inode(struct fs *fs, const struct inode *dir, const struct no
     attr_stamp(&attr, STAMP_ATIME | STAMP_MTIME | STAMP_CTIME);
 
     struct xattr *acls = NULL;
-    if (!symlink && (rc = xattrs_inherit(fs, dir, what->umask, &attr.mode, &acls)))
+    if (!symlink && (rc = xattrs_inherit(fs, dir->xattrs, what->umask, &attr.mode, &acls)))
         return rc;
     rc = inode_new(fs, &attr, 0, symlink ? what->target : NULL, 0, out);
     if (rc) {

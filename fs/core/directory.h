@@ -1,8 +1,7 @@
 /* Steps that the operations on names have in common. */
 #pragma once
 
-#include "fs/core/internal.h"
-#include "fs/core/names.h"
+#include "fs/core/inode_impl.h"
 
 /* Returns -ENOTDIR, -ENAMETOOLONG or 0. */
 int directory_check_name(const struct inode *dir, struct name name);

@@ -1,6 +1,6 @@
 #include "fs/core/export.h"
 
-#include "fs/core/internal.h"
+#include "fs/core/inode_impl.h"
 
 bool export_begin(struct fs *fs)
 {
@@ -14,7 +14,7 @@ bool export_begin(struct fs *fs)
 
 void export_lend(struct fs *fs, struct inode *inode)
 {
-    if (inode == fs_root(fs)) {
+    if (inode == inode_of(fs->tree.root)) {
         inode_put(fs, inode);
         return;
     }
@@ -43,7 +43,7 @@ static void forget_pages(struct fs *fs, struct inode *inode)
 void export_forget(struct fs *fs, struct inode *inode, uint64_t count)
 {
     /* Lookups of the root are not counted: the kernel starts with one that it never made. */
-    if (inode == fs_root(fs) || !count)
+    if (inode == inode_of(fs->tree.root) || !count)
         return;
     if (atomic_fetch_sub(&inode->lookups, count) == count)
         forget_pages(fs, inode);
@@ -85,7 +85,7 @@ void export_end(struct fs *fs)
 
 bool export_knows(struct fs *fs, const struct inode *inode)
 {
-    return inode == fs_root(fs) || atomic_load(&inode->lookups);
+    return inode == inode_of(fs->tree.root) || atomic_load(&inode->lookups);
 }
 
 struct inode *export_recall(struct fs *fs, uint64_t address)
@@ -103,8 +103,8 @@ static bool has_number(void *context, struct multilist_item *item)
 struct inode *export_find(struct fs *fs, uint64_t ino)
 {
     if (ino == FS_ROOT_INO) {
-        inode_get(fs_root(fs));
-        return fs_root(fs);
+        inode_get(inode_of(fs->tree.root));
+        return inode_of(fs->tree.root);
     }
     struct multilist_item *const item = multilist_find(&fs->all, has_number, &ino);
     return item ? member_inode(item) : NULL;

@@ -1,7 +1,9 @@
 /* What a filesystem keeps for the kernel that it is mounted in. */
 #pragma once
 
-#include "fs/core/fs.h"
+#include <stdbool.h>
+
+#include "fs/core/inode.h"
 
 /*
  * Marks it mounted, once every change in progress has ended. Returns false if it already is.

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "fs/core/internal.h"
+#include "fs/core/inode_impl.h"
 #include "fs/data/cold.h"
 #include "fs/data/view.h"
 

@@ -36,6 +36,10 @@ int file_view(struct fs *fs, struct inode *inode, size_t length, uint64_t offset
 int file_write(struct fs *fs, struct inode *inode, const void *bytes, size_t length,
                uint64_t offset, struct progress *progress);
 
+/* Context: the file's lock. These two are steps of inode_change(). */
+int file_truncate(struct fs *fs, struct inode *inode, uint64_t size, struct progress *progress);
+void file_keep_mtime(struct inode *inode);
+
 /* mode is fallocate(2)'s: KEEP_SIZE, PUNCH_HOLE and ZERO_RANGE. Under a budget it only punches. */
 int file_allocate(struct fs *fs, struct inode *inode, int mode, uint64_t offset, uint64_t length,
                   struct progress *progress);

@@ -2,7 +2,7 @@
 
 #include <time.h>
 
-#include "fs/core/internal.h"
+#include "fs/core/inode_impl.h"
 
 /*
  * inode->claims holds, from the top: the number of the last freeze that took the inode, its read

@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "fs/core/export.h"
-#include "fs/core/internal.h"
+#include "fs/core/inode_impl.h"
 #include "fs/data/cold.h"
 
 #define INODE_BATCH 64
@@ -51,9 +51,10 @@ int fs_new(const struct fs_config *config, struct fs **out)
     rc = rc ? rc : multilist_init(&fs->all);
     rc = rc ? rc : statistics_init(&fs->statistics);
     rc = rc ? rc : rwsem_init(&fs->writers);
-    rc = rc ? rc
-            : store_init(&fs->store, &fs->tree.deferred, page_above(config->size), config->mem,
-                         config->spill_fd);
+    rc =
+        rc ? rc : store_init(&fs->store, &fs->tree.deferred, page_above(config->size), config->mem);
+    if (!rc && config->mem)
+        rc = cold_start(&fs->store, config->mem, config->spill_fd);
     rc = rc ? rc : make_root(fs, config);
     if (rc) {
         fs_free(fs);
@@ -78,6 +79,8 @@ uint64_t fs_free(struct fs *fs)
         inode_discard_tree(fs, fs_root(fs));
         leaked = counter_read(&fs->inodes).used;
     }
+    if (fs->store.cold)
+        leaked += cold_stop(&fs->store);
     leaked += store_destroy(&fs->store);
     handles_destroy(&fs->handles);
     rwsem_destroy(&fs->writers);

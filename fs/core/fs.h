@@ -12,10 +12,8 @@
 #include <sys/statvfs.h>
 #include <sys/types.h>
 
-struct fs;
-struct inode;
+#include "fs/core/inode.h"
 
-#define FS_ROOT_INO 1
 #define FS_LIMIT_MAX (UINT64_C(1) << 60)
 #define FS_MEM_MIN (UINT64_C(1) << 20)
 

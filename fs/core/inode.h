@@ -1,11 +1,23 @@
 /* An inode's references and attributes. */
 #pragma once
 
+#include <stdint.h>
 #include <sys/stat.h>
 
-#include "fs/core/fs.h"
+struct fs;
+struct inode;
 
-struct progress;
+#define FS_ROOT_INO 1
+
+/* What a new inode starts with. */
+struct creation {
+    mode_t mode;  /* type and permissions */
+    mode_t umask; /* ignored under a default ACL */
+    uid_t uid;
+    gid_t gid;          /* a set-group-id directory overrides it */
+    uint32_t rdev;      /* devices, in the kernel's 32-bit encoding */
+    const char *target; /* symlinks */
+};
 
 void inode_get(struct inode *inode);
 /* Context: no inode lock held. The last reference frees the inode's data at once. */
@@ -27,32 +39,3 @@ unsigned inode_user_flags(const struct inode *inode);
 
 /* A symlink's target, valid while the inode is; NULL for any other type. */
 const char *inode_target(const struct inode *inode);
-
-enum {
-    CHANGE_MODE = 1 << 0,
-    CHANGE_UID = 1 << 1,
-    CHANGE_GID = 1 << 2,
-    CHANGE_SIZE = 1 << 3,
-    CHANGE_ATIME = 1 << 4,
-    CHANGE_MTIME = 1 << 5,
-    CHANGE_DROP_SETID = 1 << 6,  /* set-user-id, and set-group-id if the group may execute */
-    CHANGE_DROP_SETGID = 1 << 7, /* set-group-id regardless */
-    CHANGE_FLAGS = 1 << 8,
-};
-
-struct inode_change {
-    unsigned fields; /* CHANGE_* */
-    mode_t mode;
-    uid_t uid;
-    gid_t gid;
-    unsigned flags; /* INODE_USER_FLAGS */
-    uint64_t size;
-    struct timespec atime, mtime; /* tv_nsec may be UTIME_NOW */
-};
-
-/*
- * Applies all of change, or none. A new mode rewrites the access ACL's mask.
- * Only CHANGE_SIZE can answer -EWOULDWAIT (see file.h); without it, progress may be NULL.
- */
-int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *change,
-                 struct progress *progress);

@@ -10,5 +10,7 @@ engine_sources += files(
   'inode.c',
   'names.c',
   'rename.c',
+  'setattr.c',
   'xattr.c',
+  'xattrs.c',
 )

@@ -7,15 +7,6 @@
 #include "dcache/name.h"
 #include "fs/core/fs.h"
 
-struct creation {
-    mode_t mode;  /* type and permissions */
-    mode_t umask; /* ignored under a default ACL */
-    uid_t uid;
-    gid_t gid;          /* a set-group-id directory overrides it */
-    uint32_t rdev;      /* devices, in the kernel's 32-bit encoding */
-    const char *target; /* symlinks */
-};
-
 /* Takes no lock unless it meets a rename, and allocates nothing. */
 int names_lookup(struct fs *fs, struct inode *dir, struct name name, struct inode **out);
 

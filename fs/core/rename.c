@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "fs/core/directory.h"
+#include "fs/core/names.h"
 
 /* Both names, looked up under both directories' locks. */
 struct move {

@@ -5,9 +5,7 @@
 #pragma once
 
 #include "fs/core/fs.h"
-
-#define XATTR_ACL_ACCESS "system.posix_acl_access"
-#define XATTR_ACL_DEFAULT "system.posix_acl_default"
+#include "fs/core/xattrs.h"
 
 enum {
     XATTR_DROP_SETGID = 1 << 8, /* with an access ACL: its setter is not in the file's group */

@@ -3,7 +3,44 @@
 #include <errno.h>
 #include <string.h>
 
-#include "fs/data/cold.h"
+void cold_note_hit(struct cold *cold, struct block *block, unsigned pages)
+{
+    statistics_add(&cold->statistics, COLD_HITS, 1);
+    if (!pages || atomic_load_explicit(&block->again, memory_order_relaxed))
+        return;
+    if (atomic_fetch_or_explicit(&block->touched, (uint16_t)pages, memory_order_relaxed) & pages)
+        atomic_store_explicit(&block->again, true, memory_order_relaxed);
+}
+
+void cold_requeue(struct cold *cold, struct block *block, enum cold_queue queue)
+{
+    if (block->queue != QUEUE_NONE)
+        multilist_remove(&cold->queues[block->queue], &block->item);
+    block->queue = (uint8_t)queue;
+    if (queue != QUEUE_NONE)
+        multilist_add(&cold->queues[queue], &block->item);
+}
+
+uint64_t cold_free_bytes(struct store *store, struct block *block)
+{
+    const unsigned length = cold_stored_length(block);
+    if (block->form == BLOCK_SPILLED) {
+        spill_free(&store->cold->spill, block->spilled.offset, length);
+        cold_count(store, COLD_SPILLED, -(int64_t)spill_rounded(length));
+        return 0;
+    }
+    pieces_free(store, block->pieces, cold_layout(block));
+    if (block->form != BLOCK_HOT)
+        cold_count(store, block->form == BLOCK_RAW ? COLD_RAW : COLD_PACKED, -(int64_t)length);
+    return length;
+}
+
+/* Context: the last hold is gone. */
+static void cold_discard(struct store *store, struct block *block)
+{
+    cold_requeue(store->cold, block, QUEUE_NONE);
+    cold_release_budget(store->cold, cold_free_bytes(store, block));
+}
 
 struct block *block_new(struct store *store)
 {

@@ -12,7 +12,7 @@
 
 #include <assert.h>
 
-#include "base/multilist.h"
+#include "fs/data/budget.h"
 #include "fs/data/pieces.h"
 #include "fs/data/progress.h"
 
@@ -101,6 +101,50 @@ static inline struct block *block_hold(struct block *block)
 }
 
 void block_release(struct store *store, struct block *block);
+
+/* The block's part in a memory budget: see budget.h. */
+void cold_note_hit(struct cold *cold, struct block *block, unsigned pages);
+
+/* Context: the block's mover, or nobody else knows it. Leaves its queue and joins another. */
+void cold_requeue(struct cold *cold, struct block *block, enum cold_queue queue);
+
+/* The pages whose first byte is in [start, end): many small accesses to a page count as one. */
+static inline unsigned cold_pages_begun(unsigned start, unsigned end)
+{
+    return block_pages_inside(start, (end + PAGE_BYTES - 1) & ~(PAGE_BYTES - 1));
+}
+
+/* Notes an access to a readable block; only the pages in among count. Moves nothing. */
+static inline void cold_touch(struct store *store, struct block *block, unsigned start,
+                              unsigned end, uint16_t among)
+{
+    if (store->cold)
+        cold_note_hit(store->cold, block, cold_pages_begun(start, end) & among);
+}
+
+/* Context: its file's lock. Makes a block that has got memory evictable. */
+static inline void cold_enrol(struct store *store, struct block *block)
+{
+    if (store->cold && !block->enrolled) {
+        block->enrolled = true;
+        cold_requeue(store->cold, block, QUEUE_FRESH);
+    }
+}
+
+/* The length of a block's bytes as they are stored: compressed if it is, or was. */
+static inline unsigned cold_stored_length(const struct block *block)
+{
+    return block->packed ? block->packed : layout_bytes(block->written);
+}
+
+/* The layout of its pieces, unless it is spilled. */
+static inline struct layout cold_layout(const struct block *block)
+{
+    return block->packed ? layout_for(block->packed) : block->written;
+}
+
+/* Context: its lock. Frees a block's bytes, wherever they are. Returns the budget they had. */
+uint64_t cold_free_bytes(struct store *store, struct block *block);
 
 /*
  * The rest need the lock of a file that owns the block, change nothing when they fail, and may

@@ -7,17 +7,9 @@
  */
 #pragma once
 
-#include "fs/data/index.h"
+#include "fs/data/contents.h"
 
 #define DATA_SIZE_MAX ((uint64_t)INT64_MAX)
-
-/* All zero is an empty file. */
-struct data {
-    struct index index;
-    _Atomic uint64_t size;
-    uint64_t space;       /* bytes charged for its blocks, shared or not */
-    _Atomic uint32_t seq; /* odd during a change */
-};
 
 /* Continues from progress->done. At the limit it stores every page that still fits. */
 int data_write(struct store *store, struct data *data, const char *bytes, uint64_t length,

@@ -346,6 +346,20 @@ static void evictor_free(struct evictor *evictor)
     free(evictor);
 }
 
+/* Context: the lock. */
+static void call(struct evictor *evictor)
+{
+    evictor->called = true;
+    pthread_cond_signal(&evictor->work);
+}
+
+static void evict_wake(struct evictor *evictor)
+{
+    pthread_mutex_lock(&evictor->lock);
+    call(evictor);
+    pthread_mutex_unlock(&evictor->lock);
+}
+
 int evict_start(struct store *store)
 {
     struct evictor *const evictor = malloc(sizeof *evictor);
@@ -363,6 +377,7 @@ int evict_start(struct store *store)
         .batch = aligned_alloc(SPILL_UNIT, (size_t)BATCH * BLOCK_BYTES),
     };
     store->cold->evictor = evictor;
+    store->cold->wake = evict_wake;
     store->cold->disk_room = spill_room(&store->cold->spill);
 
     const int rc = evictor->context && evictor->plain && evictor->packed && evictor->batch
@@ -381,20 +396,6 @@ void evict_stop(struct evictor *evictor)
     pthread_mutex_unlock(&evictor->lock);
     pthread_join(evictor->thread, NULL);
     evictor_free(evictor);
-}
-
-/* Context: the lock. */
-static void call(struct evictor *evictor)
-{
-    evictor->called = true;
-    pthread_cond_signal(&evictor->work);
-}
-
-void evict_wake(struct evictor *evictor)
-{
-    pthread_mutex_lock(&evictor->lock);
-    call(evictor);
-    pthread_mutex_unlock(&evictor->lock);
 }
 
 static bool has_room(struct cold *cold, bool urgent)

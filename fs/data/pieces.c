@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "fs/data/cold.h"
+#include "fs/data/budget.h"
 
 static bool has_short_head(struct layout layout)
 {

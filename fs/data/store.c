@@ -2,8 +2,6 @@
 
 #include <malloc.h>
 
-#include "fs/data/cold.h"
-
 #define MIB (UINT64_C(1) << 20)
 
 static uint64_t index_limit(uint64_t size)
@@ -19,8 +17,7 @@ static uint64_t reserve_for(uint64_t size)
     return share < 256 * MIB ? share : 256 * MIB;
 }
 
-int store_init(struct store *store, struct deferred *deferred, uint64_t size, uint64_t mem,
-               int spill_fd)
+int store_init(struct store *store, struct deferred *deferred, uint64_t size, uint64_t mem)
 {
     store->pool = deferred->pool;
     store->deferred = deferred;
@@ -31,8 +28,6 @@ int store_init(struct store *store, struct deferred *deferred, uint64_t size, ui
         rc = counter_init(&store->index, index_limit(size), MIB / 64);
     if (!rc)
         rc = pages_init(&store->pages, mem ? 0 : 64 * MIB);
-    if (!rc && mem)
-        rc = cold_start(store, mem, spill_fd);
     return rc;
 }
 
@@ -45,8 +40,7 @@ static uint64_t retire_counter(struct counter *counter)
 
 uint64_t store_destroy(struct store *store)
 {
-    uint64_t leaked = store->cold ? cold_stop(store) : 0;
-    leaked += pages_destroy(&store->pages);
+    uint64_t leaked = pages_destroy(&store->pages);
     leaked += retire_counter(&store->space);
     return leaked + retire_counter(&store->index);
 }

@@ -17,9 +17,8 @@ struct store {
     struct cold *cold; /* NULL without a memory budget */
 };
 
-/* store is zeroed. mem may be 0 and spill_fd -1. store_destroy() also undoes a failed call. */
-int store_init(struct store *store, struct deferred *deferred, uint64_t size, uint64_t mem,
-               int spill_fd);
+/* store is zeroed. mem is the budget to come, or 0. store_destroy() also undoes a failed call. */
+int store_init(struct store *store, struct deferred *deferred, uint64_t size, uint64_t mem);
 
 /* Returns how many pages, and counters that are not zero, were left. */
 uint64_t store_destroy(struct store *store);

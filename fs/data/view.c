@@ -5,7 +5,6 @@
 #include <sys/param.h>
 
 #include "base/rcu.h"
-#include "fs/data/cold.h"
 
 /* Never written. Not const, so that it takes no room in the executable. */
 static char zeros[BLOCK_BYTES];

@@ -3,7 +3,7 @@
 
 #include <sys/uio.h>
 
-#include "fs/data/data.h"
+#include "fs/data/contents.h"
 
 #define DATA_VIEW_MAX ((size_t)1 << 20)
 #define VIEW_BLOCKS (DATA_VIEW_MAX / BLOCK_BYTES + 1)

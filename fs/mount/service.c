@@ -11,6 +11,7 @@
 #include "base/host/mounts.h"
 #include "fs/control/server.h"
 #include "fs/core/inode.h"
+#include "fs/core/setattr.h"
 #include "fs/fuse/transport/transport.h"
 #include "fs/mount/path.h"
 #include "fs/mount/route.h"

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/host/host.h"
-#include "fs/core/inode.h"
+#include "fs/core/setattr.h"
 #include "fs/options/nearest.h"
 #include "fs/options/options.h"
 #include "fs/options/quantity.h"

@@ -1,7 +1,7 @@
 /* Copies of inodes and trees that share file data. Context: a freeze. */
 #pragma once
 
-#include "fs/core/internal.h"
+#include "fs/core/inode_impl.h"
 
 enum copy_purpose {
     COPY_CLONE,    /* new files, within the limits */

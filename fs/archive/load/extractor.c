@@ -11,6 +11,7 @@
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
 #include "fs/core/names.h"
+#include "fs/core/setattr.h"
 #include "fs/core/xattr.h"
 
 /* Later members would change a directory's times, and inherit its default ACL. */

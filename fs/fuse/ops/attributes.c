@@ -5,6 +5,7 @@
 #include <sys/sysmacros.h>
 
 #include "fs/core/inode.h"
+#include "fs/core/setattr.h"
 #include "fs/core/xattr.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "fs/core/inode.h"
+#include "fs/core/setattr.h"
 #include "fs/fuse/ops/ops.h"
 
 /* One of the two numberings: that of FS_IOC_GETFLAGS, or that of struct fsxattr. */

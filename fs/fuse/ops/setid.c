@@ -5,6 +5,7 @@
 
 #include "fs/core/acl.h"
 #include "fs/core/inode.h"
+#include "fs/core/setattr.h"
 #include "fs/core/xattr.h"
 
 /* A request's scratch space. */

@@ -1,6 +1,7 @@
 /* When set-id bits go. Under KILLPRIV_V2 the kernel leaves that to the daemon. */
 #pragma once
 
+#include "fs/core/setattr.h"
 #include "fs/fuse/request.h"
 
 /* Whether the file is set-group-id, and the caller neither in that group nor privileged. */

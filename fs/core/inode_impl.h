@@ -1,23 +1,15 @@
-/*
- * The insides of a filesystem and an inode, for fs/core, fs/snapshot and fs/api.
- *
- * Lock order: snapshot_lock > freeze_lock > the gate > tree.rename > a directory > its children > a
- * block. Two regular files are locked in address order.
- */
+/* The insides of an inode, for fs/core, fs/snapshot and fs/api. */
 #pragma once
 
 #include "base/ranges.h"
-#include "base/rwsem.h"
-#include "base/statistics.h"
 #include "dcache/dcache.h"
-#include "fs/core/handles.h"
 #include "fs/core/inode.h"
+#include "fs/core/super.h"
+#include "fs/core/xattrs.h"
 #include "fs/data/data.h"
 
 /* What tmpfs reports for each entry of a directory, "." and ".." too. */
 #define DIRECTORY_ENTRY_SIZE UINT64_C(20)
-
-struct xattr;
 
 enum {
     INODE_LINKABLE = 1 << 2,   /* a temporary file that has never had a name */
@@ -46,42 +38,6 @@ struct inode {
     bool orphan;           /* has no name, and is counted in FS_ORPHANS_MADE */
     _Atomic uint8_t flags; /* INODE_*, here and in inode.h */
     char target[];
-};
-
-/* A named copy of the tree. Its root is its own parent, like the live one. */
-struct snapshot {
-    struct snapshot *next;
-    struct inode *root;
-    char name[];
-};
-
-enum fs_column {
-    FS_INODE_NUMBERS,
-    FS_ORPHANS_MADE,
-    FS_ORPHANS_GONE,
-    FS_REFUSALS,
-    FS_LOST,
-};
-
-struct fs {
-    struct tree tree;
-    struct store store;
-    struct counter inodes; /* nr_inodes= */
-    struct multilist all;  /* every inode, named or not */
-    struct statistics statistics;
-    struct rwsem writers;
-    _Atomic uint64_t closed_changes; /* made with the gate closed */
-    _Atomic uint64_t epoch;          /* what a change stamps on an inode; each snapshot ends one */
-    _Atomic uint32_t freeze;         /* the number of the one in progress, or 0 */
-    uid_t uid;
-    gid_t gid;
-    atomic_bool mounted;
-
-    struct handles handles;
-    struct rwlock freeze_lock; /* also held to change mounted */
-    uint32_t freezes;
-    struct rwlock snapshot_lock;
-    struct snapshot *snapshots; /* oldest first */
 };
 
 static inline struct inode *inode_of(const struct node *node)
@@ -115,6 +71,7 @@ enum {
 /* Context: its lock, or nobody else knows it. Takes INODE_USER_FLAGS from flags. */
 void inode_set_user_flags(struct inode *inode, unsigned flags);
 
+void attr_set_time(struct node_attr *attr, enum node_time which, struct timespec time);
 /* Sets the given times to the present. */
 void attr_stamp(struct node_attr *attr, unsigned times);
 void attr_to_stat(uint64_t ino, const struct node_attr *attr, struct stat *out);
@@ -143,19 +100,3 @@ uint64_t inode_own_space(const struct inode *inode);
 
 /* Takes apart a tree that nobody else can reach, and drops the reference to its top. */
 void inode_discard_tree(struct fs *fs, struct inode *top);
-
-/* Context: a file's lock. */
-int file_truncate(struct fs *fs, struct inode *inode, uint64_t size, struct progress *progress);
-void file_keep_mtime(struct inode *inode);
-
-/* The xattr functions here need the inode's lock, unless nobody else knows it. */
-int xattrs_copy(struct fs *fs, const struct xattr *from, uint64_t overdraft, struct xattr **out);
-void xattrs_free(struct fs *fs, struct xattr *list);
-uint64_t xattrs_space(const struct xattr *list);
-
-/* Gives a new inode its ACLs from dir's default one, and applies that or umask to *mode. */
-int xattrs_inherit(struct fs *fs, const struct inode *dir, mode_t umask, uint32_t *mode,
-                   struct xattr **out);
-
-/* Brings the access ACL in line with mode. */
-void xattrs_chmod(struct inode *inode, mode_t mode);

@@ -1,0 +1,48 @@
+/*
+ * The insides of a filesystem, for fs/core, fs/snapshot and fs/api.
+ *
+ * Lock order: snapshot_lock > freeze_lock > writers > tree.rename > a directory > its children > a
+ * block. Two regular files are locked in address order.
+ */
+#pragma once
+
+#include "base/rwsem.h"
+#include "base/statistics.h"
+#include "fs/core/handles.h"
+#include "fs/data/store.h"
+
+/* A named copy of the tree. Its root is its own parent, like the live one. */
+struct snapshot {
+    struct snapshot *next;
+    struct inode *root;
+    char name[];
+};
+
+enum fs_column {
+    FS_INODE_NUMBERS,
+    FS_ORPHANS_MADE,
+    FS_ORPHANS_GONE,
+    FS_REFUSALS,
+    FS_LOST,
+};
+
+struct fs {
+    struct tree tree;
+    struct store store;
+    struct counter inodes; /* nr_inodes= */
+    struct multilist all;  /* every inode, named or not */
+    struct statistics statistics;
+    struct rwsem writers;
+    _Atomic uint64_t closed_changes; /* made with the gate closed */
+    _Atomic uint64_t epoch;          /* what a change stamps on an inode; each snapshot ends one */
+    _Atomic uint32_t freeze;         /* the number of the one in progress, or 0 */
+    uid_t uid;
+    gid_t gid;
+    atomic_bool mounted;
+
+    struct handles handles;
+    struct rwlock freeze_lock; /* also held to change mounted */
+    uint32_t freezes;
+    struct rwlock snapshot_lock;
+    struct snapshot *snapshots; /* oldest first */
+};

@@ -1,0 +1,24 @@
+#include "fs/data/budget.h"
+
+static void stir(struct cold *cold)
+{
+    if (!atomic_load(&cold->stirred) && !atomic_exchange(&cold->stirred, true))
+        cold->wake(cold->evictor);
+}
+
+bool cold_charge_budget(struct cold *cold, uint64_t bytes, uint64_t overdraft)
+{
+    const bool charged = counter_charge(&cold->memory, bytes, overdraft);
+    if (counter_estimate(&cold->memory) > atomic_load(&cold->alarm)) {
+        atomic_store(&cold->alarm, UINT64_MAX);
+        cold->wake(cold->evictor);
+    }
+    stir(cold);
+    return charged;
+}
+
+void cold_release_budget(struct cold *cold, uint64_t bytes)
+{
+    counter_release(&cold->memory, bytes);
+    stir(cold);
+}
