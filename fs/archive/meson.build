@@ -17,7 +17,7 @@ engine_sources += files(
   'load/tarfeed.c',
   'load/unpack.c',
   'load/unpack_xattrs.c',
-  'load/zipname.c',
+  'load/zipindex.c',
   'save/output.c',
   'save/pax.c',
   'save/save.c',

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "fs/archive/load/place.h"
-#include "fs/archive/load/zipname.h"
+#include "fs/archive/load/zipindex.h"
 #include "fs/core/inode.h"
 
 enum {

@@ -1,4 +1,4 @@
-#include "fs/archive/load/zipname.h"
+#include "fs/archive/load/zipindex.h"
 
 #include <errno.h>
 #include <stdio.h>
