@@ -35,3 +35,13 @@ void map_free(struct map *map)
 {
     free(map->slots);
 }
+
+void *map_drain(struct map *map)
+{
+    while (map->capacity)
+        if (map->slots[--map->capacity].pointer)
+            return map->slots[map->capacity].pointer;
+    map_free(map);
+    *map = (struct map){0};
+    return NULL;
+}

@@ -21,3 +21,6 @@ struct map {
 /* key is not 0. Adds a zero value if need be. Valid until the next call; NULL without memory. */
 struct map_slot *map_at(struct map *map, uint64_t key);
 void map_free(struct map *map);
+
+/* Frees a map of pointers bit by bit: returns each, then NULL. Allows no other call meanwhile. */
+void *map_drain(struct map *map);

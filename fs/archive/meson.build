@@ -3,7 +3,6 @@ libraries += [dependency('zlib', include_type: 'system'),
   cc.find_library('bz2', has_headers: 'bzlib.h')]
 
 engine_sources += files(
-  'buffer.c',
   'codec.c',
   'facl.c',
   'location.c',

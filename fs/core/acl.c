@@ -2,82 +2,88 @@
 
 #include <endian.h>
 #include <errno.h>
-#include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 #include <string.h>
 
-typedef struct posix_acl_xattr_header header_t;
-typedef struct posix_acl_xattr_entry entry_t;
+#define HEADER sizeof(struct posix_acl_xattr_header)
+#define ENTRY sizeof(struct posix_acl_xattr_entry)
 
-static size_t count_of(size_t size)
+size_t acl_count(size_t size)
 {
-    return (size - sizeof(header_t)) / sizeof(entry_t);
+    return size < HEADER ? 0 : (size - HEADER) / ENTRY;
 }
 
-static size_t offset_of(size_t index)
+size_t acl_size(size_t count)
 {
-    return sizeof(header_t) + index * sizeof(entry_t);
+    return HEADER + count * ENTRY;
 }
 
-static entry_t entry_at(const void *acl, size_t index)
+struct acl_entry acl_entry_at(const void *acl, size_t index)
 {
-    entry_t entry;
-    memcpy(&entry, (const char *)acl + offset_of(index), sizeof entry);
-    return entry;
+    struct posix_acl_xattr_entry raw;
+    memcpy(&raw, (const char *)acl + acl_size(index), ENTRY);
+    return (struct acl_entry){le16toh(raw.e_tag), le16toh(raw.e_perm), le32toh(raw.e_id)};
+}
+
+void acl_entry_put(void *acl, size_t index, struct acl_entry entry)
+{
+    const struct posix_acl_xattr_header header = {htole32(POSIX_ACL_XATTR_VERSION)};
+    const struct posix_acl_xattr_entry raw = {htole16(entry.tag), htole16(entry.permissions),
+                                              htole32(entry.id)};
+    memcpy(acl, &header, HEADER);
+    memcpy((char *)acl + acl_size(index), &raw, ENTRY);
 }
 
 /* The tags are bits, in the order that their entries must come in. */
 int acl_check(const void *acl, size_t size)
 {
-    header_t header;
-    if (size < sizeof header || offset_of(count_of(size)) != size)
+    struct posix_acl_xattr_header header;
+    if (acl_size(acl_count(size)) != size)
         return -EINVAL;
     memcpy(&header, acl, sizeof header);
     if (le32toh(header.a_version) != POSIX_ACL_XATTR_VERSION)
         return -EINVAL;
 
-    const unsigned named = ACL_USER | ACL_GROUP;
     const unsigned needed = ACL_USER_OBJ | ACL_GROUP_OBJ | ACL_OTHER;
     unsigned seen = 0;
     unsigned last = 0;
-    for (size_t i = 0; i < count_of(size); i++) {
-        const entry_t entry = entry_at(acl, i);
-        const unsigned tag = le16toh(entry.e_tag);
-        if (__builtin_popcount(tag) != 1 || tag > ACL_OTHER || le16toh(entry.e_perm) > 7 ||
-            tag < last || (tag == last && !(tag & named)))
+    for (size_t i = 0; i < acl_count(size); i++) {
+        const struct acl_entry entry = acl_entry_at(acl, i);
+        if (__builtin_popcount(entry.tag) != 1 || entry.tag > ACL_OTHER || entry.permissions > 7 ||
+            entry.tag < last || (entry.tag == last && !(entry.tag & ACL_NAMED)))
             return -EINVAL;
-        seen |= last = tag;
+        seen |= last = entry.tag;
     }
-    if (seen && ((seen & needed) != needed || (seen & named && !(seen & ACL_MASK))))
+    if (seen && ((seen & needed) != needed || (seen & ACL_NAMED && !(seen & ACL_MASK))))
         return -EINVAL;
-    return (int)count_of(size);
+    return (int)acl_count(size);
 }
 
 bool acl_is_trivial(size_t size)
 {
-    return count_of(size) == 3;
+    return acl_count(size) == 3;
 }
 
 /* The entry for the owner (0), the group class (1) or others (2): the mask precedes the last. */
 static size_t class_index(size_t size, unsigned class)
 {
-    return class ? count_of(size) - 3 + class : 0;
+    return class ? acl_count(size) - 3 + class : 0;
 }
 
 uint32_t acl_mode(const void *acl, size_t size)
 {
     uint32_t mode = 0;
     for (unsigned class = 0; class < 3; class ++)
-        mode = mode << 3 | le16toh(entry_at(acl, class_index(size, class)).e_perm);
+        mode = mode << 3 | acl_entry_at(acl, class_index(size, class)).permissions;
     return mode;
 }
 
 void acl_set_mode(void *acl, size_t size, uint32_t mode)
 {
     for (unsigned class = 0; class < 3; class ++) {
-        entry_t entry = entry_at(acl, class_index(size, class));
-        entry.e_perm = htole16(mode >> (6 - 3 * class) & 7);
-        memcpy((char *)acl + offset_of(class_index(size, class)), &entry, sizeof entry);
+        struct acl_entry entry = acl_entry_at(acl, class_index(size, class));
+        entry.permissions = mode >> (6 - 3 * class) & 7;
+        acl_entry_put(acl, class_index(size, class), entry);
     }
 }
 
@@ -87,14 +93,13 @@ bool acl_lets_write(const void *acl, size_t size, uint32_t group, const struct a
     const bool unmasked = mode >> 3 & ACL_WRITE;
     bool in_a_group = false;
 
-    for (size_t i = 0; i < count_of(size); i++) {
-        const entry_t entry = entry_at(acl, i);
-        const unsigned tag = le16toh(entry.e_tag);
-        const uint32_t id = tag == ACL_GROUP_OBJ ? group : le32toh(entry.e_id);
-        const bool writes = le16toh(entry.e_perm) & ACL_WRITE;
-        if (tag == ACL_USER && id == who->uid)
+    for (size_t i = 0; i < acl_count(size); i++) {
+        const struct acl_entry entry = acl_entry_at(acl, i);
+        const uint32_t id = entry.tag == ACL_GROUP_OBJ ? group : entry.id;
+        const bool writes = entry.permissions & ACL_WRITE;
+        if (entry.tag == ACL_USER && id == who->uid)
             return writes && unmasked;
-        if (tag & (ACL_GROUP_OBJ | ACL_GROUP) && who->is_in(who->context, id)) {
+        if (entry.tag & (ACL_GROUP_OBJ | ACL_GROUP) && who->is_in(who->context, id)) {
             if (writes)
                 return unmasked;
             in_a_group = true;

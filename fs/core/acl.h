@@ -1,9 +1,26 @@
 /* POSIX ACLs in the kernel's binary form, and how they go with a file's mode. */
 #pragma once
 
+#include <linux/posix_acl.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#define ACL_NAMED (ACL_USER | ACL_GROUP) /* the tags that come with an id */
+
+struct acl_entry {
+    uint16_t tag, permissions;
+    uint32_t id;
+};
+
+/* How many entries fit in size bytes, and how many bytes count entries take. */
+size_t acl_count(size_t size);
+size_t acl_size(size_t count);
+
+struct acl_entry acl_entry_at(const void *acl, size_t index);
+
+/* Also writes the version in front. */
+void acl_entry_put(void *acl, size_t index, struct acl_entry entry);
 
 /* Returns the number of entries, or -EINVAL. The rest take a valid ACL that has some. */
 int acl_check(const void *acl, size_t size);

@@ -4,8 +4,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,11 +14,13 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "base/thread.h"
+#include "fs/mount/route.h"
+
 enum {
     SLOTS = 32, /* mounts that may save to one file */
     RETRY_MS = 10,
     SILENCE_MS = 10000,
-    STACK_BYTES = 256 * 1024,
     ANSWER_SERVING = 's',
     ANSWER_WAIT = 'w',
 };
@@ -46,8 +46,7 @@ static struct sockaddr_un address_of(const struct stat *dir, const char *name, u
 static bool is_serving(struct save_lock *save_lock)
 {
     (void)pthread_mutex_lock(&save_lock->lock);
-    struct pollfd watched = {.fd = save_lock->connection};
-    const bool serving = watched.fd >= 0 && poll(&watched, 1, 0) == 0;
+    const bool serving = route_is_mounted(save_lock->connection);
     (void)pthread_mutex_unlock(&save_lock->lock);
     return serving;
 }
@@ -83,20 +82,6 @@ static int listen_at(int listener, const struct location *location)
     return -errno;
 }
 
-static int start_thread(struct save_lock *save_lock)
-{
-    sigset_t all, previous;
-    pthread_attr_t attributes;
-    (void)sigfillset(&all);
-    (void)pthread_attr_init(&attributes);
-    (void)pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    (void)pthread_sigmask(SIG_SETMASK, &all, &previous);
-    const int rc = -pthread_create(&save_lock->thread, &attributes, answer_callers, save_lock);
-    (void)pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    (void)pthread_attr_destroy(&attributes);
-    return rc;
-}
-
 int save_lock_take(const struct location *location, int connection, struct save_lock **out)
 {
     struct save_lock *const save_lock = malloc(sizeof *save_lock);
@@ -109,7 +94,7 @@ int save_lock_take(const struct location *location, int connection, struct save_
     };
     int rc = save_lock->listener < 0 ? -errno : listen_at(save_lock->listener, location);
     if (!rc)
-        rc = start_thread(save_lock);
+        rc = thread_start(&save_lock->thread, "rcufs-save-lock", answer_callers, save_lock);
     if (!rc) {
         *out = save_lock;
         return 0;
@@ -157,7 +142,7 @@ static bool could_save(int fd, const struct location *location, const struct sta
 static int ask(const struct location *location, const struct stat *dir, unsigned slot)
 {
     const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0) /* where sockets are forbidden, no promise can be made either */
+    if (fd < 0) /* where sockets are forbidden, nobody can hold the lock either */
         return errno == EMFILE || errno == ENFILE || errno == ENOMEM ? -errno : 0;
 
     const struct sockaddr_un address = address_of(dir, location->name, slot);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -18,7 +17,7 @@
 struct postponed {
     struct inode *dir; /* held */
     struct inode_change times;
-    struct buffer default_acl;
+    struct array default_acl;
 };
 
 int extractor_open(struct extractor *extractor)
@@ -80,49 +79,31 @@ static int set_xattr(struct fs *fs, struct inode *inode, const char *name, const
     return rc;
 }
 
-static int compare_postponed(const void *left, const void *right)
-{
-    const uintptr_t a = (uintptr_t)((const struct postponed *)left)->dir;
-    const uintptr_t b = (uintptr_t)((const struct postponed *)right)->dir;
-    return (a > b) - (a < b);
-}
-
 static struct postponed *postpone(struct extractor *extractor, struct inode *dir)
 {
-    const struct postponed key = {.dir = dir};
-    struct postponed *const *const found = tfind(&key, &extractor->postponed, compare_postponed);
-    if (found)
-        return *found;
-
-    struct postponed *const added = malloc(sizeof *added);
-    if (!added)
-        return NULL;
-    *added = key;
-    if (!tsearch(added, &extractor->postponed, compare_postponed)) {
-        free(added);
-        return NULL;
+    struct map_slot *const slot = map_at(&extractor->postponed, (uintptr_t)dir);
+    if (slot && !slot->pointer && (slot->pointer = malloc(sizeof(struct postponed)))) {
+        *(struct postponed *)slot->pointer = (struct postponed){.dir = dir};
+        inode_get(dir);
     }
-    inode_get(dir);
-    return added;
+    return slot ? slot->pointer : NULL;
 }
 
 static int apply_postponed(struct fs *fs, const struct postponed *postponed)
 {
-    const struct buffer *const acl = &postponed->default_acl;
+    const struct array *const acl = &postponed->default_acl;
     const int rc =
-        acl->length ? set_xattr(fs, postponed->dir, XATTR_ACL_DEFAULT, acl->bytes, acl->length) : 0;
+        acl->count ? set_xattr(fs, postponed->dir, XATTR_ACL_DEFAULT, acl->bytes, acl->count) : 0;
     return rc ? rc : change(fs, postponed->dir, &postponed->times);
 }
 
 int extractor_close(struct extractor *extractor, int rc)
 {
-    while (extractor->postponed) {
-        struct postponed *const next = *(struct postponed **)extractor->postponed;
-        (void)tdelete(next, &extractor->postponed, compare_postponed);
+    for (struct postponed *next; (next = map_drain(&extractor->postponed));) {
         if (!rc && (rc = apply_postponed(extractor->fs, next)) != 0)
             (void)extractor_fail(extractor, rc, NULL);
         inode_put(extractor->fs, next->dir);
-        buffer_free(&next->default_acl);
+        array_free(&next->default_acl);
         free(next);
     }
     identity_close(&extractor->identity);
@@ -141,14 +122,14 @@ static mode_t mode_of(const struct inode *inode)
     return attributes.st_mode;
 }
 
-/* Context: inside the gate. */
+/* Context: inside fs_enter(). */
 static int remove_name(struct fs *fs, struct inode *dir, struct name name)
 {
     const int rc = names_unlink(fs, dir, name);
     return rc == -EISDIR || rc == -EPERM ? names_rmdir(fs, dir, name) : rc;
 }
 
-/* Context: inside the gate. */
+/* Context: inside fs_enter(). */
 static int replace(struct fs *fs, struct inode *dir, struct name name, const struct creation *what,
                    struct inode **out)
 {
@@ -271,7 +252,7 @@ int extractor_settle(struct extractor *extractor, struct inode *inode, const str
             return -ENOMEM;
         postponed->times = what;
         postponed->times.fields = times;
-        buffer_free(&postponed->default_acl);
+        array_free(&postponed->default_acl);
     }
     return change(extractor->fs, inode, &what);
 }
@@ -279,11 +260,11 @@ int extractor_settle(struct extractor *extractor, struct inode *inode, const str
 static int set_access_acl(struct extractor *extractor, struct inode *inode, const void *value,
                           size_t size)
 {
-    struct buffer acl = {0};
+    struct array acl = {0};
     int rc = facl_admit(value, size, &extractor->identity, &acl);
     if (!rc)
-        rc = set_xattr(extractor->fs, inode, XATTR_ACL_ACCESS, acl.bytes, acl.length);
-    buffer_free(&acl);
+        rc = set_xattr(extractor->fs, inode, XATTR_ACL_ACCESS, acl.bytes, acl.count);
+    array_free(&acl);
     return rc;
 }
 
@@ -293,7 +274,7 @@ static int postpone_default_acl(struct extractor *extractor, struct inode *dir, 
     struct postponed *const postponed = postpone(extractor, dir);
     if (!postponed)
         return -ENOMEM;
-    buffer_free(&postponed->default_acl);
+    array_free(&postponed->default_acl);
     return facl_admit(value, size, &extractor->identity, &postponed->default_acl);
 }
 

@@ -8,6 +8,7 @@
 
 #include <time.h>
 
+#include "base/map.h"
 #include "dcache/name.h"
 #include "fs/archive/load/identity.h"
 #include "fs/archive/progress.h"
@@ -19,7 +20,7 @@ struct extractor {
     struct progress_meter progress;
     const char *source; /* for messages */
     struct error *error;
-    void *postponed; /* a tsearch(3) tree of what directories get last */
+    struct map postponed; /* by directory: what it gets last */
 };
 
 struct member {

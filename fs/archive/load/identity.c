@@ -2,18 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <grp.h>
-#include <pwd.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define ID_MAX (INT64_C(0xffffffff) - 1)
-
-enum {
-    LINE_BYTES = 1 << 20, /* a group's line lists all its members */
-};
 
 int identity_open(struct identity *identity)
 {
@@ -46,36 +37,4 @@ bool identity_maps(const struct identity *identity, enum id_kind kind, int64_t i
     const int rc = kind == ID_USER ? fchown(identity->probe, (uid_t)id, (gid_t)-1)
                                    : fchown(identity->probe, (uid_t)-1, (gid_t)id);
     return !rc || errno != EINVAL;
-}
-
-static int64_t find_user(FILE *file, char *line, const char *name)
-{
-    struct passwd user, *found;
-    while (!fgetpwent_r(file, &user, line, LINE_BYTES, &found))
-        if (!strcmp(user.pw_name, name))
-            return user.pw_uid;
-    return -1;
-}
-
-static int64_t find_group(FILE *file, char *line, const char *name)
-{
-    struct group group, *found;
-    while (!fgetgrent_r(file, &group, line, LINE_BYTES, &found))
-        if (!strcmp(group.gr_name, name))
-            return group.gr_gid;
-    return -1;
-}
-
-int64_t identity_find(enum id_kind kind, const char *name)
-{
-    FILE *const file = fopen(kind == ID_USER ? "/etc/passwd" : "/etc/group", "re");
-    if (!file)
-        return -1;
-    char *const line = malloc(LINE_BYTES);
-    int64_t id = -1;
-    if (line)
-        id = kind == ID_USER ? find_user(file, line, name) : find_group(file, line, name);
-    free(line);
-    (void)fclose(file);
-    return id;
 }

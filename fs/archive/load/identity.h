@@ -21,6 +21,3 @@ int identity_open(struct identity *identity);
 void identity_close(struct identity *identity);
 
 bool identity_maps(const struct identity *identity, enum id_kind kind, int64_t id);
-
-/* The id of a name in /etc/passwd or /etc/group, or -1. */
-int64_t identity_find(enum id_kind kind, const char *name);

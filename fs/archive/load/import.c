@@ -4,14 +4,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "fs/archive/buffer.h"
+#include "base/array.h"
 #include "fs/core/inode.h"
 
 enum {
@@ -28,8 +27,8 @@ struct original {
 struct level {
     struct level *parent;
     struct original dir;
-    struct buffer names; /* each with its NUL */
-    size_t next;         /* in names */
+    struct array names; /* each with its NUL */
+    size_t next;        /* in names */
     size_t path_length;
 };
 
@@ -37,29 +36,34 @@ struct importing {
     struct extractor *extractor;
     struct level *level;
     int fd; /* of level */
-    struct buffer path;
-    void *linked; /* a tsearch(3) tree of the originals with several names */
+    struct array path;
+    struct map linked; /* the originals with several names */
     char chunk[CHUNK], xattr_names[XATTR_LIST_MAX];
 };
 
-static int compare_originals(const void *left, const void *right)
+static bool is_original(const struct original *original, const struct stat *attributes)
 {
-    const struct original *const a = left, *const b = right;
-    if (a->dev != b->dev)
-        return a->dev < b->dev ? -1 : 1;
-    return (a->ino > b->ino) - (a->ino < b->ino);
+    return original->dev == attributes->st_dev && original->ino == attributes->st_ino;
 }
 
-static int remember_link(struct importing *self, struct original original)
+/*
+ * The file's slot in linked, empty if it has no copy yet; or NULL. A device and an inode number do
+ * not fit in one key, so a file whose key is taken tries the next.
+ */
+static struct map_slot *find_linked(struct importing *self, const struct stat *attributes)
 {
-    struct original *const added = malloc(sizeof *added);
-    if (!added)
-        return -ENOMEM;
-    *added = original;
-    if (!tsearch(added, &self->linked, compare_originals)) {
-        free(added);
-        return -ENOMEM;
+    for (uint64_t key = attributes->st_ino + (attributes->st_dev << 40);; key++) {
+        struct map_slot *const slot = map_at(&self->linked, key ? key : 1);
+        if (!slot || !slot->pointer || is_original(slot->pointer, attributes))
+            return slot;
     }
+}
+
+static int remember_link(struct map_slot *slot, struct original original)
+{
+    if (!(slot->pointer = malloc(sizeof original)))
+        return -ENOMEM;
+    *(struct original *)slot->pointer = original;
     inode_get(original.copy);
     return 0;
 }
@@ -138,7 +142,7 @@ static struct member member_from(const struct stat *attributes)
     };
 }
 
-static int read_names(struct importing *self, int fd, struct buffer *names)
+static int read_names(struct importing *self, int fd, struct array *names)
 {
     for (;;) {
         const ssize_t length = getdents64(fd, self->chunk, CHUNK);
@@ -150,7 +154,7 @@ static int read_names(struct importing *self, int fd, struct buffer *names)
             const char *const record = self->chunk + offset;
             const char *const name = record + offsetof(struct dirent64, d_name);
             if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
-                buffer_add(names, name, strlen(name) + 1);
+                array_append(names, name, strlen(name) + 1);
             unsigned short size;
             memcpy(&size, record + offsetof(struct dirent64, d_reclen), sizeof size);
             offset += size;
@@ -164,10 +168,10 @@ static int enter(struct importing *self, int fd, struct original dir)
     struct level *const level = malloc(sizeof *level);
     if (!level)
         return -ENOMEM;
-    *level = (struct level){.parent = self->level, .dir = dir, .path_length = self->path.length};
+    *level = (struct level){.parent = self->level, .dir = dir, .path_length = self->path.count};
 
     int rc = read_names(self, fd, &level->names);
-    if (!rc && level->names.length) {
+    if (!rc && level->names.count) {
         if (dup3(fd, self->fd, O_CLOEXEC) >= 0) {
             inode_get(dir.copy);
             self->level = level;
@@ -175,7 +179,7 @@ static int enter(struct importing *self, int fd, struct original dir)
         }
         rc = -errno;
     }
-    buffer_free(&level->names);
+    array_free(&level->names);
     free(level);
     return rc;
 }
@@ -185,7 +189,7 @@ static void pop(struct importing *self)
     struct level *const level = self->level;
     self->level = level->parent;
     inode_put(self->extractor->fs, level->dir.copy);
-    buffer_free(&level->names);
+    array_free(&level->names);
     free(level);
 }
 
@@ -203,8 +207,7 @@ static int leave(struct importing *self)
     struct stat found;
     if (fstat(parent, &found))
         return -errno;
-    const struct original *const expected = &self->level->dir;
-    return found.st_dev == expected->dev && found.st_ino == expected->ino ? 0 : -ESTALE;
+    return is_original(&self->level->dir, &found) ? 0 : -ESTALE;
 }
 
 static int fill(struct importing *self, int fd, const char *name, const struct stat *attributes,
@@ -217,11 +220,7 @@ static int fill(struct importing *self, int fd, const char *name, const struct s
         rc = extractor_settle(self->extractor, inode, &member);
     if (!rc)
         rc = copy_xattrs(self, fd, name, inode);
-    if (rc)
-        return rc;
-    if (S_ISDIR(member.mode))
-        return enter(self, fd, original);
-    return attributes->st_nlink > 1 ? remember_link(self, original) : 0;
+    return !rc && S_ISDIR(member.mode) ? enter(self, fd, original) : rc;
 }
 
 static int import_name(struct importing *self, const char *name)
@@ -233,10 +232,14 @@ static int import_name(struct importing *self, const char *name)
     if (!extractor_admits(self->extractor, attributes.st_mode))
         return 0;
 
-    const struct original key = {.dev = attributes.st_dev, .ino = attributes.st_ino};
-    const struct original *const *const linked = tfind(&key, &self->linked, compare_originals);
-    if (linked)
-        return extractor_link(self->extractor, dir, name_of(name), (*linked)->copy);
+    struct map_slot *linked = NULL;
+    if (!S_ISDIR(attributes.st_mode) && attributes.st_nlink > 1) {
+        if (!(linked = find_linked(self, &attributes)))
+            return -ENOMEM;
+        const struct original *const first = linked->pointer;
+        if (first)
+            return extractor_link(self->extractor, dir, name_of(name), first->copy);
+    }
 
     struct member member = member_from(&attributes);
     int fd = -1;
@@ -256,6 +259,9 @@ static int import_name(struct importing *self, const char *name)
     int rc = extractor_create(self->extractor, dir, name_of(name), &member, &inode);
     if (!rc) {
         rc = fill(self, fd, name, &attributes, inode);
+        if (!rc && linked)
+            rc = remember_link(linked,
+                               (struct original){attributes.st_dev, attributes.st_ino, inode});
         inode_put(self->extractor->fs, inode);
     }
     if (fd >= 0)
@@ -268,15 +274,15 @@ static int import_levels(struct importing *self)
     int rc = 0;
     while (self->level && !rc) {
         struct level *const level = self->level;
-        buffer_cut(&self->path, level->path_length);
-        if (level->next == level->names.length) {
+        array_cut(&self->path, level->path_length);
+        if (level->next == level->names.count) {
             rc = leave(self);
             continue;
         }
         const char *const name = level->names.bytes + level->next;
         level->next += strlen(name) + 1;
-        buffer_add_text(&self->path, level->parent ? "/" : "");
-        buffer_add_text(&self->path, name);
+        array_append_text(&self->path, level->parent ? "/" : "");
+        array_append_text(&self->path, name);
         rc = self->path.failed ? -ENOMEM : import_name(self, name);
         if (!rc)
             rc = progress_step(&self->extractor->progress, 0);
@@ -299,19 +305,17 @@ int import_directory(struct extractor *extractor, int fd)
     if (!rc)
         rc = import_levels(self);
     if (rc)
-        (void)extractor_fail(extractor, rc, self->path.length ? self->path.bytes : NULL);
+        (void)extractor_fail(extractor, rc, self->path.count ? self->path.bytes : NULL);
 
     while (self->level)
         pop(self);
-    while (self->linked) {
-        struct original *const next = *(struct original **)self->linked;
-        (void)tdelete(next, &self->linked, compare_originals);
+    for (struct original *next; (next = map_drain(&self->linked));) {
         inode_put(extractor->fs, next->copy);
         free(next);
     }
     if (self->fd >= 0)
         (void)close(self->fd);
-    buffer_free(&self->path);
+    array_free(&self->path);
     free(self);
     return rc;
 }

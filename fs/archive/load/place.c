@@ -60,20 +60,20 @@ int place_find(struct extractor *extractor, struct place *place, const char *pat
     if (rc)
         return rc;
 
-    struct buffer *const known = &place->dir_path; /* empty, or ends in a slash */
+    struct array *const known = &place->dir_path; /* empty, or ends in a slash */
     const size_t length = (size_t)(place->name.bytes - path);
-    if (!place->dir || known->length > length ||
-        (known->length && memcmp(known->bytes, path, known->length) != 0)) {
+    if (!place->dir || known->count > length ||
+        (known->count && memcmp(known->bytes, path, known->count) != 0)) {
         if (place->dir)
             inode_put(extractor->fs, place->dir);
         place->dir = fs_root(extractor->fs);
         inode_get(place->dir);
-        buffer_cut(known, 0);
+        array_cut(known, 0);
     }
-    if (known->length == length)
+    if (known->count == length)
         return 0;
-    rc = descend(extractor, &place->dir, path + known->length, place->name.bytes, true);
-    buffer_add(known, path + known->length, length - known->length);
+    rc = descend(extractor, &place->dir, path + known->count, place->name.bytes, true);
+    array_append(known, path + known->count, length - known->count);
     return known->failed ? -ENOMEM : rc;
 }
 
@@ -97,5 +97,5 @@ void place_free(struct extractor *extractor, struct place *place)
 {
     if (place->dir)
         inode_put(extractor->fs, place->dir);
-    buffer_free(&place->dir_path);
+    array_free(&place->dir_path);
 }

@@ -1,14 +1,14 @@
 /* Finds where a member's path leads. It follows no symlink and no "..", so it cannot escape. */
 #pragma once
 
-#include "fs/archive/buffer.h"
+#include "base/array.h"
 #include "fs/archive/load/extractor.h"
 
 /* Starts zeroed. Remembers its directory, which the next member usually shares. */
 struct place {
     struct inode *dir; /* held */
     struct name name;  /* points into the path; empty if the path is the root itself */
-    struct buffer dir_path;
+    struct array dir_path;
 };
 
 /*

@@ -46,16 +46,16 @@ static ssize_t take_block(struct tarfeed *feed, struct ustar *block)
 }
 
 /* Appends a header's body, with its padding. */
-static int take_body(struct tarfeed *feed, uint64_t size, struct buffer *to)
+static int take_body(struct tarfeed *feed, uint64_t size, struct array *to)
 {
-    if (size > HEADERS_MAX || to->length > HEADERS_MAX)
+    if (size > HEADERS_MAX || to->count > HEADERS_MAX)
         return -EBADMSG;
     for (size = roundup(size, PAX_BLOCK); size && !to->failed;) {
         const char *bytes;
         const ssize_t length = take(feed, size, &bytes);
         if (length <= 0)
             return length ? (int)length : -ENODATA;
-        buffer_add(to, bytes, (size_t)length);
+        array_append(to, bytes, (size_t)length);
         size -= (size_t)length;
     }
     return to->failed ? -ENOMEM : 0;
@@ -107,12 +107,11 @@ static const char *stand_in(const char *key)
 }
 
 /* Reads records of the form "LENGTH key=value\n". Sets *stored if one gives the member's size. */
-static int take_records(struct tarfeed *feed, uint64_t size, struct buffer *passed,
-                        uint64_t *stored)
+static int take_records(struct tarfeed *feed, uint64_t size, struct array *passed, uint64_t *stored)
 {
-    buffer_cut(&feed->text, 0);
-    buffer_cut(&feed->withheld, 0);
-    buffer_cut(passed, 0);
+    array_cut(&feed->text, 0);
+    array_cut(&feed->withheld, 0);
+    array_cut(passed, 0);
     const int rc = take_body(feed, size, &feed->text);
     for (char *at = feed->text.bytes, *key; !rc && size && *at;) {
         const uint64_t length = strtoull(at, &key, 10);
@@ -126,12 +125,12 @@ static int take_records(struct tarfeed *feed, uint64_t size, struct buffer *pass
 
         const char *const other = stand_in(key);
         if (!other || (passed == &feed->global && !begins(key, "comment="))) {
-            buffer_add(passed, at, length);
+            array_append(passed, at, length);
         } else {
             const struct record record = {key, equals + 1, (size_t)(end - equals - 1)};
             *equals = *end = '\0';
-            buffer_add(&feed->withheld, &record, sizeof record);
-            buffer_add_text(passed, other);
+            array_append(&feed->withheld, &record, sizeof record);
+            array_append_text(passed, other);
         }
         at += length;
         size -= length;
@@ -142,16 +141,16 @@ static int take_records(struct tarfeed *feed, uint64_t size, struct buffer *pass
 /* libarchive passes over global records, so it gets them again with each member's own. */
 static int finish_headers(struct tarfeed *feed, const struct ustar *header, uint64_t stored)
 {
-    struct buffer *const headers = &feed->headers;
-    const size_t size = feed->global.length + feed->local.length;
+    struct array *const headers = &feed->headers;
+    const size_t size = feed->global.count + feed->local.count;
     if (size) {
         const struct ustar extended = pax_extended_header(size);
-        buffer_add(headers, &extended, PAX_BLOCK);
-        buffer_add(headers, feed->global.length ? feed->global.bytes : "", feed->global.length);
-        buffer_add(headers, feed->local.length ? feed->local.bytes : "", feed->local.length);
-        buffer_add(headers, zeros, -size % PAX_BLOCK);
+        array_append(headers, &extended, PAX_BLOCK);
+        array_append(headers, feed->global.bytes, feed->global.count);
+        array_append(headers, feed->local.bytes, feed->local.count);
+        array_append(headers, zeros, -size % PAX_BLOCK);
     }
-    buffer_add(headers, header, PAX_BLOCK);
+    array_append(headers, header, PAX_BLOCK);
     feed->body = roundup(stored, PAX_BLOCK);
     feed->headers_due = true;
     return headers->failed ? -ENOMEM : 1;
@@ -178,7 +177,7 @@ static int find_header(struct tarfeed *feed, struct ustar *header, bool within_m
            !within_member && padding < PADDING_MAX) {
         padding += PAX_BLOCK;
         feed->padded = true;
-        buffer_cut(&feed->global, 0);
+        array_cut(&feed->global, 0);
     }
     if (length == PAX_BLOCK && is_header(*header))
         return 1;
@@ -201,9 +200,9 @@ static int find_header(struct tarfeed *feed, struct ustar *header, bool within_m
 int tarfeed_next(struct tarfeed *feed)
 {
     uint64_t stored = UINT64_MAX;
-    buffer_cut(&feed->headers, 0);
-    buffer_cut(&feed->local, 0);
-    buffer_cut(&feed->withheld, 0);
+    array_cut(&feed->headers, 0);
+    array_cut(&feed->local, 0);
+    array_cut(&feed->withheld, 0);
     for (bool within_member = false;;) {
         struct ustar header;
         int rc = find_header(feed, &header, within_member);
@@ -221,19 +220,19 @@ int tarfeed_next(struct tarfeed *feed)
             break;
         case 'K': /* GNU tar's long names */
         case 'L':
-            buffer_add(&feed->headers, &header, PAX_BLOCK);
+            array_append(&feed->headers, &header, PAX_BLOCK);
             rc = take_body(feed, size, &feed->headers);
             break;
         case 'A': /* a Solaris ACL, and a volume's label */
         case 'V': {
-            const size_t length = feed->headers.length;
+            const size_t length = feed->headers.count;
             rc = take_body(feed, size, &feed->headers);
-            buffer_cut(&feed->headers, length);
+            array_cut(&feed->headers, length);
             break;
         }
         default:
             /* Without GNU tar's magic, libarchive would pass over the map and close the holes. */
-            if (header.type == 'S' && !feed->local.length && header.magic[TMAGLEN - 1] != ' ')
+            if (header.type == 'S' && !feed->local.count && header.magic[TMAGLEN - 1] != ' ')
                 return -EPROTONOSUPPORT;
             return finish_headers(feed, &header, stored == UINT64_MAX ? size : stored);
         }
@@ -245,7 +244,7 @@ int tarfeed_next(struct tarfeed *feed)
 
 ssize_t tarfeed_read(struct tarfeed *feed, const char **bytes)
 {
-    ssize_t length = (ssize_t)feed->headers.length;
+    ssize_t length = (ssize_t)feed->headers.count;
     *bytes = feed->headers.bytes;
     if (!feed->headers_due) {
         /* The size leaves out the blocks of an old sparse map, so a few more may be wanted. */
@@ -261,15 +260,15 @@ ssize_t tarfeed_read(struct tarfeed *feed, const char **bytes)
 
 const struct record *tarfeed_record(const struct tarfeed *feed, size_t index)
 {
-    const struct record *const records = (const void *)feed->withheld.bytes;
-    return index < feed->withheld.length / sizeof *records ? &records[index] : NULL;
+    const struct record *const records = feed->withheld.items;
+    return index < feed->withheld.count / sizeof *records ? &records[index] : NULL;
 }
 
 void tarfeed_free(struct tarfeed *feed)
 {
-    buffer_free(&feed->headers);
-    buffer_free(&feed->global);
-    buffer_free(&feed->local);
-    buffer_free(&feed->text);
-    buffer_free(&feed->withheld);
+    array_free(&feed->headers);
+    array_free(&feed->global);
+    array_free(&feed->local);
+    array_free(&feed->text);
+    array_free(&feed->withheld);
 }

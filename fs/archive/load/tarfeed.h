@@ -12,7 +12,7 @@
  */
 #pragma once
 
-#include "fs/archive/buffer.h"
+#include "base/array.h"
 #include "fs/archive/load/input.h"
 
 struct record {
@@ -29,10 +29,10 @@ struct tarfeed {
     uint64_t fed, body; /* given to libarchive; still to come of this member */
     bool begun, padded; /* a header has been met; a block of zeros has */
     bool headers_due;
-    struct buffer headers;       /* this member's, as libarchive gets them */
-    struct buffer global, local; /* the records among those */
-    struct buffer text;          /* of the member's extended header */
-    struct buffer withheld;      /* struct record, pointing into text */
+    struct array headers;       /* this member's, as libarchive gets them */
+    struct array global, local; /* the records among those */
+    struct array text;          /* of the member's extended header */
+    struct array withheld;      /* struct record, pointing into text */
 };
 
 /*

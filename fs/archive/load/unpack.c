@@ -23,7 +23,7 @@ struct unpacking {
     struct extractor *extractor;
     struct archive *archive;
     struct tarfeed feed;
-    struct zipnames zip; /* has no members if the archive is a tar */
+    struct zipindex zip; /* has no members if the archive is a tar */
     int input_failure;   /* which libarchive only knows as "fatal" */
     bool archive_failed; /* as opposed to the input or the filesystem */
     bool skipped;        /* a member was not admitted, and links to it may follow */
@@ -191,7 +191,7 @@ static int describe_member(struct unpacking *self, struct archive_entry *entry)
     };
     self->hard_link = archive_entry_hardlink(entry);
     if (self->zip.count) {
-        const int rc = zipnames_next(&self->zip, &member->mode);
+        const int rc = zipindex_next(&self->zip, &member->mode);
         if (rc)
             return rc;
         self->path = self->zip.name.bytes;
@@ -292,7 +292,7 @@ static int unpack_tar(struct unpacking *self)
         return archive_failure(self);
     int rc;
     do {
-        rc = unpack_next(self, ROOM_PER_BYTE * self->feed.headers.length);
+        rc = unpack_next(self, ROOM_PER_BYTE * self->feed.headers.count);
         if (!rc && (uint64_t)archive_filter_bytes(self->archive, 0) != self->feed.fed)
             rc = -EBADMSG; /* the two disagree on where the member ends */
     } while (!rc && (rc = tarfeed_next(&self->feed)) > 0);
@@ -302,8 +302,8 @@ static int unpack_tar(struct unpacking *self)
 /* Modes and symlinks are only in the directory at the end, so fd must seek. */
 static int unpack_zip(struct unpacking *self, int fd)
 {
-    struct zipnames *const zip = &self->zip;
-    int rc = zipnames_open(zip, fd);
+    struct zipindex *const zip = &self->zip;
+    int rc = zipindex_open(zip, fd);
     if (rc || !zip->count)
         return rc;
     if (!has_room(ZIP_CHUNK) ||
@@ -351,7 +351,7 @@ int unpack_archive(struct extractor *extractor, int fd)
     rc = rc ? extractor_fail(extractor, rc, NULL) : unpack_input(&self);
     (void)archive_read_free(self.archive);
     place_free(extractor, &self.place);
-    zipnames_free(&self.zip);
+    zipindex_free(&self.zip);
     tarfeed_free(&self.feed);
     input_free(self.feed.input);
 

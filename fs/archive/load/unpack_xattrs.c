@@ -12,9 +12,9 @@
 #define XATTR_RECORD "SCHILY.xattr."
 
 /* Undoes each %XX if all is set, and otherwise only the two that GNU tar writes. */
-static void unescape(const char *name, bool all, struct buffer *out)
+static void unescape(const char *name, bool all, struct array *out)
 {
-    buffer_add(out, "", 0);
+    array_append(out, "", 0);
     while (*name) {
         char byte = *name++;
         if (byte == '%' && isxdigit((unsigned char)name[0]) && isxdigit((unsigned char)name[1])) {
@@ -24,7 +24,7 @@ static void unescape(const char *name, bool all, struct buffer *out)
                 name += 2;
             }
         }
-        buffer_add(out, &byte, 1);
+        array_append(out, &byte, 1);
     }
 }
 
@@ -32,7 +32,7 @@ static int unpack_record(struct extractor *extractor, const struct record *recor
                          struct inode *inode)
 {
     const bool access = !strcmp(record->key, "SCHILY.acl.access");
-    struct buffer made = {0};
+    struct array made = {0};
     int rc = 0;
     if (!strncmp(record->key, XATTR_RECORD, strlen(XATTR_RECORD))) {
         unescape(record->key + strlen(XATTR_RECORD), from_bsdtar, &made);
@@ -40,13 +40,13 @@ static int unpack_record(struct extractor *extractor, const struct record *recor
             rc = extractor_xattr(extractor, inode, made.bytes, record->value, record->size);
     } else if (access || !strcmp(record->key, "SCHILY.acl.default")) {
         rc = facl_parse(record->value, &made);
-        if (!rc && made.length && !made.failed)
+        if (!rc && made.count)
             rc = extractor_xattr(extractor, inode, access ? XATTR_ACL_ACCESS : XATTR_ACL_DEFAULT,
-                                 made.bytes, made.length);
+                                 made.bytes, made.count);
     }
     if (made.failed)
         rc = -ENOMEM;
-    buffer_free(&made);
+    array_free(&made);
     return rc;
 }
 

@@ -1,13 +1,14 @@
 #include "fs/archive/load/zipindex.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
+
+#include "base/host/host.h"
 
 enum {
     TAIL = 16 * 1024, /* as far back as libarchive looks for the end record */
@@ -70,21 +71,8 @@ static int compare_offsets(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* umask(2) would change it under the process's other threads. */
-static mode_t read_umask(void)
-{
-    mode_t mask = S_IWGRP | S_IWOTH;
-    FILE *const status = fopen("/proc/self/status", "re");
-    for (char line[128]; status && fgets(line, sizeof line, status);)
-        if (!strncmp(line, "Umask:", 6))
-            mask = (mode_t)strtoul(line + 6, NULL, 8);
-    if (status)
-        (void)fclose(status);
-    return mask;
-}
-
 /* The directory is found by its length: its stated offset leaves out whatever comes in front. */
-static ssize_t read_directory(struct zipnames *names, int fd)
+static ssize_t read_directory(struct zipindex *zip, int fd)
 {
     unsigned char tail[TAIL];
     const off_t size = lseek(fd, 0, SEEK_END), start = MAX(size - TAIL, 0);
@@ -102,18 +90,18 @@ static ssize_t read_directory(struct zipnames *names, int fd)
     /* Only an archive that is nothing but its end record is taken for an empty one. */
     if (length > (uint64_t)end || (!length && end))
         return -ENOEXEC;
-    if (!(names->directory = malloc(length + 1)))
+    if (!(zip->directory = malloc(length + 1)))
         return -ENOMEM;
-    const ssize_t got = pread(fd, names->directory, length, end - (off_t)length);
+    const ssize_t got = pread(fd, zip->directory, length, end - (off_t)length);
     return (uint64_t)got == length ? got : -EIO;
 }
 
-int zipnames_open(struct zipnames *names, int fd)
+int zipindex_open(struct zipindex *zip, int fd)
 {
-    ssize_t left = read_directory(names, fd);
+    ssize_t left = read_directory(zip, fd);
     if (left <= 0)
         return (int)left;
-    for (const unsigned char *member = names->directory; left; names->count++) {
+    for (const unsigned char *member = zip->directory; left; zip->count++) {
         if (left < FIXED || memcmp(member, "PK\1\2", 4) != 0)
             return -EBADMSG;
         const ssize_t size = (ssize_t)(FIXED + number_at(member + NAME_LENGTH_AT, 2) +
@@ -121,35 +109,37 @@ int zipnames_open(struct zipnames *names, int fd)
                                        number_at(member + COMMENT_LENGTH_AT, 2));
         if (size > left)
             return -EBADMSG;
-        buffer_add(&names->members, (const void *)&member, sizeof member);
-        names->longest = MAX(names->longest, (size_t)size);
+        array_append(&zip->members, (const void *)&member, sizeof member);
+        zip->longest = MAX(zip->longest, (size_t)size);
         member += size;
         left -= size;
     }
-    if (names->members.failed)
+    if (zip->members.failed)
         return -ENOMEM;
-    const unsigned char **const members = (const unsigned char **)(void *)names->members.bytes;
-    qsort((void *)members, names->count, sizeof *members, compare_offsets);
-    for (size_t i = 1; i < names->count; i++)
+    const unsigned char **const members = (const unsigned char **)zip->members.items;
+    qsort((void *)members, zip->count, sizeof *members, compare_offsets);
+    for (size_t i = 1; i < zip->count; i++)
         if (offset_of(members[i - 1]) == offset_of(members[i]))
             return -EBADMSG; /* libarchive would pass over one of the two */
-    names->umask = read_umask();
+    /* umask(2) would change it under the process's other threads. */
+    uint64_t mask;
+    zip->umask =
+        host_number("/proc/self/status", "Umask:", 8, &mask) ? (mode_t)mask : S_IWGRP | S_IWOTH;
     return 0;
 }
 
-int zipnames_next(struct zipnames *names, mode_t *mode)
+int zipindex_next(struct zipindex *zip, mode_t *mode)
 {
-    const unsigned char *const member =
-        ((const unsigned char *const *)(const void *)names->members.bytes)[names->next++];
+    const unsigned char *const member = ((const unsigned char **)zip->members.items)[zip->next++];
     const size_t length = number_at(member + NAME_LENGTH_AT, 2);
 
     /* This field has a version, the checksum of the name that it stands for, and the new name. */
     const unsigned char *field;
     const size_t size = find_field(member, FIELD_UNICODE_PATH, &field);
     const bool renamed = size > 5 && number_at(field + 1, 4) == crc32_z(0, member + FIXED, length);
-    struct buffer *const name = &names->name;
-    buffer_cut(name, 0);
-    buffer_add(name, renamed ? field + 5 : member + FIXED, renamed ? size - 5 : length);
+    struct array *const name = &zip->name;
+    array_cut(name, 0);
+    array_append(name, renamed ? field + 5 : member + FIXED, renamed ? size - 5 : length);
     if (name->failed)
         return -ENOMEM;
     if (member[HOST_AT] == HOST_DOS && !strchr(name->bytes, '/'))
@@ -157,19 +147,19 @@ int zipnames_next(struct zipnames *names, mode_t *mode)
             *next = '/';
 
     const mode_t stated = (mode_t)number_at(member + ATTRIBUTES_AT + 2, 2);
-    const bool dir = S_ISDIR(*mode) || (name->length && name->bytes[name->length - 1] == '/');
+    const bool dir = S_ISDIR(*mode) || (name->count && name->bytes[name->count - 1] == '/');
     const mode_t made_up =
         0444U | (member[ATTRIBUTES_AT] & DOS_READ_ONLY ? 0 : 0222U) | (dir ? 0111U : 0);
     if (member[HOST_AT] != HOST_UNIX || !stated)
-        *mode = (dir ? S_IFDIR : *mode & S_IFMT) | (made_up & ~names->umask);
+        *mode = (dir ? S_IFDIR : *mode & S_IFMT) | (made_up & ~zip->umask);
     else if (S_ISREG(stated))
         *mode = stated;
     return 0;
 }
 
-void zipnames_free(struct zipnames *names)
+void zipindex_free(struct zipindex *zip)
 {
-    free(names->directory);
-    buffer_free(&names->members);
-    buffer_free(&names->name);
+    free(zip->directory);
+    array_free(&zip->members);
+    array_free(&zip->name);
 }

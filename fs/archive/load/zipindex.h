@@ -9,23 +9,22 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "fs/archive/buffer.h"
+#include "base/array.h"
 
 /* Starts zeroed. */
-struct zipnames {
+struct zipindex {
     unsigned char *directory;
-    struct buffer members; /* pointers into directory, in the order that libarchive reads them */
+    struct array members; /* pointers into directory, in the order that libarchive reads them */
     size_t count, next;
     size_t longest; /* of the members' records */
     mode_t umask;
-    struct buffer name;
+    struct array name;
 };
 
 /* Returns -ENOEXEC if fd does not end as a zip archive does. */
-int zipnames_open(struct zipnames *names, int fd);
+int zipindex_open(struct zipindex *zip, int fd);
 
-/* Context: next < count. Sets name to the next member's, and corrects *mode, which is libarchive's.
- */
-int zipnames_next(struct zipnames *names, mode_t *mode);
+/* Context: next < count. Moves name on to the next member, and corrects libarchive's *mode. */
+int zipindex_next(struct zipindex *zip, mode_t *mode);
 
-void zipnames_free(struct zipnames *names);
+void zipindex_free(struct zipindex *zip);

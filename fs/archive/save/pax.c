@@ -28,11 +28,11 @@ static void add_record(struct pax *pax, const char *key, const void *value, size
 
     char number[24];
     (void)snprintf(number, sizeof number, "%zu ", length);
-    buffer_add_text(&pax->records, number);
-    buffer_add_text(&pax->records, key);
-    buffer_add_text(&pax->records, "=");
-    buffer_add(&pax->records, value, size);
-    buffer_add_text(&pax->records, "\n");
+    array_append_text(&pax->records, number);
+    array_append_text(&pax->records, key);
+    array_append_text(&pax->records, "=");
+    array_append(&pax->records, value, size);
+    array_append_text(&pax->records, "\n");
 }
 
 static void add_text(struct pax *pax, const char *key, const char *text)
@@ -65,22 +65,22 @@ static void add_time(struct pax *pax, const char *key, struct timespec time)
 
 void pax_add_xattr(struct pax *pax, const char *name, const void *value, size_t size)
 {
-    struct buffer *const text = &pax->scratch;
+    struct array *const text = &pax->scratch;
     const bool access = !strcmp(name, XATTR_ACL_ACCESS);
-    buffer_cut(text, 0);
+    array_cut(text, 0);
     if (access || !strcmp(name, XATTR_ACL_DEFAULT)) {
         facl_format(value, size, text);
-        if (text->length)
+        if (text->count)
             add_text(pax, access ? "SCHILY.acl.access" : "SCHILY.acl.default", text->bytes);
         return;
     }
 
-    buffer_add_text(text, "SCHILY.xattr.");
+    array_append_text(text, "SCHILY.xattr.");
     for (; *name; name++) {
         if (*name == '%' || *name == '=')
-            buffer_add_text(text, *name == '%' ? "%25" : "%3D");
+            array_append_text(text, *name == '%' ? "%25" : "%3D");
         else
-            buffer_add(text, name, 1);
+            array_append(text, name, 1);
     }
     if (!text->failed)
         add_record(pax, text->bytes, value, size);
@@ -202,10 +202,10 @@ static int write_records(struct pax *pax)
 {
     if (pax->records.failed || pax->scratch.failed)
         return -ENOMEM;
-    const struct ustar header = pax_extended_header(pax->records.length);
+    const struct ustar header = pax_extended_header(pax->records.count);
     (void)output_write(pax->output, &header, sizeof header);
-    (void)output_write(pax->output, pax->records.bytes, pax->records.length);
-    buffer_cut(&pax->records, 0);
+    (void)output_write(pax->output, pax->records.bytes, pax->records.count);
+    array_cut(&pax->records, 0);
     return output_pad(pax->output, PAX_BLOCK);
 }
 
@@ -243,6 +243,6 @@ int pax_write_end(struct pax *pax)
 
 void pax_free(struct pax *pax)
 {
-    buffer_free(&pax->records);
-    buffer_free(&pax->scratch);
+    array_free(&pax->records);
+    array_free(&pax->scratch);
 }

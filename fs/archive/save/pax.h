@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "fs/archive/buffer.h"
+#include "base/array.h"
 #include "fs/archive/save/output.h"
 
 #define PAX_BLOCK ((size_t)512)
@@ -20,8 +20,8 @@ struct ustar pax_extended_header(size_t size);
 /* The caller sets output and zeroes the rest. */
 struct pax {
     struct output *output;
-    struct buffer records; /* for the next header */
-    struct buffer scratch;
+    struct array records; /* for the next header */
+    struct array scratch;
 };
 
 struct pax_member {

@@ -3,13 +3,13 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <search.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/map.h"
 #include "fs/archive/save/pax.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
@@ -29,19 +29,14 @@ struct level {
     size_t path_length;
 };
 
-struct first_name {
-    ino_t ino;
-    char path[];
-};
-
 struct saving {
     struct fs *fs;
     struct progress_meter progress;
     struct pax pax;
-    struct buffer path;
+    struct array path;
     struct level *level;
-    struct inode *found; /* held; the entry that a listing gave */
-    void *first_names;   /* a tsearch(3) tree, for files with several */
+    struct inode *found;    /* held; the entry that a listing gave */
+    struct map first_names; /* by inode number, for files with several */
     char chunk[CHUNK];
 };
 
@@ -137,29 +132,14 @@ static int add_xattrs(struct saving *self, struct inode *inode)
     return size < 0 ? (int)size : 0;
 }
 
-static int compare_first_names(const void *left, const void *right)
-{
-    const struct first_name *const a = left, *const b = right;
-    return (a->ino > b->ino) - (a->ino < b->ino);
-}
-
 /* Makes member a hard link if its file is in the archive already. */
 static int find_first_name(struct saving *self, struct pax_member *member)
 {
-    struct first_name *const name = malloc(sizeof *name + self->path.length + 1);
-    if (!name)
-        return -ENOMEM;
-    name->ino = member->attributes->st_ino;
-    memcpy(name->path, self->path.bytes, self->path.length + 1);
-
-    struct first_name *const *const first = tsearch(name, &self->first_names, compare_first_names);
-    if (first && *first == name)
-        return 0;
-    free(name);
-    if (!first)
-        return -ENOMEM;
+    struct map_slot *const slot = map_at(&self->first_names, member->attributes->st_ino);
+    if (!slot || !slot->pointer)
+        return slot && (slot->pointer = strdup(member->path)) ? 0 : -ENOMEM;
     member->hard_link = true;
-    member->link = (*first)->path;
+    member->link = slot->pointer;
     return 0;
 }
 
@@ -169,7 +149,7 @@ static int enter(struct saving *self, struct inode *dir)
     if (!level)
         return -ENOMEM;
     inode_get(dir);
-    *level = (struct level){.parent = self->level, .dir = dir, .path_length = self->path.length};
+    *level = (struct level){.parent = self->level, .dir = dir, .path_length = self->path.count};
     self->level = level;
     return 0;
 }
@@ -190,7 +170,7 @@ static int save_member(struct saving *self, struct inode *inode)
     if (S_ISSOCK(mode))
         return 0; /* tar has no type for it */
     if (S_ISDIR(mode))
-        buffer_add_text(&self->path, "/");
+        array_append_text(&self->path, "/");
     if (self->path.failed)
         return -ENOMEM;
 
@@ -215,16 +195,16 @@ static bool take_entry(void *context, const struct listed *entry)
     inode_get(entry->inode);
     self->found = entry->inode;
     self->level->offset = entry->next;
-    buffer_add(&self->path, entry->name.bytes, entry->name.length);
+    array_append(&self->path, entry->name.bytes, entry->name.length);
     return false;
 }
 
 static int save_tree(struct saving *self, struct inode *root)
 {
-    buffer_add_text(&self->path, ".");
+    array_append_text(&self->path, ".");
     int rc = save_member(self, root);
     while (self->level && !rc) {
-        buffer_cut(&self->path, self->level->path_length);
+        array_cut(&self->path, self->level->path_length);
         self->found = NULL;
         rc = names_list(self->level->dir, self->level->offset, take_entry, self);
         if (!self->found) {
@@ -241,7 +221,7 @@ static int save_tree(struct saving *self, struct inode *root)
         leave(self);
     if (rc)
         return rc;
-    buffer_cut(&self->path, 0);
+    array_cut(&self->path, 0);
     return pax_write_end(&self->pax);
 }
 
@@ -282,14 +262,15 @@ int save_stream(struct fs *fs, int fd, enum compression compression, const struc
         if (change_count)
             *change_count = instant;
     }
-    if (rc && self->path.length)
+    if (rc && self->path.count)
         (void)error_system(error, rc, "cannot write the archive (at %s)",
                            error_quote(self->path.bytes).text);
     else if (rc)
         (void)error_system(error, rc, "cannot write the archive");
 
-    tdestroy(self->first_names, free);
-    buffer_free(&self->path);
+    for (char *name; (name = map_drain(&self->first_names));)
+        free(name);
+    array_free(&self->path);
     output_free(self->pax.output);
     pax_free(&self->pax);
     free(self);
