@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/array.h"
-#include "fs/archive/load/identity.h"
+#include "fs/archive/identity.h"
 
 /*
  * Makes the empty out a copy of acl that the kernel would accept from identity: in order, and

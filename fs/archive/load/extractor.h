@@ -10,7 +10,7 @@
 
 #include "base/map.h"
 #include "dcache/name.h"
-#include "fs/archive/load/identity.h"
+#include "fs/archive/identity.h"
 #include "fs/archive/progress.h"
 
 struct extractor {

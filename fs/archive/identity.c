@@ -1,4 +1,4 @@
-#include "fs/archive/load/identity.h"
+#include "fs/archive/identity.h"
 
 #include <errno.h>
 #include <fcntl.h>
