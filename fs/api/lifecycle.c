@@ -3,6 +3,7 @@
 
 #include "fs/api/api.h"
 #include "fs/core/freeze.h"
+#include "fs/mount/save_lock.h"
 #include "fs/snapshot/snapshot.h"
 
 static _Thread_local struct error last_error;
@@ -70,7 +71,7 @@ int rcufs_load(struct rcufs *fs, const char *file)
 {
     pthread_mutex_lock(&fs->lifecycle);
     const int rc = fs->service ? error_set(&last_error, -EBUSY, "the filesystem is mounted")
-                               : load_path(fs->fs, file, NULL, &last_error);
+                               : save_lock_load(fs->fs, file, NULL, &last_error);
     pthread_mutex_unlock(&fs->lifecycle);
     return rc;
 }
@@ -79,8 +80,8 @@ int rcufs_save(struct rcufs *fs, const char *file)
 {
     struct target *target;
     pthread_mutex_lock(&fs->lifecycle);
-    int rc = target_open(file, fs->service && *fs->mountpoint ? fs->mountpoint : NULL, &target,
-                         &last_error);
+    int rc = save_lock_open_target(file, fs->service && *fs->mountpoint ? fs->mountpoint : NULL,
+                                   &target, &last_error);
     if (fs->service)
         drain_wait(service_session(fs->service));
     pthread_mutex_unlock(&fs->lifecycle);

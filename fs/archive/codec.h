@@ -6,7 +6,16 @@
  */
 #pragma once
 
-#include "fs/archive/archive.h"
+#include <stdbool.h>
+#include <stddef.h>
+
+enum compression {
+    COMPRESSION_NONE,
+    COMPRESSION_GZIP,
+    COMPRESSION_XZ,
+    COMPRESSION_ZSTD,
+    COMPRESSION_BZIP2,
+};
 
 struct codec;
 

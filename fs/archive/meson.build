@@ -8,6 +8,7 @@ engine_sources += files(
   'identity.c',
   'location.c',
   'progress.c',
+  'ustar.c',
   'load/extractor.c',
   'load/import.c',
   'load/input.c',

@@ -2,7 +2,8 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <time.h>
+
+#include "base/thread.h"
 
 enum {
     INTERVAL_MS = 200,
@@ -14,9 +15,7 @@ int progress_step(struct progress_meter *progress, uint64_t bytes)
     if (!progress->meter)
         return 0;
 
-    struct timespec clock;
-    (void)clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
-    const int64_t now = (int64_t)clock.tv_sec * 1000 + clock.tv_nsec / 1000000;
+    const uint64_t now = thread_clock() / 1000000;
     if (!progress->due)
         progress->due = now + INTERVAL_MS;
     if (now < progress->due)

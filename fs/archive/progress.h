@@ -1,12 +1,19 @@
-/* Tells a meter of progress, no more often than it needs to hear. */
+/* The progress of a load or a save, and the meter that is told of it. */
 #pragma once
 
-#include "fs/archive/archive.h"
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Told of long work a few times a second. total is 0 if unknown. Returns false to cancel. */
+struct meter {
+    bool (*report)(void *context, uint64_t done, uint64_t total);
+    void *context;
+};
 
 struct progress_meter {
     const struct meter *meter; /* may be NULL */
     uint64_t done, total;
-    int64_t due; /* monotonic milliseconds; 0 before the first step */
+    uint64_t due; /* monotonic milliseconds; 0 before the first step */
 };
 
 /* Adds bytes to what is done. Returns -ECANCELED if the meter says to stop. */

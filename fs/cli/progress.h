@@ -1,7 +1,7 @@
 /* A line on the terminal for work that takes long. Where stderr is none, it shows nothing. */
 #pragma once
 
-#include "fs/archive/archive.h"
+#include "fs/archive/progress.h"
 
 struct progress_line {
     struct meter meter;

@@ -6,6 +6,7 @@
 #include "fs/cli/mounted.h"
 #include "fs/cli/process.h"
 #include "fs/cli/progress.h"
+#include "fs/mount/save_lock.h"
 
 static int write_archive(void *control, int fd, enum compression compression, struct error *error)
 {
@@ -21,7 +22,7 @@ static int save(struct control *control, const char *mountpoint, const char *fil
                 struct error *error)
 {
     struct target *target;
-    int rc = target_open(file, mountpoint, &target, error);
+    int rc = save_lock_open_target(file, mountpoint, &target, error);
     if (rc < 0)
         return rc;
 

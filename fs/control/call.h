@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/rwlock.h"
-#include "fs/archive/archive.h"
+#include "fs/archive/save/target.h"
 #include "fs/control/protocol.h"
 #include "fs/snapshot/snapshot.h"
 

@@ -1,7 +1,7 @@
 /* The client's end of a mount's control channel. Never call it from the serving process. */
 #pragma once
 
-#include "fs/archive/archive.h"
+#include "fs/archive/save/save.h"
 #include "fs/control/protocol.h"
 
 struct control;

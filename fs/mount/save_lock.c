@@ -15,6 +15,7 @@
 #include <xxhash.h>
 
 #include "base/thread.h"
+#include "fs/archive/load/load.h"
 #include "fs/mount/route.h"
 
 enum {
@@ -161,18 +162,44 @@ static int ask(const struct location *location, const struct stat *dir, unsigned
     return rc;
 }
 
-int save_lock_await(const struct location *location, struct progress_meter *progress)
+/* Returns -ETIMEDOUT if a daemon is silent. */
+static int await_location(const struct location *location, struct progress_meter *progress)
 {
     struct stat dir;
-    if (fstat(location->dir, &dir))
-        return -errno;
-    for (unsigned slot = 0; slot < SLOTS; slot++) {
-        int rc;
+    int rc = fstat(location->dir, &dir) ? -errno : 0;
+    for (unsigned slot = 0; rc >= 0 && slot < SLOTS; slot++)
         while ((rc = ask(location, &dir, slot)) == ANSWER_WAIT &&
                (rc = progress_step(progress, 0)) == 0)
             (void)poll(NULL, 0, RETRY_MS);
-        if (rc < 0)
-            return rc;
-    }
-    return 0;
+    return rc < 0 ? rc : 0;
+}
+
+static int await_path(const char *path, bool saving, const struct meter *meter, struct error *error)
+{
+    struct location location;
+    if (location_open(path, &location))
+        return 0; /* nobody can be saving there, and opening it will say what is wrong */
+    const bool stream = saving && location.descriptor >= 0;
+    const int rc = stream ? 0 : await_location(&location, &(struct progress_meter){.meter = meter});
+    location_close(&location);
+
+    const char *const verb = saving ? "save to" : "load";
+    if (rc == -ETIMEDOUT)
+        return error_set(error, rc,
+                         "cannot %s %s: the daemon of a mount that saves to it does not answer",
+                         verb, error_quote(path).text);
+    return rc ? error_system(error, rc, "cannot %s %s", verb, error_quote(path).text) : 0;
+}
+
+int save_lock_load(struct fs *fs, const char *path, const struct meter *meter, struct error *error)
+{
+    const int rc = await_path(path, false, meter, error);
+    return rc ? rc : load_path(fs, path, meter, error);
+}
+
+int save_lock_open_target(const char *path, const char *mountpoint, struct target **out,
+                          struct error *error)
+{
+    const int rc = await_path(path, true, NULL, error);
+    return rc ? rc : target_open(path, mountpoint, out, error);
 }

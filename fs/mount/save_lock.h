@@ -9,21 +9,25 @@
  */
 #pragma once
 
-#include "fs/archive/location.h"
-#include "fs/archive/progress.h"
-
-#define SAVE_LOCK_SILENT "the daemon of a mount that saves to it does not answer"
+#include "fs/archive/save/target.h"
 
 struct save_lock;
 
-/* Starts a thread. Returns -EADDRINUSE if too many mounts save there already. */
+/*
+ * Starts a thread. connection is the mount's /dev/fuse descriptor, borrowed until
+ * save_lock_depart(). Returns -EADDRINUSE if too many mounts save there already.
+ */
 int save_lock_take(const struct location *location, int connection, struct save_lock **out);
 
-/* Holds callers back from now on, and lets go of the connection. */
+/* Holds callers back from now on. Call it before unmounting. */
 void save_lock_depart(struct save_lock *save_lock);
 
 /* Lets the callers go. */
 void save_lock_free(struct save_lock *save_lock);
 
-/* Waits until no daemon owes a save to location. Returns -ETIMEDOUT if one is silent. */
-int save_lock_await(const struct location *location, struct progress_meter *progress);
+/* load_path(), once no daemon owes a save to path. */
+int save_lock_load(struct fs *fs, const char *path, const struct meter *meter, struct error *error);
+
+/* target_open(), likewise: an older mount's save must not land on top of a newer one. */
+int save_lock_open_target(const char *path, const char *mountpoint, struct target **out,
+                          struct error *error);

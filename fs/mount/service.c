@@ -15,22 +15,24 @@
 #include "fs/fuse/transport/transport.h"
 #include "fs/mount/path.h"
 #include "fs/mount/route.h"
+#include "fs/mount/save_lock.h"
 
 struct service {
     struct fs *fs;
     struct session *session;
     struct server *server;
     struct transport transport;
-    struct target *target; /* NULL without save= */
-    int connection;        /* a copy of the session's, to ask whether the mount still exists */
-    dev_t device;          /* 0 if unknown */
-    char path[PATH_MAX];   /* empty if the mount is somebody else's to remove */
+    struct target *target;       /* NULL without save= */
+    struct save_lock *save_lock; /* NULL unless that is a file */
+    int connection;      /* a copy of the session's, to ask whether the mount still exists */
+    dev_t device;        /* 0 if unknown */
+    char path[PATH_MAX]; /* empty if the mount is somebody else's to remove */
 };
 
 static int load(struct fs *fs, const struct options *options, const struct meter *meter,
                 struct error *error)
 {
-    int rc = load_path(fs, options->load, meter, error);
+    int rc = save_lock_load(fs, options->load, meter, error);
     /* A file that is kept from one mount to the next does not exist before the first. */
     if (rc == -ENOENT && strcmp(options->load, options->save) == 0 && access(options->load, F_OK))
         rc = 0;
@@ -108,7 +110,8 @@ static int prepare(struct service *service, const struct options *options, const
     }
     if (!*options->save)
         return 0;
-    return target_open(options->save, has_path ? service->path : NULL, &service->target, error);
+    return save_lock_open_target(options->save, has_path ? service->path : NULL, &service->target,
+                                 error);
 }
 
 int service_check(const struct options *options, const char *mountpoint, struct error *error)
@@ -149,6 +152,19 @@ static int remove_mount(struct service *service, bool lazy, struct error *error)
     return route_is_mounted(service->connection) ? route_unmount(service->path, lazy, error) : 0;
 }
 
+static int lock_target(struct service *service, const char *path, struct error *error)
+{
+    target_defer(service->target, true);
+    if (target_is_stream(service->target))
+        return 0;
+    const int rc =
+        save_lock_take(target_location(service->target), service->connection, &service->save_lock);
+    if (rc == -EADDRINUSE)
+        return error_set(error, rc, "cannot save to %s: too many mounts save to it already",
+                         error_quote(path).text);
+    return rc ? error_system(error, rc, "cannot save to %s", error_quote(path).text) : 0;
+}
+
 static int attach(struct service *service, const struct options *options, const char *mountpoint,
                   struct error *error)
 {
@@ -161,7 +177,7 @@ static int attach(struct service *service, const struct options *options, const 
     struct mounts_place place;
     if (*service->path && mounts_locate(service->path, &place) == 0)
         service->device = place.device;
-    return service->target ? target_lock(service->target, connection, error) : 0;
+    return service->target ? lock_target(service, options->save, error) : 0;
 }
 
 static int serve(struct service *service, const struct options *options, struct error *error)
@@ -197,7 +213,6 @@ int service_start(struct fs *fs, const struct options *options, const char *moun
     if (rc == 0)
         rc = serve(service, options, error);
     if (rc < 0) {
-
         service_discard(service);
         return rc;
     }
@@ -224,7 +239,10 @@ int service_unmount(struct service *service, const struct meter *meter, struct e
 
 static int end(struct service *service, bool saving, const struct meter *meter, struct error *error)
 {
-    target_depart(service->target);
+    if (service->target)
+        target_defer(service->target, false);
+    if (service->save_lock)
+        save_lock_depart(service->save_lock);
     if (service->transport.has_housekeeper)
         drain_wait(service->session);
     int rc = remove_mount(service, true, error);
@@ -242,6 +260,8 @@ static int end(struct service *service, bool saving, const struct meter *meter, 
     const int saved = saving ? save(service, meter, error) : 0;
     if (saved < 0)
         rc = saved;
+    if (service->save_lock)
+        save_lock_free(service->save_lock);
     target_close(service->target);
     free(service);
     return rc;

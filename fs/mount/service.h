@@ -11,7 +11,7 @@
  */
 #pragma once
 
-#include "fs/archive/archive.h"
+#include "fs/archive/save/target.h"
 #include "fs/fuse/drain.h"
 #include "fs/options/options.h"
 

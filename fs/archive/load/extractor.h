@@ -11,7 +11,7 @@
 #include "base/map.h"
 #include "dcache/name.h"
 #include "fs/archive/identity.h"
-#include "fs/archive/progress.h"
+#include "fs/archive/load/load.h"
 
 struct extractor {
     struct fs *fs;

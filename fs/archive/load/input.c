@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "fs/archive/codec.h"
-#include "fs/archive/save/output.h"
 
 enum {
     CHUNK = 128 * 1024,
@@ -176,39 +175,25 @@ ssize_t input_read(struct input *input, const char **bytes)
     return (ssize_t)(CHUNK - flow->out_left);
 }
 
-static int fill_spool(struct input *input, struct output *output, uint64_t limit)
-{
-    for (uint64_t total = 0; total <= limit;) {
-        const char *bytes;
-        const ssize_t length = read_raw(input, &bytes);
-        if (length <= 0)
-            return length ? (int)length : output_finish(output);
-        const int rc = output_write(output, bytes, (size_t)length);
-        if (rc)
-            return rc;
-        total += (uint64_t)length;
-    }
-    return -EFBIG;
-}
-
 int input_seekable(struct input *input, uint64_t limit)
 {
-    int fd = input->fd;
-    if (!input->regular) {
-        fd = input->spool = memfd_create("rcufs-zip", MFD_CLOEXEC);
-        if (fd < 0)
-            return -errno;
-        input->flow.in_left += (size_t)(input->flow.in - input->raw);
-        input->flow.in = input->raw;
-        struct output *output = NULL;
-        int rc = output_new(fd, COMPRESSION_NONE, input->progress, &output);
-        if (!rc)
-            rc = fill_spool(input, output, limit);
-        output_free(output);
-        if (rc)
-            return rc;
+    if (input->regular)
+        return input->fd;
+    if ((input->spool = memfd_create("rcufs-zip", MFD_CLOEXEC)) < 0)
+        return -errno;
+    input->flow.in_left += (size_t)(input->flow.in - input->raw);
+    input->flow.in = input->raw;
+    for (uint64_t total = 0; total <= limit;) {
+        const char *bytes;
+        ssize_t length = read_raw(input, &bytes);
+        if (length <= 0)
+            return length ? (int)length : input->spool;
+        total += (uint64_t)length;
+        for (ssize_t written; length; bytes += written, length -= written)
+            if ((written = write(input->spool, bytes, (size_t)length)) < 0)
+                return -errno;
     }
-    return fd;
+    return -EFBIG;
 }
 
 void input_free(struct input *input)

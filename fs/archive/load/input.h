@@ -1,6 +1,8 @@
 /* An archive's bytes from a file or a pipe, decompressed if need be. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "fs/archive/progress.h"
 
 struct input;

@@ -1,4 +1,4 @@
-#include "fs/archive/archive.h"
+#include "fs/archive/load/load.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,19 +7,6 @@
 
 #include "fs/archive/load/import.h"
 #include "fs/archive/load/unpack.h"
-#include "fs/mount/save_lock.h"
-
-static int await_save(struct extractor *extractor)
-{
-    struct location location;
-    if (location_open(extractor->source, &location))
-        return 0; /* nobody can be saving there, and open() will say what is wrong */
-    const int rc = save_lock_await(&location, &extractor->progress);
-    location_close(&location);
-    if (rc == -ETIMEDOUT)
-        return extractor_refuse(extractor, rc, NULL, SAVE_LOCK_SILENT);
-    return rc ? extractor_fail(extractor, rc, NULL) : 0;
-}
 
 static int load_source(struct extractor *extractor)
 {
@@ -43,8 +30,6 @@ int load_path(struct fs *fs, const char *path, const struct meter *meter, struct
 {
     struct extractor extractor = {
         .fs = fs, .progress.meter = meter, .source = path, .error = error};
-    int rc = await_save(&extractor);
-    if (!rc)
-        rc = extractor_open(&extractor);
+    const int rc = extractor_open(&extractor);
     return rc ? rc : extractor_close(&extractor, load_source(&extractor));
 }

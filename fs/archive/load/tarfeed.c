@@ -6,7 +6,7 @@
 #include <sys/param.h>
 #include <tar.h>
 
-#include "fs/archive/save/pax.h"
+#include "fs/archive/ustar.h"
 
 enum {
     HEADERS_MAX = 1 << 30, /* a file's xattrs cannot reach this */
@@ -59,31 +59,6 @@ static int take_body(struct tarfeed *feed, uint64_t size, struct array *to)
         size -= (size_t)length;
     }
     return to->failed ? -ENOMEM : 0;
-}
-
-/* Octal, or GNU tar's base 256. */
-static uint64_t number_in(const char *field, size_t width)
-{
-    char text[16] = "";
-    uint64_t value = 0;
-    if (!(*field & 0x80))
-        return strtoull(memcpy(text, field, width), NULL, 8);
-    for (size_t i = 1; i < width; i++)
-        value = value << 8 | (unsigned char)field[i];
-    return value;
-}
-
-/* Some old programs summed signed bytes. */
-static bool is_header(struct ustar block)
-{
-    const int64_t stated = (int64_t)number_in(block.checksum, sizeof block.checksum);
-    memset(block.checksum, ' ', sizeof block.checksum);
-    int sum = 0, high = 0;
-    for (size_t i = 0; i < PAX_BLOCK; i++) {
-        sum += ((const unsigned char *)&block)[i];
-        high += ((const unsigned char *)&block)[i] >> 7;
-    }
-    return stated == sum || stated == sum - 256 * high;
 }
 
 static bool begins(const char *text, const char *prefix)
@@ -144,7 +119,7 @@ static int finish_headers(struct tarfeed *feed, const struct ustar *header, uint
     struct array *const headers = &feed->headers;
     const size_t size = feed->global.count + feed->local.count;
     if (size) {
-        const struct ustar extended = pax_extended_header(size);
+        const struct ustar extended = ustar_extended(size);
         array_append(headers, &extended, PAX_BLOCK);
         array_append(headers, feed->global.bytes, feed->global.count);
         array_append(headers, feed->local.bytes, feed->local.count);
@@ -179,7 +154,7 @@ static int find_header(struct tarfeed *feed, struct ustar *header, bool within_m
         feed->padded = true;
         array_cut(&feed->global, 0);
     }
-    if (length == PAX_BLOCK && is_header(*header))
+    if (length == PAX_BLOCK && ustar_is_sealed(header))
         return 1;
     if (length < 0 && length != -EILSEQ)
         return (int)length;
@@ -209,7 +184,7 @@ int tarfeed_next(struct tarfeed *feed)
         if (rc <= 0)
             return rc;
         feed->begun = true;
-        const uint64_t size = number_in(header.size, sizeof header.size);
+        const uint64_t size = ustar_number(header.size, sizeof header.size);
         switch (header.type) {
         case 'g':
             rc = take_records(feed, size, &feed->global, &stored);

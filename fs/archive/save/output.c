@@ -7,8 +7,6 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "fs/archive/codec.h"
-
 enum {
     CHUNK = 128 * 1024,
 };

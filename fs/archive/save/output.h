@@ -1,6 +1,7 @@
 /* Bytes on their way to a descriptor, buffered and perhaps compressed. */
 #pragma once
 
+#include "fs/archive/codec.h"
 #include "fs/archive/progress.h"
 
 struct output;

@@ -13,7 +13,6 @@
 #include "fs/core/xattr.h"
 
 enum {
-    EXTENDED_TYPE = 'x',
     RECORD = 20 * PAX_BLOCK, /* tar reads in these units */
     NANOSECONDS = 1000000000,
 };
@@ -84,15 +83,6 @@ void pax_add_xattr(struct pax *pax, const char *name, const void *value, size_t 
     }
     if (!text->failed)
         add_record(pax, text->bytes, value, size);
-}
-
-/* Returns false, and stores zero, if the field is too narrow. */
-static bool put_octal(char *field, size_t width, uint64_t value)
-{
-    const bool fits = !(value >> 3 * (width - 1));
-    for (size_t i = width - 1; i--; value >>= 3)
-        field[i] = (char)('0' + (fits ? value & 7 : 0));
-    return fits;
 }
 
 /* Returns false, and stores the beginning, if the field is too narrow. */
@@ -171,38 +161,11 @@ static char type_of(const struct pax_member *member)
     }
 }
 
-static void seal(struct ustar *header)
-{
-    memcpy(header->magic, TMAGIC, TMAGLEN);
-    memcpy(header->version, TVERSION, TVERSLEN);
-    memset(header->checksum, ' ', sizeof header->checksum);
-    unsigned sum = 0;
-    for (size_t i = 0; i < sizeof *header; i++)
-        sum += ((const unsigned char *)header)[i];
-    (void)put_octal(header->checksum, sizeof header->checksum - 1, sum);
-    header->checksum[sizeof header->checksum - 2] = '\0';
-}
-
-struct ustar pax_extended_header(size_t size)
-{
-    struct ustar header = {
-        .name = "./PaxHeader",
-        .mode = "0000644",
-        .uid = "0000000",
-        .gid = "0000000",
-        .mtime = "00000000000",
-        .type = EXTENDED_TYPE,
-    };
-    (void)put_octal(header.size, sizeof header.size, size);
-    seal(&header);
-    return header;
-}
-
 static int write_records(struct pax *pax)
 {
     if (pax->records.failed || pax->scratch.failed)
         return -ENOMEM;
-    const struct ustar header = pax_extended_header(pax->records.count);
+    const struct ustar header = ustar_extended(pax->records.count);
     (void)output_write(pax->output, &header, sizeof header);
     (void)output_write(pax->output, pax->records.bytes, pax->records.count);
     array_cut(&pax->records, 0);
@@ -215,21 +178,21 @@ int pax_write_header(struct pax *pax, const struct pax_member *member)
     struct ustar header = {.type = type_of(member)};
 
     put_names(pax, &header, member);
-    (void)put_octal(header.mode, sizeof header.mode, attributes->st_mode & ALLPERMS);
-    if (!put_octal(header.uid, sizeof header.uid, attributes->st_uid))
+    (void)ustar_put_number(header.mode, sizeof header.mode, attributes->st_mode & ALLPERMS);
+    if (!ustar_put_number(header.uid, sizeof header.uid, attributes->st_uid))
         add_number(pax, "uid", attributes->st_uid);
-    if (!put_octal(header.gid, sizeof header.gid, attributes->st_gid))
+    if (!ustar_put_number(header.gid, sizeof header.gid, attributes->st_gid))
         add_number(pax, "gid", attributes->st_gid);
-    if (!put_octal(header.size, sizeof header.size, member->stored))
+    if (!ustar_put_number(header.size, sizeof header.size, member->stored))
         add_number(pax, "size", member->stored);
-    (void)put_octal(header.major, sizeof header.major, major(attributes->st_rdev));
-    (void)put_octal(header.minor, sizeof header.minor, minor(attributes->st_rdev));
-    (void)put_octal(header.mtime, sizeof header.mtime, (uint64_t)attributes->st_mtime);
+    (void)ustar_put_number(header.major, sizeof header.major, major(attributes->st_rdev));
+    (void)ustar_put_number(header.minor, sizeof header.minor, minor(attributes->st_rdev));
+    (void)ustar_put_number(header.mtime, sizeof header.mtime, (uint64_t)attributes->st_mtime);
     add_time(pax, "mtime", attributes->st_mtim);
     add_time(pax, "atime", attributes->st_atim);
 
     const int rc = write_records(pax);
-    seal(&header);
+    ustar_seal(&header);
     return rc ? rc : output_write(pax->output, &header, sizeof header);
 }
 

@@ -5,17 +5,7 @@
 
 #include "base/array.h"
 #include "fs/archive/save/output.h"
-
-#define PAX_BLOCK ((size_t)512)
-
-struct ustar {
-    char name[100], mode[8], uid[8], gid[8], size[12], mtime[12], checksum[8], type, link[100];
-    char magic[6], version[2], uname[32], gname[32], major[8], minor[8], prefix[155], unused[12];
-};
-_Static_assert(sizeof(struct ustar) == PAX_BLOCK, "a header is one block");
-
-/* The header that goes before size bytes of records. */
-struct ustar pax_extended_header(size_t size);
+#include "fs/archive/ustar.h"
 
 /* The caller sets output and zeroes the rest. */
 struct pax {

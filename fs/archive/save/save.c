@@ -1,4 +1,4 @@
-#include "fs/archive/archive.h"
+#include "fs/archive/save/save.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "fs/archive/archive.h"
+#include "fs/archive/save/target.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,16 +14,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "fs/mount/save_lock.h"
-
 struct target {
     struct location location;
     struct quoted path;
     enum compression compression;
     mode_t mode;  /* of a new file, under the umask that target_open() met */
     bool unnamed; /* drafts can be O_TMPFILE, which a crash does not leave behind */
-    struct save_lock *save_lock;
-    int stream; /* or -1 */
+    int stream;   /* or -1 */
     atomic_bool deferred;
 
     pthread_mutex_t lock; /* one target_save() at a time, and what the last one wrote */
@@ -189,11 +186,6 @@ static int prepare(struct target *target, const char *path, const char *mountpoi
     if (stream)
         return open_stream(target, path, &attributes, error);
 
-    /* An older mount's save must not land on top of a newer one. */
-    rc = save_lock_await(&target->location, &(struct progress_meter){0});
-    if (rc)
-        return rc == -ETIMEDOUT ? refuse(target, rc, SAVE_LOCK_SILENT, error)
-                                : fail(target, rc, error);
     rc = check_existing(target, error);
     if (rc)
         return rc;
@@ -324,31 +316,20 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
     return rc;
 }
 
-int target_lock(struct target *target, int connection, struct error *error)
+void target_defer(struct target *target, bool deferred)
 {
-    target->deferred = target_is_stream(target);
-    if (target->deferred)
-        return 0;
-    const int rc = save_lock_take(&target->location, connection, &target->save_lock);
-    if (rc == -EADDRINUSE)
-        return refuse(target, rc, "too many mounts save to it already", error);
-    return rc ? fail(target, rc, error) : 0;
+    target->deferred = deferred && target_is_stream(target);
 }
 
-void target_depart(struct target *target)
+const struct location *target_location(const struct target *target)
 {
-    if (target)
-        target->deferred = false;
-    if (target && target->save_lock)
-        save_lock_depart(target->save_lock);
+    return &target->location;
 }
 
 void target_close(struct target *target)
 {
     if (!target)
         return;
-    if (target->save_lock)
-        save_lock_free(target->save_lock);
     if (target_is_stream(target))
         (void)close(target->stream);
     location_close(&target->location);

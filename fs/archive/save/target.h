@@ -1,0 +1,36 @@
+/* A file that saves replace whole or not at all, or a descriptor that they stream to. */
+#pragma once
+
+#include "fs/archive/location.h"
+#include "fs/archive/save/save.h"
+
+struct target;
+
+/*
+ * Checks that path can be written, and that it does not lie at or under mountpoint (which may be
+ * NULL). Holds its directory open, so later calls depend on neither the working directory nor
+ * the mounts.
+ */
+int target_open(const char *path, const char *mountpoint, struct target **out, struct error *error);
+
+/* Whether the path named a descriptor, as /dev/stdout does. */
+bool target_is_stream(const struct target *target);
+
+/* Writes an archive to fd. */
+typedef int target_writer(void *context, int fd, enum compression compression, struct error *error);
+
+/* Has write fill the stream, or a temporary file that is then synced and renamed into place. */
+int target_replace(struct target *target, target_writer *write, void *context, struct error *error);
+
+/* target_replace() with save_stream(). Does nothing if fs is unchanged since the last time. */
+int target_save(struct target *target, struct fs *fs, const struct meter *meter,
+                struct error *error);
+
+/* A stream cannot take an archive back, so while it is deferred target_save() sends it none. */
+void target_defer(struct target *target, bool deferred);
+
+/* Borrowed. Context: target is not a stream. */
+const struct location *target_location(const struct target *target);
+
+/* target may be NULL. */
+void target_close(struct target *target);

@@ -1,0 +1,27 @@
+/* The header block of a tar archive. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define PAX_BLOCK ((size_t)512)
+
+struct ustar {
+    char name[100], mode[8], uid[8], gid[8], size[12], mtime[12], checksum[8], type, link[100];
+    char magic[6], version[2], uname[32], gname[32], major[8], minor[8], prefix[155], unused[12];
+};
+_Static_assert(sizeof(struct ustar) == PAX_BLOCK, "a header is one block");
+
+/* Returns false, and stores zero, if the field is too narrow. */
+bool ustar_put_number(char *field, size_t width, uint64_t value);
+
+/* Reads octal, or GNU tar's base 256. */
+uint64_t ustar_number(const char *field, size_t width);
+
+/* Adds the magic and the checksum. */
+void ustar_seal(struct ustar *header);
+bool ustar_is_sealed(const struct ustar *header);
+
+/* The header that goes before size bytes of pax records. */
+struct ustar ustar_extended(size_t size);
