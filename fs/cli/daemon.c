@@ -22,6 +22,7 @@
 #include "fs/cli/progress.h"
 #include "fs/cli/scratch.h"
 #include "fs/control/commands/commands.h"
+#include "fs/mount/config.h"
 #include "fs/mount/path.h"
 #include "fs/mount/service.h"
 
@@ -46,7 +47,7 @@ void daemon_warn(const struct options *options)
     if (spills && !options->mem)
         return;
     struct error warning;
-    if (options_exceed_memory(spills && !options->size ? FS_LIMIT_MAX : options->size, options->mem,
+    if (config_exceeds_memory(spills && !options->size ? FS_LIMIT_MAX : options->size, options->mem,
                               &warning))
         message_print("warning: %s", warning.text);
 }

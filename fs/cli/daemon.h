@@ -1,6 +1,7 @@
 /* The serving process, for `mount` and `run`. */
 #pragma once
 
+#include "fs/core/fs.h"
 #include "fs/options/options.h"
 
 enum daemon_kind {

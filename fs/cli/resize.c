@@ -4,6 +4,7 @@
 #include "fs/cli/command.h"
 #include "fs/cli/message.h"
 #include "fs/cli/mounted.h"
+#include "fs/mount/config.h"
 #include "fs/options/quantity.h"
 
 static int resize(struct control *control, uint64_t size, struct error *error)
@@ -17,7 +18,7 @@ static int resize(struct control *control, uint64_t size, struct error *error)
                          quantity_format(stats.usage.used).text);
 
     struct error warning;
-    if (options_exceed_memory(size, stats.usage.mem, &warning))
+    if (config_exceeds_memory(size, stats.usage.mem, &warning))
         message_print("warning: %s", warning.text);
     return 0;
 }

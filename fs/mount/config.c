@@ -1,4 +1,5 @@
-/* From struct options to what a filesystem and a session are made from. */
+#include "fs/mount/config.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
@@ -13,8 +14,10 @@
 #include "base/host/host.h"
 #include "base/host/mounts.h"
 #include "fs/data/spill.h"
-#include "fs/options/options.h"
-#include "fs/options/quantity.h"
+
+_Static_assert(QUANTITY_MAX == FS_LIMIT_MAX && OPTIONS_MEM_MIN == FS_MEM_MIN,
+               "the options allow what a filesystem takes");
+_Static_assert(OPTIONS_THREADS_MAX <= SESSION_THREADS_MAX, "a session has room for every worker");
 
 enum {
     PAGE = 4096,
@@ -88,7 +91,7 @@ static int check_id(const char *name, const char *map, uint32_t id, struct error
     return error_set(error, -EINVAL, "bad %s '%u': this user namespace does not map it", name, id);
 }
 
-int options_fs_config(const struct options *options, struct fs_config *out, struct error *error)
+int config_for_fs(const struct options *options, struct fs_config *out, struct error *error)
 {
     const uint64_t memory = cgroup_memory();
     const uint64_t half = MAX(memory / 2 / PAGE * PAGE, FS_MEM_MIN);
@@ -123,7 +126,7 @@ int options_fs_config(const struct options *options, struct fs_config *out, stru
     return 0;
 }
 
-void options_session_config(const struct options *options, struct session_config *out)
+void config_for_session(const struct options *options, struct session_config *out)
 {
     *out = (struct session_config){
         .threads = options->threads,
@@ -135,7 +138,7 @@ void options_session_config(const struct options *options, struct session_config
     };
 }
 
-bool options_exceed_memory(uint64_t size, uint64_t mem, struct error *warning)
+bool config_exceeds_memory(uint64_t size, uint64_t mem, struct error *warning)
 {
     const uint64_t memory = cgroup_memory();
     const bool by_mem = mem && mem < size;

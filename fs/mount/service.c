@@ -13,6 +13,7 @@
 #include "fs/core/inode.h"
 #include "fs/core/setattr.h"
 #include "fs/fuse/transport/transport.h"
+#include "fs/mount/config.h"
 #include "fs/mount/path.h"
 #include "fs/mount/route.h"
 #include "fs/mount/save_lock.h"
@@ -36,12 +37,15 @@ static int load(struct fs *fs, const struct options *options, const struct meter
     /* A file that is kept from one mount to the next does not exist before the first. */
     if (rc == -ENOENT && strcmp(options->load, options->save) == 0 && access(options->load, F_OK))
         rc = 0;
-    if (rc < 0 || !options->root_fields)
+    const unsigned fields = (options->has_mode ? CHANGE_MODE : 0U) |
+                            (options->has_uid ? CHANGE_UID : 0U) |
+                            (options->has_gid ? CHANGE_GID : 0U);
+    if (rc < 0 || !fields)
         return rc;
 
     /* An archive may describe the root too, but the options have the last word. */
     const struct inode_change change = {
-        .fields = options->root_fields,
+        .fields = fields,
         .mode = options->mode,
         .uid = options->uid,
         .gid = options->gid,
@@ -56,7 +60,7 @@ int service_new_fs(const struct options *options, const struct meter *meter, str
                    struct error *error)
 {
     struct fs_config config;
-    int rc = options_fs_config(options, &config, error);
+    int rc = config_for_fs(options, &config, error);
     if (rc < 0)
         return rc;
 
@@ -183,7 +187,7 @@ static int attach(struct service *service, const struct options *options, const 
 static int serve(struct service *service, const struct options *options, struct error *error)
 {
     struct session_config config;
-    options_session_config(options, &config);
+    config_for_session(options, &config);
     config.outlasts = service->target || !config.daemon;
     config.covers_dev = !strcmp(service->path, "/dev");
 

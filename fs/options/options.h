@@ -2,14 +2,15 @@
 #pragma once
 
 #include <limits.h>
+#include <stdbool.h>
+#include <sys/types.h>
 
-#include "base/error.h"
-#include "fs/core/fs.h"
-#include "fs/fuse/session.h"
+#include "fs/options/quantity.h"
 
-#define SESSION_SPIN_DEFAULT 50
-#define SESSION_SPIN_MAX 10000
-
+#define OPTIONS_MEM_MIN (UINT64_C(1) << 20)
+#define OPTIONS_THREADS_MAX 256
+#define OPTIONS_SPIN_DEFAULT 50
+#define OPTIONS_SPIN_MAX 10000
 #define OPTIONS_IGNORED 5
 
 /* What was asked for. It holds no resource, so copy and drop it freely. */
@@ -18,13 +19,13 @@ struct options {
     mode_t mode;
     uid_t uid;
     gid_t gid;
-    unsigned root_fields; /* CHANGE_* for those of the three that were given */
+    bool has_mode, has_uid, has_gid; /* given, as opposed to defaults */
     unsigned threads, spin;
     unsigned max_read;   /* 0 if not given */
     unsigned long flags; /* mount(2)'s MS_* */
     bool allow_other, allow_root, auto_unmount, debug;
-    bool daemon;    /* as in struct session_config; no option sets it */
-    bool transient; /* nor this: take no route that cannot unmount again */
+    bool daemon;    /* the process exists for this mount; the caller says so, not an option */
+    bool transient; /* likewise: the mount must be removed again */
     char source[256];
     char contexts[1024]; /* SELinux options as mount(2) takes them, each after a comma */
     char load[PATH_MAX], save[PATH_MAX], spill[PATH_MAX]; /* empty if not given */
@@ -42,14 +43,3 @@ int options_parse(struct options *options, const char *list, struct error *error
 
 /* Names the mount's source, as fsname= does. */
 int options_set_source(struct options *options, const char *source, struct error *error);
-
-/* Fills in the defaults that depend on the machine. The caller closes out->spill_fd, unless -1. */
-int options_fs_config(const struct options *options, struct fs_config *out, struct error *error);
-
-void options_session_config(const struct options *options, struct session_config *out);
-
-/*
- * Whether file data could outgrow the memory that this process may use, given a filesystem's size
- * and its budget (0 for none). If so, warning says it in words.
- */
-bool options_exceed_memory(uint64_t size, uint64_t mem, struct error *warning);

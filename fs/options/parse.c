@@ -8,10 +8,8 @@
 #include <unistd.h>
 
 #include "base/host/host.h"
-#include "fs/core/setattr.h"
 #include "fs/options/nearest.h"
 #include "fs/options/options.h"
-#include "fs/options/quantity.h"
 
 #define ID_MAX (UINT32_MAX - 1)
 
@@ -85,7 +83,7 @@ static int set_size(struct options *options, const struct setting *setting)
     const int rc =
         quantity_parse_size(setting->name, setting->value, &options->size, setting->error);
     if (rc == 0 && options->size == 0)
-        options->size = FS_LIMIT_MAX;
+        options->size = QUANTITY_MAX;
     return rc;
 }
 
@@ -96,9 +94,9 @@ static int set_nr_blocks(struct options *options, const struct setting *setting)
     const int rc = quantity_parse_count(setting->name, setting->value, &count, setting->error);
     if (rc < 0)
         return rc;
-    if (count > FS_LIMIT_MAX / page)
+    if (count > QUANTITY_MAX / page)
         return refuse(setting, "too large; the most is 1E bytes");
-    options->size = count ? count * page : FS_LIMIT_MAX;
+    options->size = count ? count * page : QUANTITY_MAX;
     return 0;
 }
 
@@ -107,7 +105,7 @@ static int set_nr_inodes(struct options *options, const struct setting *setting)
     const int rc =
         quantity_parse_count(setting->name, setting->value, &options->nr_inodes, setting->error);
     if (rc == 0 && options->nr_inodes == 0)
-        options->nr_inodes = FS_LIMIT_MAX;
+        options->nr_inodes = QUANTITY_MAX;
     return rc;
 }
 
@@ -115,7 +113,7 @@ static int set_mem(struct options *options, const struct setting *setting)
 {
     const int rc =
         quantity_parse_size(setting->name, setting->value, &options->mem, setting->error);
-    return rc == 0 && options->mem < FS_MEM_MIN ? refuse(setting, "the least is 1m") : rc;
+    return rc == 0 && options->mem < OPTIONS_MEM_MIN ? refuse(setting, "the least is 1m") : rc;
 }
 
 static int set_mode(struct options *options, const struct setting *setting)
@@ -124,30 +122,30 @@ static int set_mode(struct options *options, const struct setting *setting)
     if (!scan_digits(setting->value, 8, &mode) || mode > 07777)
         return refuse(setting, "expected octal permissions such as 755 or 1777");
     options->mode = (mode_t)mode;
-    options->root_fields |= CHANGE_MODE;
+    options->has_mode = true;
     return 0;
 }
 
 static int set_uid(struct options *options, const struct setting *setting)
 {
-    options->root_fields |= CHANGE_UID;
+    options->has_uid = true;
     return set_id(setting, "/etc/passwd", &options->uid);
 }
 
 static int set_gid(struct options *options, const struct setting *setting)
 {
-    options->root_fields |= CHANGE_GID;
+    options->has_gid = true;
     return set_id(setting, "/etc/group", &options->gid);
 }
 
 static int set_threads(struct options *options, const struct setting *setting)
 {
-    return set_number(setting, 1, SESSION_THREADS_MAX, &options->threads);
+    return set_number(setting, 1, OPTIONS_THREADS_MAX, &options->threads);
 }
 
 static int set_spin(struct options *options, const struct setting *setting)
 {
-    return set_number(setting, 0, SESSION_SPIN_MAX, &options->spin);
+    return set_number(setting, 0, OPTIONS_SPIN_MAX, &options->spin);
 }
 
 static int set_max_read(struct options *options, const struct setting *setting)
@@ -436,7 +434,7 @@ void options_init(struct options *options)
         .mode = root ? 01777 : 0755,
         .uid = geteuid(),
         .gid = getegid(),
-        .spin = SESSION_SPIN_DEFAULT,
+        .spin = OPTIONS_SPIN_DEFAULT,
         .flags = MS_NOSUID | MS_NODEV | MS_NOATIME,
         .allow_other = root,
         .source = "rcufs",

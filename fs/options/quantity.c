@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <glib.h>
 #include <inttypes.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/host/cgroup.h"
-#include "fs/core/fs.h"
 
 static const char prefixes[] = "KMGTPE";
 
@@ -25,7 +25,7 @@ static const char *scan_decimal(const char *text, struct decimal *out)
     text += strspn(text, " ");
     const char *const start = text;
     for (; g_ascii_isdigit(*text); text++)
-        out->whole = MIN(out->whole * 10 + (uint64_t)(*text - '0'), FS_LIMIT_MAX + 1);
+        out->whole = MIN(out->whole * 10 + (uint64_t)(*text - '0'), QUANTITY_MAX + 1);
     if (text[0] == '.' && g_ascii_isdigit(text[1])) {
         out->fraction = text + 1;
         out->fraction_digits = strspn(out->fraction, "0123456789");
@@ -34,7 +34,7 @@ static const char *scan_decimal(const char *text, struct decimal *out)
     return text == start ? NULL : text + strspn(text, " ");
 }
 
-/* Rounds up, so that only zero gives zero. Saturates. unit is at most FS_LIMIT_MAX. */
+/* Rounds up, so that only zero gives zero. Saturates. unit is at most QUANTITY_MAX. */
 static uint64_t multiply(const struct decimal *number, uint64_t unit)
 {
     uint64_t part = 0;
@@ -42,7 +42,7 @@ static uint64_t multiply(const struct decimal *number, uint64_t unit)
         part = (part + (uint64_t)(number->fraction[i] - '0') * unit + 9) / 10;
 
     uint64_t product;
-    if (__builtin_mul_overflow(number->whole, unit, &product) || product > FS_LIMIT_MAX)
+    if (__builtin_mul_overflow(number->whole, unit, &product) || product > QUANTITY_MAX)
         return UINT64_MAX;
     return product + part;
 }
@@ -79,7 +79,7 @@ static int parse(const char *name, const char *text, bool is_size, uint64_t *out
         return error_set(error, -EINVAL, "bad %s %s: expected %s", name, error_quote(text).text,
                          is_size ? "a size such as 512m, 1.5G or 25%"
                                  : "a number such as 50000 or 64k");
-    if (value > FS_LIMIT_MAX)
+    if (value > QUANTITY_MAX)
         return error_set(error, -EINVAL, "bad %s %s: too large; the most is 1E", name,
                          error_quote(text).text);
     *out = value;

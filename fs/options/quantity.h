@@ -5,8 +5,10 @@
 
 #include "base/error.h"
 
+#define QUANTITY_MAX (UINT64_C(1) << 60)
+
 /*
- * "4096", "512m", "512 MiB", "0.5G", or "25%" of cgroup_memory(), up to FS_LIMIT_MAX. name is what
+ * "4096", "512m", "512 MiB", "0.5G", or "25%" of cgroup_memory(), up to QUANTITY_MAX. name is what
  * the error calls it. Returns -EINVAL.
  */
 int quantity_parse_size(const char *name, const char *text, uint64_t *out, struct error *error);
