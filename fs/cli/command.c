@@ -7,8 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "fs/cli/message.h"
-
 static const struct flag {
     unsigned bit;
     char letter;

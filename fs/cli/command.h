@@ -1,16 +1,8 @@
 /* What a subcommand is, and what it is given. */
 #pragma once
 
+#include "fs/cli/message.h"
 #include "fs/options/options.h"
-
-enum {
-    STATUS_FAILED = 1,
-    STATUS_USAGE = 2,
-    STATUS_RUN_FAILED = 125, /* these three as env(1) */
-    STATUS_CANNOT_EXECUTE = 126,
-    STATUS_NOT_FOUND = 127,
-    STATUS_SIGNALLED = 128, /* plus the signal, as a shell */
-};
 
 enum {
     FLAG_FOREGROUND = 1 << 0,

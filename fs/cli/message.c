@@ -3,8 +3,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "fs/cli/command.h"
-
 void message_print(const char *format, ...)
 {
     char text[2 * sizeof(struct error)];

@@ -1,7 +1,16 @@
-/* What the command says on stderr. */
+/* What the command says on stderr, and its exit status. */
 #pragma once
 
 #include "base/error.h"
+
+enum {
+    STATUS_FAILED = 1,
+    STATUS_USAGE = 2,
+    STATUS_RUN_FAILED = 125, /* these three as env(1) */
+    STATUS_CANNOT_EXECUTE = 126,
+    STATUS_NOT_FOUND = 127,
+    STATUS_SIGNALLED = 128, /* plus the signal, as a shell */
+};
 
 /* One line, after "rcufs: ". */
 void message_print(const char *format, ...) __attribute__((format(printf, 1, 2)));

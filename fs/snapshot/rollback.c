@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <limits.h>
 
+#include "base/array.h"
 #include "base/map.h"
 #include "fs/core/export.h"
 #include "fs/core/freeze.h"

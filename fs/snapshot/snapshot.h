@@ -7,22 +7,9 @@
 #pragma once
 
 #include "base/array.h"
-#include "dcache/name.h"
-#include "fs/core/fs.h"
+#include "fs/snapshot/invalidator.h"
 
 #define SNAPSHOT_NAME_MAX 255
-
-/*
- * Whoever caches the filesystem. It hears what will become stale before anything changes, and may
- * call that off with an error. Without one, changing a mounted filesystem fails with -EBUSY.
- */
-struct invalidator {
-    int (*stale_name)(void *context, struct inode *dir, struct name name);
-    int (*stale_inode)(void *context, struct inode *inode);
-    /* A directory, by its path from the root afterwards, that has moved or has stale children. */
-    int (*stale_path)(void *context, const char *path);
-    void *context;
-};
 
 /* Context: a freeze. Tells the invalidator of the name and of dir, and of no path. */
 int snapshot_clone(struct fs *fs, struct inode *source, struct inode *dir, struct name name,

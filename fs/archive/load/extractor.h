@@ -8,10 +8,12 @@
 
 #include <time.h>
 
+#include "base/error.h"
 #include "base/map.h"
 #include "dcache/name.h"
 #include "fs/archive/identity.h"
-#include "fs/archive/load/load.h"
+#include "fs/archive/progress.h"
+#include "fs/core/fs.h"
 
 struct extractor {
     struct fs *fs;

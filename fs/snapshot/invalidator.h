@@ -1,0 +1,17 @@
+/* How a change that goes behind a cache tells it what to forget. */
+#pragma once
+
+#include "dcache/name.h"
+#include "fs/core/fs.h"
+
+/*
+ * Whoever caches the filesystem. It hears what will become stale before anything changes, and may
+ * call that off with an error. Without one, changing a mounted filesystem fails with -EBUSY.
+ */
+struct invalidator {
+    int (*stale_name)(void *context, struct inode *dir, struct name name);
+    int (*stale_inode)(void *context, struct inode *inode);
+    /* A directory, by its path from the root afterwards, that has moved or has stale children. */
+    int (*stale_path)(void *context, const char *path);
+    void *context;
+};
