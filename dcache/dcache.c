@@ -128,12 +128,6 @@ struct dentry *dcache_prepare(struct tree *tree, struct node *dir, struct name n
     return dcache_reserve(tree, dir, 1) ? NULL : dcache_entry_new(tree, name);
 }
 
-static void entry_step(struct dentry *entry)
-{
-    const uint32_t seq = atomic_load_explicit(&entry->seq, memory_order_relaxed);
-    atomic_store_explicit(&entry->seq, seq + 1, memory_order_release);
-}
-
 /* Release lets a reader that sees the new node see the odd seq that came before it. */
 static void entry_point(struct node *dir, struct dentry *entry, struct node *node)
 {
@@ -158,16 +152,16 @@ void dcache_insert(struct node *dir, struct dentry *entry, struct node *node)
 struct node *dcache_replace(struct node *dir, struct dentry *entry, struct node *node)
 {
     struct node *const old = dentry_node(entry);
-    entry_step(entry);
+    seqcount_step(&entry->seq, memory_order_release);
     entry_point(dir, entry, node);
-    entry_step(entry);
+    seqcount_step(&entry->seq, memory_order_release);
     return old;
 }
 
 struct node *dcache_remove(struct tree *tree, struct node *dir, struct dentry *entry)
 {
     struct node *const node = dentry_node(entry);
-    entry_step(entry);
+    seqcount_step(&entry->seq, memory_order_release);
     entry_drop(tree, dir, entry);
     return node;
 }
@@ -181,8 +175,8 @@ struct node *dcache_move(struct tree *tree, const struct dcache_move *move)
     struct node *const moved = dentry_node(move->from);
     struct node *const displaced = dentry_node(move->to);
 
-    entry_step(move->from);
-    entry_step(move->to);
+    seqcount_step(&move->from->seq, memory_order_release);
+    seqcount_step(&move->to->seq, memory_order_release);
     if (displaced)
         entry_point(move->to_dir, move->to, moved);
     else
@@ -190,11 +184,11 @@ struct node *dcache_move(struct tree *tree, const struct dcache_move *move)
 
     if (move->behind) {
         entry_point(move->from_dir, move->from, move->behind);
-        entry_step(move->from);
+        seqcount_step(&move->from->seq, memory_order_release);
     } else {
         entry_drop(tree, move->from_dir, move->from);
     }
-    entry_step(move->to);
+    seqcount_step(&move->to->seq, memory_order_release);
     return displaced;
 }
 

@@ -7,7 +7,7 @@
 struct dentry {
     struct retired retired;
     _Atomic(struct node *) node; /* a reference; a rename may replace it */
-    _Atomic uint32_t seq;        /* odd during a rename, and for good once removed */
+    seqcount seq;                /* odd during a rename, and for good once removed */
     uint32_t hash;
     atomic_bool mark; /* for the layer above: made behind a cache's back */
     uint8_t length;
@@ -27,5 +27,5 @@ static inline struct node *dentry_node(const struct dentry *entry)
 /* Whether what was read from the entry since seq was read is true. */
 static inline bool dentry_unchanged(const struct dentry *entry, uint32_t seq)
 {
-    return !(seq & 1) && seq == atomic_load_explicit(&entry->seq, memory_order_acquire);
+    return seqcount_unchanged(&entry->seq, seq, memory_order_acquire);
 }

@@ -39,7 +39,7 @@ void node_attr_read(const struct node *node, struct node_attr *out)
             const uint64_t word = atomic_load_explicit(&node->attr[i], memory_order_acquire);
             memcpy((char *)out + i * sizeof word, &word, sizeof word);
         }
-        if (!(seq & 1) && seq == atomic_load_explicit(&node->seq, memory_order_relaxed))
+        if (seqcount_unchanged(&node->seq, seq, memory_order_relaxed))
             return;
         sched_yield();
     }
@@ -47,8 +47,7 @@ void node_attr_read(const struct node *node, struct node_attr *out)
 
 void node_attr_write(struct node *node, const struct node_attr *attr)
 {
-    const uint32_t seq = atomic_load_explicit(&node->seq, memory_order_relaxed);
-    atomic_store_explicit(&node->seq, seq + 1, memory_order_relaxed);
+    seqcount_step(&node->seq, memory_order_relaxed);
 
     /* Release lets whoever reads a new word see the odd seq too. */
 #pragma GCC unroll 16
@@ -57,5 +56,5 @@ void node_attr_write(struct node *node, const struct node_attr *attr)
         memcpy(&word, (const char *)attr + i * sizeof word, sizeof word);
         atomic_store_explicit(&node->attr[i], word, memory_order_release);
     }
-    atomic_store_explicit(&node->seq, seq + 2, memory_order_release);
+    seqcount_step(&node->seq, memory_order_release);
 }

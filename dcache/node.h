@@ -16,6 +16,7 @@
 #include "base/deferred.h"
 #include "base/multilist.h"
 #include "base/rwlock.h"
+#include "base/seqcount.h"
 
 enum node_time {
     NODE_ATIME,
@@ -50,8 +51,8 @@ struct node {
     };
     _Atomic uint64_t refs;
     uint64_t ino;
-    struct rwlock lock;   /* for changing the attributes, and a directory's entries */
-    _Atomic uint32_t seq; /* odd while attr changes */
+    struct rwlock lock; /* for changing the attributes, and a directory's entries */
+    seqcount seq;       /* odd while attr changes */
     _Atomic uint64_t attr[NODE_ATTR_WORDS];
     union {
         struct {

@@ -4,17 +4,11 @@
  */
 #pragma once
 
+#include "base/array.h"
 #include "dcache/dcache.h"
 
-struct subtree_level {
-    struct node *dir;
-    void *companion; /* whatever the caller keeps for this directory */
-    uint32_t row;
-};
-
 struct subtree {
-    struct subtree_level *levels;
-    size_t depth, capacity;
+    struct array levels; /* the directories being visited, outermost first */
 };
 
 /*

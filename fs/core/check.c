@@ -79,8 +79,8 @@ static void count_blocks(struct recount *recount, const struct inode *inode)
 static bool count_inode(void *context, struct multilist_item *item)
 {
     struct recount *const recount = context;
-    const struct node *const node = caa_container_of(item, struct node, member);
-    const struct inode *const inode = inode_of(node);
+    const struct inode *const inode = member_inode(item);
+    const struct node *const node = &inode->node;
     struct node_attr attr;
     node_attr_read(node, &attr);
 
@@ -97,8 +97,8 @@ static bool count_inode(void *context, struct multilist_item *item)
 static bool compare_inode(void *context, struct multilist_item *item)
 {
     struct recount *const recount = context;
-    const struct node *const node = caa_container_of(item, struct node, member);
-    const struct inode *const inode = inode_of(node);
+    const struct inode *const inode = member_inode(item);
+    const struct node *const node = &inode->node;
     const bool root = inode_is_dir(inode) && node->parent == node;
     const uint64_t names = count(recount, &recount->names, node, 0) + root;
     struct node_attr attr;

@@ -51,11 +51,6 @@ void export_forget(struct fs *fs, struct inode *inode, uint64_t count)
     deferred_poll(&fs->tree.deferred);
 }
 
-static struct inode *member_inode(struct multilist_item *item)
-{
-    return inode_of(caa_container_of(item, struct node, member));
-}
-
 /* Chains the known inodes through a field that nothing reads while no request can come. */
 static bool collect(void *context, struct multilist_item *item)
 {

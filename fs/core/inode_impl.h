@@ -45,6 +45,12 @@ static inline struct inode *inode_of(const struct node *node)
     return (struct inode *)node;
 }
 
+/* For an item of fs->all. */
+static inline struct inode *member_inode(struct multilist_item *item)
+{
+    return inode_of(caa_container_of(item, struct node, member));
+}
+
 static inline bool inode_is_dir(const struct inode *inode)
 {
     return inode->node.kind == NODE_DIRECTORY;

@@ -1,12 +1,13 @@
 /* A file's bytes, which data.h changes and view.h reads. */
 #pragma once
 
+#include "base/seqcount.h"
 #include "fs/data/index.h"
 
 /* All zero is an empty file. */
 struct data {
     struct index index;
     _Atomic uint64_t size;
-    uint64_t space;       /* bytes charged for its blocks, shared or not */
-    _Atomic uint32_t seq; /* odd during a change */
+    uint64_t space; /* bytes charged for its blocks, shared or not */
+    seqcount seq;   /* odd during a change */
 };

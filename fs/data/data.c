@@ -12,7 +12,7 @@
 /* Called before and after a change. Pairs with the two loads in view_try_pin(). */
 static void step(struct data *data)
 {
-    atomic_fetch_add(&data->seq, 1);
+    seqcount_step(&data->seq, memory_order_seq_cst);
 }
 
 static uint64_t overdraft_of(const struct store *store, const struct progress *progress)

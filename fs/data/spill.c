@@ -28,7 +28,7 @@ void spill_close(struct spill *spill)
 {
     if (spill->fd >= 0)
         close(spill->fd);
-    free(spill->words);
+    array_free(&spill->words);
 }
 
 static unsigned units_in(size_t length)
@@ -50,16 +50,9 @@ static uint64_t free_runs(uint64_t used, unsigned units)
     return starts;
 }
 
-static bool grow(struct spill *spill)
+static struct spill_word *word_at(const struct spill *spill, size_t at)
 {
-    const size_t count = spill->count ? 2 * spill->count : 256;
-    struct spill_word *const words = realloc(spill->words, count * sizeof *words);
-    if (!words)
-        return false;
-    memset(words + spill->count, 0, (count - spill->count) * sizeof *words);
-    spill->words = words;
-    spill->count = count;
-    return true;
+    return (struct spill_word *)spill->words.items + at;
 }
 
 int spill_alloc(struct spill *spill, size_t length, uint64_t *offset)
@@ -68,8 +61,10 @@ int spill_alloc(struct spill *spill, size_t length, uint64_t *offset)
     int rc = -ENOMEM;
 
     rwlock_lock(&spill->lock);
-    for (size_t *at = &spill->hints[units - 1]; *at < spill->count || grow(spill); ++*at) {
-        struct spill_word *const word = &spill->words[*at];
+    for (size_t *at = &spill->hints[units - 1];
+         *at < spill->words.count || array_grow(&spill->words, sizeof(struct spill_word), 1);
+         ++*at) {
+        struct spill_word *const word = word_at(spill, *at);
         const uint64_t starts = free_runs(word->used, units);
         if (starts) {
             const unsigned first = (unsigned)__builtin_ctzll(starts);
@@ -90,8 +85,8 @@ void spill_free(struct spill *spill, uint64_t offset, size_t length)
     const uint64_t run = run_of(units_in(length), offset / SPILL_UNIT % WORD_UNITS);
 
     rwlock_lock(&spill->lock);
-    spill->words[at].used &= ~run;
-    spill->words[at].stale |= run;
+    word_at(spill, at)->used &= ~run;
+    word_at(spill, at)->stale |= run;
     for (unsigned i = 0; i < SPILL_EXTENT_UNITS; i++)
         spill->hints[i] = MIN(spill->hints[i], at);
     spill->stale_start = MIN(spill->stale_start, at);
@@ -177,8 +172,8 @@ void spill_reclaim(struct spill *spill)
     uint64_t end = 0;
     for (size_t at = first; at < last; at++) {
         rwlock_lock(&spill->lock);
-        const struct spill_word word = spill->words[at];
-        spill->words[at].stale = 0;
+        const struct spill_word word = *word_at(spill, at);
+        word_at(spill, at)->stale = 0;
         rwlock_unlock(&spill->lock);
 
         for (unsigned bit = 0; bit < WORD_UNITS && (word.stale || start < end); bit++) {

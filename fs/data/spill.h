@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include <stddef.h>
-
+#include "base/array.h"
 #include "base/rwlock.h"
 
 #define SPILL_UNIT 4096U
@@ -20,8 +19,7 @@ struct spill {
     int fd; /* -1 if there is none */
     bool direct;
     struct rwlock lock;
-    struct spill_word *words; /* a bit per unit; no extent crosses words */
-    size_t count;
+    struct array words;               /* of spill_word: a bit per unit; no extent crosses words */
     size_t hints[SPILL_EXTENT_UNITS]; /* for each length, no word before this one has room */
     size_t stale_start, stale_end;    /* the words that may have stale units */
 };

@@ -59,7 +59,5 @@ void store_trim(struct store *store)
 {
     pool_trim(store->pool);
     pages_trim(&store->pages);
-#ifdef __GLIBC__
     malloc_trim(0);
-#endif
 }

@@ -91,7 +91,7 @@ bool view_try_pin(struct store *store, const struct data *data, uint64_t offset,
     rcu_section_end();
     if (rc)
         return false;
-    if (seq == atomic_load(&data->seq))
+    if (seqcount_unchanged(&data->seq, seq, memory_order_seq_cst))
         return true;
     view_unpin(view);
     return false;
