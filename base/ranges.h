@@ -1,9 +1,8 @@
 /*
- * The holes of a file that the kernel has read into its page cache.
+ * A set of byte ranges in bounded memory. NULL is the empty set. The caller does the locking.
  *
- * A mapping may dirty those pages without a word, so they count as data, or cp and tar would skip
- * them. The set errs on the large side: when it is full the two closest ranges merge, and when it
- * cannot be allocated it is the whole file. NULL is the empty set. Context: the file's lock.
+ * It errs on the large side: when it is full the two closest ranges merge, and when it cannot be
+ * allocated it holds every offset.
  */
 #pragma once
 

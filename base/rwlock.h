@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 struct rwlock {
-    _Atomic uint32_t word; /* the flags below, and the number of sharers */
+    _Atomic uint32_t word; /* the flags below, and the number of readers */
 };
 
 #define RWLOCK_EXCLUSIVE (UINT32_C(1) << 31)
@@ -39,7 +39,7 @@ static inline void rwlock_unlock(struct rwlock *lock)
         rwlock_wake(lock);
 }
 
-/* Also fails while somebody sleeps on it, so that sharers cannot starve a writer. */
+/* Also fails while somebody sleeps on it, so that readers cannot starve a writer. */
 static inline bool rwlock_try_read_lock(struct rwlock *lock)
 {
     uint32_t word = 0;
@@ -49,7 +49,7 @@ static inline bool rwlock_try_read_lock(struct rwlock *lock)
     return true;
 }
 
-/* Overtakes sleeping writers, so a thread may share one lock twice. */
+/* Overtakes sleeping writers, so a thread may read-lock one lock twice. */
 static inline void rwlock_read_lock(struct rwlock *lock)
 {
     if (!rwlock_try_read_lock(lock))
@@ -67,7 +67,7 @@ static inline void rwlock_read_unlock(struct rwlock *lock)
         rwlock_wake(lock);
 }
 
-/* Makes the caller's share exclusive if nobody else holds or awaits the lock. */
+/* Makes the caller's read hold exclusive if nobody else holds or awaits the lock. */
 static inline bool rwlock_try_upgrade(struct rwlock *lock)
 {
     uint32_t alone = 1;

@@ -7,7 +7,7 @@
 
 #include "base/cpu.h"
 
-/* The low bits count who is inside, and the rest who has left, so that leaving is one atomic. */
+/* The low bits count the readers, and the rest those that are done: unlocking is one atomic. */
 #define PASSAGE (UINT64_C(1) << 20)
 
 struct rwsem_slot {
@@ -42,7 +42,7 @@ unsigned rwsem_read_lock(struct rwsem *rwsem)
 {
     unsigned pass;
     if (!rwsem_try_read_lock(rwsem, &pass)) {
-        /* Entering under the lock gets in even if the gate is closed again at once. */
+        /* Counting itself under the lock lets a reader in even if another writer comes at once. */
         rwlock_read_lock(&rwsem->closer);
         atomic_fetch_add(&rwsem->slots[pass].word, 1);
         rwlock_read_unlock(&rwsem->closer);

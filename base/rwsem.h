@@ -1,6 +1,6 @@
 /*
- * A read-mostly lock. Passing it writes only to the CPU's own line; closing it costs O(CPUs) and
- * waits for everybody inside to leave.
+ * A per-CPU reader-writer lock. A reader writes only to its CPU's own line; a writer pays O(CPUs)
+ * and waits for every reader.
  */
 #pragma once
 
@@ -12,20 +12,21 @@ struct rwsem {
     struct rwsem_slot *slots;
     unsigned count;
     atomic_bool closed;
-    struct rwlock closer; /* held while closed; those who wait to enter sleep on it */
+    struct rwlock closer; /* the writer holds it, and readers that have to wait sleep on it */
 };
 
 int rwsem_init(struct rwsem *rwsem);
 void rwsem_destroy(struct rwsem *rwsem);
 
-/* Entering does not nest. The pass goes to rwsem_read_unlock(). */
+/* Read holds do not nest. The pass goes to rwsem_read_unlock(). Only a hold from
+ * rwsem_try_read_lock() may be handed to another thread. */
 bool rwsem_try_read_lock(struct rwsem *rwsem, unsigned *pass);
 unsigned rwsem_read_lock(struct rwsem *rwsem);
 void rwsem_read_unlock(struct rwsem *rwsem, unsigned pass);
 
-/* Context: not inside. */
+/* Context: no read hold. */
 void rwsem_lock(struct rwsem *rwsem);
 void rwsem_unlock(struct rwsem *rwsem);
 
-/* How many have gone through and left. */
+/* How many read holds have ended. */
 uint64_t rwsem_read_count(const struct rwsem *rwsem);

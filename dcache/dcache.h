@@ -56,8 +56,8 @@ struct dcache_move {
 
 /*
  * Context: also tree->rename, if a directory changes parent.
- * Makes to name from's node. Lock-free readers see all of it or none, and never miss a name that
- * is there both before and after. Takes over a reference to behind; returns the one that to held.
+ * Moves a node to its new entry. Lock-free readers see all of it or none, and never miss a name
+ * that is there both before and after. Takes over a reference to behind; returns the displaced one.
  */
 struct node *dcache_move(struct tree *tree, const struct dcache_move *move);
 

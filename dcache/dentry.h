@@ -9,7 +9,7 @@ struct dentry {
     _Atomic(struct node *) node; /* a reference; a rename may replace it */
     seqcount seq;                /* odd during a rename, and for good once removed */
     uint32_t hash;
-    atomic_bool mark; /* for the layer above: made behind a cache's back */
+    atomic_bool mark; /* starts false; only the layer above reads or sets it */
     uint8_t length;
     char name[]; /* NUL-terminated */
 };
@@ -24,7 +24,7 @@ static inline struct node *dentry_node(const struct dentry *entry)
     return atomic_load_explicit(&entry->node, memory_order_acquire);
 }
 
-/* Whether what was read from the entry since seq was read is true. */
+/* Whether the entry has stayed in place, with the same node, since seq was read. */
 static inline bool dentry_unchanged(const struct dentry *entry, uint32_t seq)
 {
     return seqcount_unchanged(&entry->seq, seq, memory_order_acquire);

@@ -20,7 +20,7 @@ static struct table_row *row_of(const struct table *table, uint64_t slot_word)
 
 struct table *table_rebuild(struct tree *tree, const struct table *old, uint64_t extra)
 {
-    /* Half as many spare rows as there are entries to copy keeps the copying O(1) a change. */
+    /* Half as many free rows as there are entries to copy keeps the copying O(1) a change. */
     const uint64_t live = old ? old->live : 0;
     uint64_t capacity = CAPACITY_MIN;
     while (capacity < live + live / 2 + extra)

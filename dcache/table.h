@@ -13,7 +13,10 @@
 
 struct table_row {
     uint64_t cookie;
-    /* A dentry's address. In a gap: odd, and twice a position at or after the gap's start. */
+    /*
+     * A dentry's address, which is even. Once that is removed, 2 * n + 1: the rows from n to this
+     * one are all gaps, so a search backwards can jump to row n - 1.
+     */
     _Atomic uintptr_t entry;
 };
 
@@ -21,7 +24,7 @@ struct table {
     struct retired retired;
     uint32_t capacity, mask; /* rows; slots - 1 */
     uint32_t used, live;     /* rows filled so far; those that are not gaps */
-    /* The hash above the row's position + 1, or 0. Twice as many as the rows, which follow them. */
+    /* hash << 32 | (row + 1), or 0 if vacant. The rows, half as many, follow in memory. */
     _Atomic uint64_t slots[];
 };
 

@@ -52,5 +52,5 @@ static inline struct creation api_creation(const struct fs *fs, mode_t type, mod
  */
 int api_find_vacancy(struct fs *fs, const char *path, bool directory, struct walk_place *place);
 
-/* Context: inside the gate. Waits for cold data if it must. */
+/* Context: inside fs_enter(). Waits for cold data if it must. */
 int api_change(struct fs *fs, struct inode *inode, const struct inode_change *change);

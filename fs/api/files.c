@@ -60,7 +60,7 @@ static int check_regular(const struct inode *inode)
     return S_ISDIR(attr.mode) ? -EISDIR : -ENXIO;
 }
 
-/* Context: inside the gate, if flags can change anything. */
+/* Context: inside fs_enter(), if flags can change anything. */
 static int open_inode(struct fs *fs, const char *path, int flags, mode_t mode, struct inode **out)
 {
     bool created = false;

@@ -184,7 +184,7 @@ ssize_t rcufs_readlink(struct rcufs *fs, const char *path, char *buffer, size_t 
     return length ? (ssize_t)length : -EINVAL;
 }
 
-/* The walk is inside the gate, so that a rollback cannot replace the file in between. */
+/* The walk is inside fs_enter(), so that a rollback cannot replace the file in between. */
 static int change_path(struct fs *fs, const char *path, const struct inode_change *change)
 {
     unsigned pass;

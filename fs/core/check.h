@@ -5,7 +5,7 @@
 #include "fs/core/fs.h"
 
 /*
- * Context: no operation in progress, and no reference held but the kernel's.
+ * Context: no operation in progress, and no reference held but those lent by export.h.
  * Returns 0, -EUCLEAN with the first thing that is wrong, or -ENOMEM.
  */
 int check_fs(struct fs *fs, struct error *error);

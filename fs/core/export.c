@@ -23,7 +23,7 @@ void export_lend(struct fs *fs, struct inode *inode)
     atomic_fetch_add_explicit(&inode->lookups, 1, memory_order_relaxed);
 }
 
-/* Context: a reference. The kernel has no pages of an inode that it has forgotten. */
+/* Context: a reference. The cache has no pages of an inode that it has forgotten. */
 static void forget_pages(struct fs *fs, struct inode *inode)
 {
     rwlock_lock(&inode->node.lock);
@@ -42,7 +42,7 @@ static void forget_pages(struct fs *fs, struct inode *inode)
 
 void export_forget(struct fs *fs, struct inode *inode, uint64_t count)
 {
-    /* Lookups of the root are not counted: the kernel starts with one that it never made. */
+    /* The root's references are not counted: the cache knows it without being lent one. */
     if (inode == inode_of(fs->tree.root) || !count)
         return;
     if (atomic_fetch_sub(&inode->lookups, count) == count)
@@ -51,7 +51,7 @@ void export_forget(struct fs *fs, struct inode *inode, uint64_t count)
     deferred_poll(&fs->tree.deferred);
 }
 
-/* Chains the known inodes through a field that nothing reads while no request can come. */
+/* Chains the known inodes through a field that nothing reads once the cache is gone. */
 static bool collect(void *context, struct multilist_item *item)
 {
     struct inode **const known = context;

@@ -1,4 +1,7 @@
-/* What a filesystem keeps for the kernel that it is mounted in. */
+/*
+ * References held by an outside cache, such as the cache's while the filesystem is mounted. The
+ * cache names an inode by its address, and gives references back in batches, whenever it likes.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -11,14 +14,13 @@
  */
 bool export_begin(struct fs *fs);
 
-/* Context: no request is in progress. Drops every reference that the kernel still had. */
+/* Context: the cache is gone, and no operation is in progress. Drops every lent reference. */
 void export_end(struct fs *fs);
 
-/* Turns one of the caller's references into one of the kernel's. */
+/* Turns one of the caller's references into one of the cache's. */
 void export_lend(struct fs *fs, struct inode *inode);
 
-/* The inode at any address, with a reference, if it has ever been lent and still exists; or NULL.
- */
+/* The inode at an untrusted address, with a reference, if it was lent and exists; or NULL. */
 struct inode *export_recall(struct fs *fs, uint64_t address);
 
 /* Drops count of the kernel's references. Context: as for fs_leave(). */
@@ -26,15 +28,15 @@ void export_forget(struct fs *fs, struct inode *inode, uint64_t count);
 
 bool export_knows(struct fs *fs, const struct inode *inode);
 
-/* The inode with this number that the kernel knows, with a reference, or NULL. O(inodes). */
+/* The inode with this number that the cache knows, with a reference, or NULL. O(inodes). */
 struct inode *export_find(struct fs *fs, uint64_t ino);
 
-/* Whether some removed file still holds space, which its FORGET would give back. */
+/* Whether some removed file still holds space, which dropping its references would give back. */
 bool fs_has_orphans(struct fs *fs);
 
 /* How many files have been removed so far. */
 uint64_t fs_orphans_made(struct fs *fs);
 
-/* For fs_usage(): a request ended in ENOSPC; a mapping's bytes could not be stored. */
+/* For fs_usage(): an operation ended in ENOSPC; a mapping's bytes could not be stored. */
 void fs_note_refusal(struct fs *fs);
 void fs_note_loss(struct fs *fs, uint64_t bytes);

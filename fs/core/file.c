@@ -136,9 +136,9 @@ static uint32_t seconds_now(void)
 }
 
 /*
- * A mapping's pages arrive long after the stores that dirtied them, and must not undo an mtime
- * that was set in between. The only sign of a mapping is a read through a writable descriptor, so
- * a time that is set after one is kept until the next, or until the pages must have come.
+ * A program stores through a mapping, and then sets mtime. The dirty pages come later, as writes,
+ * and would stamp over that time. So for WRITEBACK_SECONDS such writes leave mtime alone, unless
+ * the file may have been mapped again. The only sign of a mapping is a writable file_view().
  */
 void file_keep_mtime(struct inode *inode)
 {

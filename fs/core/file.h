@@ -25,9 +25,10 @@ int file_wait(struct fs *fs, struct progress *progress);
 ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t length, uint64_t offset);
 
 /*
- * Pins up to DATA_VIEW_MAX bytes for the kernel's page cache; release them with view_unpin()
+ * Pins up to DATA_VIEW_MAX bytes for an outside page cache; release them with view_unpin()
  * before any other call. Returns -EWOULDWAIT if some are cold: file_read() gets those.
- * Either way, holes in the range count as data from now on, since a mapping may dirty them.
+ * Either way, holes in the range count as data from now on: a mapping may dirty them unseen, and
+ * cp and tar would skip them. writable says that the reader could map the file for writing.
  */
 int file_view(struct fs *fs, struct inode *inode, size_t length, uint64_t offset, bool writable,
               struct data_view *view);

@@ -7,7 +7,7 @@
  * no change half done, and delays nobody outside its subtree.
  *
  * The library's calls name paths, not inodes. A freeze of a filesystem that is not mounted
- * therefore closes the gate of fs_enter() instead.
+ * therefore shuts everybody out of fs_enter() instead.
  */
 #pragma once
 
@@ -17,7 +17,7 @@
 
 enum claim {
     CLAIM_WRITE,
-    CLAIM_READ, /* for a reply that must not be overtaken by a rollback */
+    CLAIM_READ, /* for a read whose result must reach its cache before any rollback */
 };
 
 /* Fails, without waiting, if the inode is frozen against that claim. */

@@ -1,8 +1,8 @@
 /*
  * A filesystem: its lifetime, limits and usage.
  *
- * Operations are in names.h, inode.h, file.h and xattr.h. They return 0 or a negative errno, are
- * safe from any thread, and check no permissions: the kernel has, or the caller is the owner.
+ * Operations are in names.h, setattr.h, file.h and xattr.h. They return 0 or a negative errno, are
+ * safe from any thread, and check no permissions: the caller has, or is the owner.
  * Those that change anything run between fs_enter() and fs_leave().
  */
 #pragma once
@@ -41,7 +41,7 @@ struct fs_usage {
 int fs_new(const struct fs_config *config, struct fs **out);
 
 /*
- * Context: no other user and no reference left, except the kernel's.
+ * Context: no other user and no reference left, except those lent by export.h.
  * Returns how many objects were still allocated afterwards: 0, or there is a leak.
  */
 uint64_t fs_free(struct fs *fs);
@@ -49,9 +49,9 @@ uint64_t fs_free(struct fs *fs);
 /* Borrowed; lives as long as fs. */
 struct inode *fs_root(struct fs *fs);
 
-/* Passes the gate that snapshots close, waiting if need be. Returns a pass. Does not nest. */
+/* Read-locks the filesystem against freezes (see freeze.h). Returns a pass. Does not nest. */
 unsigned fs_enter(struct fs *fs);
-/* As fs_enter(), but returns false instead of waiting. */
+/* As fs_enter(), but returns false instead of waiting. Another thread may then leave. */
 bool fs_try_enter(struct fs *fs, unsigned *pass);
 /* Context: no lock held. May wait for a grace period, to bound the memory that awaits one. */
 void fs_leave(struct fs *fs, unsigned pass);

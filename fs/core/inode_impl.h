@@ -19,7 +19,7 @@ enum {
 
 struct inode {
     struct node node;
-    _Atomic uint64_t lookups; /* how many of its references are the kernel's */
+    _Atomic uint64_t lookups; /* how many of its references are lent: see export.h */
 
     /* Two inodes that agree in both are one file in one state: see fs->epoch. */
     uint64_t lineage, generation;
@@ -32,11 +32,11 @@ struct inode {
     /* The node's lock protects the rest. */
     struct xattr *xattrs;
     struct data data;
-    struct ranges *cached_holes;
-    uint32_t mtime_kept_until; /* seconds; see file_keep_mtime() */
-    atomic_bool maybe_mapped;
-    bool orphan;           /* has no name, and is counted in FS_ORPHANS_MADE */
-    _Atomic uint8_t flags; /* INODE_*, here and in inode.h */
+    struct ranges *cached_holes; /* see file_view() */
+    uint32_t mtime_kept_until;   /* seconds; see file_keep_mtime() */
+    atomic_bool maybe_mapped;    /* likewise */
+    bool orphan;                 /* has no name, and is counted in FS_ORPHANS_MADE */
+    _Atomic uint8_t flags;       /* INODE_*, here and in inode.h */
     char target[];
 };
 

@@ -6,7 +6,8 @@
 #include "base/rcu.h"
 #include "fs/core/directory.h"
 
-static void announce(struct dentry *entry)
+/* A lookup makes the entry known: see directory_is_news(). */
+static void clear_mark(struct dentry *entry)
 {
     if (atomic_load_explicit(&entry->mark, memory_order_relaxed))
         atomic_store(&entry->mark, false);
@@ -17,7 +18,7 @@ static int lookup_locked(struct fs *fs, struct inode *dir, struct name name, str
     rwlock_lock(&dir->node.lock);
     struct dentry *const entry = dcache_find(&fs->tree, &dir->node, name);
     if (entry) {
-        announce(entry);
+        clear_mark(entry);
         *out = inode_of(dentry_node(entry));
         inode_get(*out);
     }
@@ -37,7 +38,7 @@ int names_lookup(struct fs *fs, struct inode *dir, struct name name, struct inod
     struct node *const node = entry ? dentry_node(entry) : NULL;
     const bool pinned = entry && dentry_unchanged(entry, seq) && node_try_get(node);
     if (pinned)
-        announce(entry);
+        clear_mark(entry);
     rcu_section_end();
 
     if (!pinned)

@@ -33,7 +33,7 @@ struct fs {
     struct multilist all;  /* every inode, named or not */
     struct statistics statistics;
     struct rwsem writers;
-    _Atomic uint64_t closed_changes; /* made with the gate closed */
+    _Atomic uint64_t closed_changes; /* clones and rollbacks, which fs_enter() does not count */
     _Atomic uint64_t epoch;          /* what a change stamps on an inode; each snapshot ends one */
     _Atomic uint32_t freeze;         /* the number of the one in progress, or 0 */
     uid_t uid;

@@ -1,10 +1,11 @@
 /*
  * Up to 64 KiB of a file, with holes at 4 KiB grain. Shared between files, and copied on write.
  *
- * Lock order: the file's lock > mover > lock.
- *   lock  is shared to read the pieces (a pin), and exclusive to change them or the form. Nobody
+ * Lock order: the file's lock > mover > a decompressor > lock.
+ *   lock   is shared to read the pieces (a pin), and exclusive to change them or the form. Nobody
  *          waits for a file's lock or a mover while holding it, so waiting for it is short.
- *   mover  is held to change the form or the queue, also across spill I/O. Workers never take it.
+ *   mover  is held to change the form or the queue, also across spill I/O. Only callers that
+ *          may block take it.
  * Lifetime:   the last owner releases its space, the last hold its bytes, and the structure lasts
  *             a grace period more with its lock locked.
  */

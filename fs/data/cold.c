@@ -114,7 +114,7 @@ static int install(struct store *store, struct block *block, const char *plain,
     (void)cold_free_bytes(store, block);
     memcpy(block->pieces, pieces, sizeof pieces);
     block->packed = 0;
-    /* In this order, whoever reads the count and then finds the block cold has the old count. */
+    /* Form first: whoever reads thaws and then finds the block cold has the earlier count. */
     block->form = BLOCK_HOT;
     block->thaws++;
     rwlock_unlock(&block->lock);
@@ -186,8 +186,8 @@ static void copy_out(const char *plain, struct layout layout, unsigned start, un
 }
 
 /* Context: the mover of a packed or spilled block. */
-static int read_frozen(struct store *store, struct block *block, unsigned start, unsigned end,
-                       char *out)
+static int read_cold(struct store *store, struct block *block, unsigned start, unsigned end,
+                     char *out)
 {
     struct cold *const cold = store->cold;
     struct decompressor *const decompressor = decompressor_take(cold);
@@ -211,7 +211,7 @@ int cold_read(struct store *store, struct block *block, uint32_t thaws, unsigned
 {
     rwlock_lock(&block->mover);
     const int rc = block->thaws == thaws && !block_is_readable(block)
-                       ? read_frozen(store, block, start, end, out)
+                       ? read_cold(store, block, start, end, out)
                        : -EWOULDWAIT;
     rwlock_unlock(&block->mover);
     block_release(store, block);

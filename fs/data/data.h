@@ -38,7 +38,7 @@ struct data_range {
 int data_copy(struct store *store, struct data_range from, struct data_range to, uint64_t length,
               struct progress *progress);
 
-/* Gives the empty file to all of from's blocks. On failure the caller clears it. */
+/* Makes to, which is empty, share all of from's blocks. On failure the caller clears it. */
 int data_share(struct store *store, const struct data *from, struct data *to, uint64_t overdraft);
 
 void data_clear(struct store *store, struct data *data);

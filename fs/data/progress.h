@@ -13,5 +13,5 @@ struct block;
 struct progress {
     uint64_t done;      /* bytes */
     struct block *cold; /* held; has to be brought back into memory */
-    bool urgent;        /* may draw on the reserves: nobody would hear its ENOSPC */
+    bool urgent;        /* may draw on the reserves, as writeback and freeing space must */
 };

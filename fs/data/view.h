@@ -14,7 +14,6 @@ struct data_view {
     bool holes;    /* some of it is in pages that were never written */
     unsigned pinned, count;
     struct block *pins[VIEW_BLOCKS];
-
     struct iovec parts[VIEW_PARTS];
 };
 

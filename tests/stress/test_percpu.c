@@ -46,7 +46,7 @@ static uint64_t sum_of_own(const struct guarded *guarded)
     return sum;
 }
 
-static void a_rwlock_excludes_and_wakes_every_sleeper(void)
+static void an_rwlock_excludes_and_wakes_every_sleeper(void)
 {
     struct guarded guarded = {0};
     rig_threads(THREADS, use_lock, &guarded);
@@ -210,7 +210,7 @@ static void a_multilist_gives_an_item_to_one_taker(void)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    TEST("percpu", a_rwlock_excludes_and_wakes_every_sleeper);
+    TEST("percpu", an_rwlock_excludes_and_wakes_every_sleeper);
     TEST("percpu", nobody_is_inside_a_closed_gate);
     TEST("percpu", a_counter_never_refuses_what_fits);
     TEST("percpu", nothing_is_reused_under_a_reader);

@@ -45,7 +45,7 @@ void rig_expect(struct rcufs *rig, const char *path, const void *bytes, size_t l
 void rig_put_text(struct rcufs *rig, const char *path, const char *text);
 void rig_expect_text(struct rcufs *rig, const char *path, const char *text);
 
-/* The core's operations, inside the gate. *done, unless NULL, gets the bytes stored. */
+/* The core's operations, inside fs_enter(). *done, unless NULL, gets the bytes stored. */
 int rig_write(struct fs *fs, struct inode *inode, const void *bytes, size_t length, uint64_t offset,
               uint64_t *done);
 int rig_copy(struct fs *fs, struct file_range from, struct file_range to, uint64_t length,

@@ -250,7 +250,7 @@ static void a_read_that_a_change_overtakes_gives_one_state_of_the_file(void)
 }
 
 /* With few enough places the set must be exact; with more it may only err on the large side. */
-static void check_exposure(struct pool *pool, unsigned places, bool exact)
+static void check_ranges(struct pool *pool, unsigned places, bool exact)
 {
     g_autoptr(GRand) rand = g_rand_new_with_seed(4);
     g_autofree bool *exposed = g_new0(bool, places + 4);
@@ -277,11 +277,11 @@ static void check_exposure(struct pool *pool, unsigned places, bool exact)
     ranges_clear(pool, &set);
 }
 
-static void an_exposure_never_loses_a_range(void)
+static void a_set_of_ranges_never_loses_a_range(void)
 {
     struct rcufs *const rig = rig_new((struct rig_config){0});
-    check_exposure(&rig->fs->tree.pool, 50, true);
-    check_exposure(&rig->fs->tree.pool, 600, false);
+    check_ranges(&rig->fs->tree.pool, 50, true);
+    check_ranges(&rig->fs->tree.pool, 600, false);
     rig_free(rig);
 }
 
@@ -302,7 +302,7 @@ int main(int argc, char **argv)
     TEST("data", a_read_that_a_change_overtakes_gives_one_state_of_the_file);
     TEST("index", an_index_agrees_with_a_sorted_array);
     TEST("pages", pages_keep_their_bytes_while_others_are_freed_and_trimmed);
-    TEST("exposure", holes_that_the_kernel_has_read_are_data_until_it_forgets);
-    TEST("exposure", an_exposure_never_loses_a_range);
+    TEST("ranges", holes_that_the_kernel_has_read_are_data_until_it_forgets);
+    TEST("ranges", a_set_of_ranges_never_loses_a_range);
     return g_test_run();
 }

@@ -72,7 +72,7 @@ void *__wrap_mmap64(void *address, size_t length, int protection, int flags, int
 
 static char noise[2 * BLOCK_BYTES];
 
-/* "full" has no spare row in its table, and passes on an ACL. */
+/* "full" has no free row in its table, and passes on an ACL. */
 static struct rcufs *sample(void)
 {
     struct rcufs *const rig = rig_new((struct rig_config){0});

@@ -74,7 +74,7 @@ static void a_limit_can_fall_to_what_is_used_and_no_further(void)
     counter_destroy(&counter);
 }
 
-static void a_tally_sums_every_cpu_and_never_repeats_a_number(void)
+static void statistics_sum_every_cpu_and_never_repeat_a_number(void)
 {
     struct statistics statistics;
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
@@ -138,7 +138,7 @@ static void deferred_holds_objects_up_to_its_bound(void)
     pool_destroy(&pool);
 }
 
-static void a_closed_gate_turns_callers_away_without_counting_them(void)
+static void a_locked_rwsem_turns_readers_away_without_counting_them(void)
 {
     struct rwsem rwsem;
     unsigned pass;
@@ -156,7 +156,7 @@ static void a_closed_gate_turns_callers_away_without_counting_them(void)
     rwsem_destroy(&rwsem);
 }
 
-static void a_rwlock_is_shared_by_many_or_held_by_one(void)
+static void an_rwlock_is_shared_by_many_or_held_by_one(void)
 {
     struct rwlock lock = {0};
     rwlock_read_lock(&lock);
@@ -244,11 +244,11 @@ int main(int argc, char **argv)
     TEST("counter", an_overdraft_is_bounded_and_repaid_first);
     TEST("counter", a_counter_remembers_its_peak);
     TEST("counter", a_limit_can_fall_to_what_is_used_and_no_further);
-    TEST("statistics", a_tally_sums_every_cpu_and_never_repeats_a_number);
+    TEST("statistics", statistics_sum_every_cpu_and_never_repeat_a_number);
     TEST("pool", a_pool_counts_its_objects_and_bounds_its_cache);
     TEST("deferred", deferred_holds_objects_up_to_its_bound);
-    TEST("gate", a_closed_gate_turns_callers_away_without_counting_them);
-    TEST("lock", a_rwlock_is_shared_by_many_or_held_by_one);
+    TEST("rwsem", a_locked_rwsem_turns_readers_away_without_counting_them);
+    TEST("lock", an_rwlock_is_shared_by_many_or_held_by_one);
     TEST("lock", a_sleeping_writer_turns_new_readers_away);
     TEST("multilist", a_multilist_gives_the_oldest_item_that_is_accepted);
     TEST("multilist", an_idle_cpus_items_are_taken_in_their_turn);
