@@ -21,8 +21,11 @@ foreach name, version : {'fuse3': '>= 3.14', 'liburcu-bp': '>= 0.13', 'glib-2.0'
   libraries += dependency(name, version: version, include_type: 'system')
 endforeach
 
+lockdep = get_option('buildtype') == 'debug' or get_option('b_sanitize') != 'none'
+add_project_arguments(lockdep ? ['-DRCUFS_LOCKDEP'] : [], language: 'c')
+
 # Each folder adds its files to engine_sources, which the command, the library and the tests share.
-engine_sources = []
+engine_sources = lockdep ? files('base/lockdep.c') : []
 subdir('base')
 engine_sources += files('base/rcu.c')
 subdir('dcache')

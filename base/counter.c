@@ -27,6 +27,7 @@ int counter_init(struct counter *counter, uint64_t limit, uint64_t batch)
     if (!counter->slots || !counter->total)
         return -ENOMEM;
     *counter->total = (struct counter_total){.limit = limit};
+    rwlock_set_class(&counter->total->lock, LOCK_LEAF);
     return 0;
 }
 
@@ -36,9 +37,9 @@ void counter_destroy(struct counter *counter)
     free(counter->total);
 }
 
-/* Context: the lock, as for the next two. */
 static void recall_credit(struct counter *counter)
 {
+    rwlock_assert_held(&counter->total->lock);
     for (unsigned i = 0; i < counter->count; i++)
         if (atomic_load(&counter->slots[i].credit))
             counter->total->granted -= atomic_exchange(&counter->slots[i].credit, 0);
@@ -46,6 +47,7 @@ static void recall_credit(struct counter *counter)
 
 static uint64_t measure(struct counter *counter)
 {
+    rwlock_assert_held(&counter->total->lock);
     uint64_t credit = 0;
     for (unsigned i = 0; i < counter->count; i++)
         credit += atomic_load(&counter->slots[i].credit);
@@ -60,6 +62,7 @@ static uint64_t measure(struct counter *counter)
 
 static void note_overdraft(struct counter *counter)
 {
+    rwlock_assert_held(&counter->total->lock);
     const bool overdrawn = counter->total->granted > counter->total->limit;
     if (overdrawn != atomic_load(&counter->overdrawn))
         atomic_store(&counter->overdrawn, overdrawn);

@@ -18,6 +18,8 @@ int deferred_init(struct deferred *deferred, struct pool *pool)
 {
     deferred->pool = pool;
     deferred->slots = cpu_slots_new(sizeof *deferred->slots, &deferred->count);
+    LOCKDEP(for (unsigned i = 0; deferred->slots && i < deferred->count; i++)
+                rwlock_set_class(&deferred->slots[i].lock, LOCK_LEAF));
     return deferred->slots ? 0 : -ENOMEM;
 }
 
@@ -61,6 +63,7 @@ static void slot_drain(struct deferred *deferred, struct deferred_slot *slot)
 
 void deferred_poll(struct deferred *deferred)
 {
+    rcu_assert_may_wait();
     struct deferred_slot *const slot = &deferred->slots[cpu_slot(deferred->count)];
     if (slot_bytes(slot) >= DEFERRED_BACKLOG)
         slot_drain(deferred, slot);

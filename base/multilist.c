@@ -20,8 +20,10 @@ int multilist_init(struct multilist *list)
     list->sublists = cpu_slots_new(sizeof *list->sublists, &list->count);
     if (!list->sublists)
         return -ENOMEM;
-    for (unsigned i = 0; i < list->count; i++)
+    for (unsigned i = 0; i < list->count; i++) {
         CDS_INIT_LIST_HEAD(&list->sublists[i].items);
+        rwlock_set_class(&list->sublists[i].lock, LOCK_LEAF);
+    }
     return 0;
 }
 
@@ -42,9 +44,9 @@ static uint32_t milliseconds(void)
     return (uint32_t)(now.tv_sec * 1000 + now.tv_nsec / 1000000);
 }
 
-/* Context: the sublist's lock, after a change. */
 static void set_length(struct sublist *sublist, uint64_t length, bool new_first)
 {
+    rwlock_assert_held(&sublist->lock);
     atomic_store_explicit(&sublist->length, length, memory_order_relaxed);
     if (length && new_first) {
         const struct multilist_item *const first =
@@ -88,10 +90,10 @@ void multilist_remove(struct multilist *list, struct multilist_item *item)
     rwlock_unlock(&sublist->lock);
 }
 
-/* Context: the sublist's lock. */
 static struct multilist_item *search(struct sublist *sublist, multilist_chooser *choose,
                                      void *context)
 {
+    rwlock_assert_held(&sublist->lock);
     for (struct cds_list_head *link = sublist->items.next; link != &sublist->items;
          link = link->next) {
         struct multilist_item *const item = cds_list_entry(link, struct multilist_item, link);

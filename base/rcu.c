@@ -71,6 +71,7 @@ static void check_membarrier(void)
 
 void rcu_grace_period(void)
 {
+    rcu_assert_may_wait();
     check_membarrier();
     urcu_bp_synchronize_rcu();
     while (atomic_fetch_add(&unregistered_readers, 0))

@@ -7,8 +7,9 @@
  */
 #pragma once
 
-#include <stdbool.h>
 #include <urcu/urcu-bp.h>
+
+#include "base/lockdep.h"
 
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
@@ -32,6 +33,7 @@ void rcu_unregistered_end(void);
  */
 static inline void rcu_section_begin(void)
 {
+    LOCKDEP(lockdep_rcu_depth++);
     if (__builtin_expect(rcu_registered, true))
         urcu_bp_read_lock();
     else
@@ -40,6 +42,7 @@ static inline void rcu_section_begin(void)
 
 static inline void rcu_section_end(void)
 {
+    lockdep_assert(lockdep_rcu_depth--);
     RCU_ANNOTATE(release);
     if (__builtin_expect(rcu_registered, true))
         urcu_bp_read_unlock();
@@ -49,3 +52,5 @@ static inline void rcu_section_end(void)
 
 /* Context: no read section, and no lock that a reader may wait for. */
 void rcu_grace_period(void);
+#define rcu_assert_may_wait()                                                                      \
+    lockdep_assert(!lockdep_rcu_depth && lockdep_innermost() < LOCK_RENAME)

@@ -11,6 +11,7 @@
 
 void rwlock_wait(struct rwlock *lock, uint32_t blockers, uint32_t claim)
 {
+    LOCKDEP(lockdep_add(lock, lock->class));
     for (unsigned spins = 0;;) {
         uint32_t word = atomic_load_explicit(&lock->word, memory_order_relaxed);
         if (!(word & blockers)) {

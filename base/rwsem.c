@@ -17,6 +17,7 @@ struct rwsem_slot {
 int rwsem_init(struct rwsem *rwsem)
 {
     *rwsem = (struct rwsem){0};
+    rwlock_set_class(&rwsem->closer, LOCK_WRITERS);
     rwsem->slots = cpu_slots_new(sizeof *rwsem->slots, &rwsem->count);
     return rwsem->slots ? 0 : -ENOMEM;
 }
@@ -40,6 +41,7 @@ bool rwsem_try_read_lock(struct rwsem *rwsem, unsigned *pass)
 
 unsigned rwsem_read_lock(struct rwsem *rwsem)
 {
+    LOCKDEP(lockdep_check(rwsem, LOCK_WRITERS, false));
     unsigned pass;
     if (!rwsem_try_read_lock(rwsem, &pass)) {
         /* Counting itself under the lock lets a reader in even if another writer comes at once. */
@@ -47,11 +49,13 @@ unsigned rwsem_read_lock(struct rwsem *rwsem)
         atomic_fetch_add(&rwsem->slots[pass].word, 1);
         rwlock_read_unlock(&rwsem->closer);
     }
+    LOCKDEP(lockdep_add(rwsem, LOCK_WRITERS));
     return pass;
 }
 
 void rwsem_read_unlock(struct rwsem *rwsem, unsigned pass)
 {
+    LOCKDEP(lockdep_remove(rwsem));
     atomic_fetch_add(&rwsem->slots[pass].word, PASSAGE - 1);
 }
 

@@ -46,6 +46,7 @@ struct dentry *dcache_find(const struct tree *tree, const struct node *dir, stru
 struct dentry *dcache_find_rcu(const struct tree *tree, const struct node *dir, struct name name,
                                uint32_t *seq)
 {
+    lockdep_assert(lockdep_rcu_depth);
     struct dentry *const entry = dcache_find(tree, dir, name);
     if (entry)
         *seq = atomic_load_explicit(&entry->seq, memory_order_acquire);
@@ -83,6 +84,7 @@ int dcache_reserve(struct tree *tree, struct node *dir, uint64_t count)
 
 void dcache_tidy(struct tree *tree, struct node *dir)
 {
+    rwlock_assert_held(&dir->lock);
     const struct table *const table = table_of(dir);
     if (table && table->capacity > 32 && table->live < table->capacity / 8)
         (void)swap_table(tree, dir, 0);
@@ -125,6 +127,7 @@ void dcache_entry_discard(struct tree *tree, struct dentry *entry)
 
 struct dentry *dcache_prepare(struct tree *tree, struct node *dir, struct name name)
 {
+    rwlock_assert_held(&dir->lock);
     return dcache_reserve(tree, dir, 1) ? NULL : dcache_entry_new(tree, name);
 }
 
@@ -151,6 +154,7 @@ void dcache_insert(struct node *dir, struct dentry *entry, struct node *node)
 
 struct node *dcache_replace(struct node *dir, struct dentry *entry, struct node *node)
 {
+    rwlock_assert_held(&dir->lock);
     struct node *const old = dentry_node(entry);
     seqcount_step(&entry->seq, memory_order_release);
     entry_point(dir, entry, node);
@@ -172,6 +176,9 @@ struct node *dcache_remove(struct tree *tree, struct node *dir, struct dentry *e
  */
 struct node *dcache_move(struct tree *tree, const struct dcache_move *move)
 {
+    rwlock_assert_held(&move->from_dir->lock);
+    rwlock_assert_held(&move->to_dir->lock);
+    lockdep_assert(move->from_dir == move->to_dir || lockdep_holds(&tree->rename));
     struct node *const moved = dentry_node(move->from);
     struct node *const displaced = dentry_node(move->to);
 
@@ -208,6 +215,7 @@ const struct node *dcache_child_towards(const struct node *dir, const struct nod
 
 struct dentry *dcache_next(struct node *dir, struct dcache_cursor *cursor)
 {
+    rwlock_assert_held(&dir->lock);
     struct table *const table = table_of(dir);
     if (!table)
         return NULL;

@@ -55,7 +55,7 @@ struct dcache_move {
 };
 
 /*
- * Context: also tree->rename, if a directory changes parent.
+ * Context: also tree->rename, if the directories differ.
  * Moves a node to its new entry. Lock-free readers see all of it or none, and never miss a name
  * that is there both before and after. Takes over a reference to behind; returns the displaced one.
  */

@@ -6,6 +6,7 @@
 int tree_init(struct tree *tree, void (*release)(struct tree *tree, struct node *node))
 {
     tree->release = release;
+    rwlock_set_class(&tree->rename, LOCK_RENAME);
     if (getrandom(&tree->seed, sizeof tree->seed, GRND_NONBLOCK) < 0)
         tree->seed = (uintptr_t)tree ^ (uint64_t)time(NULL);
 
@@ -25,6 +26,7 @@ uint64_t tree_destroy(struct tree *tree)
 void node_init(struct node *node, enum node_kind kind, uint64_t ino, const struct node_attr *attr)
 {
     *node = (struct node){.refs = 1, .ino = ino, .kind = (uint8_t)kind};
+    rwlock_set_class(&node->lock, kind == NODE_DIRECTORY ? LOCK_DIRECTORY : LOCK_FILE);
     node_attr_write(node, attr);
 }
 

@@ -8,7 +8,6 @@
  */
 #pragma once
 
-#include <assert.h>
 #include <stdalign.h>
 #include <string.h>
 
@@ -88,9 +87,11 @@ static inline void node_get(struct node *node)
     atomic_fetch_add_explicit(&node->refs, 1, memory_order_relaxed);
 }
 
-/* Context: a read section. Fails if the last reference is gone. */
+/* Context: a read section, or the lock of a list that the node is on. Fails if the last reference
+ * is gone. */
 static inline bool node_try_get(struct node *node)
 {
+    lockdep_assert(lockdep_rcu_depth || lockdep_innermost() == LOCK_LEAF);
     uint64_t refs = atomic_load_explicit(&node->refs, memory_order_relaxed);
     while (refs)
         if (atomic_compare_exchange_weak(&node->refs, &refs, refs + 1))

@@ -36,6 +36,7 @@ static const char *skip_slashes(const char *text)
 
 static int walk_begin(struct walk *walk, struct tree *tree, const char *path)
 {
+    lockdep_assert_outside(LOCK_DIRECTORY);
     walk->tree = tree;
     walk->at = tree->root;
     walk->pinned = false;

@@ -70,6 +70,7 @@ static int check_creation(const struct creation *what)
 int directory_make_inode(struct fs *fs, const struct inode *dir, const struct node_attr *dir_attr,
                          const struct creation *what, struct inode **out)
 {
+    rwlock_assert_held(&dir->node.lock);
     int rc = check_creation(what);
     if (rc)
         return rc;

@@ -87,9 +87,9 @@ ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t lengt
     return (ssize_t)done;
 }
 
-/* Context: the file's lock. */
 static void note_cached_holes(struct fs *fs, struct inode *inode, uint64_t start, uint64_t end)
 {
+    rwlock_assert_held(&inode->node.lock);
     const struct data *const data = &inode->data;
     end = page_above(MIN(end, data->size));
     uint64_t at = data_next_hole(data, page_below(start), end);
@@ -142,6 +142,7 @@ static uint32_t seconds_now(void)
  */
 void file_keep_mtime(struct inode *inode)
 {
+    rwlock_assert_held(&inode->node.lock);
     if (atomic_exchange(&inode->maybe_mapped, false))
         inode->mtime_kept_until = seconds_now() + WRITEBACK_SECONDS;
 }

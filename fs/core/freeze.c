@@ -47,6 +47,8 @@ void freeze_begin(struct fs *fs, enum freeze_kind kind)
 
 void freeze_inode(struct fs *fs, struct inode *inode)
 {
+    rwlock_assert_held(&fs->freeze_lock);
+    lockdep_assert_outside(LOCK_RENAME);
     if (!fs->mounted)
         return;
     const uint64_t number = atomic_load(&fs->freeze);

@@ -45,6 +45,10 @@ int fs_new(const struct fs_config *config, struct fs **out)
     if (!fs)
         return -ENOMEM;
     *fs = (struct fs){.uid = config->uid, .gid = config->gid};
+    rwlock_set_class(&fs->snapshot_lock, LOCK_SNAPSHOTS);
+    rwlock_set_class(&fs->freeze_lock, LOCK_FREEZE);
+    LOCKDEP(for (unsigned i = 0; i < HANDLES_SHARDS; i++)
+                rwlock_set_class(&fs->handles.shards[i].lock, LOCK_LEAF));
 
     int rc = tree_init(&fs->tree, inode_release);
     rc = rc ? rc : counter_init(&fs->inodes, config->nr_inodes, INODE_BATCH);

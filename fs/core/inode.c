@@ -17,6 +17,7 @@ void inode_get(struct inode *inode)
 
 void inode_put(struct fs *fs, struct inode *inode)
 {
+    lockdep_assert_outside(LOCK_DIRECTORY);
     node_put(&fs->tree, &inode->node);
 }
 
@@ -102,6 +103,7 @@ void inode_publish(struct inode *inode, struct node_attr *attr)
 
 void inode_commit(struct fs *fs, struct inode *inode, struct node_attr *attr, unsigned times)
 {
+    rwlock_assert_held(&inode->node.lock);
     attr_stamp(attr, times | STAMP_CTIME);
     inode->generation = fs->epoch;
     inode_publish(inode, attr);
@@ -165,6 +167,7 @@ int inode_new(struct fs *fs, const struct node_attr *attr, uint64_t ino, const c
 
 void inode_orphan(struct fs *fs, struct inode *inode, struct node_attr *attr)
 {
+    rwlock_assert_held(&inode->node.lock);
     counter_release(&fs->inodes, inodes_charged(attr) - 1);
     attr->nlink = 0;
     if (inode_is_dir(inode))

@@ -82,10 +82,10 @@ void attr_set_time(struct node_attr *attr, enum node_time which, struct timespec
 void attr_stamp(struct node_attr *attr, unsigned times);
 void attr_to_stat(uint64_t ino, const struct node_attr *attr, struct stat *out);
 
-/* Context: its lock. Works out the size and the blocks, and publishes attr. */
+/* Context: its lock, or nobody else knows it. Fills in size and blocks, and publishes attr. */
 void inode_publish(struct inode *inode, struct node_attr *attr);
 
-/* The same, as a change that snapshots must tell apart. times gets stamped, and ctime always. */
+/* Context: its lock. The same, as a change that snapshots tell apart. Stamps times and ctime. */
 void inode_commit(struct fs *fs, struct inode *inode, struct node_attr *attr, unsigned times);
 
 /*
@@ -95,7 +95,7 @@ void inode_commit(struct fs *fs, struct inode *inode, struct node_attr *attr, un
 int inode_new(struct fs *fs, const struct node_attr *attr, uint64_t ino, const char *target,
               uint64_t overdraft, struct inode **out);
 
-/* Context: its lock, or nobody else knows it. It has lost its last name, or never had one. */
+/* Context: its lock. It has lost its last name, or never had one. */
 void inode_orphan(struct fs *fs, struct inode *inode, struct node_attr *attr);
 
 /* The tree's release function. */

@@ -1,9 +1,4 @@
-/*
- * The insides of a filesystem, for fs/core, fs/snapshot and fs/api.
- *
- * Lock order: snapshot_lock > freeze_lock > writers > tree.rename > a directory > its children > a
- * block. Two regular files are locked in address order.
- */
+/* The insides of a filesystem, for core, snapshot and api. Lock order: base/lockdep.h. */
 #pragma once
 
 #include "base/rwsem.h"

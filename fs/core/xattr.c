@@ -69,6 +69,7 @@ ssize_t xattr_list(struct inode *inode, bool privileged, char *names, size_t siz
 static int store_acl(struct fs *fs, struct inode *inode, const char *name, const void *value,
                      size_t size, int flags, struct node_attr *attr)
 {
+    rwlock_assert_held(&inode->node.lock);
     const bool access = !strcmp(name, XATTR_ACL_ACCESS);
     const int entries = size ? acl_check(value, size) : 0;
     if (entries < 0)

@@ -23,6 +23,7 @@ void cold_requeue(struct cold *cold, struct block *block, enum cold_queue queue)
 
 uint64_t cold_free_bytes(struct store *store, struct block *block)
 {
+    rwlock_assert_held(&block->lock);
     const unsigned length = cold_stored_length(block);
     if (block->form == BLOCK_SPILLED) {
         spill_free(&store->cold->spill, block->spilled.offset, length);
@@ -46,7 +47,8 @@ struct block *block_new(struct store *store)
 {
     struct block *const block = pool_alloc(store->pool, sizeof *block);
     if (block)
-        *block = (struct block){.owners = 1, .holds = 1};
+        *block = (struct block){
+            .owners = 1, .holds = 1, LOCKDEP(.lock.class = LOCK_BLOCK, .mover.class = LOCK_MOVER)};
     return block;
 }
 
@@ -69,6 +71,7 @@ void block_release(struct store *store, struct block *block)
         cold_discard(store, block);
     else
         pieces_free(store, block->pieces, block->written);
+    LOCKDEP(lockdep_remove(&block->lock));
     deferred_free(store->deferred, &block->retired, sizeof *block);
 }
 
@@ -80,6 +83,7 @@ static int await_thaw(struct block *block, struct progress *progress)
 
 int block_pin(struct block *block, struct progress *progress)
 {
+    lockdep_assert(lockdep_innermost() >= LOCK_FILE);
     rwlock_read_lock(&block->lock);
     if (block_is_readable(block))
         return 0;
@@ -170,6 +174,7 @@ static void zero_around(char *piece, unsigned base, unsigned size, unsigned star
 static int make_room(struct store *store, struct block *block, unsigned start, unsigned end,
                      uint64_t overdraft, const struct progress *progress)
 {
+    rwlock_assert_held(&block->lock);
     const uint16_t wanted = block_pages(start, end);
     const unsigned had = piece_size(block->written, 0);
     struct layout fresh = {(uint16_t)(wanted & ~block->written.mask), 0};
@@ -230,9 +235,10 @@ int block_write(struct store *store, struct block *block, unsigned start, const 
     return rc;
 }
 
-/* Context: the lock, and a hot block. */
+/* The block is hot. */
 static void erase_written(struct store *store, struct block *block, unsigned start, unsigned end)
 {
+    rwlock_assert_held(&block->lock);
     const struct layout gone = {block_pages_inside(start, end) & block->written.mask,
                                 block->written.head};
     relinquish(store, block->pieces, gone);

@@ -11,8 +11,6 @@
  */
 #pragma once
 
-#include <assert.h>
-
 #include "fs/data/budget.h"
 #include "fs/data/pieces.h"
 #include "fs/data/progress.h"

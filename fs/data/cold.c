@@ -27,6 +27,7 @@ int cold_start(struct store *store, uint64_t budget, int spill_fd)
         rc = multilist_init(&cold->queues[queue]);
     for (unsigned i = 0; i < COLD_DECOMPRESSORS && !rc; i++) {
         struct decompressor *const decompressor = &cold->decompressors[i];
+        rwlock_set_class(&decompressor->lock, LOCK_DECOMPRESSOR);
         decompressor->context = ZSTD_createDCtx();
         decompressor->stored = aligned_alloc(SPILL_UNIT, BLOCK_BYTES);
         decompressor->plain = malloc(BLOCK_BYTES);
@@ -73,6 +74,7 @@ static struct decompressor *decompressor_take(struct cold *cold)
 static const char *decode(struct cold *cold, struct decompressor *decompressor,
                           const struct block *block)
 {
+    rwlock_assert_held(&block->mover);
     const unsigned length = cold_stored_length(block);
     statistics_add(&cold->statistics, COLD_MISSES, 1);
 
@@ -99,10 +101,10 @@ static uint64_t thaw_cost(const struct block *block)
     return layout_bytes(block->written) - (block->form == BLOCK_PACKED ? block->packed : 0);
 }
 
-/* Context: its mover; thaw_cost() is charged, and is released if this fails. */
 static int install(struct store *store, struct block *block, const char *plain,
                    enum cold_queue queue)
 {
+    rwlock_assert_held(&block->mover);
     char *pieces[BLOCK_PAGES] = {0};
     if (!plain || !pieces_alloc(store, pieces, block->written)) {
         cold_release_budget(store->cold, thaw_cost(block));
@@ -125,6 +127,7 @@ static int install(struct store *store, struct block *block, const char *plain,
 /* Context: its mover. Notes a miss on pages, and returns whether they were used lately. */
 static bool note_miss(struct cold *cold, struct block *block, unsigned pages)
 {
+    rwlock_assert_held(&block->mover);
     const uint32_t now = ++cold->clock;
     const unsigned before = now - block->stamp < cold->budget / BLOCK_BYTES ? block->touched : 0U;
     block->stamp = now;
@@ -158,6 +161,7 @@ static int thaw(struct store *store, struct block *block, bool urgent)
 
 int cold_wait(struct store *store, struct progress *progress)
 {
+    lockdep_assert_outside(LOCK_RENAME);
     struct block *const block = progress->cold;
     if (!block)
         return evict_await_room(store->cold->evictor, progress->urgent);
@@ -209,6 +213,7 @@ static int read_cold(struct store *store, struct block *block, unsigned start, u
 int cold_read(struct store *store, struct block *block, uint32_t thaws, unsigned start,
               unsigned end, char *out)
 {
+    lockdep_assert_outside(LOCK_RENAME);
     rwlock_lock(&block->mover);
     const int rc = block->thaws == thaws && !block_is_readable(block)
                        ? read_cold(store, block, start, end, out)

@@ -12,6 +12,7 @@
 /* Called before and after a change. Pairs with the two loads in view_try_pin(). */
 static void step(struct data *data)
 {
+    lockdep_assert(lockdep_innermost() == LOCK_FILE);
     seqcount_step(&data->seq, memory_order_seq_cst);
 }
 

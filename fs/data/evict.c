@@ -67,6 +67,7 @@ static void put(struct evictor *evictor, struct block *block, enum cold_queue qu
 /* Context: a pin. Returns the length of its compressed copy in pieces, or 0 if it stays raw. */
 static unsigned compress(struct evictor *evictor, const struct block *block, char **pieces)
 {
+    lockdep_assert(lockdep_holds(&block->lock));
     const unsigned length = layout_bytes(block->written);
     pieces_gather(block->pieces, block->written, evictor->plain);
     const size_t packed = ZSTD_compressCCtx(evictor->context, evictor->packed, length - length / 8,
@@ -80,6 +81,7 @@ static unsigned compress(struct evictor *evictor, const struct block *block, cha
 /* Context: the mover of a hot block. Returns false if it is in use. */
 static bool settle(struct evictor *evictor, struct block *block)
 {
+    rwlock_assert_held(&block->mover);
     struct store *const store = evictor->store;
     if (!rwlock_try_read_lock(&block->lock))
         return false;

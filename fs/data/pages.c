@@ -51,6 +51,7 @@ int pages_init(struct pages *pages, size_t keep)
     for (unsigned i = 0; i < pages->count; i++) {
         CDS_INIT_LIST_HEAD(&pages->arenas[i].open);
         CDS_INIT_LIST_HEAD(&pages->arenas[i].untrimmed);
+        rwlock_set_class(&pages->arenas[i].lock, LOCK_LEAF);
     }
     return 0;
 }
@@ -140,6 +141,7 @@ static bool arena_grow(struct pages *pages, struct arena *arena)
 /* Context: the arena's lock; the chunk is empty. The caller unmaps it. */
 static void chunk_detach(struct chunk *chunk)
 {
+    rwlock_assert_held(&chunk->arena->lock);
     cds_list_del(&chunk->open);
     cds_list_del(&chunk->untrimmed);
     chunk->arena->empty--;
@@ -239,9 +241,9 @@ static bool is_free(const struct chunk *chunk, size_t page)
     return page < CHUNK_PAGES && chunk->free[page / 64] >> page % 64 & 1;
 }
 
-/* Context: the arena's lock. */
 static void chunk_trim(struct chunk *chunk)
 {
+    rwlock_assert_held(&chunk->arena->lock);
     /* Or the kernel would make it a huge page again, holes and all. */
     if (chunk->available)
         madvise(chunk, CHUNK_BYTES, MADV_NOHUGEPAGE);

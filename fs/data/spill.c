@@ -13,6 +13,7 @@
 int spill_open(struct spill *spill, int fd)
 {
     *spill = (struct spill){.fd = -1, .stale_start = SIZE_MAX};
+    rwlock_set_class(&spill->lock, LOCK_LEAF);
     if (fd < 0)
         return 0;
     spill->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);

@@ -15,6 +15,9 @@ programs = {
   'readers': ['pool_alloc', 'pages_alloc', 'malloc', 'calloc', 'realloc', 'aligned_alloc', 'free'],
   'faults': ['pool_alloc', 'pages_alloc', 'malloc', 'calloc', 'realloc', 'aligned_alloc', 'mmap64'],
 }
+if lockdep
+  programs += {'lockdep': []}
+endif
 foreach name, functions : programs
   wraps = []
   foreach function : functions

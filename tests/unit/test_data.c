@@ -217,11 +217,17 @@ static struct rcufs *truncate_after_find, *rewrite_after_unpin;
 WRAPPED(index_find);
 WRAPPED(view_unpin);
 
+static void truncate_file(void *rig, unsigned number, GRand *rand)
+{
+    (void)number, (void)rand;
+    assert_ok(rcufs_truncate(rig, "file", 100));
+}
+
 struct block *__wrap_index_find(const struct index *index, uint64_t number)
 {
     struct block *const block = __real_index_find(index, number);
     if (truncate_after_find)
-        assert_ok(rcufs_truncate(g_steal_pointer(&truncate_after_find), "file", 100));
+        rig_threads(1, truncate_file, g_steal_pointer(&truncate_after_find));
     return block;
 }
 

@@ -89,6 +89,14 @@ static void an_emptied_directory_gives_its_table_back(void)
     bare_free(tree);
 }
 
+static struct dentry *next_entry(struct node *dir, struct dcache_cursor *cursor)
+{
+    rwlock_lock(&dir->lock);
+    struct dentry *const entry = dcache_next(dir, cursor);
+    rwlock_unlock(&dir->lock);
+    return entry;
+}
+
 static void a_listing_resumes_at_any_cookie_even_a_removed_one(void)
 {
     uint64_t cookies[300];
@@ -96,11 +104,11 @@ static void a_listing_resumes_at_any_cookie_even_a_removed_one(void)
     struct tree *const tree = tree_with(count);
     struct dcache_cursor cursor = {0};
     for (unsigned i = count; i--;) {
-        g_assert_cmpuint(dentry_node(dcache_next(tree->root, &cursor))->ino, ==, i);
+        g_assert_cmpuint(dentry_node(next_entry(tree->root, &cursor))->ino, ==, i);
         g_assert_cmpuint(cursor.cookie, >=, DCACHE_COOKIE_FIRST);
         cookies[i] = cursor.cookie;
     }
-    g_assert_null(dcache_next(tree->root, &cursor));
+    g_assert_null(next_entry(tree->root, &cursor));
 
     /* The first pass leaves gaps, and the second makes the table shrink. */
     for (unsigned kept = 3; kept <= 30; kept *= 10) {
@@ -110,7 +118,7 @@ static void a_listing_resumes_at_any_cookie_even_a_removed_one(void)
         for (unsigned i = 1; i < count; i++) {
             cursor = (struct dcache_cursor){.cookie = cookies[i]};
             const unsigned next = (i - 1) / kept * kept;
-            g_assert_cmpuint(dentry_node(dcache_next(tree->root, &cursor))->ino, ==, next);
+            g_assert_cmpuint(dentry_node(next_entry(tree->root, &cursor))->ino, ==, next);
             g_assert_cmpuint(cursor.cookie, ==, cookies[next]);
         }
     }
@@ -122,7 +130,7 @@ static void a_listing_ends_while_its_entries_are_renamed(void)
     struct tree *const tree = tree_with(100);
     struct dcache_cursor cursor = {0};
     unsigned listed = 0;
-    for (const struct dentry *entry; (entry = dcache_next(tree->root, &cursor)); listed++) {
+    for (const struct dentry *entry; (entry = next_entry(tree->root, &cursor)); listed++) {
         const unsigned number = (unsigned)dentry_node(entry)->ino;
         g_assert_cmpuint(number, ==, 99 - listed);
         bare_move(tree, tree->root, label_of(number).text, tree->root, label_of(number + 100).text,
@@ -130,6 +138,13 @@ static void a_listing_ends_while_its_entries_are_renamed(void)
     }
     g_assert_cmpuint(listed, ==, 100);
     bare_free(tree);
+}
+
+static void move_0_over_1(void *context, unsigned number, GRand *rand)
+{
+    (void)number, (void)rand;
+    struct tree *const tree = context;
+    bare_move(tree, tree->root, "0", tree->root, "1", false);
 }
 
 static void a_reader_can_tell_which_entries_a_rename_changed(void)
@@ -142,7 +157,7 @@ static void a_reader_can_tell_which_entries_a_rename_changed(void)
     for (unsigned i = 0; i < 3; i++)
         entries[i] = dcache_find_rcu(tree, tree->root, name_of(label_of(i).text), &seqs[i]);
     struct node *const replaced = dentry_node(entries[1]);
-    bare_move(tree, tree->root, "0", tree->root, "1", false);
+    rig_threads(1, move_0_over_1, tree);
 
     g_assert_false(dentry_unchanged(entries[0], seqs[0]));
     g_assert_false(dentry_unchanged(entries[0], entries[0]->seq));

@@ -203,12 +203,17 @@ static void rollback_replaces_only_changed_files_and_works_when_full(void)
 static struct rcufs *watched;
 static unsigned looks;
 
+static void stat_file(void *rig, unsigned number, GRand *rand)
+{
+    (void)number, (void)rand;
+    g_assert_true(S_ISREG(rig_stat(rig, "a/b/g").st_mode));
+    looks++;
+}
+
 static void look(void)
 {
-    if (watched) {
-        g_assert_true(S_ISREG(rig_stat(watched, "a/b/g").st_mode));
-        looks++;
-    }
+    if (watched)
+        rig_threads(1, stat_file, watched);
 }
 
 WRAPPED(dcache_insert);

@@ -71,8 +71,11 @@ struct dentry *__wrap_dcache_find_rcu(const struct tree *tree, const struct node
         spy.last_dir = (struct node *)dir;
         spy.last_entry = entry;
     }
-    if (spy.countdown && !--spy.countdown && spy.last_entry)
+    if (spy.countdown && !--spy.countdown && spy.last_entry) {
+        g_assert_true(rwlock_try_lock(&spy.last_dir->lock));
         dcache_replace(spy.last_dir, spy.last_entry, dentry_node(spy.last_entry));
+        rwlock_unlock(&spy.last_dir->lock);
+    }
     return entry;
 }
 
