@@ -16,7 +16,7 @@ enum {
     RECHECK_MILLISECONDS = 100,
     PAUSE_LEAST = 1000000,
     PAUSE_MOST = 200000000,
-    TELL_STOPPING = -1, /* these two are sent to the invalidator, as is a signal's number */
+    TELL_STOPPING = -1, /* these two are sent to the witness, as is a signal's number */
     TELL_RUNNING = 0,
 };
 
@@ -83,11 +83,11 @@ static void aide_end(const struct aide *aide)
 /* For a signal's number, it takes that signal and answers who sent it, or -1. */
 static _Noreturn void be_witness(const struct job *job)
 {
-    const int channel = job->invalidator.channel;
+    const int channel = job->witness.channel;
     for (int word; recv(channel, &word, sizeof word, 0) > 0;) {
         if (word > 0) {
             siginfo_t received;
-            (void)aide_tell(&job->invalidator, take(word, &received) ? received.si_pid : -1);
+            (void)aide_tell(&job->witness, take(word, &received) ? received.si_pid : -1);
         }
         /* A stopped parent cannot see that the command alone was continued, or killed. */
         struct pollfd next = {.fd = channel, .events = POLLIN};
@@ -99,12 +99,12 @@ static _Noreturn void be_witness(const struct job *job)
     _exit(0);
 }
 
-/* The kernel signals the newest member of a group first, so the invalidator has it by now or never.
+/* The kernel signals the newest member of a group first, so the witness has it by now or never.
  */
 static bool is_witnessed(const struct job *job, const siginfo_t *received)
 {
-    return aide_tell(&job->invalidator, received->si_signo) &&
-           aide_hear(&job->invalidator) == received->si_pid;
+    return aide_tell(&job->witness, received->si_signo) &&
+           aide_hear(&job->witness) == received->si_pid;
 }
 
 static bool is_split(const struct job *job)
@@ -192,14 +192,13 @@ static void relay(struct job *job, const siginfo_t *received)
 {
     const int number = received->si_signo;
     const bool to_group = is_witnessed(job, received);
-    /* A second that came meanwhile may be one with the first in the invalidator, so it is here too.
+    /* A second that came meanwhile may be one with the first in the witness, so it is here too.
      */
     for (siginfo_t again; to_group && number < SIGRTMIN && take(number, &again);)
         (void)is_witnessed(job, &again);
 
     const pid_t sender = received->si_code == SI_USER ? received->si_pid : 0;
-    if (sender &&
-        (sender == getpid() || sender == job->invalidator.pid || sender == job->deputy.pid))
+    if (sender && (sender == getpid() || sender == job->witness.pid || sender == job->deputy.pid))
         return;
     const bool typed = received->si_code == SI_KERNEL;
     job->interrupted |= is_interrupt(job, received, to_group);
@@ -227,9 +226,9 @@ int job_begin(struct job *job, pid_t command)
         .terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC),
         .pause = PAUSE_LEAST,
     };
-    if (aide_start(&job->invalidator, "run-invalidator", SIGKILL) == 0)
+    if (aide_start(&job->witness, "run-witness", SIGKILL) == 0)
         be_witness(job);
-    return job->invalidator.pid < 0 ? -errno : 0;
+    return job->witness.pid < 0 ? -errno : 0;
 }
 
 void job_await(struct job *job)
@@ -249,8 +248,8 @@ void job_await(struct job *job)
 
 void job_forget(struct job *job, pid_t pid)
 {
-    if (pid == job->invalidator.pid)
-        job->invalidator.pid = -1;
+    if (pid == job->witness.pid)
+        job->witness.pid = -1;
     if (pid == job->deputy.pid)
         job->deputy.pid = -1;
 }
@@ -264,10 +263,10 @@ void job_stop(struct job *job, int number)
     if (!sigisemptyset(&pending) ||
         (is_split(job) && number != job->passed && grant_terminal(job, job->command, number)))
         return;
-    (void)aide_tell(&job->invalidator, TELL_STOPPING);
+    (void)aide_tell(&job->witness, TELL_STOPPING);
     (void)signal(number, SIG_DFL);
     process_obey(number);
-    (void)aide_tell(&job->invalidator, TELL_RUNNING);
+    (void)aide_tell(&job->witness, TELL_RUNNING);
 
     /* The kernel ignores Ctrl-Z for a job that no shell could resume, but the other half obeyed. */
     sigpending(&pending);
@@ -285,7 +284,7 @@ void job_end(struct job *job)
     if (take(SIGINT, &received))
         job->interrupted |= is_interrupt(job, &received, is_witnessed(job, &received));
     aide_end(&job->deputy);
-    aide_end(&job->invalidator);
+    aide_end(&job->witness);
     if (job->terminal >= 0)
         close(job->terminal);
 }

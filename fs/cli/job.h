@@ -3,7 +3,7 @@
  *
  * The command shares this process's group, so what is sent to the group reaches it directly, and
  * only what is sent to this process alone is passed on. A signal does not say which it was. The
- * invalidator, a third member of the group, does: it has had the signal too, or it has not.
+ * witness, a third member of the group, does: it has had the signal too, or it has not.
  *
  * A program that leads its group and calls setpgid(0, 0), as timeout(1) does, stays where it is.
  * When this process leads the group, that call splits the job in two instead. The halves then act
@@ -26,7 +26,7 @@ struct aide {
 struct job {
     pid_t command;
     pid_t group; /* this process's if it leads it, or else 0 */
-    struct aide invalidator, deputy;
+    struct aide witness, deputy;
     int terminal;     /* or -1 */
     long pause;       /* nanoseconds until the next look for a split */
     int passed;       /* the latest signal that was passed on */
