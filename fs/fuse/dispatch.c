@@ -85,6 +85,8 @@ static void op_init(void *context, struct fuse_conn_info *connection)
 
 static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
 {
+    if (((const struct fuse_out_header *)parts->iov_base)->unique) /* or it is a notification */
+        request_finish(request_current());
     bridge_amend(context, parts, count);
     return channel_write(fd, parts, count);
 }
@@ -161,13 +163,11 @@ static void process(struct request *request)
 
     if (in->opcode == FUSE_FORGET) {
         forget(session, in->nodeid, ((const struct fuse_forget_in *)(in + 1))->nlookup);
-        request_finish(request);
     } else if (in->opcode == FUSE_BATCH_FORGET) {
         const struct fuse_batch_forget_in *const batch = (const void *)(in + 1);
         const struct fuse_forget_one *const items = (const void *)(batch + 1);
         for (uint32_t i = 0; i < batch->count; i++)
             forget(session, items[i].nodeid, items[i].nlookup);
-        request_finish(request);
     } else if (in->opcode == OPCODE_STATX) {
         ops_statx(request);
     } else if (in->opcode == FUSE_INTERRUPT || !types[request->type].name) {
@@ -277,6 +277,7 @@ enum request_wait dispatch(struct request *request)
     /* A change that has to wait keeps its claims, so that no copy sees half of it. */
     if (request->wait)
         return request->wait;
+    request_finish(request);
     if (request->admitted)
         dismiss(request, class);
     if (drain_bytes(request->in))

@@ -20,12 +20,15 @@ struct request *request_current(void)
     return current;
 }
 
-void request_finish(const struct request *request)
+void request_finish(struct request *request)
 {
+    if (!request || !request->arrival)
+        return;
     const struct session *const session = request->session;
     atomic_fetch_add_explicit(
         &session->counts[cpu_slot(session->count_slots)].types[request->type].nanoseconds,
         thread_clock() - request->arrival, memory_order_relaxed);
+    request->arrival = 0;
 }
 
 void request_wait(fuse_req_t req, enum request_wait wait)
@@ -42,7 +45,6 @@ bool request_defer(fuse_req_t req, int rc)
     }
     if (rc == -ENOSPC)
         fs_note_refusal(current->session->fs);
-    request_finish(current);
     return false;
 }
 
@@ -52,13 +54,14 @@ void request_reply(fuse_req_t req, int rc)
         fuse_reply_err(req, -rc);
 }
 
-void request_send(const struct request *request, int rc, const struct iovec *parts, unsigned count)
+void request_send(struct request *request, int rc, const struct iovec *parts, unsigned count)
 {
     struct fuse_out_header header = {sizeof header, rc, request->in->unique};
     struct iovec all[1 + REQUEST_PARTS_MAX];
     all[0] = (struct iovec){&header, sizeof header};
     for (unsigned i = 0; i < count; i++)
         header.len += (uint32_t)(all[1 + i] = parts[i]).iov_len;
+    request_finish(request);
     /* This fails only if the request or the connection is gone. */
     (void)channel_write(request->channel->fd, all, 1 + (int)count);
 }

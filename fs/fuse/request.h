@@ -18,7 +18,7 @@ struct request {
     const struct channel *channel; /* where it came from */
     struct fuse_in_header *in;     /* the whole message */
     char *scratch;                 /* TRANSFER_MAX bytes of the thread that has it */
-    uint64_t arrival;              /* thread_clock() */
+    uint64_t arrival;              /* thread_clock(); 0 once it has been timed */
 
     unsigned type; /* its row in dispatch.c's table, from the first attempt on */
     bool begun;
@@ -43,8 +43,8 @@ void request_handle(struct request *request);
 /* The request that libfuse is calling a handler for. */
 struct request *request_current(void);
 
-/* Ends its time in the statistics, just before the reply. request_defer() does this too. */
-void request_finish(const struct request *request);
+/* Ends its time in the statistics, once. Sending the reply does this. request may be NULL. */
+void request_finish(struct request *request);
 
 /* Releases req without a reply, for another attempt once the wait is over. */
 void request_wait(fuse_req_t req, enum request_wait wait);
@@ -57,4 +57,4 @@ void request_reply(fuse_req_t req, int rc);
 
 /* Replies without libfuse, and without allocating. There are at most REQUEST_PARTS_MAX parts. */
 #define REQUEST_PARTS_MAX 320
-void request_send(const struct request *request, int rc, const struct iovec *parts, unsigned count);
+void request_send(struct request *request, int rc, const struct iovec *parts, unsigned count);

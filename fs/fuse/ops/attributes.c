@@ -14,7 +14,6 @@ static void reply_attributes(fuse_req_t req, const struct inode *inode)
 {
     struct stat attributes;
     session_stat(fuse_req_userdata(req), inode, &attributes);
-    request_finish(request_current());
     fuse_reply_attr(req, &attributes, CACHE_SECONDS);
 }
 
@@ -23,7 +22,7 @@ static struct statx_timestamp timestamp_of(struct timespec time)
     return (struct statx_timestamp){.tv_sec = time.tv_sec, .tv_nsec = (uint32_t)time.tv_nsec};
 }
 
-void ops_statx(const struct request *request)
+void ops_statx(struct request *request)
 {
     const struct session *const session = request->session;
     const struct inode *const inode = request->claimed[0];
@@ -55,7 +54,6 @@ void ops_statx(const struct request *request)
     const uid_t caller = request->in->uid;
     const bool refused = session->config.allow_root && caller && caller != session->owner;
 
-    request_finish(request);
     request_send(request, refused ? -EACCES : 0, &(struct iovec){&reply, sizeof reply}, !refused);
 }
 
@@ -99,7 +97,6 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
 /* size is what the caller has room for; 0 asks for the length alone. */
 static void reply_xattr(fuse_req_t req, ssize_t length, size_t size)
 {
-    request_finish(request_current());
     if (length < 0)
         fuse_reply_err(req, (int)-length);
     else if (size)
@@ -156,7 +153,6 @@ static void op_statfs(fuse_req_t req, fuse_ino_t id)
     }
     struct statvfs usage;
     fs_statfs(session->fs, &usage);
-    request_finish(request_current());
     fuse_reply_statfs(req, &usage);
 }
 

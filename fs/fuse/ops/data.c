@@ -35,18 +35,16 @@ static void read_cold(fuse_req_t req, struct inode *inode, size_t size, uint64_t
     const ssize_t length =
         request->may_block ? file_read(request->session->fs, inode, request->scratch, size, offset)
                            : -EWOULDWAIT;
-    if (length < 0) {
+    if (length < 0)
         request_reply(req, (int)length);
-        return;
-    }
-    request_finish(request);
-    fuse_reply_buf(req, request->scratch, (size_t)length);
+    else
+        fuse_reply_buf(req, request->scratch, (size_t)length);
 }
 
 static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *file)
 {
-    const struct request *const request = request_current();
+    struct request *const request = request_current();
     struct inode *const inode = session_inode(request->session, id);
     const bool writable = (file->flags & O_ACCMODE) == O_RDWR;
     struct data_view view;
@@ -59,7 +57,6 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
     } else {
         /* fuse_reply_iov() would allocate. */
         fuse_reply_none(req);
-        request_finish(request);
         request_send(request, 0, view.parts, view.count);
         view_unpin(&view);
     }
@@ -152,7 +149,6 @@ static void op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence,
     (void)file;
     const int64_t found =
         file_seek(session_inode(fuse_req_userdata(req), id), (uint64_t)offset, whence);
-    request_finish(request_current());
     if (found < 0)
         fuse_reply_err(req, (int)-found);
     else

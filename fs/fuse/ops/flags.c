@@ -45,7 +45,6 @@ static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argu
     const struct session *const session = fuse_req_userdata(req);
     const bool plain = command == FS_IOC_GETFLAGS || command == FS_IOC_SETFLAGS;
     if (!plain && command != FS_IOC_FSGETXATTR && command != FS_IOC_FSSETXATTR) {
-        request_finish(request_current());
         if (session->ioctl)
             session->ioctl(session->ioctl_context, req, command, in);
         else
@@ -69,7 +68,6 @@ static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argu
         value.fsx_xflags =
             (flags & INODE_NODUMP ? bits.nodump : 0) | (flags & INODE_NOATIME ? bits.noatime : 0);
     }
-    request_finish(request_current());
     if (rc)
         fuse_reply_err(req, -rc);
     else

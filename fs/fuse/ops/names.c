@@ -35,7 +35,6 @@ static void reply_entry(fuse_req_t req, int rc, struct inode *inode,
     const struct session *const session = fuse_req_userdata(req);
     struct fuse_entry_param entry;
     lend(session, inode, &entry);
-    request_finish(request_current());
     if ((file ? fuse_reply_create(req, &entry, file) : fuse_reply_entry(req, &entry)) == -ENOENT)
         export_forget(session->fs, inode, 1);
 }
@@ -62,7 +61,6 @@ static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
     if (rc == -ENOENT) {
         /* Unlike an error, the kernel caches node id 0. */
         static const struct fuse_entry_param missing = {.entry_timeout = CACHE_SECONDS};
-        request_finish(request_current());
         fuse_reply_entry(req, &missing);
     } else {
         reply_entry(req, rc, inode, NULL);
@@ -182,7 +180,6 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 static void op_readlink(fuse_req_t req, fuse_ino_t id)
 {
     const char *const target = inode_target(session_inode(fuse_req_userdata(req), id));
-    request_finish(request_current());
     if (target)
         fuse_reply_readlink(req, target);
     else
@@ -223,31 +220,18 @@ static bool add_plus(void *context, const struct listed *item)
     return true;
 }
 
-static void list(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset, names_visitor *add)
-{
-    struct listing listing = {req, request_current()->scratch, MIN(size, TRANSFER_MAX), 0};
-    const int rc =
-        names_list(session_inode(fuse_req_userdata(req), id), (uint64_t)offset, add, &listing);
-    if (rc) {
-        request_reply(req, rc);
-        return;
-    }
-    request_finish(request_current());
-    fuse_reply_buf(req, listing.buffer, listing.used);
-}
-
 static void op_readdir(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
                        struct fuse_file_info *file)
 {
     (void)file;
-    list(req, id, size, offset, add_plain);
-}
-
-static void op_readdirplus(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
-                           struct fuse_file_info *file)
-{
-    (void)file;
-    list(req, id, size, offset, add_plus);
+    const struct request *const request = request_current();
+    struct listing listing = {req, request->scratch, MIN(size, TRANSFER_MAX), 0};
+    const int rc = names_list(session_inode(request->session, id), (uint64_t)offset,
+                              request->type == FUSE_READDIRPLUS ? add_plus : add_plain, &listing);
+    if (rc)
+        request_reply(req, rc);
+    else
+        fuse_reply_buf(req, listing.buffer, listing.used);
 }
 
 void ops_add_names(struct fuse_lowlevel_ops *ops)
@@ -261,6 +245,5 @@ void ops_add_names(struct fuse_lowlevel_ops *ops)
     ops->rmdir = op_rmdir;
     ops->rename = op_rename;
     ops->readlink = op_readlink;
-    ops->readdir = op_readdir;
-    ops->readdirplus = op_readdirplus;
+    ops->readdir = ops->readdirplus = op_readdir;
 }

@@ -13,4 +13,4 @@ void ops_add_ioctl(struct fuse_lowlevel_ops *ops);
 
 /* libfuse knows TMPFILE only from 3.17, and STATX from 3.18. */
 void ops_tmpfile(fuse_req_t req, fuse_ino_t parent, mode_t mode, struct fuse_file_info *file);
-void ops_statx(const struct request *request);
+void ops_statx(struct request *request);
