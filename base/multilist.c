@@ -7,6 +7,7 @@
 
 #include "base/cpu.h"
 #include "base/rwlock.h"
+#include "base/thread.h"
 
 struct sublist {
     alignas(CPU_LINE) struct rwlock lock;
@@ -37,13 +38,6 @@ static uint64_t length_of(const struct sublist *sublist)
     return atomic_load_explicit(&sublist->length, memory_order_relaxed);
 }
 
-static uint32_t milliseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return (uint32_t)(now.tv_sec * 1000 + now.tv_nsec / 1000000);
-}
-
 static void set_length(struct sublist *sublist, uint64_t length, bool new_first)
 {
     rwlock_assert_held(&sublist->lock);
@@ -72,7 +66,7 @@ static void unlink_item(struct sublist *sublist, struct multilist_item *item)
 void multilist_add(struct multilist *list, struct multilist_item *item)
 {
     item->sublist = cpu_slot(list->count);
-    item->joined = milliseconds();
+    item->joined = (uint32_t)(thread_read_clock(CLOCK_MONOTONIC_COARSE) / 1000000);
     struct sublist *const sublist = &list->sublists[item->sublist];
 
     rwlock_lock(&sublist->lock);

@@ -9,7 +9,6 @@
 #include "base/rcu.h"
 
 #define STACK_BYTES ((size_t)1 << 20)
-#define SECOND UINT64_C(1000000000)
 
 struct launch {
     void *(*run)(void *);
@@ -59,19 +58,9 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
     return 0;
 }
 
-uint64_t thread_clock(void)
+uint64_t thread_read_clock(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
-}
-
-void thread_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline)
-{
-    if (deadline == THREAD_FOREVER) {
-        pthread_cond_wait(condition, lock);
-        return;
-    }
-    const struct timespec until = {(time_t)(deadline / SECOND), (long)(deadline % SECOND)};
-    pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &until);
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * NSEC_PER_SEC + (uint64_t)now.tv_nsec;
 }

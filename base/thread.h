@@ -4,13 +4,17 @@
 #include <pthread.h>
 #include <stdint.h>
 
-#define THREAD_FOREVER UINT64_MAX
+#define NSEC_PER_SEC 1000000000
 
 /* Starts a thread with a small stack and every signal blocked. name has at most 15 bytes. */
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
-/* Monotonic nanoseconds. */
-uint64_t thread_clock(void);
+/* What a clock says, in nanoseconds. */
+uint64_t thread_read_clock(clockid_t clock);
+#define thread_clock() thread_read_clock(CLOCK_MONOTONIC)
 
-/* pthread_cond_wait(), until thread_clock() reaches deadline at the latest. */
-void thread_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline);
+static inline struct timespec thread_timespec(uint64_t nanoseconds)
+{
+    return (struct timespec){(time_t)(nanoseconds / NSEC_PER_SEC),
+                             (long)(nanoseconds % NSEC_PER_SEC)};
+}

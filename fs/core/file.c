@@ -132,7 +132,7 @@ int file_view(struct fs *fs, struct inode *inode, size_t length, uint64_t offset
 
 static uint32_t seconds_now(void)
 {
-    return (uint32_t)(thread_clock() / 1000000000);
+    return (uint32_t)(thread_clock() / NSEC_PER_SEC);
 }
 
 /*

@@ -4,11 +4,11 @@
 #include <sys/param.h>
 #include <time.h>
 
+#include "base/thread.h"
 #include "fs/core/inode_impl.h"
 
 /* A longer target is charged a page, as on tmpfs. */
 #define TARGET_FREE_MAX 127
-#define NANOSECONDS 1000000000
 
 void inode_get(struct inode *inode)
 {
@@ -68,7 +68,7 @@ void inode_stat(const struct inode *inode, struct stat *out)
 
 struct timespec inode_birth(const struct inode *inode)
 {
-    return (struct timespec){inode->born / NANOSECONDS, inode->born % NANOSECONDS};
+    return (struct timespec){inode->born / NSEC_PER_SEC, inode->born % NSEC_PER_SEC};
 }
 
 unsigned inode_user_flags(const struct inode *inode)
@@ -155,7 +155,7 @@ int inode_new(struct fs *fs, const struct node_attr *attr, uint64_t ino, const c
 
     memset((char *)inode + sizeof inode->node, 0, inode_size(0) - sizeof inode->node);
     node_init(&inode->node, kind, ino, &first);
-    inode->born = attr->seconds[NODE_CTIME] * NANOSECONDS + attr->nanoseconds[NODE_CTIME];
+    inode->born = attr->seconds[NODE_CTIME] * NSEC_PER_SEC + attr->nanoseconds[NODE_CTIME];
     inode->lineage = ino;
     inode->generation = fs->epoch;
     if (target)

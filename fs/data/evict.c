@@ -330,9 +330,13 @@ static void *run(void *argument)
         evictor->ended = number;
         evictor->stuck = stuck;
         pthread_cond_broadcast(&evictor->room);
-        if (!evictor->called && !evictor->stopping)
-            thread_wait(&evictor->work, &evictor->lock,
-                        atomic_load(&cold->stirred) ? next_chores : THREAD_FOREVER);
+        if (evictor->called || evictor->stopping)
+            continue;
+        const struct timespec until = thread_timespec(next_chores);
+        if (atomic_load(&cold->stirred))
+            pthread_cond_clockwait(&evictor->work, &evictor->lock, CLOCK_MONOTONIC, &until);
+        else
+            pthread_cond_wait(&evictor->work, &evictor->lock);
     }
     pthread_mutex_unlock(&evictor->lock);
     return NULL;

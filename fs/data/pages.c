@@ -11,6 +11,7 @@
 
 #include "base/cpu.h"
 #include "base/rwlock.h"
+#include "base/thread.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -72,13 +73,6 @@ static void add_available(struct arena *arena, int64_t change)
     atomic_store_explicit(&arena->available, available + (uint64_t)change, memory_order_relaxed);
 }
 
-static uint64_t cpu_time(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
 /*
  * A huge page is usually four times cheaper to fault in than 512 small ones. It is four times
  * dearer in a virtual machine that returns free huge pages to its host, so this times both.
@@ -86,7 +80,7 @@ static uint64_t cpu_time(void)
 static void fault_in(struct pages *pages, char *start)
 {
     const bool huge = pages->small_cost && pages->small_left <= 0;
-    const uint64_t before = cpu_time();
+    const uint64_t before = thread_read_clock(CLOCK_THREAD_CPUTIME_ID);
     madvise(start, CHUNK_BYTES, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     if (madvise(start, CHUNK_BYTES, MADV_POPULATE_WRITE) && errno == EINVAL) {
         /* Before Linux 5.14 there is nothing to time. */
@@ -94,7 +88,7 @@ static void fault_in(struct pages *pages, char *start)
         return;
     }
 
-    const uint64_t cost = cpu_time() - before;
+    const uint64_t cost = thread_read_clock(CLOCK_THREAD_CPUTIME_ID) - before;
     if (!huge) {
         pages->small_cost = pages->small_cost ? (3 * pages->small_cost + cost) / 4 : cost;
         pages->small_left--;

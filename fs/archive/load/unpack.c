@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/thread.h"
 #include "fs/archive/load/place.h"
 #include "fs/archive/load/zipindex.h"
 #include "fs/core/inode.h"
@@ -16,7 +17,6 @@ enum {
     ROOM = 64 * 1024,
     ROOM_PER_BYTE = 16, /* of a header: libarchive keeps several copies, some in wide characters */
     ROOM_PER_ZIP_MEMBER = 256,
-    NANOSECONDS = 1000000000,
 };
 
 struct unpacking {
@@ -144,9 +144,9 @@ static struct timespec early_time(const char *text)
     const time_t seconds = strtoll(text, &rest, 10);
     long fraction = 0;
     if (*rest == '.')
-        for (long unit = NANOSECONDS; (unit /= 10) && *++rest >= '0' && *rest <= '9';)
+        for (long unit = NSEC_PER_SEC; (unit /= 10) && *++rest >= '0' && *rest <= '9';)
             fraction += unit * (*rest - '0');
-    return fraction && seconds > INT64_MIN ? (struct timespec){seconds - 1, NANOSECONDS - fraction}
+    return fraction && seconds > INT64_MIN ? (struct timespec){seconds - 1, NSEC_PER_SEC - fraction}
                                            : (struct timespec){seconds, 0};
 }
 

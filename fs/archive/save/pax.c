@@ -9,12 +9,12 @@
 #include <tar.h>
 
 #include "base/text.h"
+#include "base/thread.h"
 #include "fs/archive/facl.h"
 #include "fs/core/xattr.h"
 
 enum {
     RECORD = 20 * PAX_BLOCK, /* tar reads in these units */
-    NANOSECONDS = 1000000000,
 };
 
 /* A record is "LENGTH key=value\n", and LENGTH counts its own digits. */
@@ -53,7 +53,7 @@ static void add_time(struct pax *pax, const char *key, struct timespec time)
         seconds = -seconds;
         if (time.tv_nsec) {
             seconds--;
-            time.tv_nsec = NANOSECONDS - time.tv_nsec;
+            time.tv_nsec = NSEC_PER_SEC - time.tv_nsec;
         }
     }
     char text[48];

@@ -250,10 +250,7 @@ static void *govern(void *argument)
         do {
             if (loop->stopping)
                 return NULL;
-            struct timespec until;
-            clock_gettime(CLOCK_MONOTONIC, &until);
-            until.tv_sec += (until.tv_nsec + TICK_NS) / 1000000000;
-            until.tv_nsec = (until.tv_nsec + TICK_NS) % 1000000000;
+            const struct timespec until = thread_timespec(thread_clock() + TICK_NS);
             sem_clockwait(&loop->alarm, CLOCK_MONOTONIC, &until);
         } while (review(loop));
 
