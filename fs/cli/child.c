@@ -28,27 +28,20 @@ static _Noreturn void execute(const struct child_plan *plan, int channel)
 /* Begins job, and sets *channel to where the errno of a failed exec will be. */
 static int start(const struct child_plan *plan, struct job *job, int *channel)
 {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+    const pid_t pid = process_fork(SIGKILL, channel);
+    if (pid < 0)
         return -errno;
-    const pid_t parent = getpid();
-    const pid_t pid = fork();
-    if (pid == 0) {
-        process_follow(parent, SIGKILL);
-        execute(plan, ends[1]);
-    }
-
-    const int rc = pid < 0 ? -errno : job_begin(job, pid);
-    close(ends[1]);
-    if (rc < 0 && pid > 0) {
+    if (pid == 0)
+        execute(plan, *channel);
+    const int rc = job_begin(job, pid);
+    if (rc < 0) {
         (void)kill(pid, SIGKILL);
         (void)waitpid(pid, NULL, 0);
         job_end(job);
+        close(*channel);
+    } else {
+        (void)shutdown(*channel, SHUT_WR);
     }
-    (void)shutdown(ends[0], SHUT_WR);
-    if (rc < 0)
-        close(ends[0]);
-    *channel = ends[0];
     return rc;
 }
 

@@ -237,36 +237,18 @@ int daemon_serve(const struct daemon_plan *plan)
 
 int daemon_fork(const struct daemon_plan *plan, struct daemon *out, struct error *error)
 {
-    int channel[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) < 0)
-        return error_system(error, -errno, "cannot start the daemon");
-
-    const pid_t parent = getpid();
-    const pid_t pid = fork();
-    if (pid == 0) {
-        close(channel[0]);
+    out->pid = process_fork(SIGTERM, &out->channel);
+    if (out->pid == 0) {
         const sigset_t ending = process_ending_signals();
-        (void)signal(SIGTERM, SIG_DFL);
         pthread_sigmask(SIG_UNBLOCK, &ending, NULL);
-        process_follow(parent, SIGTERM);
-        exit(live(plan, channel[1]));
+        exit(live(plan, out->channel));
     }
-
-    const int rc = pid < 0 ? error_system(error, -errno, "cannot start the daemon") : 0;
-    close(channel[1]);
-    if (rc < 0)
-        close(channel[0]);
-    *out = (struct daemon){pid, channel[0]};
-    return rc;
+    return out->pid < 0 ? error_system(error, -errno, "cannot start the daemon") : 0;
 }
 
 int daemon_receive(const struct daemon *daemon, struct daemon_report *out)
 {
-    ssize_t length;
-    do
-        length = recv(daemon->channel, out, sizeof *out, 0);
-    while (length < 0 && errno == EINTR);
-    if (length != sizeof *out) {
+    if (TEMP_FAILURE_RETRY(recv(daemon->channel, out, sizeof *out, 0)) != sizeof *out) {
         *out = (struct daemon_report){0};
         out->rc = error_set(&out->error, -ECHILD,
                             "the daemon died (out of memory?), and the mount's contents with it");

@@ -40,16 +40,9 @@ static bool has_resumed(pid_t pid)
 /* Forks as fork() does. The aide gets that signal when this process is gone. */
 static pid_t aide_start(struct aide *aide, const char *name, int signal)
 {
-    const pid_t parent = getpid();
-    int ends[2] = {-1, -1};
-    aide->pid = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ? -1 : fork();
-    aide->channel = ends[aide->pid == 0];
-    if (aide->pid == 0) {
-        process_follow(parent, signal);
+    aide->pid = process_fork(signal, &aide->channel);
+    if (aide->pid == 0)
         (void)prctl(PR_SET_NAME, name, 0, 0, 0); /* or killall would pass for killpg */
-    } else if (ends[1] >= 0) {
-        close(ends[1]);
-    }
     return aide->pid;
 }
 

@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 sigset_t process_ending_signals(void)
@@ -67,6 +68,26 @@ void process_follow(pid_t parent, int signal)
     (void)prctl(PR_SET_PDEATHSIG, signal, 0, 0, 0);
     if (getppid() != parent)
         (void)raise(signal);
+}
+
+pid_t process_fork(int death_signal, int *channel)
+{
+    int ends[2];
+    *channel = -1;
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return -1;
+    const pid_t parent = getpid();
+    const pid_t pid = fork();
+    close(ends[pid != 0]);
+    if (pid < 0)
+        close(ends[0]);
+    else
+        *channel = ends[pid == 0];
+    if (pid == 0) {
+        (void)signal(death_signal, SIG_DFL);
+        process_follow(parent, death_signal);
+    }
+    return pid;
 }
 
 void process_leave_job(void)

@@ -95,41 +95,35 @@ void spill_free(struct spill *spill, uint64_t offset, size_t length)
     rwlock_unlock(&spill->lock);
 }
 
-/* Where O_DIRECT is not to be had, pages are dropped as soon as they are clean. */
-static void uncache(const struct spill *spill, size_t length, uint64_t offset)
+static int transfer(const struct spill *spill, bool writing, char *bytes, size_t length,
+                    uint64_t offset)
 {
-    if (!spill->direct)
-        (void)posix_fadvise(spill->fd, (off_t)offset, (off_t)length, POSIX_FADV_DONTNEED);
+    for (size_t done = 0; done < length;) {
+        const off_t at = (off_t)(offset + done);
+        const ssize_t count =
+            TEMP_FAILURE_RETRY(writing ? pwrite(spill->fd, bytes + done, length - done, at)
+                                       : pread(spill->fd, bytes + done, length - done, at));
+        if (count <= 0)
+            return count ? -errno : -EIO;
+        done += (size_t)count;
+    }
+    if (spill->direct)
+        return 0;
+    /* Where O_DIRECT is not to be had, pages are dropped as soon as they are clean. */
+    if (writing && fdatasync(spill->fd))
+        return -errno;
+    (void)posix_fadvise(spill->fd, (off_t)offset, (off_t)length, POSIX_FADV_DONTNEED);
+    return 0;
 }
 
 int spill_write(struct spill *spill, const char *bytes, size_t length, uint64_t offset)
 {
-    for (size_t done = 0; done < length;) {
-        const ssize_t count =
-            pwrite(spill->fd, bytes + done, length - done, (off_t)(offset + done));
-        if (count > 0)
-            done += (size_t)count;
-        else if (!count || errno != EINTR)
-            return count ? -errno : -EIO;
-    }
-    if (!spill->direct && fdatasync(spill->fd))
-        return -errno;
-    uncache(spill, length, offset);
-    return 0;
+    return transfer(spill, true, (char *)bytes, length, offset);
 }
 
 int spill_read(struct spill *spill, char *buffer, size_t length, uint64_t offset)
 {
-    for (size_t done = 0; done < length;) {
-        const ssize_t count =
-            pread(spill->fd, buffer + done, length - done, (off_t)(offset + done));
-        if (count > 0)
-            done += (size_t)count;
-        else if (!count || errno != EINTR)
-            return -EIO;
-    }
-    uncache(spill, length, offset);
-    return 0;
+    return transfer(spill, false, buffer, length, offset) ? -EIO : 0;
 }
 
 int spill_try(int fd)

@@ -95,13 +95,10 @@ static int run(const char *const arguments[], int channel, struct error *said)
         (void)error_system(said, rc, "cannot run %s", error_quote(program).text);
     } else {
         int status = 0;
-        pid_t reaped;
-        do
-            reaped = waitpid(pid, &status, 0);
-        while (reaped < 0 && errno == EINTR);
+        const bool reaped = TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) >= 0;
         read_complaint(output, said);
         /* A program that uses the library may reap its children itself. Silence is then success. */
-        if (reaped < 0 ? *said->text != '\0' : status != 0)
+        if (reaped ? status != 0 : *said->text != '\0')
             rc = -EPERM;
     }
     if (output >= 0)

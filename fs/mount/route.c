@@ -97,11 +97,7 @@ int route_by_any(const struct options *options, const char *path, struct error *
 bool route_is_mounted(int connection)
 {
     struct pollfd watched = {.fd = connection};
-    int ready;
-    do
-        ready = poll(&watched, 1, 0);
-    while (ready < 0 && errno == EINTR);
-    return connection >= 0 && ready == 0;
+    return connection >= 0 && TEMP_FAILURE_RETRY(poll(&watched, 1, 0)) == 0;
 }
 
 int route_by_descriptor(int fd, struct error *error)
