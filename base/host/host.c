@@ -35,24 +35,6 @@ bool host_number(const char *path, const char *prefix, int base, uint64_t *out)
     return host_line(path, prefix, text, sizeof text) && parse_number(text, base, out);
 }
 
-bool host_maps_id(const char *map, uint32_t id)
-{
-    FILE *const file = fopen(map, "re");
-    if (!file)
-        return true;
-
-    char line[64];
-    bool found = false;
-    while (!found && fgets(line, sizeof line, file)) {
-        char *rest;
-        const uint64_t first = strtoull(line, &rest, 10);
-        (void)strtoull(rest, &rest, 10); /* the same id outside */
-        found = id >= first && id - first < strtoull(rest, NULL, 10);
-    }
-    (void)fclose(file);
-    return found;
-}
-
 bool host_find_id(const char *database, const char *name, uint64_t *out)
 {
     char prefix[LOGIN_NAME_MAX + 2];

@@ -12,8 +12,5 @@ bool host_line(const char *path, const char *prefix, char *out, size_t size);
 /* As host_line(), for a number in the given base. */
 bool host_number(const char *path, const char *prefix, int base, uint64_t *out);
 
-/* Whether the user namespace has id. map is "/proc/self/uid_map" or "/proc/self/gid_map". */
-bool host_maps_id(const char *map, uint32_t id);
-
 /* Looks name up in "/etc/passwd" or "/etc/group". NSS would not work in a static binary. */
 bool host_find_id(const char *database, const char *name, uint64_t *out);

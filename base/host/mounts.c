@@ -89,12 +89,6 @@ int mounts_locate(const char *path, struct mounts_place *out)
     return 0;
 }
 
-struct ownership {
-    dev_t device;
-    uid_t uid;
-    gid_t gid;
-};
-
 static uint32_t read_id(const char *options, const char *key)
 {
     const char *const found = strstr(options, key);
@@ -103,7 +97,7 @@ static uint32_t read_id(const char *options, const char *key)
 
 static bool read_ownership(void *context, const struct mounts_entry *entry)
 {
-    struct ownership *const out = context;
+    struct mounts_owner *const out = context;
     if (entry->device != out->device || strcmp(entry->type, MOUNTS_RCUFS_TYPE) != 0)
         return false;
     out->uid = read_id(entry->options, ",user_id=");
@@ -111,17 +105,12 @@ static bool read_ownership(void *context, const struct mounts_entry *entry)
     return true;
 }
 
-bool mounts_is_rcufs(dev_t device)
+bool mounts_find_owner(struct mounts_owner *owner)
 {
-    return mounts_each(read_ownership, &(struct ownership){.device = device});
+    return mounts_each(read_ownership, owner);
 }
 
-bool mounts_find_owner(dev_t device, uid_t *uid, gid_t *gid)
+bool mounts_is_rcufs(dev_t device)
 {
-    struct ownership found = {.device = device};
-    if (!mounts_each(read_ownership, &found))
-        return false;
-    *uid = found.uid;
-    *gid = found.gid;
-    return true;
+    return mounts_find_owner(&(struct mounts_owner){.device = device});
 }

@@ -30,5 +30,11 @@ int mounts_locate(const char *path, struct mounts_place *out);
 
 bool mounts_is_rcufs(dev_t device);
 
-/* Who mounted the rcufs filesystem on device. False if there is none. */
-bool mounts_find_owner(dev_t device, uid_t *uid, gid_t *gid);
+struct mounts_owner {
+    dev_t device;
+    uid_t uid;
+    gid_t gid;
+};
+
+/* Fills in who mounted the rcufs filesystem on owner->device. False if there is none. */
+bool mounts_find_owner(struct mounts_owner *owner);

@@ -1,5 +1,7 @@
 #include "fs/archive/location.h"
 
+#include "base/host/mounts.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -76,10 +78,9 @@ static bool is_same(const struct stat *a, const struct stat *b)
 static bool is_fuse_root(const char *path)
 {
     struct statfs filesystem;
-    struct statx attributes;
+    struct mounts_place place;
     return !statfs(path, &filesystem) && filesystem.f_type == FUSE_SUPER_MAGIC &&
-           !statx(AT_FDCWD, path, 0, 0, &attributes) &&
-           attributes.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+           !mounts_locate(path, &place) && place.is_root;
 }
 
 bool location_is_under(const struct location *location, const char *path)

@@ -64,14 +64,13 @@ static int unmount(const char *argument, struct error *error)
         return error_system(error, -errno, "cannot leave the working directory");
     struct mounts_place place = {0};
     (void)mounts_locate(path, &place);
-    uid_t uid = 0;
-    gid_t gid = 0;
-    const bool listed = mounts_find_owner(place.device, &uid, &gid);
+    struct mounts_owner owner = {.device = place.device};
+    const bool listed = mounts_find_owner(&owner);
 
     struct control *control;
     struct error cause;
     rc = control_open(path, &control, &cause);
-    if (rc == -EACCES && become(uid, gid))
+    if (rc == -EACCES && become(owner.uid, owner.gid))
         rc = control_open(path, &control, &cause);
     if (rc == 0) {
         rc = unmount_served(control, path, place.device, error);
@@ -83,7 +82,7 @@ static int unmount(const char *argument, struct error *error)
         return error_set(error, rc, "%s is not an rcufs mount", error_quote(argument).text);
     if (rc == -ENOTCONN)
         return route_unmount(path, true, error);
-    const bool entitled = geteuid() == 0 || geteuid() == uid;
+    const bool entitled = geteuid() == 0 || geteuid() == owner.uid;
     return error_set(error, rc, "%s%s", cause.text,
                      entitled ? "; umount(8) removes the mount without its daemon's help" : "");
 }

@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "base/host/cgroup.h"
-#include "base/host/host.h"
 #include "base/host/mounts.h"
+#include "fs/archive/identity.h"
 #include "fs/data/spill.h"
 
 _Static_assert(QUANTITY_MAX == FS_LIMIT_MAX && OPTIONS_MEM_MIN == FS_MEM_MIN,
@@ -84,11 +84,18 @@ static int open_spill(const char *directory, uint64_t *available, struct error *
     return fd;
 }
 
-static int check_id(const char *name, const char *map, uint32_t id, struct error *error)
+static int check_ids(const struct options *options, struct error *error)
 {
-    if (host_maps_id(map, id))
-        return 0;
-    return error_set(error, -EINVAL, "bad %s '%u': this user namespace does not map it", name, id);
+    struct identity identity;
+    const int rc = identity_open(&identity);
+    if (rc)
+        return error_system(error, rc, "cannot make the filesystem");
+    const bool user = identity_maps(&identity, ID_USER, options->uid);
+    const bool both = user && identity_maps(&identity, ID_GROUP, options->gid);
+    identity_close(&identity);
+    return both ? 0
+                : error_set(error, -EINVAL, "bad %s '%u': this user namespace does not map it",
+                            user ? "gid" : "uid", user ? options->gid : options->uid);
 }
 
 int config_for_fs(const struct options *options, struct fs_config *out, struct error *error)
@@ -104,9 +111,7 @@ int config_for_fs(const struct options *options, struct fs_config *out, struct e
         .uid = options->uid,
         .gid = options->gid,
     };
-    int rc = check_id("uid", "/proc/self/uid_map", out->uid, error);
-    if (rc == 0)
-        rc = check_id("gid", "/proc/self/gid_map", out->gid, error);
+    const int rc = check_ids(options, error);
     if (rc < 0 || !*options->spill)
         return rc;
 
