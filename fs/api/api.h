@@ -51,6 +51,3 @@ static inline struct creation api_creation(const struct fs *fs, mode_t type, mod
  * place->dir is a reference if this succeeds.
  */
 int api_find_vacancy(struct fs *fs, const char *path, bool directory, struct walk_place *place);
-
-/* Context: inside fs_enter(). Waits for cold data if it must. */
-int api_change(struct fs *fs, struct inode *inode, const struct inode_change *change);

@@ -15,16 +15,6 @@ struct rcufs_file {
     int access;
 };
 
-int api_change(struct fs *fs, struct inode *inode, const struct inode_change *change)
-{
-    struct progress progress = {0};
-    int rc;
-    do
-        rc = inode_change(fs, inode, change, &progress);
-    while (rc == -EWOULDWAIT && !(rc = file_wait(fs, &progress)));
-    return rc;
-}
-
 static int find_or_create(struct fs *fs, const char *path, int flags, mode_t mode,
                           struct inode **out, bool *created)
 {
@@ -51,13 +41,12 @@ static int find_or_create(struct fs *fs, const char *path, int flags, mode_t mod
 
 static int check_regular(const struct inode *inode)
 {
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
-    if (S_ISREG(attr.mode))
+    const mode_t mode = inode_mode(inode);
+    if (S_ISREG(mode))
         return 0;
-    if (S_ISLNK(attr.mode))
+    if (S_ISLNK(mode))
         return -ELOOP;
-    return S_ISDIR(attr.mode) ? -EISDIR : -ENXIO;
+    return S_ISDIR(mode) ? -EISDIR : -ENXIO;
 }
 
 /* Context: inside fs_enter(), if flags can change anything. */
@@ -72,7 +61,7 @@ static int open_inode(struct fs *fs, const char *path, int flags, mode_t mode, s
 
     rc = check_regular(*out);
     if (!rc && flags & O_TRUNC)
-        rc = api_change(fs, *out, &(struct inode_change){.fields = CHANGE_SIZE});
+        rc = inode_change_waiting(fs, *out, &(struct inode_change){.fields = CHANGE_SIZE});
     if (rc)
         inode_put(fs, *out);
     return rc;

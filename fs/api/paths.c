@@ -194,7 +194,7 @@ static int change_path(struct fs *fs, const char *path, const struct inode_chang
 
     struct inode *inode;
     if (!(rc = api_find(fs, path, WALK_FOLLOW, &inode))) {
-        rc = change->fields ? api_change(fs, inode, change) : 0;
+        rc = change->fields ? inode_change_waiting(fs, inode, change) : 0;
         inode_put(fs, inode);
     }
     fs_leave(fs, pass);

@@ -15,10 +15,9 @@
 
 static int check_range(const struct inode *inode, uint64_t offset, uint64_t length)
 {
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
-    if (!S_ISREG(attr.mode))
-        return S_ISDIR(attr.mode) ? -EISDIR : -EINVAL;
+    const mode_t mode = inode_mode(inode);
+    if (!S_ISREG(mode))
+        return S_ISDIR(mode) ? -EISDIR : -EINVAL;
     return offset > DATA_SIZE_MAX || length > DATA_SIZE_MAX - offset ? -EFBIG : 0;
 }
 

@@ -66,6 +66,13 @@ void inode_stat(const struct inode *inode, struct stat *out)
     attr_to_stat(inode->node.ino, &attr, out);
 }
 
+mode_t inode_mode(const struct inode *inode)
+{
+    struct node_attr attr;
+    node_attr_read(&inode->node, &attr);
+    return attr.mode;
+}
+
 struct timespec inode_birth(const struct inode *inode)
 {
     return (struct timespec){inode->born / NSEC_PER_SEC, inode->born % NSEC_PER_SEC};

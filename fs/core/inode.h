@@ -26,6 +26,7 @@ void inode_put(struct fs *fs, struct inode *inode);
 /* Takes no lock and stores to nothing shared. */
 void inode_stat(const struct inode *inode, struct stat *out);
 
+mode_t inode_mode(const struct inode *inode);
 struct timespec inode_birth(const struct inode *inode);
 
 /* The flags of chattr(1) that are kept. A new inode inherits them from its directory. */

@@ -63,3 +63,13 @@ int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *
     inode_unlock(inode);
     return 0;
 }
+
+int inode_change_waiting(struct fs *fs, struct inode *inode, const struct inode_change *change)
+{
+    struct progress progress = {0};
+    int rc;
+    do
+        rc = inode_change(fs, inode, change, &progress);
+    while (rc == -EWOULDWAIT && !(rc = file_wait(fs, &progress)));
+    return rc;
+}

@@ -33,3 +33,6 @@ struct inode_change {
  */
 int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *change,
                  struct progress *progress);
+
+/* The same, but it waits for cold data if it must. */
+int inode_change_waiting(struct fs *fs, struct inode *inode, const struct inode_change *change);

@@ -4,13 +4,9 @@
 #include <linux/limits.h>
 #include <sys/xattr.h>
 
+#include "base/text.h"
 #include "fs/core/acl.h"
 #include "fs/core/inode_impl.h"
-
-static bool has_prefix(const char *name, const char *prefix)
-{
-    return !strncmp(name, prefix, strlen(prefix));
-}
 
 static bool is_acl(const char *name)
 {
@@ -23,7 +19,7 @@ static int check_name(const char *name)
     if (strlen(name) > XATTR_NAME_MAX)
         return -ERANGE;
     for (size_t i = 0; i < sizeof namespaces / sizeof *namespaces; i++)
-        if (has_prefix(name, namespaces[i]))
+        if (text_begins(name, namespaces[i]))
             return name[strlen(namespaces[i])] ? 0 : -EINVAL;
     return is_acl(name) ? 0 : -EOPNOTSUPP;
 }
@@ -55,7 +51,7 @@ ssize_t xattr_list(struct inode *inode, bool privileged, char *names, size_t siz
 
     rwlock_lock(&inode->node.lock);
     for (const struct xattr *xattr = inode->xattrs; xattr; xattr = xattr->next) {
-        if (!privileged && has_prefix(xattr->name, "trusted."))
+        if (!privileged && text_begins(xattr->name, "trusted."))
             continue;
         if (length + xattr->name_size <= size)
             memcpy(names + length, xattr->name, xattr->name_size);

@@ -143,8 +143,8 @@ int rig_allocate(struct fs *fs, struct inode *inode, int mode, uint64_t offset, 
 int rig_truncate(struct fs *fs, struct inode *inode, uint64_t size)
 {
     const unsigned pass = fs_enter(fs);
-    const int rc =
-        api_change(fs, inode, &(struct inode_change){.fields = CHANGE_SIZE, .size = size});
+    const int rc = inode_change_waiting(
+        fs, inode, &(struct inode_change){.fields = CHANGE_SIZE, .size = size});
     fs_leave(fs, pass);
     return rc;
 }

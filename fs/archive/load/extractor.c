@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "fs/archive/facl.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
@@ -60,13 +61,9 @@ int extractor_fail(struct extractor *extractor, int rc, const char *path)
 
 static int change(struct fs *fs, struct inode *inode, const struct inode_change *what)
 {
-    struct progress progress = {0};
-    int rc;
-    do {
-        const unsigned pass = fs_enter(fs);
-        rc = inode_change(fs, inode, what, &progress);
-        fs_leave(fs, pass);
-    } while (rc == -EWOULDWAIT && (rc = file_wait(fs, &progress)) == 0);
+    const unsigned pass = fs_enter(fs);
+    const int rc = inode_change_waiting(fs, inode, what);
+    fs_leave(fs, pass);
     return rc;
 }
 
@@ -115,13 +112,6 @@ bool extractor_admits(const struct extractor *extractor, mode_t mode)
     return S_ISCHR(mode) || S_ISBLK(mode) ? extractor->identity.real_root : !S_ISSOCK(mode);
 }
 
-static mode_t mode_of(const struct inode *inode)
-{
-    struct stat attributes;
-    inode_stat(inode, &attributes);
-    return attributes.st_mode;
-}
-
 /* Context: inside fs_enter(). */
 static int remove_name(struct fs *fs, struct inode *dir, struct name name)
 {
@@ -134,7 +124,7 @@ static int replace(struct fs *fs, struct inode *dir, struct name name, const str
                    struct inode **out)
 {
     if (S_ISDIR(what->mode) && !names_lookup(fs, dir, name, out)) {
-        if (S_ISDIR(mode_of(*out)))
+        if (S_ISDIR(inode_mode(*out)))
             return 0;
         inode_put(fs, *out);
     }
@@ -180,7 +170,7 @@ int extractor_create(struct extractor *extractor, struct inode *dir, struct name
 int extractor_link(struct extractor *extractor, struct inode *dir, struct name name,
                    struct inode *inode)
 {
-    if (S_ISDIR(mode_of(inode)))
+    if (S_ISDIR(inode_mode(inode)))
         return -EISDIR;
 
     struct inode *old;
@@ -280,14 +270,13 @@ static int postpone_default_acl(struct extractor *extractor, struct inode *dir, 
 
 static bool in_namespace(const char *name, const char *prefix)
 {
-    const size_t length = strlen(prefix);
-    return !strncmp(name, prefix, length) && name[length];
+    return text_begins(name, prefix) && name[strlen(prefix)];
 }
 
 int extractor_xattr(struct extractor *extractor, struct inode *inode, const char *name,
                     const void *value, size_t size)
 {
-    const mode_t mode = mode_of(inode);
+    const mode_t mode = inode_mode(inode);
     if (size > XATTR_SIZE_MAX)
         return -E2BIG;
     if (!strcmp(name, XATTR_ACL_ACCESS))

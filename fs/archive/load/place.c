@@ -46,10 +46,8 @@ static int descend(struct extractor *extractor, struct inode **dir, const char *
         inode_put(extractor->fs, *dir);
         *dir = child;
 
-        struct stat attributes;
-        inode_stat(child, &attributes);
-        if (!S_ISDIR(attributes.st_mode))
-            return S_ISLNK(attributes.st_mode) ? -ELOOP : -ENOTDIR;
+        if (!S_ISDIR(inode_mode(child)))
+            return inode_target(child) ? -ELOOP : -ENOTDIR;
     }
     return 0;
 }

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <tar.h>
 
+#include "base/text.h"
 #include "fs/archive/ustar.h"
 
 enum {
@@ -61,22 +62,17 @@ static int take_body(struct tarfeed *feed, uint64_t size, struct array *to)
     return to->failed ? -ENOMEM : 0;
 }
 
-static bool begins(const char *text, const char *prefix)
-{
-    return !strncmp(text, prefix, strlen(prefix));
-}
-
 /* What libarchive gets in place of a record that begins at key, or NULL for the record itself. */
 static const char *stand_in(const char *key)
 {
     /* Without these it would go by the ustar fields, which may be empty or cut after a slash. */
-    if (begins(key, "path=") || begins(key, "GNU.sparse.name="))
+    if (text_begins(key, "path=") || text_begins(key, "GNU.sparse.name="))
         return "9 path=x\n";
-    if (begins(key, "linkpath="))
+    if (text_begins(key, "linkpath="))
         return "14 linkpath=x\n";
-    return begins(key, "SCHILY.xattr.") || begins(key, "SCHILY.acl.") || begins(key, "mtime=-") ||
-                   begins(key, "atime=-") || begins(key, "GNU.sparse.realsize=") ||
-                   begins(key, "comment=")
+    return text_begins(key, "SCHILY.xattr.") || text_begins(key, "SCHILY.acl.") ||
+                   text_begins(key, "mtime=-") || text_begins(key, "atime=-") ||
+                   text_begins(key, "GNU.sparse.realsize=") || text_begins(key, "comment=")
                ? ""
                : NULL;
 }
@@ -95,11 +91,11 @@ static int take_records(struct tarfeed *feed, uint64_t size, struct array *passe
         char *const end = at + length - 1, *const equals = memchr(key, '=', (size_t)(end - key));
         if (!equals)
             return -EBADMSG;
-        if (begins(key, "size="))
+        if (text_begins(key, "size="))
             *stored = strtoull(equals + 1, NULL, 10);
 
         const char *const other = stand_in(key);
-        if (!other || (passed == &feed->global && !begins(key, "comment="))) {
+        if (!other || (passed == &feed->global && !text_begins(key, "comment="))) {
             array_append(passed, at, length);
         } else {
             const struct record record = {key, equals + 1, (size_t)(end - equals - 1)};

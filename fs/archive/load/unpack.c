@@ -216,9 +216,7 @@ static int unpack_link(struct unpacking *self, struct archive_entry *entry)
         return rc;
 
     rc = extractor_link(self->extractor, self->place.dir, self->place.name, inode);
-    struct stat attributes;
-    inode_stat(inode, &attributes);
-    if (!rc && S_ISREG(attributes.st_mode) && archive_entry_size(entry) > 0) {
+    if (!rc && S_ISREG(inode_mode(inode)) && archive_entry_size(entry) > 0) {
         /* pax lets any of a file's links carry the data. */
         rc = unpack_data(self, entry, inode);
         if (!rc)

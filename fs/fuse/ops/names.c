@@ -147,9 +147,7 @@ static void drop_listing(const struct request *request, struct inode *dir, struc
     struct inode *moved;
     if (names_lookup(session->fs, dir, name, &moved))
         return;
-    struct stat attributes;
-    inode_stat(moved, &attributes);
-    if (S_ISDIR(attributes.st_mode))
+    if (S_ISDIR(inode_mode(moved)))
         fuse_lowlevel_notify_inval_inode(request->channel->fuse, session_node_id(session, moved), 0,
                                          0);
     inode_put(session->fs, moved);
