@@ -45,8 +45,10 @@ static int set_number(const struct setting *setting, unsigned least, unsigned mo
     return 0;
 }
 
-static int set_id(const struct setting *setting, const char *database, uint32_t *out)
+static int set_id(struct options *options, const struct setting *setting)
 {
+    const bool user = !strcmp(setting->name, "uid");
+    const char *const database = user ? "/etc/passwd" : "/etc/group";
     uint64_t id;
     if ((!scan_digits(setting->value, 10, &id) && !host_find_id(database, setting->value, &id)) ||
         id > ID_MAX) {
@@ -55,7 +57,8 @@ static int set_id(const struct setting *setting, const char *database, uint32_t 
                        database);
         return refuse(setting, why);
     }
-    *out = (uint32_t)id;
+    *(user ? &options->uid : &options->gid) = (uint32_t)id;
+    *(user ? &options->has_uid : &options->has_gid) = true;
     return 0;
 }
 
@@ -67,8 +70,11 @@ static int set_text(const struct setting *setting, char *out, size_t size)
 }
 
 /* A shell leaves the tilde of "-o load=~/file" alone, at least after a comma. */
-static int set_path(const struct setting *setting, char out[PATH_MAX])
+static int set_path(struct options *options, const struct setting *setting)
 {
+    char *const out = !strcmp(setting->name, "load")   ? options->load
+                      : !strcmp(setting->name, "save") ? options->save
+                                                       : options->spill;
     const char *const home = secure_getenv("HOME");
     const char *const value = setting->value;
     if (!home || *home != '/' || value[0] != '~' || (value[1] != '/' && value[1] != '\0'))
@@ -78,35 +84,21 @@ static int set_path(const struct setting *setting, char out[PATH_MAX])
                : refuse(setting, "too long");
 }
 
-static int set_size(struct options *options, const struct setting *setting)
+/* As on tmpfs, 0 is no limit. */
+static int set_limit(struct options *options, const struct setting *setting)
 {
-    const int rc =
-        quantity_parse_size(setting->name, setting->value, &options->size, setting->error);
-    if (rc == 0 && options->size == 0)
-        options->size = QUANTITY_MAX;
-    return rc;
-}
-
-static int set_nr_blocks(struct options *options, const struct setting *setting)
-{
-    const uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t count;
-    const int rc = quantity_parse_count(setting->name, setting->value, &count, setting->error);
+    const uint64_t unit = !strcmp(setting->name, "nr_blocks") ? (uint64_t)sysconf(_SC_PAGESIZE) : 1;
+    uint64_t *const out =
+        !strcmp(setting->name, "nr_inodes") ? &options->nr_inodes : &options->size;
+    const int rc = !strcmp(setting->name, "size")
+                       ? quantity_parse_size(setting->name, setting->value, out, setting->error)
+                       : quantity_parse_count(setting->name, setting->value, out, setting->error);
     if (rc < 0)
         return rc;
-    if (count > QUANTITY_MAX / page)
+    if (*out > QUANTITY_MAX / unit)
         return refuse(setting, "too large; the most is 1E bytes");
-    options->size = count ? count * page : QUANTITY_MAX;
+    *out = *out ? *out * unit : QUANTITY_MAX;
     return 0;
-}
-
-static int set_nr_inodes(struct options *options, const struct setting *setting)
-{
-    const int rc =
-        quantity_parse_count(setting->name, setting->value, &options->nr_inodes, setting->error);
-    if (rc == 0 && options->nr_inodes == 0)
-        options->nr_inodes = QUANTITY_MAX;
-    return rc;
 }
 
 static int set_mem(struct options *options, const struct setting *setting)
@@ -124,18 +116,6 @@ static int set_mode(struct options *options, const struct setting *setting)
     options->mode = (mode_t)mode;
     options->has_mode = true;
     return 0;
-}
-
-static int set_uid(struct options *options, const struct setting *setting)
-{
-    options->has_uid = true;
-    return set_id(setting, "/etc/passwd", &options->uid);
-}
-
-static int set_gid(struct options *options, const struct setting *setting)
-{
-    options->has_gid = true;
-    return set_id(setting, "/etc/group", &options->gid);
 }
 
 static int set_threads(struct options *options, const struct setting *setting)
@@ -158,21 +138,6 @@ static int set_max_read(struct options *options, const struct setting *setting)
         return refuse(setting, "expected at least 4k and less than 2g");
     options->max_read = (unsigned)size;
     return 0;
-}
-
-static int set_load(struct options *options, const struct setting *setting)
-{
-    return set_path(setting, options->load);
-}
-
-static int set_save(struct options *options, const struct setting *setting)
-{
-    return set_path(setting, options->save);
-}
-
-static int set_spill(struct options *options, const struct setting *setting)
-{
-    return set_path(setting, options->spill);
 }
 
 static int set_fsname(struct options *options, const struct setting *setting)
@@ -201,16 +166,16 @@ static const struct {
     const char *name;
     int (*set)(struct options *options, const struct setting *setting);
 } valued[] = {
-    {"size", set_size},
-    {"nr_blocks", set_nr_blocks},
-    {"nr_inodes", set_nr_inodes},
+    {"size", set_limit},
+    {"nr_blocks", set_limit},
+    {"nr_inodes", set_limit},
     {"mode", set_mode},
-    {"uid", set_uid},
-    {"gid", set_gid},
+    {"uid", set_id},
+    {"gid", set_id},
     {"mem", set_mem},
-    {"spill", set_spill},
-    {"load", set_load},
-    {"save", set_save},
+    {"spill", set_path},
+    {"load", set_path},
+    {"save", set_path},
     {"threads", set_threads},
     {"spin", set_spin},
     {"fsname", set_fsname},
