@@ -6,30 +6,20 @@
 
 #include "base/text.h"
 
-int error_set(struct error *error, int code, const char *format, ...)
+int error_format(struct error *error, int code, bool with_code, const char *format, ...)
 {
-    if (error) {
-        va_list arguments;
-        va_start(arguments, format);
-        (void)vsnprintf(error->text, sizeof error->text, format, arguments);
-        va_end(arguments);
-    }
-    return code;
-}
+    if (!error)
+        return code;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(error->text, sizeof error->text, format, arguments);
+    va_end(arguments);
 
-int error_system(struct error *error, int code, const char *format, ...)
-{
-    if (error) {
-        va_list arguments;
-        va_start(arguments, format);
-        (void)vsnprintf(error->text, sizeof error->text, format, arguments);
-        va_end(arguments);
-
-        char buffer[128];
-        const size_t length = strlen(error->text);
+    char buffer[128];
+    const size_t length = strlen(error->text);
+    if (with_code)
         (void)snprintf(error->text + length, sizeof error->text - length, ": %s",
                        strerror_r(-code, buffer, sizeof buffer));
-    }
     return code;
 }
 

@@ -1,19 +1,18 @@
 /* A failure's cause in words, for whoever asked. Allocates nothing. */
 #pragma once
 
-#include <stddef.h>
+#include <stdbool.h>
 
 struct error {
     char text[1024];
 };
 
 /* Formats the cause into error, which may be NULL. Returns code, a negative errno. */
-int error_set(struct error *error, int code, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-
+#define error_set(error, code, ...) error_format(error, code, false, __VA_ARGS__)
 /* As error_set(), followed by ": " and the text of code. */
-int error_system(struct error *error, int code, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+#define error_system(error, code, ...) error_format(error, code, true, __VA_ARGS__)
+int error_format(struct error *error, int code, bool with_code, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
 
 struct quoted {
     char text[400];

@@ -84,17 +84,24 @@ void multilist_remove(struct multilist *list, struct multilist_item *item)
     rwlock_unlock(&sublist->lock);
 }
 
-static struct multilist_item *search(struct sublist *sublist, multilist_chooser *choose,
-                                     void *context)
+/* Goes round the sublists from first on, and takes the chosen item off if asked to. */
+static struct multilist_item *search(struct multilist *list, unsigned first, bool take,
+                                     multilist_chooser *choose, void *context)
 {
-    rwlock_assert_held(&sublist->lock);
-    for (struct cds_list_head *link = sublist->items.next; link != &sublist->items;
-         link = link->next) {
-        struct multilist_item *const item = cds_list_entry(link, struct multilist_item, link);
-        if (choose(context, item))
-            return item;
+    struct multilist_item *found = NULL;
+    for (unsigned i = 0; i < list->count && !found; i++) {
+        struct sublist *const sublist = &list->sublists[(first + i) & (list->count - 1)];
+        rwlock_lock(&sublist->lock);
+        for (struct cds_list_head *link = sublist->items.next; !found && link != &sublist->items;
+             link = link->next) {
+            struct multilist_item *const item = cds_list_entry(link, struct multilist_item, link);
+            found = choose(context, item) ? item : NULL;
+        }
+        if (found && take)
+            unlink_item(sublist, found);
+        rwlock_unlock(&sublist->lock);
     }
-    return NULL;
+    return found;
 }
 
 struct multilist_item *multilist_take(struct multilist *list, multilist_chooser *choose,
@@ -104,29 +111,13 @@ struct multilist_item *multilist_take(struct multilist *list, multilist_chooser 
     for (unsigned i = 1; i < list->count; i++)
         if (goes_before(&list->sublists[i], &list->sublists[first]))
             first = i;
-
-    struct multilist_item *item = NULL;
-    for (unsigned i = 0; i < list->count && !item; i++) {
-        struct sublist *const sublist = &list->sublists[(first + i) & (list->count - 1)];
-        rwlock_lock(&sublist->lock);
-        item = search(sublist, choose, context);
-        if (item)
-            unlink_item(sublist, item);
-        rwlock_unlock(&sublist->lock);
-    }
-    return item;
+    return search(list, first, true, choose, context);
 }
 
 struct multilist_item *multilist_find(struct multilist *list, multilist_chooser *choose,
                                       void *context)
 {
-    struct multilist_item *item = NULL;
-    for (unsigned i = 0; i < list->count && !item; i++) {
-        rwlock_lock(&list->sublists[i].lock);
-        item = search(&list->sublists[i], choose, context);
-        rwlock_unlock(&list->sublists[i].lock);
-    }
-    return item;
+    return search(list, 0, false, choose, context);
 }
 
 uint64_t multilist_length(const struct multilist *list)

@@ -77,18 +77,22 @@ void block_release(struct store *store, struct block *block)
 
 static int await_thaw(struct block *block, struct progress *progress)
 {
-    progress->cold = block_hold(block);
+    atomic_fetch_add(&block->holds, 1);
+    progress->cold = block;
     return -EWOULDWAIT;
 }
 
 int block_pin(struct block *block, struct progress *progress)
 {
-    lockdep_assert(lockdep_innermost() >= LOCK_FILE);
-    rwlock_read_lock(&block->lock);
+    lockdep_assert(!progress || lockdep_innermost() >= LOCK_FILE);
+    if (progress)
+        rwlock_read_lock(&block->lock);
+    else if (!rwlock_try_read_lock(&block->lock))
+        return -EWOULDWAIT;
     if (block_is_readable(block))
         return 0;
     rwlock_read_unlock(&block->lock);
-    return await_thaw(block, progress);
+    return progress ? await_thaw(block, progress) : -EWOULDWAIT;
 }
 
 static int lock_hot(struct block *block, struct progress *progress)

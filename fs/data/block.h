@@ -93,12 +93,6 @@ static inline void block_own(struct block *block)
 
 void block_disown(struct store *store, struct block *block);
 
-static inline struct block *block_hold(struct block *block)
-{
-    atomic_fetch_add(&block->holds, 1);
-    return block;
-}
-
 void block_release(struct store *store, struct block *block);
 
 /* The block's part in a memory budget: see budget.h. */
@@ -150,7 +144,7 @@ uint64_t cold_free_bytes(struct store *store, struct block *block);
  * answer -EWOULDWAIT with the reason in progress. overdraft applies to size=.
  */
 
-/* Pins it; rwlock_read_unlock() unpins. */
+/* rwlock_read_unlock() unpins. Without progress it never waits, and a read section will do. */
 int block_pin(struct block *block, struct progress *progress);
 
 int block_copy(struct store *store, struct block *block, uint64_t overdraft,

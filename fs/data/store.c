@@ -1,6 +1,7 @@
 #include "fs/data/store.h"
 
 #include <malloc.h>
+#include <sys/param.h>
 
 #define MIB (UINT64_C(1) << 20)
 
@@ -11,10 +12,7 @@ static uint64_t index_limit(uint64_t size)
 
 static uint64_t reserve_for(uint64_t size)
 {
-    const uint64_t share = size / 8;
-    if (share < 8 * MIB)
-        return 8 * MIB;
-    return share < 256 * MIB ? share : 256 * MIB;
+    return MIN(MAX(size / 8, 8 * MIB), 256 * MIB);
 }
 
 int store_init(struct store *store, struct deferred *deferred, uint64_t size, uint64_t mem)

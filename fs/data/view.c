@@ -1,6 +1,5 @@
 #include "fs/data/view.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -41,19 +40,6 @@ static void add_block(struct store *store, struct data_view *view, struct block 
     }
 }
 
-/* Takes no lock and never waits if progress is NULL. */
-static int pin_block(struct block *block, struct progress *progress)
-{
-    if (progress)
-        return block_pin(block, progress);
-    if (!rwlock_try_read_lock(&block->lock))
-        return -EWOULDWAIT;
-    if (block_is_readable(block))
-        return 0;
-    rwlock_read_unlock(&block->lock);
-    return -EWOULDWAIT;
-}
-
 int view_pin(struct store *store, const struct data *data, uint64_t offset, size_t length,
              struct data_view *view, struct progress *progress)
 {
@@ -66,7 +52,7 @@ int view_pin(struct store *store, const struct data *data, uint64_t offset, size
         const unsigned start = offset % BLOCK_BYTES;
         const unsigned count = (unsigned)MIN(left, BLOCK_BYTES - start);
         struct block *const block = index_find(&data->index, offset / BLOCK_BYTES);
-        const int rc = block ? pin_block(block, progress) : 0;
+        const int rc = block ? block_pin(block, progress) : 0;
         if (rc) {
             view_unpin(view);
             return rc;

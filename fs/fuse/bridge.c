@@ -4,40 +4,24 @@
 
 #include "fs/fuse/ops/ops.h"
 
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+#define OLD_LIBFUSE (FUSE_VERSION < FUSE_MAKE_VERSION(3, 17))
 
 void bridge_amend(const struct session *session, struct iovec *parts, int count)
 {
-    (void)session, (void)parts, (void)count;
-}
-
-void bridge_negotiate(struct fuse_conn_info *connection, unsigned wanted)
-{
-    wanted |= FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_HANDLE_KILLPRIV_V2;
-    connection->want_ext = connection->want = connection->capable & wanted;
-    connection->no_interrupt = 1;
-}
-
-void bridge_add_tmpfile(struct fuse_lowlevel_ops *ops)
-{
-    ops->tmpfile = ops_tmpfile;
-}
-
-void bridge_translate(struct request *request)
-{
-    (void)request;
-}
-
-#else
-
-void bridge_amend(const struct session *session, struct iovec *parts, int count)
-{
-    if (!session->initialised && count == 2 &&
+    if (OLD_LIBFUSE && !session->initialised && count == 2 &&
         parts[1].iov_len > offsetof(struct fuse_init_out, flags)) {
         struct fuse_init_out *const reply = parts[1].iov_base;
         reply->flags |= session->kernel_flags & (FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2);
     }
 }
+
+void bridge_translate(struct request *request)
+{
+    if (OLD_LIBFUSE && request->in->opcode == OPCODE_TMPFILE)
+        request->in->opcode = FUSE_CREATE;
+}
+
+#if OLD_LIBFUSE
 
 void bridge_negotiate(struct fuse_conn_info *connection, unsigned wanted)
 {
@@ -59,10 +43,18 @@ void bridge_add_tmpfile(struct fuse_lowlevel_ops *ops)
     ops->create = create;
 }
 
-void bridge_translate(struct request *request)
+#else
+
+void bridge_negotiate(struct fuse_conn_info *connection, unsigned wanted)
 {
-    if (request->in->opcode == OPCODE_TMPFILE)
-        request->in->opcode = FUSE_CREATE;
+    wanted |= FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_HANDLE_KILLPRIV_V2;
+    connection->want_ext = connection->want = connection->capable & wanted;
+    connection->no_interrupt = 1;
+}
+
+void bridge_add_tmpfile(struct fuse_lowlevel_ops *ops)
+{
+    ops->tmpfile = ops_tmpfile;
 }
 
 #endif
