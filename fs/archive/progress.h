@@ -4,6 +4,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* How much a load or a save moves in one step. */
+#define ARCHIVE_CHUNK (128 << 10)
+
 /* Told of long work a few times a second. total is 0 if unknown. Returns false to cancel. */
 struct meter {
     bool (*report)(void *context, uint64_t done, uint64_t total);

@@ -247,25 +247,20 @@ int extractor_settle(struct extractor *extractor, struct inode *inode, const str
     return change(extractor->fs, inode, &what);
 }
 
-static int set_access_acl(struct extractor *extractor, struct inode *inode, const void *value,
-                          size_t size)
+/* A default ACL is only noted, for extractor_close(). */
+static int set_acl(struct extractor *extractor, struct inode *inode, bool access, const void *value,
+                   size_t size)
 {
-    struct array acl = {0};
-    int rc = facl_admit(value, size, &extractor->identity, &acl);
-    if (!rc)
-        rc = set_xattr(extractor->fs, inode, XATTR_ACL_ACCESS, acl.bytes, acl.count);
-    array_free(&acl);
-    return rc;
-}
-
-static int postpone_default_acl(struct extractor *extractor, struct inode *dir, const void *value,
-                                size_t size)
-{
-    struct postponed *const postponed = postpone(extractor, dir);
-    if (!postponed)
+    struct postponed *const postponed = access ? NULL : postpone(extractor, inode);
+    if (!access && !postponed)
         return -ENOMEM;
-    array_free(&postponed->default_acl);
-    return facl_admit(value, size, &extractor->identity, &postponed->default_acl);
+    struct array now = {0}, *const acl = access ? &now : &postponed->default_acl;
+    array_free(acl);
+    int rc = facl_admit(value, size, &extractor->identity, acl);
+    if (!rc && access)
+        rc = set_xattr(extractor->fs, inode, XATTR_ACL_ACCESS, now.bytes, now.count);
+    array_free(&now);
+    return rc;
 }
 
 static bool in_namespace(const char *name, const char *prefix)
@@ -280,9 +275,9 @@ int extractor_xattr(struct extractor *extractor, struct inode *inode, const char
     if (size > XATTR_SIZE_MAX)
         return -E2BIG;
     if (!strcmp(name, XATTR_ACL_ACCESS))
-        return S_ISLNK(mode) ? 0 : set_access_acl(extractor, inode, value, size);
+        return S_ISLNK(mode) ? 0 : set_acl(extractor, inode, true, value, size);
     if (!strcmp(name, XATTR_ACL_DEFAULT))
-        return S_ISDIR(mode) ? postpone_default_acl(extractor, inode, value, size) : 0;
+        return S_ISDIR(mode) ? set_acl(extractor, inode, false, value, size) : 0;
 
     const bool privileged = in_namespace(name, "trusted.") || in_namespace(name, "security.");
     const bool ordinary = in_namespace(name, "user.") && (S_ISREG(mode) || S_ISDIR(mode));

@@ -13,10 +13,6 @@
 #include "base/array.h"
 #include "fs/core/inode.h"
 
-enum {
-    CHUNK = 128 * 1024,
-};
-
 /* A file of the host, and a reference to its copy. */
 struct original {
     dev_t dev;
@@ -38,7 +34,7 @@ struct importing {
     int fd; /* of level */
     struct array path;
     struct map linked; /* the originals with several names */
-    char chunk[CHUNK], xattr_names[XATTR_LIST_MAX];
+    char chunk[ARCHIVE_CHUNK], xattr_names[XATTR_LIST_MAX];
 };
 
 static bool is_original(const struct original *original, const struct stat *attributes)
@@ -72,7 +68,8 @@ static int remember_link(struct map_slot *slot, struct original original)
 static int copy_range(struct importing *self, int fd, struct inode *inode, off_t offset, off_t end)
 {
     while (offset < end) {
-        const ssize_t length = pread(fd, self->chunk, (size_t)MIN(end - offset, CHUNK), offset);
+        const ssize_t length =
+            pread(fd, self->chunk, (size_t)MIN(end - offset, ARCHIVE_CHUNK), offset);
         if (length <= 0)
             return length ? -errno : 0;
         int rc =
@@ -145,7 +142,7 @@ static struct member member_from(const struct stat *attributes)
 static int read_names(struct importing *self, int fd, struct array *names)
 {
     for (;;) {
-        const ssize_t length = getdents64(fd, self->chunk, CHUNK);
+        const ssize_t length = getdents64(fd, self->chunk, ARCHIVE_CHUNK);
         if (length < 0)
             return -errno;
         if (!length)

@@ -11,11 +11,9 @@
 #include "fs/archive/codec.h"
 
 enum {
-    CHUNK = 128 * 1024,
     SNIFFED = 512,
     MAGIC_MAX = 6,
     USTAR_MAGIC_AT = 257,
-    PADDING_MAX = 64 << 20,
 };
 
 struct input {
@@ -27,7 +25,7 @@ struct input {
     struct codec *codec; /* NULL between streams */
     struct progress_meter *progress;
     struct flow flow; /* its input side is what is unread of raw */
-    char raw[CHUNK], plain[CHUNK];
+    char raw[ARCHIVE_CHUNK], plain[ARCHIVE_CHUNK];
 };
 
 /* Appends to the unread bytes. */
@@ -40,7 +38,7 @@ static int refill(struct input *input)
         const int rc = input->regular ? 0 : progress_await(input->progress, input->fd, POLLIN);
         if (rc)
             return rc;
-        const ssize_t length = read(input->fd, input->raw + held, CHUNK - held);
+        const ssize_t length = read(input->fd, input->raw + held, ARCHIVE_CHUNK - held);
         if (length >= 0) {
             input->ended = !length;
             input->flow.in_left += (size_t)length;
@@ -155,8 +153,8 @@ ssize_t input_read(struct input *input, const char **bytes)
 
     struct flow *const flow = &input->flow;
     *bytes = flow->out = input->plain;
-    flow->out_left = CHUNK;
-    while (flow->out_left == CHUNK) {
+    flow->out_left = ARCHIVE_CHUNK;
+    while (flow->out_left == ARCHIVE_CHUNK) {
         int rc = input->codec ? 0 : start_stream(input);
         if (rc || !input->codec)
             return rc;
@@ -168,11 +166,11 @@ ssize_t input_read(struct input *input, const char **bytes)
         if (rc == CODEC_ENDED) {
             codec_free(input->codec);
             input->codec = NULL;
-        } else if (input->ended && !flow->in_left && flow->out_left == CHUNK) {
+        } else if (input->ended && !flow->in_left && flow->out_left == ARCHIVE_CHUNK) {
             return -ENODATA;
         }
     }
-    return (ssize_t)(CHUNK - flow->out_left);
+    return (ssize_t)(ARCHIVE_CHUNK - flow->out_left);
 }
 
 int input_seekable(struct input *input, uint64_t limit)

@@ -5,6 +5,8 @@
 
 #include "fs/archive/progress.h"
 
+#define PADDING_MAX (64 << 20) /* zeros that are passed over */
+
 struct input;
 
 /* Reads the first bytes, to see what fd holds. */

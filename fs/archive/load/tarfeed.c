@@ -11,7 +11,6 @@
 
 enum {
     HEADERS_MAX = 1 << 30, /* a file's xattrs cannot reach this */
-    PADDING_MAX = 64 << 20,
 };
 
 static const char zeros[PAX_BLOCK];

@@ -7,10 +7,6 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-enum {
-    CHUNK = 128 * 1024,
-};
-
 struct output {
     int fd;
     int failure;
@@ -18,7 +14,7 @@ struct output {
     struct codec *codec; /* NULL without compression */
     uint64_t position;   /* before compression */
     size_t held;
-    char plain[CHUNK], packed[CHUNK];
+    char plain[ARCHIVE_CHUNK], packed[ARCHIVE_CHUNK];
 };
 
 int output_new(int fd, enum compression compression, struct progress_meter *progress,
@@ -64,9 +60,10 @@ static int flush(struct output *output, bool finish)
 
     while (flow.in_left || finish) {
         flow.out = output->packed;
-        flow.out_left = CHUNK;
+        flow.out_left = ARCHIVE_CHUNK;
         const int state = codec_run(output->codec, &flow, finish);
-        const int rc = state < 0 ? state : emit(output, output->packed, CHUNK - flow.out_left);
+        const int rc =
+            state < 0 ? state : emit(output, output->packed, ARCHIVE_CHUNK - flow.out_left);
         if (rc || state == CODEC_ENDED)
             return rc;
     }
@@ -77,13 +74,13 @@ int output_write(struct output *output, const void *bytes, size_t length)
 {
     const char *next = bytes;
     while (length && !output->failure) {
-        const size_t part = MIN(length, CHUNK - output->held);
+        const size_t part = MIN(length, ARCHIVE_CHUNK - output->held);
         memcpy(output->plain + output->held, next, part);
         output->held += part;
         output->position += part;
         next += part;
         length -= part;
-        if (output->held == CHUNK)
+        if (output->held == ARCHIVE_CHUNK)
             output->failure = flush(output, false);
     }
     return output->failure;

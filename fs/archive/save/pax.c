@@ -1,5 +1,6 @@
 #include "fs/archive/save/pax.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -141,26 +142,6 @@ static void put_names(struct pax *pax, struct ustar *header, const struct pax_me
         add_text(pax, "linkpath", member->link);
 }
 
-static char type_of(const struct pax_member *member)
-{
-    if (member->hard_link)
-        return LNKTYPE;
-    switch (member->attributes->st_mode & S_IFMT) {
-    case S_IFDIR:
-        return DIRTYPE;
-    case S_IFLNK:
-        return SYMTYPE;
-    case S_IFCHR:
-        return CHRTYPE;
-    case S_IFBLK:
-        return BLKTYPE;
-    case S_IFIFO:
-        return FIFOTYPE;
-    default:
-        return REGTYPE;
-    }
-}
-
 static int write_records(struct pax *pax)
 {
     if (pax->records.failed || pax->scratch.failed)
@@ -175,7 +156,10 @@ static int write_records(struct pax *pax)
 int pax_write_header(struct pax *pax, const struct pax_member *member)
 {
     const struct stat *const attributes = member->attributes;
-    struct ustar header = {.type = type_of(member)};
+    static const char types[] = {[DT_REG] = REGTYPE, [DT_DIR] = DIRTYPE, [DT_LNK] = SYMTYPE,
+                                 [DT_CHR] = CHRTYPE, [DT_BLK] = BLKTYPE, [DT_FIFO] = FIFOTYPE};
+    struct ustar header = {
+        .type = (char)(member->hard_link ? LNKTYPE : types[IFTODT(attributes->st_mode)])};
 
     put_names(pax, &header, member);
     (void)ustar_put_number(header.mode, sizeof header.mode, attributes->st_mode & ALLPERMS);

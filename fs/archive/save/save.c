@@ -18,14 +18,12 @@
 #include "fs/snapshot/frozen.h"
 
 enum {
-    CHUNK = 128 * 1024,
     NUMBER_BYTES = 24,
 };
 
 struct level {
-    struct level *parent;
-    struct inode *dir; /* held */
-    uint64_t offset;   /* of its listing */
+    struct inode *dir;
+    uint64_t offset; /* of its listing */
     size_t path_length;
 };
 
@@ -34,10 +32,10 @@ struct saving {
     struct progress_meter progress;
     struct pax pax;
     struct array path;
-    struct level *level;
-    struct inode *found;    /* held; the entry that a listing gave */
+    struct array levels;    /* the directories being saved, outermost first */
+    struct listed found;    /* what a listing gave; the copy keeps its inode alive */
     struct map first_names; /* by inode number, for files with several */
-    char chunk[CHUNK];
+    char chunk[ARCHIVE_CHUNK];
 };
 
 struct extent {
@@ -70,8 +68,9 @@ static void write_number(struct saving *self, uint64_t number)
 static int write_extent(struct saving *self, struct inode *inode, struct extent extent)
 {
     while (extent.start < extent.end) {
-        const ssize_t length = file_read(self->fs, inode, self->chunk,
-                                         MIN(extent.end - extent.start, CHUNK), extent.start);
+        const ssize_t length =
+            file_read(self->fs, inode, self->chunk, MIN(extent.end - extent.start, ARCHIVE_CHUNK),
+                      extent.start);
         if (length <= 0)
             return length ? (int)length : -EIO;
         int rc = output_write(self->pax.output, self->chunk, (size_t)length);
@@ -145,21 +144,10 @@ static int find_first_name(struct saving *self, struct pax_member *member)
 
 static int enter(struct saving *self, struct inode *dir)
 {
-    struct level *const level = malloc(sizeof *level);
-    if (!level)
-        return -ENOMEM;
-    inode_get(dir);
-    *level = (struct level){.parent = self->level, .dir = dir, .path_length = self->path.count};
-    self->level = level;
-    return 0;
-}
-
-static void leave(struct saving *self)
-{
-    struct level *const level = self->level;
-    self->level = level->parent;
-    inode_put(self->fs, level->dir);
-    free(level);
+    struct level *const level = array_grow(&self->levels, sizeof *level, 1);
+    if (level)
+        *level = (struct level){.dir = dir, .path_length = self->path.count};
+    return level ? 0 : -ENOMEM;
 }
 
 static int save_member(struct saving *self, struct inode *inode)
@@ -192,9 +180,7 @@ static bool take_entry(void *context, const struct listed *entry)
     struct saving *const self = context;
     if (!entry->inode)
         return true;
-    inode_get(entry->inode);
-    self->found = entry->inode;
-    self->level->offset = entry->next;
+    self->found = *entry;
     array_append(&self->path, entry->name.bytes, entry->name.length);
     return false;
 }
@@ -203,22 +189,17 @@ static int save_tree(struct saving *self, struct inode *root)
 {
     array_append_text(&self->path, ".");
     int rc = save_member(self, root);
-    while (self->level && !rc) {
-        array_cut(&self->path, self->level->path_length);
-        self->found = NULL;
-        rc = names_list(self->level->dir, self->level->offset, take_entry, self);
-        if (!self->found) {
-            leave(self);
-            continue;
-        }
-        if (!rc)
-            rc = save_member(self, self->found);
-        inode_put(self->fs, self->found);
-        if (!rc)
+    while (self->levels.count && !rc) {
+        struct level *const level = (struct level *)self->levels.items + self->levels.count - 1;
+        array_cut(&self->path, level->path_length);
+        self->found.inode = NULL;
+        rc = names_list(level->dir, level->offset, take_entry, self);
+        level->offset = self->found.next;
+        if (!self->found.inode)
+            self->levels.count--;
+        else if (!(rc = save_member(self, self->found.inode)))
             rc = progress_step(&self->progress, 0);
     }
-    while (self->level)
-        leave(self);
     if (rc)
         return rc;
     array_cut(&self->path, 0);
@@ -271,6 +252,7 @@ int save_stream(struct fs *fs, int fd, enum compression compression, const struc
     for (char *name; (name = map_drain(&self->first_names));)
         free(name);
     array_free(&self->path);
+    array_free(&self->levels);
     output_free(self->pax.output);
     pax_free(&self->pax);
     free(self);
