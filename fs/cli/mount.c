@@ -1,5 +1,4 @@
 /* rcufs mount */
-#include <errno.h>
 #include <sys/mount.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>

@@ -177,8 +177,8 @@ int file_truncate(struct fs *fs, struct inode *inode, uint64_t size, struct prog
 {
     /* Cutting a shared block copies it, and a full filesystem must still let files shrink. */
     progress->urgent = true;
-    const int rc = data_truncate(&fs->store, &inode->data, size, progress);
-    if (!rc)
+    int rc = check_range(inode, size, 0);
+    if (!rc && !(rc = data_truncate(&fs->store, &inode->data, size, progress)))
         ranges_remove(inode->cached_holes, page_above(size), UINT64_MAX);
     return rc;
 }

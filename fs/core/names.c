@@ -1,50 +1,37 @@
 #include "fs/core/names.h"
 
 #include <errno.h>
-#include <limits.h>
 
 #include "base/rcu.h"
 #include "fs/core/directory.h"
 
-/* A lookup makes the entry known: see directory_is_news(). */
-static void clear_mark(struct dentry *entry)
+/* Returns -EAGAIN if it meets a change, which it cannot under dir's lock. */
+static int try_lookup(struct fs *fs, struct inode *dir, struct name name, struct inode **out)
 {
-    if (atomic_load_explicit(&entry->mark, memory_order_relaxed))
-        atomic_store(&entry->mark, false);
-}
-
-static int lookup_locked(struct fs *fs, struct inode *dir, struct name name, struct inode **out)
-{
-    rwlock_lock(&dir->node.lock);
-    struct dentry *const entry = dcache_find(&fs->tree, &dir->node, name);
-    if (entry) {
-        clear_mark(entry);
-        *out = inode_of(dentry_node(entry));
-        inode_get(*out);
-    }
-    rwlock_unlock(&dir->node.lock);
-    return entry ? 0 : -ENOENT;
-}
-
-int names_lookup(struct fs *fs, struct inode *dir, struct name name, struct inode **out)
-{
-    const int rc = directory_check_name(dir, name);
-    if (rc)
-        return rc;
-
     uint32_t seq = 0;
     rcu_section_begin();
     struct dentry *const entry = dcache_find_rcu(&fs->tree, &dir->node, name, &seq);
     struct node *const node = entry ? dentry_node(entry) : NULL;
     const bool pinned = entry && dentry_unchanged(entry, seq) && node_try_get(node);
-    if (pinned)
-        clear_mark(entry);
+    /* A lookup makes the entry known: see directory_is_news(). */
+    if (pinned && atomic_load_explicit(&entry->mark, memory_order_relaxed))
+        atomic_store(&entry->mark, false);
     rcu_section_end();
-
     if (!pinned)
-        return entry ? lookup_locked(fs, dir, name, out) : -ENOENT;
+        return entry ? -EAGAIN : -ENOENT;
     *out = inode_of(node);
     return 0;
+}
+
+int names_lookup(struct fs *fs, struct inode *dir, struct name name, struct inode **out)
+{
+    int rc = directory_check_name(dir, name);
+    if (!rc && (rc = try_lookup(fs, dir, name, out)) == -EAGAIN) {
+        rwlock_lock(&dir->node.lock);
+        rc = try_lookup(fs, dir, name, out);
+        rwlock_unlock(&dir->node.lock);
+    }
+    return rc;
 }
 
 int names_parent(struct inode *dir, struct inode **out)

@@ -5,14 +5,6 @@
 #include "fs/core/file.h"
 #include "fs/core/inode_impl.h"
 
-static int resize(struct fs *fs, struct inode *inode, mode_t mode, uint64_t size,
-                  struct progress *progress)
-{
-    if (!S_ISREG(mode))
-        return S_ISDIR(mode) ? -EISDIR : -EINVAL;
-    return size > DATA_SIZE_MAX ? -EFBIG : file_truncate(fs, inode, size, progress);
-}
-
 /* Returns the stamp that stands for UTIME_NOW, or sets the time and returns 0. */
 static unsigned set_time(struct node_attr *attr, enum node_time which, struct timespec time)
 {
@@ -31,7 +23,7 @@ int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *
 
     inode_lock(inode, &attr);
     if (fields & CHANGE_SIZE) {
-        const int rc = resize(fs, inode, attr.mode, change->size, progress);
+        const int rc = file_truncate(fs, inode, change->size, progress);
         if (rc) {
             inode_unlock(inode);
             return rc;

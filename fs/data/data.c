@@ -315,18 +315,12 @@ static bool can_share(struct data_range from, struct data_range to, uint64_t cou
            (from.offset + count == from.data->size && to.offset + count >= to.data->size);
 }
 
-static bool is_written(const struct data *data, uint64_t offset)
-{
-    const struct block *const block = index_find(&data->index, offset / BLOCK_BYTES);
-    return block && piece_size(block->written, offset % BLOCK_BYTES / PAGE_BYTES);
-}
-
 /* Copies into one page, through a buffer, since source and destination may be one block. */
 static int copy_page(struct store *store, struct data_range from, struct data_range to,
                      unsigned count, struct progress *progress)
 {
-    if (!is_written(from.data, from.offset) && !is_written(from.data, from.offset + count - 1) &&
-        !is_written(to.data, to.offset))
+    if (data_next_written(from.data, from.offset, from.offset + count) == from.offset + count &&
+        data_next_written(to.data, to.offset, to.offset + 1) != to.offset)
         return 0;
 
     /* Unsharing first means that no step needs more than two blocks in memory: see EVICT_ROOM. */

@@ -10,7 +10,6 @@
 
 #include "base/host/mounts.h"
 #include "fs/control/server.h"
-#include "fs/core/inode.h"
 #include "fs/core/setattr.h"
 #include "fs/fuse/transport/transport.h"
 #include "fs/mount/config.h"
