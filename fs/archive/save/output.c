@@ -2,36 +2,16 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
-struct output {
-    int fd;
-    int failure;
-    struct progress_meter *progress;
-    struct codec *codec; /* NULL without compression */
-    uint64_t position;   /* before compression */
-    size_t held;
-    char plain[ARCHIVE_CHUNK], packed[ARCHIVE_CHUNK];
-};
-
-int output_new(int fd, enum compression compression, struct progress_meter *progress,
-               struct output **out)
+int output_open(struct output *output, int fd, enum compression compression,
+                struct progress_meter *progress)
 {
-    struct output *const output = calloc(1, sizeof *output);
-    if (!output)
-        return -ENOMEM;
     output->fd = fd;
     output->progress = progress;
-    const int rc =
-        compression == COMPRESSION_NONE ? 0 : codec_new(compression, true, &output->codec);
-    if (rc)
-        free(output);
-    else
-        *out = output;
-    return rc;
+    return compression == COMPRESSION_NONE ? 0 : codec_new(compression, true, &output->codec);
 }
 
 static int emit(struct output *output, const char *bytes, size_t length)
@@ -99,11 +79,4 @@ int output_finish(struct output *output)
     if (!output->failure)
         output->failure = flush(output, true);
     return output->failure;
-}
-
-void output_free(struct output *output)
-{
-    if (output)
-        codec_free(output->codec);
-    free(output);
 }

@@ -4,10 +4,19 @@
 #include "fs/archive/codec.h"
 #include "fs/archive/progress.h"
 
-struct output;
+/* Starts zeroed, and ends with codec_free(). */
+struct output {
+    int fd;
+    int failure;
+    struct progress_meter *progress;
+    struct codec *codec; /* NULL without compression */
+    uint64_t position;   /* before compression */
+    size_t held;
+    char plain[ARCHIVE_CHUNK], packed[ARCHIVE_CHUNK];
+};
 
-int output_new(int fd, enum compression compression, struct progress_meter *progress,
-               struct output **out);
+int output_open(struct output *output, int fd, enum compression compression,
+                struct progress_meter *progress);
 
 /* Once a call has failed, the rest do nothing and return the same error. */
 int output_write(struct output *output, const void *bytes, size_t length);
@@ -17,6 +26,3 @@ int output_pad(struct output *output, size_t unit);
 
 /* Writes everything that is held back, and the compressor's trailer. */
 int output_finish(struct output *output);
-
-/* output may be NULL. */
-void output_free(struct output *output);

@@ -147,10 +147,10 @@ static int write_records(struct pax *pax)
     if (pax->records.failed || pax->scratch.failed)
         return -ENOMEM;
     const struct ustar header = ustar_extended(pax->records.count);
-    (void)output_write(pax->output, &header, sizeof header);
-    (void)output_write(pax->output, pax->records.bytes, pax->records.count);
+    (void)output_write(&pax->output, &header, sizeof header);
+    (void)output_write(&pax->output, pax->records.bytes, pax->records.count);
     array_cut(&pax->records, 0);
-    return output_pad(pax->output, PAX_BLOCK);
+    return output_pad(&pax->output, PAX_BLOCK);
 }
 
 int pax_write_header(struct pax *pax, const struct pax_member *member)
@@ -177,19 +177,20 @@ int pax_write_header(struct pax *pax, const struct pax_member *member)
 
     const int rc = write_records(pax);
     ustar_seal(&header);
-    return rc ? rc : output_write(pax->output, &header, sizeof header);
+    return rc ? rc : output_write(&pax->output, &header, sizeof header);
 }
 
 int pax_write_end(struct pax *pax)
 {
     static const char marker[2 * PAX_BLOCK];
-    (void)output_write(pax->output, marker, sizeof marker);
-    (void)output_pad(pax->output, RECORD);
-    return output_finish(pax->output);
+    (void)output_write(&pax->output, marker, sizeof marker);
+    (void)output_pad(&pax->output, RECORD);
+    return output_finish(&pax->output);
 }
 
 void pax_free(struct pax *pax)
 {
     array_free(&pax->records);
     array_free(&pax->scratch);
+    codec_free(pax->output.codec);
 }

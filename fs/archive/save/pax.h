@@ -7,9 +7,9 @@
 #include "fs/archive/save/output.h"
 #include "fs/archive/ustar.h"
 
-/* The caller sets output and zeroes the rest. */
+/* Starts zeroed; the caller opens output. */
 struct pax {
-    struct output *output;
+    struct output output;
     struct array records; /* for the next header */
     struct array scratch;
 };
@@ -31,5 +31,4 @@ int pax_write_header(struct pax *pax, const struct pax_member *member);
 
 int pax_write_end(struct pax *pax);
 
-/* Leaves output to the caller. */
 void pax_free(struct pax *pax);

@@ -61,7 +61,7 @@ static size_t format_number(char line[static NUMBER_BYTES], uint64_t number)
 static void write_number(struct saving *self, uint64_t number)
 {
     char line[NUMBER_BYTES];
-    (void)output_write(self->pax.output, line, format_number(line, number));
+    (void)output_write(&self->pax.output, line, format_number(line, number));
 }
 
 static int write_extent(struct saving *self, struct inode *inode, struct extent extent)
@@ -72,7 +72,7 @@ static int write_extent(struct saving *self, struct inode *inode, struct extent 
                       extent.start);
         if (length <= 0)
             return length ? (int)length : -EIO;
-        int rc = output_write(self->pax.output, self->chunk, (size_t)length);
+        int rc = output_write(&self->pax.output, self->chunk, (size_t)length);
         if (!rc)
             rc = progress_step(&self->progress, (uint64_t)length);
         if (rc)
@@ -103,11 +103,11 @@ static int save_file(struct saving *self, struct inode *inode, struct pax_member
             write_number(self, extent.start);
             write_number(self, extent.end - extent.start);
         }
-        rc = output_pad(self->pax.output, PAX_BLOCK);
+        rc = output_pad(&self->pax.output, PAX_BLOCK);
     }
     for (struct extent extent = {0}; !rc && next_extent(inode, size, &extent);)
         rc = write_extent(self, inode, extent);
-    return rc ? rc : output_pad(self->pax.output, PAX_BLOCK);
+    return rc ? rc : output_pad(&self->pax.output, PAX_BLOCK);
 }
 
 static int add_xattrs(struct saving *self, struct inode *inode)
@@ -233,7 +233,7 @@ int save_stream(struct fs *fs, int fd, enum compression compression, const struc
 
     struct inode *root;
     uint64_t instant;
-    int rc = output_new(fd, compression, &self->progress, &self->pax.output);
+    int rc = output_open(&self->pax.output, fd, compression, &self->progress);
     if (!rc)
         rc = frozen_take(fs, &root, &instant);
     if (!rc) {
@@ -252,7 +252,6 @@ int save_stream(struct fs *fs, int fd, enum compression compression, const struc
         free(name);
     array_free(&self->path);
     array_free(&self->levels);
-    output_free(self->pax.output);
     pax_free(&self->pax);
     free(self);
     return rc;
