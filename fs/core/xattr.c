@@ -100,32 +100,18 @@ int xattr_set(struct fs *fs, struct inode *inode, const char *name, const void *
 
     struct node_attr attr;
     inode_lock(inode, &attr);
-    const bool exists = *xattrs_find(&inode->xattrs, name);
-    if (is_acl(name))
+    struct xattr **const place = xattrs_find(&inode->xattrs, name);
+    const bool exists = *place;
+    if (flags & XATTR_REMOVE && exists)
+        xattrs_unlink(fs, place);
+    else if (flags & XATTR_REMOVE)
+        rc = is_acl(name) ? 0 : -ENODATA;
+    else if (is_acl(name))
         rc = store_acl(fs, inode, name, value, size, flags, &attr);
     else if (flags & (exists ? XATTR_CREATE : XATTR_REPLACE))
         rc = exists ? -EEXIST : -ENODATA;
     else
         rc = xattrs_store(fs, &inode->xattrs, name, value, size);
-    if (!rc)
-        inode_commit(fs, inode, &attr, 0);
-    inode_unlock(inode);
-    return rc;
-}
-
-int xattr_remove(struct fs *fs, struct inode *inode, const char *name)
-{
-    int rc = check_name(name);
-    if (rc)
-        return rc;
-
-    struct node_attr attr;
-    inode_lock(inode, &attr);
-    struct xattr **const place = xattrs_find(&inode->xattrs, name);
-    if (*place)
-        xattrs_unlink(fs, place);
-    else if (!is_acl(name))
-        rc = -ENODATA;
     if (!rc)
         inode_commit(fs, inode, &attr, 0);
     inode_unlock(inode);

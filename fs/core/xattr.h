@@ -9,6 +9,7 @@
 
 enum {
     XATTR_DROP_SETGID = 1 << 8, /* with an access ACL: its setter is not in the file's group */
+    XATTR_REMOVE = 1 << 9,      /* for xattr_remove() */
 };
 
 ssize_t xattr_get(struct inode *inode, const char *name, void *value, size_t size);
@@ -20,4 +21,4 @@ ssize_t xattr_list(struct inode *inode, bool privileged, char *names, size_t siz
 int xattr_set(struct fs *fs, struct inode *inode, const char *name, const void *value, size_t size,
               int flags);
 
-int xattr_remove(struct fs *fs, struct inode *inode, const char *name);
+#define xattr_remove(fs, inode, name) xattr_set(fs, inode, name, NULL, 0, XATTR_REMOVE)

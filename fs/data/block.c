@@ -36,13 +36,6 @@ uint64_t cold_free_bytes(struct store *store, struct block *block)
     return length;
 }
 
-/* Context: the last hold is gone. */
-static void cold_discard(struct store *store, struct block *block)
-{
-    cold_requeue(store->cold, block, QUEUE_NONE);
-    cold_release_budget(store->cold, cold_free_bytes(store, block));
-}
-
 struct block *block_new(struct store *store)
 {
     struct block *const block = pool_alloc(store->pool, sizeof *block);
@@ -68,9 +61,8 @@ void block_release(struct store *store, struct block *block)
     /* Never unlocked, so that a lock-free reader who still finds the block cannot pin it. */
     rwlock_lock(&block->lock);
     if (store->cold)
-        cold_discard(store, block);
-    else
-        pieces_free(store, block->pieces, block->written);
+        cold_requeue(store->cold, block, QUEUE_NONE);
+    cold_uncharge(store, cold_free_bytes(store, block));
     LOCKDEP(lockdep_remove(&block->lock));
     deferred_free(store->deferred, &block->retired, sizeof *block);
 }

@@ -17,8 +17,10 @@ bool cold_charge_budget(struct cold *cold, uint64_t bytes, uint64_t overdraft)
     return charged;
 }
 
-void cold_release_budget(struct cold *cold, uint64_t bytes)
+void cold_uncharge(struct store *store, uint64_t bytes)
 {
-    counter_release(&cold->memory, bytes);
-    stir(cold);
+    if (store->cold) {
+        counter_release(&store->cold->memory, bytes);
+        stir(store->cold);
+    }
 }

@@ -64,7 +64,7 @@ struct cold {
 };
 
 bool cold_charge_budget(struct cold *cold, uint64_t bytes, uint64_t overdraft);
-void cold_release_budget(struct cold *cold, uint64_t bytes);
+void cold_uncharge(struct store *store, uint64_t bytes);
 
 static inline void cold_count(struct store *store, enum cold_column column, int64_t amount)
 {
@@ -76,10 +76,4 @@ static inline bool cold_charge(struct store *store, uint64_t bytes, bool urgent)
 {
     return !store->cold ||
            cold_charge_budget(store->cold, bytes, urgent ? store->cold->reserve : 0);
-}
-
-static inline void cold_uncharge(struct store *store, uint64_t bytes)
-{
-    if (store->cold)
-        cold_release_budget(store->cold, bytes);
 }

@@ -107,7 +107,7 @@ static int install(struct store *store, struct block *block, const char *plain,
     rwlock_assert_held(&block->mover);
     char *pieces[BLOCK_PAGES] = {0};
     if (!plain || !pieces_alloc(store, pieces, block->written)) {
-        cold_release_budget(store->cold, thaw_cost(block));
+        cold_uncharge(store, thaw_cost(block));
         return plain ? -ENOMEM : -EIO;
     }
     pieces_scatter(pieces, block->written, plain);
