@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdalign.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "base/cpu.h"
 #include "base/rwlock.h"

@@ -18,8 +18,7 @@ struct rwsem {
 int rwsem_init(struct rwsem *rwsem);
 void rwsem_destroy(struct rwsem *rwsem);
 
-/* Read holds do not nest. The pass goes to rwsem_read_unlock(). Only a hold from
- * rwsem_try_read_lock() may be handed to another thread. */
+/* Read holds do not nest; the pass ends one. Only one that was tried may end on another thread. */
 bool rwsem_try_read_lock(struct rwsem *rwsem, unsigned *pass);
 unsigned rwsem_read_lock(struct rwsem *rwsem);
 void rwsem_read_unlock(struct rwsem *rwsem, unsigned pass);

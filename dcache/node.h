@@ -87,8 +87,7 @@ static inline void node_get(struct node *node)
     atomic_fetch_add_explicit(&node->refs, 1, memory_order_relaxed);
 }
 
-/* Context: a read section, or the lock of a list that the node is on. Fails if the last reference
- * is gone. */
+/* Context: a read section, or the lock of a list that has it. Fails once no reference is left. */
 static inline bool node_try_get(struct node *node)
 {
     lockdep_assert(lockdep_rcu_depth || lockdep_innermost() == LOCK_LEAF);

@@ -14,8 +14,6 @@ static int append(struct array *acl, struct acl_entry entry)
     const size_t count = acl_count(acl->count);
     if (!array_grow(acl, 1, acl_size(count + 1) - acl->count))
         return -ENOMEM;
-    if (!(entry.tag & ACL_NAMED))
-        entry.id = UINT32_MAX;
     acl_entry_put(acl->items, count, entry);
     return 0;
 }
@@ -31,7 +29,7 @@ int facl_admit(const void *acl, size_t size, const struct identity *identity, st
     struct acl_entry *const entries = calloc(acl_count(size) + 1, sizeof *entries);
     if (!entries)
         return -ENOMEM;
-    struct acl_entry mask = {.tag = ACL_MASK};
+    struct acl_entry mask = {.tag = ACL_MASK, .id = UINT32_MAX};
     unsigned tags = 0;
     size_t count = 0;
     for (size_t i = 0; i < acl_count(size); i++) {

@@ -108,15 +108,6 @@ static struct grammar make_grammar(const struct command *command)
     return grammar;
 }
 
-static unsigned flag_bit(int code)
-{
-    for (const struct flag *flag = flags; flag < flags + G_N_ELEMENTS(flags); flag++) {
-        if (flag_code(flag) == code)
-            return flag->bit;
-    }
-    return 0;
-}
-
 /* Returns 0, or the exit status. */
 static int parse_flags(const struct command *command, int argc, char **argv, struct arguments *out)
 {
@@ -131,7 +122,10 @@ static int parse_flags(const struct command *command, int argc, char **argv, str
                                    error_quote(is_letter ? letter : argv[optind - 1]).text);
         }
 
-        const unsigned bit = flag_bit(code);
+        const struct flag *flag = flags;
+        while (flag_code(flag) != code)
+            flag++;
+        const unsigned bit = flag->bit;
         out->flags |= bit;
         if (bit == FLAG_AT)
             out->at = optarg;

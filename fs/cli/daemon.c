@@ -52,7 +52,7 @@ void daemon_warn(const struct options *options)
         message_print("warning: %s", warning.text);
 }
 
-/* A process that waits for the daemon's end of a pipe to close, then clears the mount if dead. */
+/* A process that waits for the daemon's end of a socket to close, then clears the mount if dead. */
 static int start_sweeper(const struct state *state, struct error *error)
 {
     char path[PATH_MAX];
@@ -60,13 +60,11 @@ static int start_sweeper(const struct state *state, struct error *error)
         path_resolve(state->plan->mountpoint, path) < 0)
         return 0;
 
-    int lifeline[2];
-    const pid_t pid = pipe2(lifeline, O_CLOEXEC) < 0 ? -1 : fork();
-    if (pid < 0)
-        return error_system(error, -errno, "cannot start the process for auto_unmount");
-    close(lifeline[pid > 0 ? 0 : 1]);
-    if (pid > 0)
-        return 0;
+    int lifeline;
+    const pid_t pid = process_fork(0, &lifeline);
+    if (pid)
+        return pid < 0 ? error_system(error, -errno, "cannot start the process for auto_unmount")
+                       : 0;
 
     process_leave_job();
     if (state->channel >= 0)
@@ -74,8 +72,7 @@ static int start_sweeper(const struct state *state, struct error *error)
     process_close_listed(state->inherited);
     process_drop_streams(STDERR_FILENO);
     char nothing;
-    _exit(chdir("/") < 0 || read(lifeline[0], &nothing, 1) < 0 ||
-          mounted_clear_dead(path, NULL) < 0);
+    _exit(chdir("/") < 0 || read(lifeline, &nothing, 1) < 0 || mounted_clear_dead(path, NULL) < 0);
 }
 
 static int fill(struct state *state, struct error *error)

@@ -82,7 +82,7 @@ pid_t process_fork(int death_signal, int *channel)
         close(ends[0]);
     else
         *channel = ends[pid == 0];
-    if (pid == 0) {
+    if (pid == 0 && death_signal) {
         (void)signal(death_signal, SIG_DFL);
         process_follow(parent, death_signal);
     }

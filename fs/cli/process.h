@@ -20,7 +20,7 @@ void process_obey(int signal);
 /* Has signal sent to this process when parent, which forked it, is gone. */
 void process_follow(pid_t parent, int signal);
 
-/* fork() and process_follow(). Each side gets its end of a socket in *channel; -1 on failure. */
+/* fork(), and process_follow() unless the signal is 0. Each side gets its end of a socket. */
 pid_t process_fork(int death_signal, int *channel);
 
 /* Leaves the caller's job and terminal, so that the signals of neither reach this process. */

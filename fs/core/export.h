@@ -1,5 +1,5 @@
 /*
- * References held by an outside cache, such as the cache's while the filesystem is mounted. The
+ * References held by an outside cache, such as the kernel's while the filesystem is mounted. The
  * cache names an inode by its address, and gives references back in batches, whenever it likes.
  */
 #pragma once
@@ -23,7 +23,7 @@ void export_lend(struct fs *fs, struct inode *inode);
 /* The inode at an untrusted address, with a reference, if it was lent and exists; or NULL. */
 struct inode *export_recall(struct fs *fs, uint64_t address);
 
-/* Drops count of the kernel's references. Context: as for fs_leave(). */
+/* Drops count of the cache's references. Context: as for fs_leave(). */
 void export_forget(struct fs *fs, struct inode *inode, uint64_t count);
 
 bool export_knows(struct fs *fs, const struct inode *inode);

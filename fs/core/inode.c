@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <sys/param.h>
-#include <time.h>
 
 #include "base/thread.h"
 #include "fs/core/inode_impl.h"

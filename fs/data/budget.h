@@ -6,7 +6,7 @@
  * which they are spilled. A scan uses each page once, so it only ever displaces fresh blocks.
  *
  * This module keeps the accounts, evict.c moves blocks out and cold.c brings them back. Without a
- * budget store->cold is NULL, and the inline functions here cost one test.
+ * budget store->cold is NULL, and the functions that take a store cost one test.
  */
 #pragma once
 

@@ -1,5 +1,4 @@
-/* One descriptor of the kernel's connection. A reply must leave by the one that brought its
- * request. */
+/* One descriptor of the kernel's connection. A reply leaves by the one that its request came by. */
 #pragma once
 
 #include <fuse_lowlevel.h>

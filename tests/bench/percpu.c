@@ -1,4 +1,4 @@
-/* Counters, pools, the gate and the multilist. An operation takes something and gives it back. */
+/* Counters, pools, the rwsem and the multilist. An operation takes something and gives it back. */
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -90,7 +90,7 @@ static void pass_rwlock(void *context, struct worker *worker)
     pthread_rwlock_unlock(context);
 }
 
-static void pass_gate(void *context, struct worker *worker)
+static void pass_rwsem(void *context, struct worker *worker)
 {
     (void)worker;
     rwsem_read_unlock(context, rwsem_read_lock(context));
@@ -100,9 +100,9 @@ static void bench_gate(const struct settings *settings)
 {
     static alignas(CPU_LINE) pthread_rwlock_t rwlock = PTHREAD_RWLOCK_INITIALIZER;
     struct rwsem rwsem;
-    bench_check(rwsem_init(&rwsem), "gate");
-    bench_measure(settings, "gate", "rwlock", pass_rwlock, &rwlock);
-    bench_measure(settings, "gate", "per-CPU", pass_gate, &rwsem);
+    bench_check(rwsem_init(&rwsem), "rwsem");
+    bench_measure(settings, "rwsem", "rwlock", pass_rwlock, &rwlock);
+    bench_measure(settings, "rwsem", "per-CPU", pass_rwsem, &rwsem);
     rwsem_destroy(&rwsem);
 }
 

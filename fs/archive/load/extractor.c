@@ -143,9 +143,7 @@ int extractor_create(struct extractor *extractor, struct inode *dir, struct name
     if (S_ISLNK(member->mode)) {
         if (!member->target || !*member->target)
             return -EINVAL;
-        if (strlen(member->target) >= PATH_MAX)
-            return -ENAMETOOLONG;
-        what.mode |= ACCESSPERMS;
+
         what.target = member->target;
     } else if (S_ISCHR(member->mode) || S_ISBLK(member->mode)) {
         /* dev_t extends the kernel's 32-bit encoding. */

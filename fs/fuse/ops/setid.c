@@ -89,8 +89,7 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
     if (!drops || caller_owns_or_writes(req, inode, &attributes))
         return;
 
-    /* exec goes by the kernel's cached mode. An invalidation about attributes alone waits for no
-     * lock. */
+    /* exec goes by the kernel's cached mode. Invalidating attributes alone waits for no lock. */
     const struct session *const session = fuse_req_userdata(req);
     (void)inode_change(session->fs, inode, &(struct inode_change){.fields = drops}, NULL);
     fuse_lowlevel_notify_inval_inode(request_current()->channel->fuse,

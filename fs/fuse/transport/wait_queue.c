@@ -12,12 +12,12 @@
 #include "fs/fuse/dispatch.h"
 
 #define COLD_THREADS 4
-#define PARKED_MAX ((size_t)32 << 20)
+#define QUEUED_MAX ((size_t)32 << 20)
 #define RETRY_NS 250000
 #define SPACE_WAIT_NS 200000000
 #define SPACE_WAIT_AGAIN_NS 40000000 /* for files that have outlasted one wait, and so are open */
 
-struct parked {
+struct deferral {
     struct cds_list_head link;
     struct request request;
     size_t size;
@@ -81,34 +81,34 @@ static void doze(void)
 }
 
 /* Context: the lock. */
-static void enqueue(struct wait_queue *waiting, struct parked *parked)
+static void enqueue(struct wait_queue *waiting, struct deferral *deferral)
 {
     struct queue *const queue =
-        parked->request.wait == WAIT_DATA ? &waiting->cold : &waiting->timed;
-    cds_list_add_tail(&parked->link, &queue->requests);
+        deferral->request.wait == WAIT_DATA ? &waiting->cold : &waiting->timed;
+    cds_list_add_tail(&deferral->link, &queue->requests);
     pthread_cond_signal(&queue->filled);
 }
 
-static bool park(struct wait_queue *waiting, const struct request *request)
+static bool defer(struct wait_queue *waiting, const struct request *request)
 {
-    const size_t size = sizeof(struct parked) + request->in->len;
-    struct parked *const parked = malloc(size);
-    if (!parked)
+    const size_t size = sizeof(struct deferral) + request->in->len;
+    struct deferral *const deferral = malloc(size);
+    if (!deferral)
         return false;
-    parked->request = *request;
-    parked->request.in = memcpy(parked->message, request->in, request->in->len);
-    parked->size = size;
+    deferral->request = *request;
+    deferral->request.in = memcpy(deferral->message, request->in, request->in->len);
+    deferral->size = size;
 
     pthread_mutex_lock(&waiting->lock);
     /* Small requests are bounded by the number of threads that wait for them. */
-    const bool fits = size < 8192 || waiting->bytes + size <= PARKED_MAX;
+    const bool fits = size < 8192 || waiting->bytes + size <= QUEUED_MAX;
     if (fits) {
         waiting->bytes += size;
-        enqueue(waiting, parked);
+        enqueue(waiting, deferral);
     }
     pthread_mutex_unlock(&waiting->lock);
     if (!fits)
-        free(parked);
+        free(deferral);
     return fits;
 }
 
@@ -116,40 +116,40 @@ void wait_queue_add(struct wait_queue *waiting, struct request *request)
 {
     if (request->wait == WAIT_SPACE && !fs_has_orphans(request->session->fs))
         retry(waiting, request);
-    while (request->wait && !park(waiting, request)) {
+    while (request->wait && !defer(waiting, request)) {
         if (request->wait != WAIT_DATA)
             doze();
         retry(waiting, request);
     }
 }
 
-static struct parked *pop(struct cds_list_head *requests)
+static struct deferral *pop(struct cds_list_head *requests)
 {
     struct cds_list_head *const first = requests->next;
     if (first == requests)
         return NULL;
     requests->next = first->next;
     first->next->prev = requests;
-    return cds_list_entry(first, struct parked, link);
+    return cds_list_entry(first, struct deferral, link);
 }
 
 /* Context: the lock, which this drops meanwhile. */
-static void attend(struct waiter *waiter, struct parked *parked)
+static void attend(struct waiter *waiter, struct deferral *deferral)
 {
     struct wait_queue *const waiting = waiter->waiting;
 
     pthread_mutex_unlock(&waiting->lock);
-    parked->request.scratch = waiter->scratch;
+    deferral->request.scratch = waiter->scratch;
     do
-        retry(waiting, &parked->request);
-    while (parked->request.wait == WAIT_DATA && waiter->queue == &waiting->cold);
+        retry(waiting, &deferral->request);
+    while (deferral->request.wait == WAIT_DATA && waiter->queue == &waiting->cold);
     pthread_mutex_lock(&waiting->lock);
 
-    if (parked->request.wait) {
-        enqueue(waiting, parked);
+    if (deferral->request.wait) {
+        enqueue(waiting, deferral);
     } else {
-        waiting->bytes -= parked->size;
-        free(parked);
+        waiting->bytes -= deferral->size;
+        free(deferral);
     }
 }
 
@@ -173,8 +173,8 @@ static void *run(void *argument)
             CDS_LIST_HEAD(due);
             cds_list_splice(&queue->requests, &due);
             CDS_INIT_LIST_HEAD(&queue->requests);
-            for (struct parked *parked; (parked = pop(&due));)
-                attend(waiter, parked);
+            for (struct deferral *deferral; (deferral = pop(&due));)
+                attend(waiter, deferral);
         }
     }
     pthread_mutex_unlock(&waiting->lock);
@@ -223,12 +223,12 @@ void wait_queue_stop(struct wait_queue *waiting)
         pthread_join(waiting->waiters[i].thread, NULL);
 
     /* The kernel does not wait for a mapping's pages, so they are stored even now. */
-    for (struct parked *parked;
-         (parked = pop(&waiting->cold.requests)) || (parked = pop(&waiting->timed.requests));) {
-        parked->request.scratch = waiting->waiters[0].scratch;
-        while (parked->request.wait)
-            retry(waiting, &parked->request);
-        free(parked);
+    for (struct deferral *deferral;
+         (deferral = pop(&waiting->cold.requests)) || (deferral = pop(&waiting->timed.requests));) {
+        deferral->request.scratch = waiting->waiters[0].scratch;
+        while (deferral->request.wait)
+            retry(waiting, &deferral->request);
+        free(deferral);
     }
     for (unsigned i = 0; i < waiting->count; i++)
         free(waiting->waiters[i].scratch);
