@@ -12,6 +12,7 @@ programs = {
   'xattr': [],
   'snapshot': ['dcache_insert', 'dcache_replace', 'dcache_remove'],
   'library': [],
+  'dispatch': [],
   'readers': ['pool_alloc', 'pages_alloc', 'malloc', 'calloc', 'realloc', 'aligned_alloc', 'free'],
   'faults': ['pool_alloc', 'pages_alloc', 'malloc', 'calloc', 'realloc', 'aligned_alloc', 'mmap64'],
 }
