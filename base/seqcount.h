@@ -20,8 +20,7 @@ static inline void seqcount_step(seqcount *count, memory_order order)
         atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1, order);
 }
 
-/* Whether no change was in progress when seq was loaded from the count, and none has begun since.
- */
+/* Whether no change was in progress when seq was loaded, and none has begun since. */
 static inline bool seqcount_unchanged(const seqcount *count, uint32_t seq, memory_order order)
 {
     return !(seq & 1) && seq == atomic_load_explicit(count, order);

@@ -5,8 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Copies what follows prefix on the first line of a file that starts with it. False if none does.
- */
+/* Copies what follows prefix on the first line that starts with it. False if none does. */
 bool host_line(const char *path, const char *prefix, char *out, size_t size);
 
 /* As host_line(), for a number in the given base. */

@@ -92,8 +92,7 @@ static _Noreturn void be_witness(const struct job *job)
     _exit(0);
 }
 
-/* The kernel signals the newest member of a group first, so the witness has it by now or never.
- */
+/* The kernel signals the newest member of a group first, so the witness has it by now or never. */
 static bool is_witnessed(const struct job *job, const siginfo_t *received)
 {
     return aide_tell(&job->witness, received->si_signo) &&
@@ -185,8 +184,7 @@ static void relay(struct job *job, const siginfo_t *received)
 {
     const int number = received->si_signo;
     const bool to_group = is_witnessed(job, received);
-    /* A second that came meanwhile may be one with the first in the witness, so it is here too.
-     */
+    /* A second that came meanwhile may be one with the first in the witness, so it is here too. */
     for (siginfo_t again; to_group && number < SIGRTMIN && take(number, &again);)
         (void)is_witnessed(job, &again);
 

@@ -171,8 +171,7 @@ static void process(struct request *request)
     } else if (in->opcode == OPCODE_STATX) {
         ops_statx(request);
     } else if (in->opcode == FUSE_INTERRUPT || !types[request->type].name) {
-        /* A newer libfuse may have a handler for what the table lacks. No request waits for long.
-         */
+        /* No request waits long enough to interrupt. A newer libfuse must not go past the table. */
         request_send(request, -ENOSYS, NULL, 0);
     } else {
         request_handle(request);

@@ -3,8 +3,7 @@
 
 #include "fs/fuse/request.h"
 
-/* Makes fd a channel whose requests can be dispatched, INIT first. On success the channel owns fd.
- */
+/* Makes fd a channel whose requests can be dispatched, INIT first. On success it owns fd. */
 int dispatch_open(struct channel *channel, struct session *session, int fd);
 
 /*

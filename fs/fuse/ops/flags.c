@@ -1,5 +1,4 @@
-/* The ioctls by which the kernel gets and sets an inode's flags. Others go to the session's hook.
- */
+/* The ioctls by which the kernel gets and sets an inode's flags. Others go to session->ioctl. */
 #include <errno.h>
 #include <linux/fs.h>
 #include <string.h>
