@@ -13,6 +13,7 @@ enum lock_class {
     LOCK_SNAPSHOTS,
     LOCK_FREEZE,
     LOCK_WRITERS,
+    LOCK_CRASH_LOG,
     LOCK_RENAME,
     LOCK_DIRECTORY, /* they may nest: see dcache/node.h */
     LOCK_FILE,      /* any other node; they nest in address order */

@@ -1,6 +1,7 @@
 subdir('data')
 subdir('core')
 subdir('snapshot')
+subdir('crash')
 subdir('archive')
 subdir('fuse')
 subdir('control')

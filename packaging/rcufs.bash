@@ -26,12 +26,13 @@ _rcufs_options() {
     case $last in
     load=* | save=*) cur=${last#*=} && _filedir ;;
     spill=*) cur=${last#*=} && _filedir -d ;;
+    crash=*) _rcufs_offer "${last#*=}" strict journal ;;
     *=*) ;;
     *)
         # Readline replaces what follows the last "=", earlier commas included.
         local typed=${cur##*=}
         local -a names=(size= nr_inodes= mode= uid= gid= load= save= mem= spill= threads= spin=
-            fsname= ro noexec suid dev allow_other allow_root auto_unmount debug)
+            crash= fsname= ro noexec suid dev allow_other allow_root auto_unmount debug)
         _rcufs_offer "$typed" "${names[@]/#/"${typed%"$last"}"}"
         compopt -o nospace 2>/dev/null
         ;;
@@ -49,7 +50,8 @@ _rcufs() {
     local cur prev words cword
     _init_completion -n = || return
 
-    local -a commands=(mount unmount run doctor stats resize clone snapshot rollback save)
+    local -a commands=(mount unmount run doctor stats resize clone snapshot rollback save
+        crashtest crash sync fault)
     local command=mount first=1
     if ((cword > 1)) && [[ " ${commands[*]} " == *" ${words[1]} "* ]]; then
         command=${words[1]} first=2
@@ -58,7 +60,7 @@ _rcufs() {
     local -a operands=()
     local i
     for ((i = first; i <= cword; i++)); do
-        if [[ $command == run && (${words[i - 1]} == -- || ${words[i]} != -*) ]]; then
+        if [[ $command == @(run|crashtest) && (${words[i - 1]} == -- || ${words[i]} != -*) ]]; then
             # COMP_WORDS, unlike words, is split at "=".
             local offset=0 line='' wanted
             printf -v wanted %s "${words[@]:0:i}"
@@ -68,7 +70,8 @@ _rcufs() {
         fi
         ((i < cword)) || break
         case ${words[i]} in
-        -o | --options | --at) ((i++)) ;;
+        -o | --options | --at | --save | --setup | --check | --op | --path | --errno) ((i++)) ;;
+        --seed | --seeds | --states | --delay | --after | --times | --chance) ((i++)) ;;
         -*) ;;
         *) operands+=("${words[i]}") ;;
         esac
@@ -83,12 +86,31 @@ _rcufs() {
         _filedir -d
         return
         ;;
+    --save)
+        _filedir
+        return
+        ;;
+    --op)
+        local -a ops=(read write fsync create mkdir rename unlink truncate fallocate)
+        _rcufs_offer "$cur" "${ops[@]/#/"${cur%"${cur##*,}"}"}"
+        return
+        ;;
+    --errno)
+        _rcufs_offer "$cur" EIO ENOSPC EDQUOT EROFS EACCES EPERM EINTR ENOMEM
+        return
+        ;;
+    --seed | --seeds | --states | --setup | --check | --path | --delay | --after | --times | --chance)
+        return
+        ;;
     esac
 
     if [[ $cur == -* ]]; then
         case $command in
         mount) _rcufs_offer "$cur" -f -o ;;
         run) _rcufs_offer "$cur" -o --at --summary --save-on-success ;;
+        crashtest) _rcufs_offer "$cur" -o --seeds --states --setup --check --save ;;
+        crash) _rcufs_offer "$cur" --seed ;;
+        fault) _rcufs_offer "$cur" --{op,path,errno,delay,after,times,chance,seed,list,clear} ;;
         stats) _rcufs_offer "$cur" --json --watch ;;
         snapshot) _rcufs_offer "$cur" --delete --list ;;
         esac

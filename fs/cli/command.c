@@ -1,7 +1,9 @@
 #include "fs/cli/command.h"
 
+#include <errno.h>
 #include <getopt.h>
 #include <glib.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -23,6 +25,22 @@ static const struct flag {
     {FLAG_WATCH, 0, "watch", NULL, "print again every second, until the mount is gone"},
     {FLAG_DELETE, 0, "delete", NULL, "delete the snapshot"},
     {FLAG_LIST, 0, "list", NULL, "list the snapshots, oldest first"},
+    {FLAG_SEED, 0, "seed", "N", "choose by this number, the same way each time"},
+    {FLAG_SEEDS, 0, "seeds", "N", "seeds to try at each crash point (default: 16)"},
+    {FLAG_STATES, 0, "states", "N", "sample the run if it has more states (default: 1000)"},
+    {FLAG_SETUP, 0, "setup", "CMD", "shell command to run first; its result is durable"},
+    {FLAG_CHECK, 0, "check", "CMD", "shell command that judges each crashed tree"},
+    {FLAG_SAVE, 0, "save", "FILE", "write the tree that fails to an archive"},
+    {FLAG_OP, 0, "op", "OP[,OP...]",
+     "read, write, fsync, create, mkdir, rename, unlink, truncate, fallocate"},
+    {FLAG_PATH, 0, "path", "GLOB", "only where the path from the mount's root matches"},
+    {FLAG_ERRNO, 0, "errno", "NAME", "fail with this error, such as EIO"},
+    {FLAG_DELAY, 0, "delay", "MS", "wait this many milliseconds first"},
+    {FLAG_AFTER, 0, "after", "N", "let this many matching operations pass"},
+    {FLAG_TIMES, 0, "times", "N", "fire at most this often"},
+    {FLAG_CHANCE, 0, "chance", "P", "fire with this probability, from 0 to 1"},
+    {FLAG_RULES, 0, "list", NULL, "list the rules, and how often each has fired"},
+    {FLAG_CLEAR, 0, "clear", NULL, "remove every rule"},
     {FLAG_HELP, 'h', "help", NULL, "print this text"},
 };
 
@@ -47,6 +65,7 @@ void command_print_options(void)
                 "  save=FILE         write an archive when it is unmounted\n"
                 "  mem=SIZE          compress cold data to stay within this much memory\n"
                 "  spill=DIR         and move the coldest to this disk\n"
+                "  crash=MODEL       strict or journal: know what a power cut would lose\n"
                 "  threads=, spin=   request workers, and microseconds before one sleeps\n"
                 "  ro, noexec, allow_other and the other generic ones: see rcufs(1)\n",
                 stdout);
@@ -108,6 +127,30 @@ static struct grammar make_grammar(const struct command *command)
     return grammar;
 }
 
+static const char *flag_name(unsigned bit)
+{
+    const struct flag *flag = flags;
+    while (flag->bit != bit)
+        flag++;
+    return flag->name;
+}
+
+const char *command_value(const struct arguments *arguments, unsigned flag)
+{
+    return arguments->values[g_bit_nth_lsf(flag, -1)];
+}
+
+int command_number(const struct arguments *arguments, unsigned flag, uint64_t least, uint64_t most,
+                   uint64_t *out, struct error *error)
+{
+    const char *const text = command_value(arguments, flag);
+    if (!text || g_ascii_string_to_unsigned(text, 10, least, most, out, NULL))
+        return 0;
+    return error_set(error, -EINVAL,
+                     "--%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not %s",
+                     flag_name(flag), least, most, error_quote(text).text);
+}
+
 /* Returns 0, or the exit status. */
 static int parse_flags(const struct command *command, int argc, char **argv, struct arguments *out)
 {
@@ -126,6 +169,9 @@ static int parse_flags(const struct command *command, int argc, char **argv, str
         while (flag_code(flag) != code)
             flag++;
         const unsigned bit = flag->bit;
+        if (command_value(out, bit) && !(bit & (FLAG_OPTIONS | FLAG_AT)))
+            return command_misused(command, "--%s is given twice", flag->name);
+        out->values[g_bit_nth_lsf(bit, -1)] = optarg;
         out->flags |= bit;
         if (bit == FLAG_AT)
             out->at = optarg;

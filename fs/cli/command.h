@@ -15,13 +15,29 @@ enum {
     FLAG_LIST = 1 << 7,
     FLAG_HELP = 1 << 8,
     FLAG_SAVE_ON_SUCCESS = 1 << 9,
+    FLAG_SEED = 1 << 10,
+    FLAG_SEEDS = 1 << 11,
+    FLAG_STATES = 1 << 12,
+    FLAG_SETUP = 1 << 13,
+    FLAG_CHECK = 1 << 14,
+    FLAG_SAVE = 1 << 15,
+    FLAG_OP = 1 << 16,
+    FLAG_PATH = 1 << 17,
+    FLAG_ERRNO = 1 << 18,
+    FLAG_DELAY = 1 << 19,
+    FLAG_AFTER = 1 << 20,
+    FLAG_TIMES = 1 << 21,
+    FLAG_CHANCE = 1 << 22,
+    FLAG_RULES = 1 << 23,
+    FLAG_CLEAR = 1 << 24,
 };
 
 struct arguments {
     unsigned flags; /* FLAG_* that were given */
     struct options options;
     const char *at;
-    char **operands; /* ends with NULL */
+    const char *values[32]; /* see command_value() */
+    char **operands;        /* ends with NULL */
     int count;
     bool sigchld_ignored; /* by the caller; it no longer is */
 };
@@ -37,10 +53,18 @@ struct command {
 };
 
 extern const struct command command_mount, command_unmount, command_run, command_doctor,
-    command_stats, command_resize, command_clone, command_snapshot, command_rollback, command_save;
+    command_stats, command_resize, command_clone, command_snapshot, command_rollback, command_save,
+    command_sync, command_crash, command_crashtest, command_fault;
 
 /* Parses argv, whose first word is skipped, and runs the command. Returns the exit status. */
 int command_main(const struct command *command, int argc, char **argv);
+
+/* What followed a flag that takes a value, or NULL if it was not given. */
+const char *command_value(const struct arguments *arguments, unsigned flag);
+
+/* The same as a whole number. Leaves *out alone if the flag was not given. Returns -EINVAL. */
+int command_number(const struct arguments *arguments, unsigned flag, uint64_t least, uint64_t most,
+                   uint64_t *out, struct error *error);
 
 /* Prints the complaint and the synopsis. Returns the exit status. */
 int command_misused(const struct command *command, const char *format, ...)

@@ -1,4 +1,6 @@
 /* rcufs save */
+#include "fs/cli/save.h"
+
 #include <string.h>
 
 #include "fs/cli/command.h"
@@ -8,7 +10,7 @@
 #include "fs/cli/progress.h"
 #include "fs/mount/save_lock.h"
 
-static int write_archive(void *control, int fd, enum compression compression, struct error *error)
+int save_write_archive(void *control, int fd, enum compression compression, struct error *error)
 {
     struct progress_line line;
     const struct meter *const meter = progress_begin(&line, "Saving");
@@ -33,7 +35,7 @@ static int save(struct control *control, const char *mountpoint, const char *fil
     const sigset_t ending = process_ending_signals();
     sigset_t original;
     sigprocmask(SIG_BLOCK, target_is_stream(target) ? NULL : &ending, &original);
-    rc = target_replace(target, write_archive, control, error);
+    rc = target_replace(target, save_write_archive, control, error);
     target_close(target);
     sigprocmask(SIG_SETMASK, &original, NULL);
     return rc;

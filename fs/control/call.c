@@ -23,6 +23,19 @@ static int note_inode(void *context, struct inode *inode)
                                   S_ISDIR(attributes.st_mode));
 }
 
+static int note_pages(void *context, struct inode *inode)
+{
+    struct call *const call = context;
+    return invalidation_add_inode(&call->invalidations, session_node_id(call->session, inode),
+                                  true);
+}
+
+static void note_rollback(void *context)
+{
+    const struct call *const call = context;
+    crash_forget(call->session->crash);
+}
+
 static int note_path(void *context, const char *path)
 {
     struct call *const call = context;
@@ -69,7 +82,8 @@ int call_publish(struct call *call, int (*change)(struct call *, const struct in
                          "before Linux 6.9 this needs a daemon that can open /dev/fuse");
 
     rwlock_lock(&call->daemon->publishing);
-    const struct invalidator invalidator = {note_name, note_inode, note_path, call};
+    const struct invalidator invalidator = {note_name, note_inode, note_path,
+                                            call,      note_pages, note_rollback};
     int rc = call_is_stopping(call) ? -ECANCELED : change(call, &invalidator);
     if (!rc)
         rc = hand_over(call, clone);

@@ -19,7 +19,11 @@ struct call {
     struct stream stream;
     struct frame frame;
     int fd;
-    char name[NAME_LENGTH_MAX + 2];
+    union {
+        char name[2048];
+        char body[2048];
+    };
+    size_t body_size;
     struct array result;
     struct error error;
     struct array invalidations, paths; /* for call_publish() */

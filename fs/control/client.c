@@ -141,7 +141,8 @@ static int deliver(struct control *control, const struct call *call, const struc
 /* Leaves error's text empty unless the daemon or the stream has a cause to give. */
 static int exchange(struct control *control, struct call *call, struct error *error)
 {
-    call->frame.length = call->name ? strlen(call->name) + 1 : 0;
+    if (!call->frame.length)
+        call->frame.length = call->name ? strlen(call->name) + 1 : 0;
     *error->text = '\0';
 
     /* A daemon that refuses a client says why and hangs up, so the answer is read regardless. */
@@ -175,6 +176,8 @@ static int exchange(struct control *control, struct call *call, struct error *er
 struct outcome {
     int rc;
     struct error error;
+    size_t length;
+    char result[64];
 };
 
 /* A process of its own, which neither the terminal nor a signal meant for rcufs stops halfway. */
@@ -195,7 +198,9 @@ static int exchange_in_helper(struct control *control, struct call *call, struct
         prctl(PR_SET_NAME, "fuse-notifier");
         struct error cause;
         const int rc = exchange(control, call, &cause);
-        *outcome = (struct outcome){rc, cause};
+        *outcome =
+            (struct outcome){rc, cause, rc ? 0 : MIN(call->length, sizeof outcome->result), ""};
+        memcpy(outcome->result, rc ? "" : call->result, outcome->length);
         _exit(0);
     }
     if (helper < 0)
@@ -205,6 +210,8 @@ static int exchange_in_helper(struct control *control, struct call *call, struct
 
     const int rc = outcome->rc;
     *error = outcome->error;
+    call->length = outcome->length;
+    call->result = memcpy(g_malloc(call->length + 1), outcome->result, call->length);
     munmap(outcome, sizeof *outcome);
     return rc;
 }
@@ -412,4 +419,22 @@ int control_save_target(struct control *control, const struct meter *meter, stru
     struct call call = call_for(COMMAND_SAVE_TARGET);
     call.meter = meter;
     return command(control, call, "save the mount", NULL, error);
+}
+
+int control_ask(struct control *control, struct control_request *request, struct error *error)
+{
+    struct call call = call_for(request->type);
+    call.name = request->body;
+    call.frame.length = request->size;
+    int rc = check_root(control, error);
+    if (!rc && request->publishes &&
+        (call.base = open(control->path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+        rc = error_system(error, -errno, "cannot open %s", error_quote(control->path).text);
+    if (!rc)
+        rc = perform(control, &call, request->doing, NULL, error);
+    if (call.base >= 0)
+        close(call.base);
+    request->reply = call.result;
+    request->reply_size = call.length;
+    return rc;
 }

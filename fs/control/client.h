@@ -42,3 +42,16 @@ int control_save(struct control *control, int fd, enum compression compression,
 
 /* Has the daemon write its save= file. Succeeds at once if it has none. */
 int control_save_target(struct control *control, const struct meter *meter, struct error *error);
+
+/* A command on the whole mount, with a body each way. */
+struct control_request {
+    enum frame_type type;
+    const void *body;
+    size_t size;
+    bool publishes;    /* the daemon calls call_publish() */
+    const char *doing; /* completes "cannot ..." */
+    void *reply;       /* for g_free(), also after a failure */
+    size_t reply_size;
+};
+
+int control_ask(struct control *control, struct control_request *request, struct error *error);

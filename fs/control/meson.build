@@ -1,9 +1,12 @@
 engine_sources += files(
   'call.c',
   'client.c',
+  'crash_client.c',
   'protocol.c',
   'server.c',
   'commands/clone.c',
+  'commands/crash.c',
+  'commands/fault.c',
   'commands/probe.c',
   'commands/resize.c',
   'commands/rollback.c',

@@ -40,6 +40,8 @@ enum frame_type {
     COMMAND_SAVE,  /* numbers[0] is an enum compression; comes with a descriptor */
     COMMAND_SAVE_TARGET,
     COMMAND_PROBE, /* -EBUSY while the kernel's connection lives */
+    COMMAND_CRASH, /* see crash_protocol.h, as for the next */
+    COMMAND_FAULT,
 
     FRAME_RESULT = 100,  /* after a failure the body may be its cause, with a NUL */
     FRAME_PROGRESS,      /* numbers: done, total */

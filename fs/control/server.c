@@ -25,6 +25,8 @@ static call_command *const commands[] = {
     [COMMAND_SAVE] = control_do_save,
     [COMMAND_SAVE_TARGET] = control_do_save_target,
     [COMMAND_PROBE] = control_do_probe,
+    [COMMAND_CRASH] = control_do_crash,
+    [COMMAND_FAULT] = control_do_fault,
 };
 
 struct client {
@@ -56,7 +58,7 @@ static int answer(struct call *call)
 {
     const uint32_t type = call->frame.type;
     const bool known = type < sizeof commands / sizeof *commands && commands[type];
-    if (type != COMMAND_STATS)
+    if (type != COMMAND_STATS && type != COMMAND_CRASH && type != COMMAND_FAULT)
         drain_wait(call->session);
     struct frame result = {.type = FRAME_RESULT,
                            .code = known ? commands[type](call) : -EOPNOTSUPP};
@@ -80,6 +82,7 @@ static void *serve_client(void *argument)
             rc = call.frame.length < sizeof call.name
                      ? stream_receive_body(call.stream, call.name, call.frame.length)
                      : -EPROTO;
+        call.body_size = call.frame.length;
         if (!rc)
             rc = answer(&call);
         if (call.fd >= 0)

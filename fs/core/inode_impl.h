@@ -15,6 +15,7 @@ enum {
     INODE_LINKABLE = 1 << 2,   /* a temporary file that has never had a name */
     INODE_UNCHARGED = 1 << 3,  /* not counted in nr_inodes */
     INODE_HAS_HANDLE = 1 << 4, /* in fs->handles */
+    INODE_KILLED = 1 << 5,     /* see known_is_killed() */
 };
 
 struct inode {

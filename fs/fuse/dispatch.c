@@ -10,6 +10,7 @@
 #include "fs/core/inode.h"
 #include "fs/fuse/bridge.h"
 #include "fs/fuse/ops/ops.h"
+#include "fs/fuse/screen.h"
 
 /* Freeing this much takes long enough that a full mount should know that it is going on. */
 #define LONG_FORGET_BLOCKS 8192
@@ -105,6 +106,8 @@ int dispatch_open(struct channel *channel, struct session *session, int fd)
     ops_add_attributes(&ops);
     ops_add_data(&ops);
     ops_add_ioctl(&ops);
+    if (session->crash)
+        ops_add_fsync(&ops);
     bridge_add_tmpfile(&ops);
 
     char program[] = "rcufs";
@@ -183,6 +186,8 @@ static enum request_class class_of(const struct request *request)
     const struct fuse_ioctl_in *const ioctl = (const void *)(request->in + 1);
     if (request->in->opcode == FUSE_IOCTL &&
         (ioctl->cmd == FS_IOC_SETFLAGS || ioctl->cmd == FS_IOC_FSSETXATTR))
+        return CLASS_CHANGE;
+    if ((request->type == FUSE_FSYNC || request->type == FUSE_FSYNCDIR) && request->session->crash)
         return CLASS_CHANGE;
     return types[request->type].class;
 }
@@ -267,12 +272,21 @@ enum request_wait dispatch(struct request *request)
         atomic_fetch_add_explicit(
             &session->counts[cpu_slot(session->count_slots)].types[request->type].count, 1,
             memory_order_relaxed);
+        if (faults_are_armed(&session->faults))
+            screen_judge(request);
     }
+    /* It has no claims yet, so it holds up no copy. */
+    if (request->delayed_until && screen_is_delayed(request))
+        return request->wait = WAIT_RETRY;
     const enum request_class class = class_of(request);
     if (class != CLASS_FREE && !request->admitted && !admit(request, class))
         return request->wait = WAIT_RETRY;
     request->wait = WAIT_NONE;
-    process(request);
+    const int refusal = session->crash || request->injected ? screen_refusal(request) : 0;
+    if (refusal)
+        request_send(request, refusal, NULL, 0);
+    else
+        process(request);
     /* A change that has to wait keeps its claims, so that no copy sees half of it. */
     if (request->wait)
         return request->wait;

@@ -7,7 +7,7 @@
 /* Why an attempt did not reply. */
 enum request_wait {
     WAIT_NONE,
-    WAIT_RETRY, /* for a freeze or a drain to end */
+    WAIT_RETRY, /* for a freeze, a drain or an injected delay to end */
     WAIT_SPACE, /* for FORGETs that are on their way */
     WAIT_DATA,  /* for file_wait(), or for a thread that may read cold blocks */
 };
@@ -35,6 +35,12 @@ struct request {
     uint64_t space_until; /* when to give up WAIT_SPACE */
     uint64_t removals;    /* fs_orphans_made() when that began */
     bool last_try;        /* no more space is on its way */
+
+    /* For screen.h. */
+    bool relieved;
+    int injected;             /* a fault rule's negative errno */
+    uint64_t delayed_until;   /* thread_clock(), or 0 */
+    unsigned clears, crashes; /* those of session->faults when it was judged */
 };
 
 /* Hands it to libfuse, which calls a handler. */

@@ -12,6 +12,7 @@
 #include "fs/core/check.h"
 #include "fs/core/export.h"
 #include "fs/core/inode.h"
+#include "fs/crash/crash.h"
 
 int session_new(struct fs *fs, int connection, const struct session_config *config,
                 struct session **out)
@@ -29,7 +30,8 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     session->stir = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     session->counts = cpu_slots_new(sizeof *session->counts, &session->count_slots);
     if (session->ended < 0 || session->stir < 0 || !session->counts ||
-        fcntl(connection, F_SETFL, O_NONBLOCK)) {
+        fcntl(connection, F_SETFL, O_NONBLOCK) ||
+        (config->crash && crash_new(fs, config->crash, &session->crash))) {
         const int rc = -errno;
         session_free(session);
         return rc;
@@ -58,6 +60,8 @@ void session_free(struct session *session)
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
         if (fds[i] >= 0)
             close(fds[i]);
+    crash_free(session->crash);
+    faults_free(&session->faults);
     if (session->config.daemon)
         check_if_asked(session->fs);
     export_end(session->fs);

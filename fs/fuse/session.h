@@ -7,7 +7,10 @@
 
 #include "base/cpu.h"
 #include "fs/core/fs.h"
+#include "fs/crash/durable.h"
+#include "fs/crash/fault.h"
 #include "fs/fuse/channel.h"
+#include "fs/options/options.h"
 
 #define SESSION_THREADS_MAX 256
 #define SESSION_REQUEST_TYPES 64
@@ -21,6 +24,8 @@ struct session_config {
     bool daemon;      /* the process exits soon after the session, and clients may await that */
     bool outlasts;    /* somebody will read the files once the mount is gone */
     bool covers_dev;  /* opening /dev/fuse would wait for this very mount */
+    bool read_only;
+    enum crash_model crash;
 };
 
 struct request_counts {
@@ -41,6 +46,8 @@ typedef void session_ioctl(void *context, fuse_req_t req, unsigned command, cons
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): what is written often has its own lines
 struct session {
     struct fs *fs;
+    struct crash *crash; /* NULL without crash= */
+    struct faults faults;
     struct session_config config;
     int connection;  /* the descriptor of channels[0] */
     int ended, stir; /* eventfds: the kernel has ended the connection; see session_stir() */

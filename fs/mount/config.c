@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -139,6 +140,8 @@ void config_for_session(const struct options *options, struct session_config *ou
         .spin = options->spin,
         .debug = options->debug,
         .allow_root = options->allow_root,
+        .read_only = options->flags & MS_RDONLY,
+        .crash = options->crash,
         .daemon = options->daemon,
     };
 }

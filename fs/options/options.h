@@ -13,6 +13,12 @@
 #define OPTIONS_SPIN_MAX 10000
 #define OPTIONS_IGNORED 5
 
+enum crash_model {
+    CRASH_OFF,
+    CRASH_STRICT,
+    CRASH_JOURNAL,
+};
+
 /* What was asked for. It holds no resource, so copy and drop it freely. */
 struct options {
     uint64_t size, nr_inodes, mem; /* 0 if not given */
@@ -21,6 +27,7 @@ struct options {
     gid_t gid;
     bool has_mode, has_uid, has_gid; /* given, as opposed to defaults */
     unsigned threads, spin;
+    enum crash_model crash;
     unsigned max_read;   /* 0 if not given */
     unsigned long flags; /* mount(2)'s MS_* */
     bool allow_other, allow_root, auto_unmount, debug;

@@ -128,6 +128,15 @@ static int set_spin(struct options *options, const struct setting *setting)
     return set_number(setting, 0, OPTIONS_SPIN_MAX, &options->spin);
 }
 
+static int set_crash(struct options *options, const struct setting *setting)
+{
+    const bool strict = strcmp(setting->value, "strict") == 0;
+    if (!strict && strcmp(setting->value, "journal") != 0)
+        return refuse(setting, "expected strict or journal");
+    options->crash = strict ? CRASH_STRICT : CRASH_JOURNAL;
+    return 0;
+}
+
 static int set_max_read(struct options *options, const struct setting *setting)
 {
     uint64_t size;
@@ -178,6 +187,7 @@ static const struct {
     {"save", set_path},
     {"threads", set_threads},
     {"spin", set_spin},
+    {"crash", set_crash},
     {"fsname", set_fsname},
     {"subtype", set_subtype},
     {"max_read", set_max_read},

@@ -14,4 +14,8 @@ struct invalidator {
     /* A directory, by its path from the root afterwards, that has moved or has stale children. */
     int (*stale_path)(void *context, const char *path);
     void *context;
+    /* As stale_inode, and a file's pages too. */
+    int (*stale_pages)(void *context, struct inode *inode);
+    /* May be NULL. A rollback has been applied, and no other change has followed yet. */
+    void (*rolled_back)(void *context);
 };

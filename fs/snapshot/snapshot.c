@@ -139,6 +139,8 @@ int snapshot_rollback(struct fs *fs, const char *name, const struct invalidator 
         freeze_begin(fs, FREEZE_ALL);
         rc = !invalidator && fs->mounted ? -EBUSY : rollback_to(fs, snapshot->root, invalidator);
         fs->closed_changes += !rc;
+        if (!rc && invalidator && invalidator->rolled_back)
+            invalidator->rolled_back(invalidator->context);
         freeze_end(fs);
     }
     rwlock_unlock(&fs->snapshot_lock);

@@ -14,7 +14,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from . import budget, copies, footprint, metadata, techniques, throughput
+from . import budget, copies, crashes, footprint, metadata, techniques, throughput
 from .contenders import (BINDFS, OVERLAY, RCUFS, TMPFS, Bindfs, Contender, Directory, Overlay,
                          Rcufs, scratch_directory)
 from .inputs import Inputs
@@ -26,7 +26,7 @@ from .trial import Settings, Trial, Workload
 
 ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = [*throughput.WORKLOADS, *metadata.WORKLOADS, *footprint.WORKLOADS, *copies.WORKLOADS,
-             *budget.WORKLOADS]
+             *crashes.WORKLOADS, *budget.WORKLOADS]
 SUMMARIES = {workload.name: workload.summary for workload in WORKLOADS} | {
     techniques.NAME: techniques.SUMMARY}
 

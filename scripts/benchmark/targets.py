@@ -4,6 +4,7 @@ import operator
 from dataclasses import dataclass
 
 from .contenders import RCUFS, TMPFS
+from .crashes import STRICT
 from .results import PEER, Results
 from .techniques import row_name
 from .throughput import MANY_THREADS, UNREACHED_BUDGET
@@ -65,6 +66,9 @@ TARGETS = [
     Target("copy/clone", ">=", 10, TMPFS),
     Target("copy/rollback", ">=", 20, TMPFS),
     Target("load", ">", 1, TMPFS),
+    Target("crash-dbench", ">=", 0.8, RCUFS, STRICT),
+    Target("crash/crash", ">", 0.5, RCUFS, rival_row="crash/rollback"),
+    Target("crashtest", ">=", 50),
     Target("spill/exact", ">=", 1),
     Target("spill/peak-rss", "<", 176),
     Target("spill-10x/growth", "<=", 0.5),

@@ -40,7 +40,7 @@ def complete(rcufs, scratch):
 
 
 @pytest.mark.parametrize("line, offers", [
-    ("rcufs s", ["save", "snapshot", "stats"]),
+    ("rcufs s", ["save", "snapshot", "stats", "sync"]),
     ("rcufs di", ["dir"]),
     ("rcufs stats --", ["--help", "--json", "--watch"]),
     ("rcufs run --s", ["--save-on-success", "--summary"]),
@@ -50,6 +50,11 @@ def complete(rcufs, scratch):
     ("rcufs run --at ", ["dir"]),
     ("rcufs run -o size=1g -- sha256s", ["sha256sum"]),
     ("rcufs run sha256s", ["sha256sum"]),
+    ("rcufs -o size=1g,crash=j", ["journal"]),
+    ("rcufs crashtest --se", ["--seeds", "--setup"]),
+    ("rcufs crashtest --check true -- sha256s", ["sha256sum"]),
+    ("rcufs fault dir --op read,f", ["read,fallocate", "read,fsync"]),
+    ("rcufs fault --times 1 ", ["dir"]),
     ("rcufs save dir a", ["a.tar"]),
 ])
 def test_completion_offers(complete, scratch, line, offers):

@@ -294,15 +294,16 @@ static void a_witness_hears_what_the_export_knows_and_can_call_it_off(void)
 
     g_autoptr(GString) heard = g_string_new(NULL);
     assert_fails(snapshot_rollback(rig->fs, "start", NULL), EBUSY);
-    assert_fails(
-        snapshot_rollback(rig->fs, "start",
-                          &(struct invalidator){hear_name, refuse_inode, hear_path, heard}),
-        ECANCELED);
+    assert_fails(snapshot_rollback(
+                     rig->fs, "start",
+                     &(struct invalidator){hear_name, refuse_inode, hear_path, heard, NULL, NULL}),
+                 ECANCELED);
     rig_expect_tree(rig, "/", DESCRIBE_ALL, before);
 
     g_string_truncate(heard, 0);
-    assert_ok(snapshot_rollback(rig->fs, "start",
-                                &(struct invalidator){hear_name, hear_inode, hear_path, heard}));
+    assert_ok(snapshot_rollback(
+        rig->fs, "start",
+        &(struct invalidator){hear_name, hear_inode, hear_path, heard, NULL, NULL}));
     g_assert_cmpstr(heard->str, ==, "known . ./a ");
     rig_free(rig);
 }

@@ -4,6 +4,7 @@
 #include "fs/core/export.h"
 #include "fs/core/freeze.h"
 #include "fs/core/inode.h"
+#include "fs/crash/logged.h"
 
 static int run_clone(struct call *call, const struct invalidator *invalidator)
 {
@@ -18,6 +19,8 @@ static int run_clone(struct call *call, const struct invalidator *invalidator)
     if (!rc) {
         freeze_begin(fs, FREEZE_WRITES);
         rc = snapshot_clone(fs, source, dir, name_of(name), invalidator);
+        if (!rc)
+            logged_clone(call->session->crash, dir, name_of(name));
         freeze_end(fs);
     }
     if (source)

@@ -2,5 +2,7 @@
 
 int control_do_resize(struct call *call)
 {
-    return fs_resize(call->session->fs, call->frame.numbers[0]);
+    const int rc = fs_resize(call->session->fs, call->frame.numbers[0]);
+    crash_resized(call->session->crash);
+    return rc;
 }

@@ -1,7 +1,7 @@
 /*
  * Requests about a file's contents.
  *
- * OPEN, OPENDIR, FLUSH and FSYNC are each refused once, after which the kernel does without them.
+ * OPEN, OPENDIR and FLUSH are each refused once, after which the kernel does without them.
  */
 #include <assert.h>
 #include <errno.h>
@@ -13,6 +13,7 @@
 #include "fs/core/export.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
+#include "fs/crash/logged.h"
 #include "fs/data/view.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
@@ -99,8 +100,8 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
     if (!file->writepage)
         setid_before_write(req, inode);
     const int rc = request->failure ? request->failure
-                                    : file_write(request->session->fs, inode, bytes, size,
-                                                 (uint64_t)offset, progress);
+                                    : logged_write(request->session->crash, request->session->fs,
+                                                   inode, bytes, size, (uint64_t)offset, progress);
     if (request_defer(req, rc))
         return;
     if (rc && progress->urgent)
@@ -118,8 +119,8 @@ static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, 
     setid_before_write(req, inode);
     int rc = request->failure;
     if (!rc)
-        rc = file_allocate(request->session->fs, inode, mode, (uint64_t)offset, (uint64_t)length,
-                           &request->progress);
+        rc = logged_allocate(request->session->crash, request->session->fs, inode, mode,
+                             (uint64_t)offset, (uint64_t)length, &request->progress);
     request_reply(req, rc);
 }
 
@@ -138,7 +139,8 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
         length = INT32_MAX / 2 + 1;
     setid_before_write(req, to.inode);
     const int rc = request->failure ? request->failure
-                                    : file_copy(session->fs, from, to, length, &request->progress);
+                                    : logged_copy(session->crash, session->fs, from, to, length,
+                                                  &request->progress);
     if (!request_defer(req, rc))
         reply_count(req, rc, request->progress.done);
 }

@@ -9,6 +9,7 @@
 void ops_add_names(struct fuse_lowlevel_ops *ops);
 void ops_add_attributes(struct fuse_lowlevel_ops *ops);
 void ops_add_data(struct fuse_lowlevel_ops *ops);
+void ops_add_fsync(struct fuse_lowlevel_ops *ops);
 void ops_add_ioctl(struct fuse_lowlevel_ops *ops);
 
 /* libfuse knows TMPFILE only from 3.17, and STATX from 3.18. */

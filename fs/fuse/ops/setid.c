@@ -7,6 +7,7 @@
 #include "fs/core/inode.h"
 #include "fs/core/setattr.h"
 #include "fs/core/xattr.h"
+#include "fs/crash/logged.h"
 
 /* A request's scratch space. */
 struct scratch {
@@ -91,7 +92,8 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
 
     /* exec goes by the kernel's cached mode. Invalidating attributes alone waits for no lock. */
     const struct session *const session = fuse_req_userdata(req);
-    (void)inode_change(session->fs, inode, &(struct inode_change){.fields = drops}, NULL);
+    (void)logged_change(session->crash, session->fs, inode, &(struct inode_change){.fields = drops},
+                        NULL);
     fuse_lowlevel_notify_inval_inode(request_current()->channel->fuse,
                                      session_node_id(session, inode), -1, 0);
 }

@@ -100,8 +100,8 @@ static bool defer(struct wait_queue *waiting, const struct request *request)
     deferral->size = size;
 
     pthread_mutex_lock(&waiting->lock);
-    /* Small requests are bounded by the number of threads that wait for them. */
-    const bool fits = size < 8192 || waiting->bytes + size <= QUEUED_MAX;
+    /* Small and delayed requests are bounded by the number of threads that wait for them. */
+    const bool fits = size < 8192 || request->delayed_until || waiting->bytes + size <= QUEUED_MAX;
     if (fits) {
         waiting->bytes += size;
         enqueue(waiting, deferral);

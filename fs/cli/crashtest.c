@@ -1,0 +1,185 @@
+/*
+ * rcufs crashtest
+ *
+ * The command's standard output is a file without a name on the mount itself. Its writes then reach
+ * the daemon in order with the command's other requests, which a pipe's would not.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "fs/cli/command.h"
+#include "fs/cli/explore.h"
+#include "fs/cli/keeper.h"
+#include "fs/cli/message.h"
+#include "fs/cli/process.h"
+#include "fs/cli/save.h"
+#include "fs/cli/transient.h"
+#include "fs/mount/save_lock.h"
+
+#define SEEDS_MAX 1000000
+#define STATES_MAX 1000000000
+
+struct crashtest {
+    const struct arguments *arguments;
+    struct exploration plan;
+    const char *directory;
+    struct target *save; /* or NULL */
+    struct keeper setup, command;
+    struct error error;
+};
+
+static int make_output(struct crashtest *test)
+{
+    g_autofree char *path = g_build_filename(test->directory, ".output-XXXXXX", NULL);
+    const int fd = g_mkstemp_full(path, O_RDWR | O_APPEND | O_CLOEXEC, 0600);
+    /* A program that has changed its user may open /dev/stdout again. */
+    if (fd >= 0 && unlink(path) == 0 && fchmod(fd, 0666) == 0)
+        return fd;
+    const int rc = error_system(&test->error, -errno, "cannot make a file on the mount");
+    if (fd >= 0)
+        close(fd);
+    return rc;
+}
+
+static int run_setup(struct crashtest *test)
+{
+    const char *const argv[] = {"/bin/sh", "-c", command_value(test->arguments, FLAG_SETUP), NULL};
+    const struct keeper_plan plan = {(char *const *)argv, test->plan.mask, {-1, -1, -1}};
+    const int status = argv[2] ? keeper_run(&test->setup, &plan, &test->error) : 0;
+    if (status > 0)
+        return error_set(&test->error, -ECANCELED, "--setup failed with status %d", status);
+    return status;
+}
+
+/* Returns the command's status, or an error. */
+static int record(struct crashtest *test, int output)
+{
+    struct control *const control = test->plan.control;
+    struct stat attributes;
+    int rc = fstat(output, &attributes) < 0
+                 ? error_system(&test->error, -errno, "cannot make a file on the mount")
+                 : run_setup(test);
+    if (rc < 0 || (rc = control_sync(control, &test->error)) < 0 ||
+        (rc = control_replay_record(control, attributes.st_ino, &test->error)) < 0)
+        return rc;
+
+    const struct keeper_plan plan = {test->arguments->operands, test->plan.mask, {-1, output, -1}};
+    return keeper_run(&test->command, &plan, &test->error);
+}
+
+static int run_command(struct crashtest *test)
+{
+    const int output = make_output(test);
+    if (output < 0)
+        return output;
+    int rc = record(test, output);
+
+    /* The power is off: no process lives on, and the disk is sound again. */
+    const int cleared = control_fault_clear(test->plan.control, rc < 0 ? NULL : &test->error);
+    keeper_end(&test->command);
+    keeper_end(&test->setup);
+    rc = rc < 0 || !cleared ? rc : cleared;
+
+    (void)posix_fadvise(output, 0, 0, POSIX_FADV_DONTNEED);
+    if (rc >= 0 && !(test->plan.output = explore_read(output)))
+        rc = error_system(&test->error, -errno, "cannot read the command's output");
+    close(output);
+    if (rc <= 0)
+        return rc;
+    explore_quote(stderr, test->plan.output);
+    return error_set(&test->error, -ECANCELED, "%s failed with status %d, so nothing was checked",
+                     error_quote(test->arguments->operands[0]).text, rc);
+}
+
+/* Returns as explore() does. */
+static int test_on_mount(struct crashtest *test)
+{
+    const char *const file = command_value(test->arguments, FLAG_SAVE);
+    int rc = setenv("RCUFS_DIR", test->directory, 1) < 0
+                 ? error_system(&test->error, -errno, "cannot set the environment")
+                 : control_open(test->directory, &test->plan.control, &test->error);
+    if (rc < 0)
+        return rc;
+    if (file)
+        rc = save_lock_open_target(file, test->directory, &test->save, &test->error);
+    if (!rc && !(rc = run_command(test)))
+        rc = explore(&test->plan, &test->error);
+    (void)fflush(stdout);
+
+    if (rc > 0 && file &&
+        !(rc = target_replace(test->save, save_write_archive, test->plan.control, &test->error))) {
+        printf("That tree is saved in %s.\n", error_quote(file).text);
+        rc = 1;
+    }
+    g_clear_pointer(&test->save, target_close);
+    g_clear_pointer(&test->plan.output, g_bytes_unref);
+    control_close(test->plan.control);
+    return rc;
+}
+
+static int parse(struct arguments *arguments, struct exploration *plan, struct error *error)
+{
+    *plan = (struct exploration){
+        .check = command_value(arguments, FLAG_CHECK),
+        .seeds = EXPLORE_SEEDS_DEFAULT,
+        .states = EXPLORE_STATES_DEFAULT,
+    };
+    if (!plan->check || !plan->check[strspn(plan->check, " \t\n")])
+        return error_set(error, -EINVAL, "--check is %s", plan->check ? "empty" : "missing");
+    if (!g_strcmp0(command_value(arguments, FLAG_SAVE), "-"))
+        return error_set(error, -EINVAL, "--save takes a file: the report goes to standard output");
+    if (*arguments->options.save)
+        return error_set(error, -EINVAL, "use --save FILE, not -o save=, to keep a failing tree");
+    if (!arguments->options.crash)
+        arguments->options.crash = CRASH_STRICT;
+    arguments->options.transient = true;
+
+    const int rc = command_number(arguments, FLAG_SEEDS, 0, SEEDS_MAX, &plan->seeds, error);
+    return rc ? rc : command_number(arguments, FLAG_STATES, 1, STATES_MAX, &plan->states, error);
+}
+
+static int crashtest_main(struct arguments *arguments)
+{
+    struct crashtest test = {.arguments = arguments};
+    if (parse(arguments, &test.plan, &test.error) < 0)
+        return command_misused(&command_crashtest, "%s", test.error.text);
+    daemon_warn(&arguments->options);
+
+    const sigset_t ending = process_ending_signals();
+    sigprocmask(SIG_BLOCK, &ending, &test.plan.mask);
+    struct transient mount = {.plan = {DAEMON_ATTENDED, &arguments->options, DIRECTORY_TEMPORARY}};
+    if (transient_start(&mount) < 0)
+        return mount.signal ? STATUS_SIGNALLED + mount.signal : STATUS_RUN_FAILED;
+
+    test.directory = mount.ready.path;
+    const int rc = test_on_mount(&test);
+    const int signal = process_pending_end();
+    if (rc < 0 && !signal)
+        message_print("%s", test.error.text);
+
+    struct sibling daemon = {.pid = mount.daemon.pid};
+    daemon_judge(&mount.daemon, false);
+    const bool sound = transient_finish(&mount, &daemon, false);
+    if (signal) {
+        process_obey(signal);
+        return STATUS_SIGNALLED + signal;
+    }
+    return rc < 0 || !sound ? STATUS_RUN_FAILED : rc;
+}
+
+const struct command command_crashtest = {
+    .name = "crashtest",
+    .synopsis = "crashtest [-o OPTIONS] [--seeds N] [--states N] [--setup CMD] --check CMD\n"
+                "        [--save FILE] -- COMMAND...",
+    .purpose = "Run a command once, and check every tree that a power cut could have left",
+    .flags = FLAG_OPTIONS | FLAG_SEEDS | FLAG_STATES | FLAG_SETUP | FLAG_CHECK | FLAG_SAVE,
+    .least = 1,
+    .most = INT_MAX,
+    .wraps = true,
+    .main = crashtest_main,
+};

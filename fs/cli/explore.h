@@ -1,0 +1,32 @@
+/* crashtest's second half: running the check on the states of a recorded run, and the report. */
+#pragma once
+
+#include <glib.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "fs/control/crash_client.h"
+
+#define EXPLORE_SEEDS_DEFAULT 16
+#define EXPLORE_STATES_DEFAULT 1000
+
+struct exploration {
+    struct control *control;
+    const char *check; /* a shell command */
+    sigset_t mask;     /* for it */
+    GBytes *output;    /* all that the recorded command wrote to its standard output */
+    uint64_t seeds, states;
+};
+
+/*
+ * Context: the ending signals are blocked. Ends the recording.
+ * Returns 0 if every check passed, 1 if one failed, or an error: -EINTR for an ending signal.
+ * After a failure the mount holds the state that the report describes.
+ */
+int explore(const struct exploration *plan, struct error *error);
+
+/* Prints the last lines of what a program wrote, indented and safe for a terminal. */
+void explore_quote(FILE *stream, GBytes *text);
+
+/* All of a regular file. Returns NULL, with errno, if it cannot be read. */
+GBytes *explore_read(int fd);

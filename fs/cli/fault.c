@@ -1,0 +1,193 @@
+/* rcufs fault */
+#include <errno.h>
+#include <glib.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "fs/cli/command.h"
+#include "fs/cli/message.h"
+#include "fs/cli/mounted.h"
+#include "fs/control/crash_client.h"
+#include "fs/options/nearest.h"
+
+#define RULE_FLAGS                                                                                 \
+    (FLAG_OP | FLAG_PATH | FLAG_ERRNO | FLAG_DELAY | FLAG_AFTER | FLAG_TIMES | FLAG_CHANCE |       \
+     FLAG_SEED)
+
+static char *name_ops(uint32_t ops, const char *separator)
+{
+    GString *const text = g_string_new("");
+    for (unsigned op = 0; op < FAULT_OPS; op++)
+        if (ops >> op & 1)
+            g_string_append_printf(text, "%s%s", text->len ? separator : "", fault_op_name(op));
+    return g_string_free(text, false);
+}
+
+static int parse_ops(const char *list, uint32_t *ops, struct error *error)
+{
+    g_auto(GStrv) words = g_strsplit(*list ? list : " ", ",", 0);
+    for (char **word = words; *word; word++) {
+        unsigned op = 0;
+        g_strstrip(*word);
+        while (op < FAULT_OPS && g_ascii_strcasecmp(*word, fault_op_name(op)) != 0)
+            op++;
+        if (op == FAULT_OPS) {
+            g_autofree char *known = name_ops(UINT32_MAX, ", ");
+            return error_set(error, -EINVAL, "unknown operation %s; --op takes %s",
+                             error_quote(*word).text, known);
+        }
+        *ops |= 1U << op;
+    }
+    return 0;
+}
+
+static int parse_errno(const char *word, uint32_t *out, struct error *error)
+{
+    g_autofree char *name = g_ascii_strup(word, -1);
+    *out = !strcmp(name, "EWOULDBLOCK") ? EAGAIN : !strcmp(name, "ENOTSUP") ? EOPNOTSUPP : 0;
+    struct nearest nearest = {.typed = name};
+    for (int number = 1; number <= FAULT_ERRNO_MAX && !*out; number++) {
+        const char *const known = strerrorname_np(number);
+        if (known && !strcmp(name, known))
+            *out = (uint32_t)number;
+        else if (known)
+            nearest_offer(&nearest, known);
+    }
+    if (*out)
+        return 0;
+    if (nearest.distance == 1 && strlen(name) > 2)
+        return error_set(error, -EINVAL, "unknown errno %s; did you mean %s?",
+                         error_quote(word).text, nearest.best);
+    return error_set(error, -EINVAL, "unknown errno %s; --errno takes a name such as EIO or ENOSPC",
+                     error_quote(word).text);
+}
+
+static int parse_chance(const char *text, double *out, struct error *error)
+{
+    char *end;
+    *out = g_ascii_strtod(text, &end);
+    if (end != text && !strcmp(end, "%"))
+        *out /= 100;
+    else if (end == text || *end)
+        *out = -1;
+    if (*out >= 0 && *out <= 1)
+        return 0;
+    return error_set(error, -EINVAL, "--chance takes 0 to 1, or a percentage such as 5%%, not %s",
+                     error_quote(text).text);
+}
+
+static int parse_rule(const struct arguments *arguments, struct fault_rule *rule,
+                      struct error *error)
+{
+    const unsigned flags = arguments->flags;
+    *rule = (struct fault_rule){.times = FAULT_FOREVER, .chance = 1};
+    if (!(flags & FLAG_OP))
+        return error_set(error, -EINVAL, "--op is missing");
+    if (!(flags & FLAG_ERRNO) == !(flags & FLAG_DELAY))
+        return error_set(error, -EINVAL, "a rule takes either --errno or --delay");
+    if (flags & FLAG_SEED && !(flags & FLAG_CHANCE))
+        return error_set(error, -EINVAL, "--seed needs --chance");
+
+    const uint64_t most = INT64_MAX;
+    int rc = parse_ops(command_value(arguments, FLAG_OP), &rule->ops, error);
+    if (!rc && flags & FLAG_ERRNO)
+        rc = parse_errno(command_value(arguments, FLAG_ERRNO), &rule->error, error);
+    if (!rc && flags & FLAG_CHANCE)
+        rc = parse_chance(command_value(arguments, FLAG_CHANCE), &rule->chance, error);
+    if (!rc)
+        rc = command_number(arguments, FLAG_DELAY, 0, FAULT_DELAY_MAX_MS, &rule->delay_ms, error);
+    if (!rc)
+        rc = command_number(arguments, FLAG_AFTER, 0, most, &rule->after, error);
+    if (!rc)
+        rc = command_number(arguments, FLAG_TIMES, 0, most, &rule->times, error);
+    return rc ? rc : command_number(arguments, FLAG_SEED, 0, UINT64_MAX, &rule->seed, error);
+}
+
+/* What follows that directory in the glob, or NULL if it does not start there. */
+static const char *strip_directory(const char *glob, const char *directory)
+{
+    const size_t length = strlen(directory);
+    return !strncmp(glob, directory, length) && (!glob[length] || glob[length] == '/')
+               ? glob + length
+               : NULL;
+}
+
+/* People also start a path with the mount point, a slash or a dot. */
+static int set_glob(struct fault_rule *rule, const char *glob, const char *mountpoint,
+                    struct error *error)
+{
+    char resolved[PATH_MAX];
+    const int rc = mounted_resolve(mountpoint, resolved, error);
+    if (rc < 0)
+        return rc;
+    if (!*glob)
+        return error_set(error, -EINVAL, "the rule could never fire: its path is empty");
+
+    g_autofree char *typed = g_canonicalize_filename(mountpoint, NULL);
+    const char *const inside = strip_directory(glob, resolved) ?: strip_directory(glob, typed);
+    for (glob = inside ?: glob; *glob == '/' || g_str_has_prefix(glob, "./");)
+        glob++;
+    if (g_strlcpy(rule->glob, *glob ? glob : ".", sizeof rule->glob) >= sizeof rule->glob)
+        return error_set(error, -EINVAL, "--path takes at most %zu bytes", sizeof rule->glob - 1);
+    return 0;
+}
+
+static void print_rule(void *context, const struct fault_rule *rule)
+{
+    (void)context;
+    g_autofree char *ops = name_ops(rule->ops, ",");
+    printf("--op %s", ops);
+    if (*rule->glob)
+        printf(" --path %s", error_quote(rule->glob).text);
+    if (rule->error)
+        printf(" --errno %s", strerrorname_np((int)rule->error) ?: "?");
+    else
+        printf(" --delay %" PRIu64, rule->delay_ms);
+    if (rule->after)
+        printf(" --after %" PRIu64, rule->after);
+    if (rule->times != FAULT_FOREVER)
+        printf(" --times %" PRIu64, rule->times);
+    if (rule->chance < 1)
+        printf(" --chance %g --seed %" PRIu64, rule->chance, rule->seed);
+    printf(": fired %" PRIu64 " %s\n", rule->fired, rule->fired == 1 ? "time" : "times");
+}
+
+static int fault_main(struct arguments *arguments)
+{
+    const char *const mountpoint = arguments->operands[0];
+    const unsigned action = arguments->flags & (FLAG_RULES | FLAG_CLEAR);
+    struct error error;
+    struct fault_rule rule;
+    if (action == (FLAG_RULES | FLAG_CLEAR) || (action && arguments->flags & RULE_FLAGS))
+        return command_misused(&command_fault, "--list and --clear take the mount point alone");
+    if (!action && parse_rule(arguments, &rule, &error) < 0)
+        return command_misused(&command_fault, "%s", error.text);
+
+    struct control *control;
+    const char *const glob = command_value(arguments, FLAG_PATH);
+    int rc = glob ? set_glob(&rule, glob, mountpoint, &error) : 0;
+    if (rc < 0 || (rc = mounted_open(mountpoint, &control, &error)) < 0)
+        return message_status(rc, &error);
+
+    if (action == FLAG_RULES)
+        rc = control_fault_list(control, print_rule, NULL, &error);
+    else if (action == FLAG_CLEAR)
+        rc = control_fault_clear(control, &error);
+    else
+        rc = control_fault_add(control, &rule, &error);
+    control_close(control);
+    return message_status(rc, &error);
+}
+
+const struct command command_fault = {
+    .name = "fault",
+    .synopsis = "fault MOUNTPOINT --op OP[,OP...] [--path GLOB] (--errno NAME | --delay MS)\n"
+                "        [--after N] [--times N] [--chance P [--seed N]] | (--list | --clear) "
+                "MOUNTPOINT",
+    .purpose = "Make operations on a mount fail or wait; list or clear such rules",
+    .flags = RULE_FLAGS | FLAG_RULES | FLAG_CLEAR,
+    .least = 1,
+    .most = 1,
+    .main = fault_main,
+};

@@ -1,0 +1,21 @@
+/* A mount that lasts as long as one command, for `run` and `crashtest`. */
+#pragma once
+
+#include "fs/cli/child.h"
+#include "fs/cli/daemon.h"
+
+struct transient {
+    struct daemon_plan plan;
+    struct daemon daemon;
+    struct daemon_report ready;
+    int signal; /* that came before the command could start */
+};
+
+/*
+ * Context: the ending signals are blocked. Mounts as the plan says by any route, a user namespace
+ * included. Prints why, if it fails.
+ */
+int transient_start(struct transient *mount);
+
+/* Ends the daemon. Returns whether all went well with the mount, after saying what did not. */
+bool transient_finish(struct transient *mount, struct sibling *daemon, bool summary);

@@ -1,0 +1,92 @@
+#include <errno.h>
+
+#include "fs/control/commands/commands.h"
+#include "fs/control/crash_protocol.h"
+#include "fs/crash/crash.h"
+#include "fs/crash/known.h"
+#include "fs/fuse/drain.h"
+
+static struct crash_call body_of(const struct call *call)
+{
+    struct crash_call body;
+    memcpy(&body, call->body, sizeof body);
+    return body;
+}
+
+/* Before the kernel drops a mapping's dirty pages, it writes them. */
+static int launder(struct call *call, const struct invalidator *invalidator)
+{
+    return known_visit_files(call->session->fs, invalidator->stale_pages, invalidator->context);
+}
+
+static int sync_all(struct call *call)
+{
+    const int rc = call_publish(call, launder);
+    if (!rc) {
+        drain_wait(call->session);
+        crash_sync(call->session->crash);
+    }
+    return rc;
+}
+
+static int cut(struct call *call, const struct invalidator *invalidator)
+{
+    const struct crash_call body = body_of(call);
+    const int rc = crash_cut(call->session->crash, body.seeded ? &body.seed : NULL, invalidator);
+    if (rc == -EBUSY)
+        return error_set(&call->error, rc, "cannot crash a mount that belongs to a crashtest");
+    call->session->faults.crashes += !rc;
+    return rc;
+}
+
+/* The reply has its room first, since nothing may fail once the tree has changed. */
+static int begin(struct call *call, const struct invalidator *invalidator)
+{
+    struct replay_summary *const out = array_grow(&call->result, 1, sizeof *out);
+    return out ? replay_begin(call->session->crash, invalidator, out) : -ENOMEM;
+}
+
+static int present(struct call *call, const struct invalidator *invalidator)
+{
+    struct crash *const crash = call->session->crash;
+    const struct crash_call body = body_of(call);
+    struct replay_state *const out = array_grow(&call->result, 1, sizeof *out);
+    if (!out)
+        return -ENOMEM;
+    /* What the last check has added does not outlast it. */
+    faults_clear(&call->session->faults);
+    if (body.step == CRASH_STEP_VISIT)
+        return replay_visit(crash, body.number, body.seeded ? &body.seed : NULL, invalidator, out);
+    return replay_shrink(crash, body.number ? VERDICT_FAILED : VERDICT_PASSED, body.last,
+                         invalidator, out);
+}
+
+int control_do_crash(struct call *call)
+{
+    struct crash *const crash = call->session->crash;
+    if (call->body_size != sizeof(struct crash_call))
+        return -EPROTO;
+    if (!crash)
+        return error_set(&call->error, -EINVAL,
+                         "the mount does not know what is durable; mount it with -o crash=strict "
+                         "or -o crash=journal");
+
+    switch (body_of(call).step) {
+    case CRASH_STEP_SYNC:
+        return sync_all(call);
+    case CRASH_STEP_CUT:
+        return call_publish(call, cut);
+    case CRASH_STEP_RECORD:
+        return replay_record(crash, body_of(call).number);
+    case CRASH_STEP_BEGIN:
+        drain_wait(call->session);
+        return call_publish(call, begin);
+    case CRASH_STEP_VISIT:
+    case CRASH_STEP_SHRINK:
+        return call_publish(call, present);
+    case CRASH_STEP_DESCRIBE:
+        return replay_describe(crash, &call->result);
+    default:
+        return -EOPNOTSUPP;
+    }
+}

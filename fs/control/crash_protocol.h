@@ -1,0 +1,32 @@
+/* The bodies of COMMAND_CRASH and COMMAND_FAULT. Those that are marked publish invalidations. */
+#pragma once
+
+#include "fs/crash/fault.h"
+#include "fs/crash/replay.h"
+
+enum crash_step {
+    CRASH_STEP_SYNC,     /* publishes */
+    CRASH_STEP_CUT,      /* publishes; takes seed */
+    CRASH_STEP_RECORD,   /* number is the output file's inode number */
+    CRASH_STEP_BEGIN,    /* publishes; the reply is a struct replay_summary */
+    CRASH_STEP_VISIT,    /* publishes; number is the point; the reply is a struct replay_state */
+    CRASH_STEP_SHRINK,   /* publishes; number is the verdict; likewise */
+    CRASH_STEP_DESCRIBE, /* the reply is text */
+};
+
+struct crash_call {
+    uint32_t step;
+    uint16_t seeded, last;
+    uint64_t seed, number;
+};
+
+enum fault_step {
+    FAULT_STEP_ADD,  /* publishes if the rule is about reads */
+    FAULT_STEP_LIST, /* the reply is the rules */
+    FAULT_STEP_CLEAR,
+};
+
+struct fault_call {
+    uint64_t step;
+    struct fault_rule rule;
+};

@@ -1,0 +1,352 @@
+#include "fs/crash/choice.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "fs/crash/random.h"
+
+/* Every sector of the largest WRITE. Only copy_file_range(2) needs a coarser grain. */
+#define BODY_UNITS_MAX 2049
+#define FEW_CHANGES 6
+
+static uint64_t span_of(const struct record *record)
+{
+    return sector_above(record->contents.end) - sector_below(record->contents.start);
+}
+
+uint64_t record_grain(const struct record *record)
+{
+    uint64_t grain = SECTOR_BYTES;
+    while (span_of(record) / grain > BODY_UNITS_MAX)
+        grain *= 2;
+    return grain;
+}
+
+uint64_t record_body_units(const struct record *record)
+{
+    if (record->kind == RECORD_WRITE)
+        return (span_of(record) - 1) / record_grain(record) + 1;
+    return record->kind != RECORD_RESIZE;
+}
+
+static bool is_sized(const struct record *record)
+{
+    return record_is_contents(record) && record->contents.sized;
+}
+
+static uint64_t size_unit(const struct record *record)
+{
+    return record->first_unit + record_body_units(record);
+}
+
+static uint64_t end_unit(const struct record *record)
+{
+    return size_unit(record) + is_sized(record);
+}
+
+enum fate choice_fate(const struct choice *choice, const struct record *record)
+{
+    if (record->number >= choice->point)
+        return FATE_FUTURE;
+    if (record->durable_at && record->durable_at <= choice->point)
+        return FATE_DURABLE;
+    return record->failed_at && record->failed_at <= choice->point ? FATE_FAILED : FATE_PENDING;
+}
+
+static bool is_lost(const struct choice *choice, uint64_t unit)
+{
+    return choice->lost[unit / 64] >> unit % 64 & 1;
+}
+
+static void set_unit(struct choice *choice, uint64_t unit, bool lost)
+{
+    const uint64_t bit = UINT64_C(1) << unit % 64;
+    choice->lost[unit / 64] = lost ? choice->lost[unit / 64] | bit : choice->lost[unit / 64] & ~bit;
+}
+
+void choice_set(struct choice *choice, uint64_t first, uint64_t end, bool lost)
+{
+    for (uint64_t unit = first; unit < end; unit++)
+        set_unit(choice, unit, lost);
+}
+
+uint64_t choice_count_lost(const struct choice *choice, uint64_t first, uint64_t end)
+{
+    uint64_t count = 0;
+    for (uint64_t unit = first; unit < end; unit++)
+        count += is_lost(choice, unit);
+    return count;
+}
+
+bool choice_keeps(const struct choice *choice, const struct record *record, uint64_t index)
+{
+    const enum fate fate = choice_fate(choice, record);
+    return fate == FATE_PENDING ? !is_lost(choice, record->first_unit + index)
+                                : fate == FATE_DURABLE;
+}
+
+bool choice_keeps_size(const struct choice *choice, const struct record *record)
+{
+    return choice_keeps(choice, record, record_body_units(record));
+}
+
+int choice_init(struct choice *choice, struct crash *log, uint64_t point)
+{
+    *choice = (struct choice){.log = log, .point = point};
+    for (uint64_t number = log->oldest; number < point; number++) {
+        struct record *const record = log_at(log, number);
+        if (!record || record->kind == RECORD_POINT || choice_fate(choice, record) != FATE_PENDING)
+            continue;
+        struct record **const place = array_grow(&choice->pending, sizeof *place, 1);
+        if (!place)
+            return -ENOMEM;
+        *place = record;
+        record->first_unit = choice->units;
+        choice->units = end_unit(record);
+    }
+    if (!(choice->lost = malloc(choice_bitmap_bytes(choice))))
+        return -ENOMEM;
+    memset(choice->lost, 0xff, choice_bitmap_bytes(choice));
+    return 0;
+}
+
+void choice_free(struct choice *choice)
+{
+    array_free(&choice->pending);
+    free(choice->lost);
+    *choice = (struct choice){0};
+}
+
+static void clear_marks(const struct choice *choice)
+{
+    for (size_t i = 0; i < choice->pending.count; i++) {
+        struct history *const subject = choice_pending(choice, i)->subject;
+        subject->size_mark = subject->attribute_mark = false;
+    }
+}
+
+/* NULL unless that need is pending. */
+static const struct record *pending_need(const struct choice *choice, const struct record *record,
+                                         size_t index)
+{
+    const struct record *const need = log_at(choice->log, record->names.needs[index]);
+    return need && choice_fate(choice, need) == FATE_PENDING ? need : NULL;
+}
+
+/* Loses the unit if *mark is set, and sets that if the unit is lost. */
+static void follow_lost(struct choice *choice, uint64_t unit, bool *mark)
+{
+    *mark |= is_lost(choice, unit);
+    set_unit(choice, unit, *mark);
+}
+
+/*
+ * An inode reaches the disk whole, so its sizes survive as a prefix of their order, and so do its
+ * attributes. Nothing waits for a stamp, which any later attributes include.
+ */
+void choice_settle(struct choice *choice)
+{
+    bool journal_mark = false;
+    clear_marks(choice);
+    for (size_t i = 0; i < choice->pending.count; i++) {
+        const struct record *const record = choice_pending(choice, i);
+        const uint64_t unit = record->first_unit;
+        if (record_is_contents(record)) {
+            if (is_sized(record))
+                follow_lost(choice, size_unit(record), &record->subject->size_mark);
+        } else if (choice->log->model == CRASH_JOURNAL) {
+            follow_lost(choice, unit, &journal_mark);
+        } else if (record_is_attributes(record)) {
+            bool mark = record->subject->attribute_mark;
+            follow_lost(choice, unit, &mark);
+            record->subject->attribute_mark |= mark && record->kind != RECORD_STAMP;
+        } else {
+            for (size_t n = 0; n < record->names.need_count; n++) {
+                const struct record *const need = pending_need(choice, record, n);
+                if (need && is_lost(choice, need->first_unit))
+                    set_unit(choice, unit, true);
+            }
+        }
+    }
+}
+
+static void follow_kept(struct choice *choice, uint64_t unit, bool *mark)
+{
+    *mark |= !is_lost(choice, unit);
+    set_unit(choice, unit, !*mark);
+}
+
+/* The other way to make a choice allowed: keeps whatever a kept unit rests on. */
+static void support(struct choice *choice)
+{
+    bool journal_mark = false;
+    clear_marks(choice);
+    for (size_t i = choice->pending.count; i--;) {
+        const struct record *const record = choice_pending(choice, i);
+        const uint64_t unit = record->first_unit;
+        if (record_is_contents(record)) {
+            if (is_sized(record))
+                follow_kept(choice, size_unit(record), &record->subject->size_mark);
+        } else if (choice->log->model == CRASH_JOURNAL) {
+            follow_kept(choice, unit, &journal_mark);
+        } else if (record_is_attributes(record)) {
+            follow_kept(choice, unit, &record->subject->attribute_mark);
+        } else if (!is_lost(choice, unit)) {
+            for (size_t n = 0; n < record->names.need_count; n++) {
+                const struct record *const need = pending_need(choice, record, n);
+                if (need)
+                    set_unit(choice, need->first_unit, false);
+            }
+        }
+    }
+}
+
+struct span {
+    uint64_t first, end;
+};
+
+/*
+ * A change, to a strategy, is a record's body or its size. A stamp is none, since few programs
+ * would notice. Returns how many there are, and the one that is wanted if there is such a one.
+ */
+static uint64_t find_change(const struct choice *choice, uint64_t wanted, struct span *out)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < choice->pending.count; i++) {
+        const struct record *const record = choice_pending(choice, i);
+        if (record->kind != RECORD_STAMP && record_body_units(record) && count++ == wanted)
+            *out = (struct span){record->first_unit, size_unit(record)};
+        if (is_sized(record) && count++ == wanted)
+            *out = (struct span){size_unit(record), end_unit(record)};
+    }
+    return count;
+}
+
+/* Successive turns go through all the changes before one comes again. */
+static struct span pick_change(const struct choice *choice, uint64_t turn, uint64_t salt)
+{
+    const uint64_t large_prime = 2147483647;
+    struct span span = {0, 0};
+    const uint64_t count = find_change(choice, UINT64_MAX, &span);
+    if (count)
+        (void)find_change(choice, (turn % count * large_prime + random_below(&salt, count)) % count,
+                          &span);
+    return span;
+}
+
+enum {
+    KEEP_METADATA = 1 << 0,
+    KEEP_SIZES = 1 << 1,
+    KEEP_BYTES = 1 << 2,
+    KEEP_ALL = KEEP_METADATA | KEEP_SIZES | KEEP_BYTES,
+};
+
+static void keep_kinds(struct choice *choice, unsigned kinds)
+{
+    for (size_t i = 0; i < choice->pending.count; i++) {
+        const struct record *const record = choice_pending(choice, i);
+        const unsigned body = record_is_contents(record) ? KEEP_BYTES : KEEP_METADATA;
+        choice_set(choice, record->first_unit, size_unit(record), !(kinds & body));
+        choice_set(choice, size_unit(record), end_unit(record), !(kinds & KEEP_SIZES));
+    }
+}
+
+/* Of a few changes, successive turns lose every subset. Returns false if there are more. */
+static bool lose_subset(struct choice *choice, uint64_t turn, uint64_t salt)
+{
+    const uint64_t odd = 21;
+    const uint64_t subset = turn * odd + random_next(&salt);
+    struct span span = {0, 0};
+    const uint64_t count = find_change(choice, UINT64_MAX, &span);
+    if (count > FEW_CHANGES)
+        return false;
+    keep_kinds(choice, KEEP_ALL);
+    for (uint64_t i = 0; i < count; i++) {
+        (void)find_change(choice, i, &span);
+        choice_set(choice, span.first, span.end, subset >> i & 1);
+    }
+    return true;
+}
+
+/* Each file that has unsynced contents is as likely as another, however many writes it had. */
+static void lose_one_file(struct choice *choice, uint64_t *random)
+{
+    const struct history *victim = NULL;
+    uint64_t files = 0;
+    clear_marks(choice);
+    for (size_t i = 0; i < choice->pending.count; i++) {
+        const struct record *const record = choice_pending(choice, i);
+        if (record_is_contents(record) && !record->subject->size_mark) {
+            record->subject->size_mark = true;
+            victim = random_below(random, ++files) ? victim : record->subject;
+        }
+    }
+    for (size_t i = 0; i < choice->pending.count; i++) {
+        const struct record *const record = choice_pending(choice, i);
+        choice_set(choice, record->first_unit, end_unit(record),
+                   record_is_contents(record) && record->subject == victim);
+    }
+}
+
+/* With torn, each sector of a write goes its own way. */
+static void scatter(struct choice *choice, uint64_t *random, bool torn)
+{
+    static const uint64_t losses_in_16[] = {8, 8, 2, 14};
+    const uint64_t odds = losses_in_16[random_below(random, 4)];
+    const uint64_t journal_end = random_below(random, choice->pending.count + 1);
+    for (size_t i = 0; i < choice->pending.count; i++) {
+        const struct record *const record = choice_pending(choice, i);
+        const uint64_t body_end = size_unit(record);
+        bool lost = false;
+        for (uint64_t unit = record->first_unit, end = end_unit(record); unit < end; unit++) {
+            if (torn || unit == record->first_unit || unit == body_end)
+                lost = random_below(random, 16) < odds;
+            set_unit(choice, unit, lost);
+        }
+        if (choice->log->model == CRASH_JOURNAL && !record_is_contents(record))
+            set_unit(choice, record->first_unit, i >= journal_end);
+    }
+    if (random_below(random, 2))
+        support(choice);
+}
+
+void choice_seed(struct choice *choice, uint64_t seed, uint64_t salt)
+{
+    static const unsigned sweeping[] = {KEEP_METADATA | KEEP_SIZES, KEEP_ALL,
+                                        KEEP_SIZES | KEEP_BYTES, KEEP_METADATA | KEEP_BYTES};
+    const uint64_t turn = seed / 8;
+    uint64_t mixer = salt;
+    uint64_t random = seed ^ random_next(&mixer);
+    struct span span;
+
+    switch (seed % 8) {
+    case 1:
+        keep_kinds(choice, KEEP_METADATA);
+        break;
+    case 2:
+        span = pick_change(choice, turn, salt);
+        keep_kinds(choice, KEEP_ALL);
+        choice_set(choice, span.first, span.end, true);
+        break;
+    case 3:
+        span = pick_change(choice, turn, salt);
+        choice_set(choice, span.first, span.end, false);
+        support(choice);
+        break;
+    case 4:
+        scatter(choice, &random, true);
+        break;
+    case 5:
+        lose_one_file(choice, &random);
+        break;
+    case 6:
+        choice_set(choice, 0, random_below(&random, choice->units + 1), false);
+        break;
+    case 7:
+        keep_kinds(choice, sweeping[turn % 4]);
+        break;
+    default:
+        if (!lose_subset(choice, turn, salt))
+            scatter(choice, &random, false);
+    }
+}

@@ -1,0 +1,57 @@
+/*
+ * Which changes a crash loses. Context: the log's lock.
+ *
+ * A unit is what survives or not as a whole: a change to names or attributes, an erased range, a
+ * size, or one sector of a write. A record's units are numbered in a row, its size last.
+ */
+#pragma once
+
+#include "fs/crash/log.h"
+
+struct choice {
+    struct crash *log;
+    uint64_t point;       /* the crash comes before the record with this number */
+    struct array pending; /* of struct record *, oldest first */
+    uint64_t units;
+    uint64_t *lost; /* a bit for each */
+};
+
+enum fate {
+    FATE_DURABLE,
+    FATE_PENDING, /* its units decide */
+    FATE_FAILED,
+    FATE_FUTURE,
+};
+
+/* Every pending unit starts lost. A log has one choice at a time. */
+int choice_init(struct choice *choice, struct crash *log, uint64_t point);
+void choice_free(struct choice *choice);
+
+/* Consecutive seeds take turns with the strategies. salt varies what each then picks. */
+void choice_seed(struct choice *choice, uint64_t seed, uint64_t salt);
+
+/* Also loses whatever rests on a lost unit, which makes the choice one that the model allows. */
+void choice_settle(struct choice *choice);
+
+void choice_set(struct choice *choice, uint64_t first, uint64_t end, bool lost);
+uint64_t choice_count_lost(const struct choice *choice, uint64_t first, uint64_t end);
+
+static inline size_t choice_bitmap_bytes(const struct choice *choice)
+{
+    return (choice->units / 64 + 1) * sizeof *choice->lost;
+}
+
+static inline struct record *choice_pending(const struct choice *choice, size_t index)
+{
+    return ((struct record **)choice->pending.items)[index];
+}
+
+enum fate choice_fate(const struct choice *choice, const struct record *record);
+
+/* A record's units before its size. Those of a write each cover record_grain() bytes. */
+uint64_t record_body_units(const struct record *record);
+uint64_t record_grain(const struct record *record);
+
+/* For a record of any fate. index counts its units; choice_keeps_size() needs a sized one. */
+bool choice_keeps(const struct choice *choice, const struct record *record, uint64_t index);
+bool choice_keeps_size(const struct choice *choice, const struct record *record);

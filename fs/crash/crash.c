@@ -1,0 +1,70 @@
+#include "fs/crash/crash.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "fs/crash/publish.h"
+#include "fs/crash/rebuild.h"
+#include "fs/crash/replay.h"
+
+static int cut(struct crash *log, const uint64_t *seed, const struct invalidator *invalidator)
+{
+    struct choice choice;
+    struct inode *root;
+    int rc = choice_init(&choice, log, log->next);
+    if (!rc && seed) {
+        choice_seed(&choice, *seed, 0);
+        choice_settle(&choice);
+    }
+    if (!rc)
+        rc = rebuild_tree(&choice, fs_root(log->fs), &root);
+    choice_free(&choice);
+    if (rc)
+        return rc;
+
+    if ((rc = publish_tree(log->fs, root, invalidator))) {
+        inode_discard_tree(log->fs, root);
+        return rc;
+    }
+    log_clear(log);
+    publish_retire(log->fs, root);
+    return 0;
+}
+
+int crash_cut(struct crash *crash, const uint64_t *seed, const struct invalidator *invalidator)
+{
+    int rc = publish_begin(crash->fs);
+    rwlock_lock(&crash->lock);
+    if (!rc)
+        rc = crash->recording ? -EBUSY : cut(crash, seed, invalidator);
+    rwlock_unlock(&crash->lock);
+    publish_end(crash->fs);
+    return rc;
+}
+
+int crash_new(struct fs *fs, enum crash_model model, struct crash **out)
+{
+    struct crash *const log = calloc(1, sizeof *log);
+    if (!log)
+        return -ENOMEM;
+    rwlock_set_class(&log->lock, LOCK_CRASH_LOG);
+    log->fs = fs;
+    log->model = model;
+    log->oldest = log->next = 1;
+    const int rc = log_reset(log, false);
+    if (rc)
+        free(log);
+    else
+        *out = log;
+    return rc;
+}
+
+void crash_free(struct crash *crash)
+{
+    if (!crash)
+        return;
+    log_clear(crash);
+    replay_free(crash);
+    free(crash->ring);
+    free(crash);
+}

@@ -1,0 +1,131 @@
+#include "fs/crash/digest.h"
+
+#include <errno.h>
+#include <linux/limits.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <xxhash.h>
+
+#include "fs/core/file.h"
+#include "fs/core/xattr.h"
+#include "walk/subtree.h"
+
+struct digesting {
+    struct crash *log;
+    struct map *blocks;
+    struct map linked; /* the number of a file with several names -> the sum of their hashes */
+    char bytes[MAX(BLOCK_BYTES, XATTR_SIZE_MAX)], names[XATTR_LIST_MAX];
+    int rc;
+};
+
+static uint64_t mix(uint64_t hash, uint64_t value)
+{
+    return XXH3_64bits_withSeed(&value, sizeof value, hash);
+}
+
+/* Zeros at the end count for nothing, so a block of them is as good as a hole. */
+static uint64_t hash_block(struct digesting *digesting, struct inode *inode, uint64_t number)
+{
+    ssize_t length =
+        file_read(digesting->log->fs, inode, digesting->bytes, BLOCK_BYTES, number * BLOCK_BYTES);
+    if (length < 0)
+        digesting->rc = (int)length;
+    while (length > 0 && !digesting->bytes[length - 1])
+        length--;
+    return length > 0 ? XXH3_64bits(digesting->bytes, (size_t)length) : 0;
+}
+
+/* A block that the new tree shares is the recording's, and so neither changes nor goes away. */
+static uint64_t hash_contents(struct digesting *digesting, struct inode *inode)
+{
+    uint64_t sum = 0;
+    const struct block *block;
+    for (uint64_t number = 0; !digesting->rc && (block = index_next(&inode->data.index, &number));
+         number++) {
+        struct map_slot *const slot =
+            block_is_shared(block) ? map_at(digesting->blocks, (uintptr_t)block) : NULL;
+        const uint64_t hash =
+            slot && slot->number ? slot->number - 1 : hash_block(digesting, inode, number);
+        if (slot && !digesting->rc)
+            slot->number = hash + 1;
+        sum += hash ? mix(hash, number) : 0;
+    }
+    return sum;
+}
+
+static uint64_t hash_xattrs(struct digesting *digesting, struct inode *inode)
+{
+    const ssize_t length = xattr_list(inode, true, digesting->names, sizeof digesting->names);
+    uint64_t sum = 0;
+    for (ssize_t at = 0; at < length; at += (ssize_t)strlen(digesting->names + at) + 1) {
+        const char *const name = digesting->names + at;
+        const ssize_t size = xattr_get(inode, name, digesting->bytes, sizeof digesting->bytes);
+        sum += XXH3_64bits_withSeed(digesting->bytes, (size_t)MAX(size, 0),
+                                    XXH3_64bits(name, strlen(name)));
+    }
+    return sum;
+}
+
+/* path is the hash of one of its paths. An inode that the log lacks is the same in every state. */
+static uint64_t hash_inode(struct digesting *digesting, struct inode *inode, uint64_t path)
+{
+    struct node_attr attr;
+    node_attr_read(&inode->node, &attr);
+    if (!inode_is_dir(inode) && attr.nlink > 1) {
+        struct map_slot *const slot = map_at(&digesting->linked, inode->node.ino);
+        if (slot)
+            slot->number += path;
+        else
+            digesting->rc = -ENOMEM;
+    }
+    const struct history *const history = log_history(digesting->log, inode->node.ino);
+    if (!history)
+        return mix(path, inode->node.ino);
+
+    const uint64_t facts[] = {
+        attr.mode,
+        attr.uid,
+        attr.gid,
+        attr.rdev,
+        inode_user_flags(inode),
+        attr.size,
+        history->mtime_set ? (uint64_t)attr.seconds[NODE_MTIME] : 0,
+        history->mtime_set ? attr.nanoseconds[NODE_MTIME] : 0,
+        XXH3_64bits(inode->target, strlen(inode->target)),
+        hash_xattrs(digesting, inode),
+        hash_contents(digesting, inode),
+    };
+    return XXH3_64bits_withSeed(facts, sizeof facts, path);
+}
+
+int digest_tree(struct crash *log, struct inode *root, struct map *blocks, uint64_t *digest)
+{
+    struct digesting *const digesting = malloc(sizeof *digesting);
+    if (!digesting)
+        return -ENOMEM;
+    digesting->log = log;
+    digesting->blocks = blocks;
+    digesting->linked = (struct map){0};
+
+    struct subtree subtree = {0};
+    digesting->rc = subtree_enter(&subtree, &root->node, NULL);
+    uint64_t sum = hash_inode(digesting, root, 0);
+    void *parent;
+    for (const struct dentry *entry; !digesting->rc && (entry = subtree_next(&subtree, &parent));) {
+        struct inode *const inode = inode_of(dentry_node(entry));
+        const uint64_t path = log_hash_name((uintptr_t)parent, dentry_name(entry));
+        sum += hash_inode(digesting, inode, path);
+        if (inode_is_dir(inode) && !digesting->rc)
+            digesting->rc = subtree_enter(&subtree, &inode->node, (void *)(uintptr_t)path);
+    }
+    for (size_t i = 0; i < digesting->linked.capacity; i++)
+        if (digesting->linked.slots[i].key)
+            sum += mix(0, digesting->linked.slots[i].number);
+    *digest = mix(*digest, sum) | 1;
+
+    const int rc = digesting->rc;
+    subtree_end(&subtree);
+    map_free(&digesting->linked);
+    free(digesting);
+    return rc;
+}

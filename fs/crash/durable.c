@@ -1,0 +1,156 @@
+#include "fs/crash/durable.h"
+
+#include <sys/param.h>
+
+#include "fs/crash/log.h"
+
+/* What follows a failed write stays, since it says which of that write's pages have been redone. */
+static void make_durable(struct crash *log, struct record *record)
+{
+    if (record_is_names(record))
+        log_unlist_slots(record);
+    record->durable_at = log->next;
+    if (log->recording)
+        return;
+    if (record_is_contents(record) && record->subject->failed_writes)
+        log_let_go(log, record);
+    else
+        log_drop(log, record);
+}
+
+/* A list's durable records come before its others. Returns whether a size was among those. */
+static bool flush_list(struct crash *log, struct cds_list_head *list)
+{
+    bool sized = false;
+    for (struct cds_list_head *at = list->prev; at != list && !record_of(at)->durable_at;) {
+        struct record *const record = record_of(at);
+        at = at->prev;
+        if (record->failed_at)
+            continue;
+        sized |= record_is_contents(record) && record->contents.sized;
+        make_durable(log, record);
+    }
+    return sized;
+}
+
+static void fail_writes(struct crash *log, struct history *history)
+{
+    const struct cds_list_head *const list = &history->contents;
+    for (struct cds_list_head *at = list->prev; at != list; at = at->prev) {
+        struct record *const record = record_of(at);
+        if (record->durable_at || record->failed_at)
+            break;
+        if (record->kind == RECORD_WRITE) {
+            record->failed_at = log->next;
+            history->failed_writes++;
+        }
+    }
+}
+
+static void add_due(struct crash *log, struct record *record, struct record ***tail)
+{
+    if (!record || record->durable_at)
+        return;
+    log_unlist_slots(record);
+    record->durable_at = log->next;
+    record->next_due = NULL;
+    **tail = record;
+    *tail = &record->next_due;
+}
+
+/* A file that no durable name has ever led to is not lost by moving out of reach. */
+static size_t needs_to_flush(const struct crash *log, const struct record *record)
+{
+    const struct record *const made = log_at(log, record->subject->made);
+    const bool is_new = made && (!made->durable_at || made->durable_at == log->next);
+    return is_new ? record->names.firm_count : record->names.need_count;
+}
+
+static void flush_directory(struct crash *log, struct history *dir)
+{
+    struct record *due = NULL;
+    struct record **tail = &due;
+    while (!cds_list_empty(&dir->slots))
+        add_due(log, cds_list_entry(dir->slots.next, struct slot, link)->record, &tail);
+    for (const struct record *record = due; record; record = record->next_due)
+        for (size_t i = 0, count = needs_to_flush(log, record); i < count; i++)
+            add_due(log, log_at(log, record->names.needs[i]), &tail);
+
+    while (due && !log->recording) {
+        struct record *const record = due;
+        due = record->next_due;
+        log_drop(log, record);
+    }
+}
+
+static void commit_journal(struct crash *log)
+{
+    for (uint64_t number = MAX(log->committed, log->oldest); number < log->next; number++) {
+        struct record *const record = log_at(log, number);
+        if (record && !record->durable_at &&
+            (record_is_names(record) || record_is_attributes(record)))
+            make_durable(log, record);
+    }
+    log->committed = log->next;
+}
+
+static void flush(struct crash *log, struct history *history, enum crash_flush how)
+{
+    const bool sized = flush_list(log, &history->contents);
+    if (log->model == CRASH_STRICT) {
+        flush_directory(log, history);
+        if (how == FLUSH_ALL)
+            (void)flush_list(log, &history->attributes);
+        return;
+    }
+    /* As on ext4, fdatasync(2) needs no commit for bytes that were overwritten in place. */
+    const struct record *const made = log_at(log, history->made);
+    if (how == FLUSH_ALL || sized || inode_is_dir(history->inode) || (made && !made->durable_at))
+        commit_journal(log);
+}
+
+void crash_flush(struct crash *crash, struct inode *inode, enum crash_flush how)
+{
+    if (!log_begin(crash))
+        return;
+    struct history *const history = inode == crash->output ? NULL : log_mention(crash, inode);
+    if (history) {
+        (void)log_point(crash, how == FLUSH_DATA ? POINT_FDATASYNC : POINT_FSYNC, inode);
+        if (how == FLUSH_FAILED)
+            fail_writes(crash, history);
+        else
+            flush(crash, history, how);
+        log_unmention(crash, history);
+    }
+    log_end(crash);
+}
+
+void crash_sync(struct crash *crash)
+{
+    if (!log_begin(crash))
+        return;
+    if (!crash->recording)
+        log_clear(crash);
+    for (uint64_t number = crash->oldest; number < crash->next; number++) {
+        struct record *const record = log_at(crash, number);
+        if (record && !record->durable_at && record->kind != RECORD_POINT)
+            make_durable(crash, record);
+    }
+    log_end(crash);
+}
+
+void crash_forget(struct crash *crash)
+{
+    if (!log_begin(crash))
+        return;
+    log_clear(crash);
+    log_end(crash);
+}
+
+void crash_resized(struct crash *crash)
+{
+    if (!log_begin(crash))
+        return;
+    log_set_limit(crash);
+    log_end(crash);
+}

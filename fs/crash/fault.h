@@ -1,0 +1,109 @@
+/*
+ * Rules that make requests fail or wait.
+ *
+ * Lock order: the rules' lock > every lock of the core.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/array.h"
+#include "base/error.h"
+#include "dcache/name.h"
+#include "fs/core/fs.h"
+
+struct invalidator;
+
+#define FAULT_RULES_MAX 64
+#define FAULT_DELAY_MAX_MS 60000 /* not even SIGKILL ends a caller's wait */
+#define FAULT_ERRNO_MAX 511      /* the kernel takes no other reply */
+#define FAULT_FOREVER UINT64_MAX
+
+enum fault_op {
+    FAULT_READ,
+    FAULT_WRITE,
+    FAULT_FSYNC,
+    FAULT_CREATE,
+    FAULT_MKDIR,
+    FAULT_RENAME,
+    FAULT_UNLINK,
+    FAULT_TRUNCATE,
+    FAULT_FALLOCATE,
+    FAULT_OPS,
+};
+
+/* Goes over the control channel as it is. */
+struct fault_rule {
+    uint32_t ops;      /* a bit for each enum fault_op */
+    uint32_t error;    /* an errno value, or 0 for a delay */
+    uint64_t delay_ms; /* 0 with an error */
+    uint64_t after;    /* matching operations that pass first */
+    uint64_t times;    /* how often it fires, or FAULT_FOREVER */
+    double chance;     /* that it does when it could */
+    uint64_t seed;
+    uint64_t matched, fired; /* so far */
+    char glob[1024];         /* for fnmatch(3), where * matches a slash too; empty for any path */
+};
+
+/* All zero has no rules. */
+struct faults {
+    _Atomic(struct fault_table *) table;
+    atomic_bool armed; /* there is a rule */
+    /* A delayed request goes on at once when the first rises, and fails when the second does. */
+    atomic_uint clears, crashes;
+};
+
+const char *fault_op_name(enum fault_op op);
+
+static inline bool fault_has_op(const struct fault_rule *rule, enum fault_op op)
+{
+    return rule->ops >> op & 1;
+}
+
+/* What a rule could meet on a mount. */
+struct fault_setting {
+    bool hears_fsync, read_only;
+};
+
+/*
+ * Refuses a rule that is malformed or could never fire with -EINVAL, and says why. Unless it is
+ * NULL, the invalidator hears of the pages of each file that the rule matches.
+ */
+int faults_add(struct faults *faults, struct fs *fs, const struct fault_rule *rule,
+               struct fault_setting setting, const struct invalidator *invalidator,
+               struct error *error);
+
+/* Appends the rules, oldest first, to an array of bytes. */
+int faults_list(struct faults *faults, struct array *rules);
+
+void faults_clear(struct faults *faults);
+
+/* Context: no request is in progress. */
+void faults_free(struct faults *faults);
+
+/* An inode or, unless the name is empty, a name in it. */
+struct fault_target {
+    enum fault_op op;
+    const struct inode *inode;
+    struct name name;
+};
+
+struct fault_request {
+    struct fault_target targets[2]; /* a rename has two, and so has a copy; the result last */
+    unsigned count;
+    uint64_t offset, length; /* of a read that fills the kernel's cache; otherwise 0 */
+};
+
+struct fault_verdict {
+    int error; /* a negative errno, or 0; it comes after the delay */
+    uint64_t delay_ms;
+};
+
+static inline bool faults_are_armed(const struct faults *faults)
+{
+    return atomic_load_explicit(&faults->armed, memory_order_relaxed);
+}
+
+/* Context: faults_are_armed() has said so, and no lock is held. Call it once for each request. */
+struct fault_verdict faults_judge(struct faults *faults, struct fs *fs,
+                                  const struct fault_request *request);

@@ -1,0 +1,239 @@
+/*
+ * The undo log, for fs/crash alone. Everything here needs the log's lock.
+ *
+ * Records are numbered in the order of their changes, and sit in a ring under those numbers. One
+ * that becomes durable is freed, unless a recording needs it to go back in time.
+ */
+#pragma once
+
+#include <urcu/hlist.h>
+#include <urcu/list.h>
+
+#include "base/array.h"
+#include "base/map.h"
+#include "fs/core/inode_impl.h"
+#include "fs/options/options.h"
+
+#define SECTOR_BYTES 512U
+
+/* The bounds on a log. A recording has more records, and no limit but half of the mount. */
+#define LOG_RECORDS (UINT64_C(1) << 18)
+#define LOG_BYTES (UINT64_C(256) << 20)
+#define RECORDING_RECORDS (UINT64_C(1) << 21)
+
+/* What the log has on one inode, for as long as a record mentions it. */
+struct history {
+    struct cds_hlist_node bucket;
+    struct inode *inode; /* a reference */
+    uint64_t mentions;
+    struct cds_list_head contents, attributes; /* its records, oldest first */
+    struct cds_list_head slots;                /* a directory's, of records not yet durable */
+    uint64_t made, placed;  /* the records that gave it its first name, and its present parent */
+    uint64_t former_names;  /* slots whose undoing would name it */
+    uint64_t failed_writes; /* records that a failed fsync has dropped */
+    bool mtime_set;         /* by utimensat(2), to a time of the caller's choice */
+
+    /* Scratch for one pass over the log. */
+    bool size_mark, attribute_mark;
+};
+
+/* A name that a change has pointed elsewhere. */
+struct slot {
+    struct cds_hlist_node bucket; /* among the slots not yet durable, newest first */
+    struct cds_list_head link;    /* in dir->slots */
+    struct record *record;
+    struct history *dir;
+    struct history *before; /* NULL if there was no such name */
+    struct name name;       /* NUL-terminated */
+    uint64_t hash;
+};
+
+enum record_kind {
+    RECORD_WRITE,
+    RECORD_ERASE, /* a hole punched, or a range zeroed */
+    RECORD_RESIZE,
+
+    RECORD_ATTRIBUTES,
+    RECORD_XATTRS,
+    RECORD_STAMP, /* the times that a run of other changes has moved */
+
+    RECORD_CREATE,
+    RECORD_LINK,
+    RECORD_REMOVE,
+    RECORD_RENAME,
+    RECORD_EXCHANGE,
+
+    RECORD_POINT, /* no change, but a place where crashtest cuts the power */
+};
+
+enum point_kind {
+    POINT_FSYNC,
+    POINT_FDATASYNC,
+    POINT_RENAME, /* the next record that changes a name */
+    POINT_END,
+};
+
+struct record {
+    uint64_t number;
+    uint64_t durable_at, failed_at; /* log->next when it became so, or 0 */
+    uint64_t bytes;                 /* its own, which are charged to size= */
+    uint64_t held;                  /* an estimate of what it keeps from being freed */
+    struct history *subject;        /* the inode that was changed, or named */
+    struct cds_list_head link;      /* in the subject's contents or attributes */
+    enum record_kind kind;
+    union {
+        uint64_t first_unit;     /* see choice.h */
+        struct record *next_due; /* inside an fsync */
+    };
+    union {
+        struct {
+            uint64_t start, end;
+            uint64_t old_size, new_size;
+            struct data before; /* at least the sectors of [start, end), unless it appends */
+            bool sized;         /* new_size goes to the disk with it */
+            bool unfinished;    /* it had to wait, and its next attempt goes on with it */
+        } contents;
+        struct {
+            struct node_attr before;
+            struct xattr *xattrs;
+            unsigned flags; /* INODE_USER_FLAGS */
+            bool has_xattrs;
+        } attributes;
+        struct {
+            struct slot *slots; /* of a rename, the source first */
+            unsigned count;
+            /* Earlier records without which it could not have happened. */
+            uint64_t *needs;
+            size_t need_count;
+            size_t firm_count; /* the others only keep a file from moving out of reach */
+        } names;
+        struct {
+            enum point_kind kind;
+            uint64_t output; /* the size of log->output */
+        } point;
+    };
+};
+
+#define LOG_BUCKETS (1U << 16)
+
+struct crash {
+    struct fs *fs;
+    enum crash_model model;
+    struct rwlock lock; /* held across each change and its record, so that their orders agree */
+
+    struct record **ring;
+    uint64_t capacity;
+    uint64_t oldest, next; /* record numbers, from 1 */
+    uint64_t committed;    /* under CRASH_JOURNAL, names and attributes below it are durable */
+    uint64_t bytes, held;  /* the records' sums */
+    uint64_t limit;        /* on those two together */
+    bool starved;          /* there is no room to record this change: see log_add() */
+
+    /* For crashtest. */
+    bool recording;
+    _Atomic(struct inode *) output; /* a reference to the command's standard output */
+    uint64_t last_point, points_dropped;
+    struct replay *replay; /* once the recording has ended; changes are no longer logged */
+
+    struct cds_hlist_head histories[LOG_BUCKETS], slots[LOG_BUCKETS];
+};
+
+static inline bool record_is_contents(const struct record *record)
+{
+    return record->kind <= RECORD_RESIZE;
+}
+
+static inline bool record_is_attributes(const struct record *record)
+{
+    return record->kind >= RECORD_ATTRIBUTES && record->kind <= RECORD_STAMP;
+}
+
+static inline bool record_is_names(const struct record *record)
+{
+    return record->kind >= RECORD_CREATE && record->kind <= RECORD_EXCHANGE;
+}
+
+static inline struct record *record_of(const struct cds_list_head *link)
+{
+    return cds_list_entry(link, struct record, link);
+}
+
+/* The newest in a history's list, or NULL. */
+static inline struct record *record_last(const struct cds_list_head *list)
+{
+    return list->prev == list ? NULL : record_of(list->prev);
+}
+
+static inline uint64_t sector_below(uint64_t offset)
+{
+    return offset - offset % SECTOR_BYTES;
+}
+
+static inline uint64_t sector_above(uint64_t offset)
+{
+    return sector_below(offset + SECTOR_BYTES - 1);
+}
+
+/* NULL if that record has been freed. */
+static inline struct record *log_at(const struct crash *log, uint64_t number)
+{
+    return number >= log->oldest && number < log->next ? log->ring[number & (log->capacity - 1)]
+                                                       : NULL;
+}
+
+/* Takes the lock and returns true, unless there is no log or it takes no more records. */
+bool log_begin(struct crash *log);
+
+/* Brings the log back within its bounds, and drops the lock. */
+void log_end(struct crash *log);
+
+/* By inode number, so it also finds the history of an inode's copy. NULL if there is none. */
+struct history *log_history(const struct crash *log, uint64_t ino);
+
+/* Whether no crash could give the inode a name, so that its changes need no record. */
+bool log_is_beyond_recall(const struct crash *log, const struct inode *inode);
+
+/*
+ * These two return NULL if the log is starved, and log_end() then makes everything durable.
+ * A new record is followed by extra bytes, and has a subject unless inode is NULL.
+ */
+struct history *log_mention(struct crash *log, struct inode *inode);
+struct record *log_add(struct crash *log, enum record_kind kind, struct inode *inode, size_t extra);
+
+void log_unmention(struct crash *log, struct history *history);
+
+/* Counts what a record keeps from being freed; frees that, but not the record. */
+void log_hold(struct crash *log, struct record *record, uint64_t bytes);
+void log_let_go(struct crash *log, struct record *record);
+
+/* For a change to names that is becoming durable: later ones no longer rest on it. */
+void log_unlist_slots(struct record *record);
+
+/* Frees a record, so that no crash can undo its change. */
+void log_drop(struct crash *log, struct record *record);
+
+/* Frees a record whose change did not happen after all. It may be NULL. */
+void log_cancel(struct crash *log, struct record *record);
+
+/* Notes that the inode's times are about to move. */
+void log_stamp(struct crash *log, struct inode *inode);
+
+/* Returns NULL but in a recording. */
+struct record *log_point(struct crash *log, enum point_kind kind, struct inode *inode);
+
+uint64_t log_hash_name(uint64_t dir_ino, struct name name);
+
+/*
+ * For an operation that has met ENOSPC: makes the oldest records durable, and returns whether to
+ * try again. The last try has a starved log, and so all the room that there is.
+ */
+bool log_relieve(struct crash *log);
+
+/* Frees every record. */
+void log_clear(struct crash *log);
+
+/* Clears the log, and gives it its bounds. Changes nothing when it fails. */
+int log_reset(struct crash *log, bool recording);
+
+/* Works out log->limit from size= and mem=. */
+void log_set_limit(struct crash *log);

@@ -1,0 +1,240 @@
+#include "fs/crash/paths.h"
+
+#include <errno.h>
+
+#include "fs/core/inode_impl.h"
+#include "fs/core/names.h"
+
+#define HINTS_MAX 4096
+#define HINT_TRIES 4 /* its request may still be on its way */
+
+struct sighting {
+    uint64_t dir;
+    size_t name, length; /* in names */
+    size_t older;        /* another of the inode's names, as an index + 1 */
+};
+
+struct hint {
+    struct sighting where;
+    unsigned tries;
+};
+
+void paths_clear(struct paths *paths)
+{
+    map_free(&paths->newest);
+    array_free(&paths->sightings);
+    array_free(&paths->hints);
+    array_free(&paths->names);
+    *paths = (struct paths){0};
+}
+
+static const struct sighting *sighting_at(const struct paths *paths, size_t number)
+{
+    return number ? (const struct sighting *)paths->sightings.items + number - 1 : NULL;
+}
+
+static const struct sighting *newest_sighting(struct paths *paths, uint64_t ino)
+{
+    const struct map_slot *const slot = map_at(&paths->newest, ino);
+    return slot ? sighting_at(paths, slot->number) : NULL;
+}
+
+static struct name name_at(const struct paths *paths, const struct sighting *sighting)
+{
+    return (struct name){(const char *)paths->names.items + sighting->name, sighting->length};
+}
+
+static int keep_name(struct paths *paths, const struct inode *dir, struct name name,
+                     struct sighting *out)
+{
+    *out = (struct sighting){dir->node.ino, paths->names.count, name.length, 0};
+    return array_append(&paths->names, name.bytes, name.length);
+}
+
+static uint32_t name_count(const struct inode *inode)
+{
+    struct node_attr attr;
+    node_attr_read(&inode->node, &attr);
+    return inode_is_dir(inode) ? !!attr.nlink : attr.nlink;
+}
+
+static int add_sighting(struct paths *paths, const struct inode *inode, struct sighting sighting)
+{
+    struct map_slot *const slot = map_at(&paths->newest, inode->node.ino);
+    struct sighting *const place = slot ? array_grow(&paths->sightings, sizeof *place, 1) : NULL;
+    if (!place)
+        return -ENOMEM;
+    *place = sighting;
+    place->older = name_count(inode) > 1 ? slot->number : 0;
+    slot->number = paths->sightings.count;
+    return 0;
+}
+
+void paths_hint(struct paths *paths, const struct inode *dir, struct name name)
+{
+    if (paths->hints.count == HINTS_MAX ||
+        paths->names.count > (paths->surveyed + HINTS_MAX) * (NAME_LENGTH_MAX + 1))
+        paths_clear(paths);
+
+    struct sighting where;
+    struct hint *const hint =
+        keep_name(paths, dir, name, &where) ? NULL : array_grow(&paths->hints, sizeof *hint, 1);
+    if (hint)
+        hint->where = where;
+}
+
+/* Spells it in front of *start. Returns -ENOENT for a gap in the cache, or -ENAMETOOLONG. */
+static int spell(struct paths *paths, const struct sighting *sighting, const char *buffer,
+                 char **start)
+{
+    for (;;) {
+        if ((size_t)(*start - buffer) <= sighting->length)
+            return -ENAMETOOLONG;
+        *start =
+            memcpy(*start - sighting->length, name_at(paths, sighting).bytes, sighting->length);
+        if (sighting->dir == FS_ROOT_INO)
+            return 0;
+        *--*start = '/';
+        if (!(sighting = newest_sighting(paths, sighting->dir)))
+            return -ENOENT;
+    }
+}
+
+/* Returns a reference, or NULL. Unlike names_lookup(), it does not pass for the kernel's lookup. */
+static struct inode *follow(struct fs *fs, const char *path)
+{
+    struct node *node = &fs_root(fs)->node;
+    node_get(node);
+    while (node && *path) {
+        const struct name name = {path, strcspn(path, "/")};
+        struct node *const dir = node;
+        node = dir->kind == NODE_DIRECTORY ? dcache_lookup_locked(&fs->tree, dir, name) : NULL;
+        node_put(&fs->tree, dir);
+        path += name.length + (path[name.length] == '/');
+    }
+    return inode_of(node);
+}
+
+static bool is_at(const struct paths *paths, const struct sighting *one,
+                  const struct sighting *other)
+{
+    return one->dir == other->dir && one->length == other->length &&
+           !memcmp(name_at(paths, one).bytes, name_at(paths, other).bytes, one->length);
+}
+
+/* Returns whether the hint has led to an inode. */
+static bool try_hint(struct paths *paths, struct fs *fs, const struct hint *hint)
+{
+    char buffer[PATH_MAX];
+    char *path = buffer + sizeof buffer - 1;
+    *path = '\0';
+    struct inode *const inode = spell(paths, &hint->where, buffer, &path) ? NULL : follow(fs, path);
+    if (!inode)
+        return false;
+
+    const struct sighting *seen = newest_sighting(paths, inode->node.ino);
+    while (seen && !is_at(paths, seen, &hint->where))
+        seen = sighting_at(paths, seen->older);
+    if (!seen)
+        (void)add_sighting(paths, inode, hint->where);
+    inode_put(fs, inode);
+    return true;
+}
+
+static void try_hints(struct paths *paths, struct fs *fs)
+{
+    struct hint *const hints = paths->hints.items;
+    size_t left = 0;
+    for (size_t i = 0; i < paths->hints.count; i++)
+        if (!try_hint(paths, fs, &hints[i]) && ++hints[i].tries < HINT_TRIES)
+            hints[left++] = hints[i];
+    paths->hints.count = left;
+}
+
+struct survey {
+    struct paths *paths;
+    struct inode *dir;
+    struct array waiting; /* references to directories */
+    int rc;
+};
+
+static bool sight(void *context, const struct listed *entry)
+{
+    struct survey *const survey = context;
+    struct sighting sighting;
+    if (!entry->inode)
+        return true;
+    if ((survey->rc = keep_name(survey->paths, survey->dir, entry->name, &sighting)) ||
+        (survey->rc = add_sighting(survey->paths, entry->inode, sighting)))
+        return false;
+    if (!inode_is_dir(entry->inode))
+        return true;
+
+    struct inode **const place = array_grow(&survey->waiting, sizeof *place, 1);
+    if (place)
+        inode_get(*place = entry->inode);
+    else
+        survey->rc = -ENOMEM;
+    return place;
+}
+
+static int survey_tree(struct paths *paths, struct fs *fs)
+{
+    struct survey survey = {.paths = paths, .dir = fs_root(fs)};
+    paths_clear(paths);
+    inode_get(survey.dir);
+    while (survey.dir) {
+        if (!survey.rc)
+            (void)names_list(survey.dir, 0, sight, &survey);
+        inode_put(fs, survey.dir);
+        survey.dir = survey.waiting.count
+                         ? ((struct inode **)survey.waiting.items)[--survey.waiting.count]
+                         : NULL;
+    }
+    array_free(&survey.waiting);
+    paths->surveyed = paths->sightings.count;
+    return survey.rc;
+}
+
+/* Returns whether the cache had every name. */
+static bool visit_cached(struct paths *paths, struct fs *fs, const struct inode *inode,
+                         struct name name, paths_visitor *visit, void *context)
+{
+    char buffer[PATH_MAX];
+    char *const end = buffer + sizeof buffer - 2 - name.length;
+    *(char *)mempcpy(end + 1, name.bytes, name.length) = '\0';
+    if (inode == fs_root(fs)) {
+        visit(context, name.length ? end + 1 : ".");
+        return true;
+    }
+
+    uint32_t missing = name_count(inode);
+    for (const struct sighting *sighting = missing ? newest_sighting(paths, inode->node.ino) : NULL;
+         sighting && missing; sighting = sighting_at(paths, sighting->older)) {
+        char *path = end;
+        *end = '\0';
+        const int rc = spell(paths, sighting, buffer, &path);
+        struct inode *const found = rc ? NULL : follow(fs, path);
+        if (found)
+            inode_put(fs, found);
+        missing -= found == inode || rc == -ENAMETOOLONG;
+        *end = name.length ? '/' : '\0';
+        if (found == inode)
+            visit(context, path);
+    }
+    return !missing;
+}
+
+int paths_visit(struct paths *paths, struct fs *fs, const struct inode *inode, struct name name,
+                paths_visitor *visit, void *context)
+{
+    if (name.length > NAME_LENGTH_MAX || visit_cached(paths, fs, inode, name, visit, context))
+        return 0;
+    try_hints(paths, fs);
+    if (visit_cached(paths, fs, inode, name, visit, context))
+        return 0;
+    const int rc = survey_tree(paths, fs);
+    if (!rc)
+        (void)visit_cached(paths, fs, inode, name, visit, context);
+    return rc;
+}

@@ -1,0 +1,29 @@
+/*
+ * Putting a crashed tree in the live one's place.
+ *
+ * Opens never reach the daemon, so only a node id can tell a descriptor from before the crash from
+ * one opened since. Unlike a rollback, a crash therefore replaces every inode that the kernel
+ * knows.
+ */
+#pragma once
+
+#include "fs/core/inode_impl.h"
+#include "fs/snapshot/invalidator.h"
+
+/*
+ * Context: outside fs_enter(), and no lock. Holds the live tree still, with no change half done and
+ * no lookup on its way. publish_end() follows even a failure.
+ */
+int publish_begin(struct fs *fs);
+void publish_end(struct fs *fs);
+
+/*
+ * Context: after publish_begin().
+ * Exchanges the entries and attributes of the live root with those of root, a private tree's, and
+ * kills every other inode that the kernel knows. Changes nothing when it fails.
+ */
+int publish_tree(struct fs *fs, struct inode *root, const struct invalidator *invalidator);
+
+/* Takes apart a tree that was live. What the kernel still knows of it stays, as removed files do.
+ */
+void publish_retire(struct fs *fs, struct inode *root);

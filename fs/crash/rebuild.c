@@ -1,0 +1,222 @@
+#include "fs/crash/rebuild.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "fs/core/export.h"
+#include "fs/crash/rewind.h"
+
+/* A name that leads to what it did before its first lost change. */
+struct reversal {
+    const struct slot *slot;
+    size_t next; /* the directory's next, as an index + 1 */
+};
+
+struct unfilled {
+    const struct inode *from;
+    struct inode *to;
+};
+
+struct rebuilding {
+    struct fs *fs;
+    const struct choice *choice;
+    bool may_share;
+    struct array reversals;
+    struct map reversed; /* a slot's hash -> 1 */
+    struct map firsts;   /* a directory's number -> its first reversal, as an index + 1 */
+    struct map copies;   /* the number of an inode that may come up again -> its copy */
+    struct array unfilled;
+};
+
+/* The changes to one name survive as a prefix, since each needs the one before. */
+static int reverse(struct rebuilding *rebuilding, const struct slot *slot)
+{
+    struct map_slot *const seen = map_at(&rebuilding->reversed, slot->hash);
+    if (!seen || seen->number)
+        return seen ? 0 : -ENOMEM;
+    seen->number = 1;
+
+    struct map_slot *const first = map_at(&rebuilding->firsts, slot->dir->inode->node.ino);
+    if (!first || !slot->before)
+        return first ? 0 : -ENOMEM;
+    struct reversal *const reversal = array_grow(&rebuilding->reversals, sizeof *reversal, 1);
+    if (!reversal)
+        return -ENOMEM;
+    *reversal = (struct reversal){slot, first->number};
+    first->number = rebuilding->reversals.count;
+    return 0;
+}
+
+static int find_reversals(struct rebuilding *rebuilding)
+{
+    const struct crash *const log = rebuilding->choice->log;
+    int rc = 0;
+    for (uint64_t number = log->oldest; number < log->next && !rc; number++) {
+        const struct record *const record = log_at(log, number);
+        if (!record || !record_is_names(record) || choice_keeps(rebuilding->choice, record, 0))
+            continue;
+        for (unsigned i = 0; i < record->names.count && !rc; i++)
+            rc = reverse(rebuilding, &record->names.slots[i]);
+    }
+    return rc;
+}
+
+/* The copy has the links of one name. Unless it is sure to equal from, a rollback replaces it. */
+static int copy_rewound(struct rebuilding *rebuilding, const struct inode *from,
+                        const struct history *history, bool same, struct inode **out)
+{
+    struct fs *const fs = rebuilding->fs;
+    struct node_attr attr;
+    node_attr_read(&from->node, &attr);
+    attr.nlink = inode_is_dir(from) ? 2 : 1;
+
+    struct inode *copy;
+    int rc = inode_new(fs, &attr, from->node.ino, inode_target(from), COUNTER_FORCE, &copy);
+    if (rc)
+        return rc;
+    copy->lineage = from->lineage;
+    copy->born = from->born;
+    inode_set_user_flags(copy, from->flags);
+    if (same)
+        copy->generation = from->generation;
+    if (!(rc = xattrs_copy(fs, from->xattrs, COUNTER_FORCE, &copy->xattrs)) &&
+        !(rc = data_share(&fs->store, &from->data, &copy->data, COUNTER_FORCE))) {
+        inode_publish(copy, &attr);
+        rc = history ? rewind_inode(rebuilding->choice, history, copy) : 0;
+    }
+    if (rc)
+        inode_put(fs, copy);
+    else
+        *out = copy;
+    return rc;
+}
+
+static void add_link(struct inode *inode)
+{
+    struct node_attr attr;
+    node_attr_read(&inode->node, &attr);
+    attr.nlink++;
+    node_attr_write(&inode->node, &attr);
+}
+
+/* Returns a reference to what stands for from in the new tree. */
+static int counterpart(struct rebuilding *rebuilding, struct inode *from, struct inode **out)
+{
+    const struct history *const history = log_history(rebuilding->choice->log, from->node.ino);
+    struct node_attr attr;
+    node_attr_read(&from->node, &attr);
+    if (!history && (inode_is_dir(from) || attr.nlink == 1)) {
+        if (!rebuilding->may_share || inode_is_dir(from) || export_knows(rebuilding->fs, from))
+            return copy_rewound(rebuilding, from, NULL, true, out);
+        inode_get(*out = from);
+        return 0;
+    }
+
+    struct map_slot *const slot = map_at(&rebuilding->copies, from->node.ino);
+    if (!slot)
+        return -ENOMEM;
+    if (!slot->pointer) {
+        const int rc = copy_rewound(rebuilding, from, history, false, out);
+        slot->pointer = rc ? NULL : *out;
+        return rc;
+    }
+    if (inode_is_dir(from))
+        return -EUCLEAN;
+    (void)counter_charge(&rebuilding->fs->inodes, 1, COUNTER_FORCE);
+    add_link(*out = slot->pointer);
+    inode_get(*out);
+    return 0;
+}
+
+static int queue(struct rebuilding *rebuilding, const struct inode *from, struct inode *to)
+{
+    struct unfilled *const place = array_grow(&rebuilding->unfilled, sizeof *place, 1);
+    if (!place)
+        return -ENOMEM;
+    *place = (struct unfilled){from, to};
+    return 0;
+}
+
+static int add_entry(struct rebuilding *rebuilding, struct inode *dir, struct name name,
+                     struct inode *from)
+{
+    struct tree *const tree = &rebuilding->fs->tree;
+    rwlock_lock(&dir->node.lock);
+    struct dentry *const entry = dcache_prepare(tree, &dir->node, name);
+    rwlock_unlock(&dir->node.lock);
+    struct inode *inode;
+    const int rc = entry ? counterpart(rebuilding, from, &inode) : -ENOMEM;
+    if (rc) {
+        dcache_entry_discard(tree, entry);
+        return rc;
+    }
+    dcache_insert(&dir->node, entry, &inode->node);
+    if (!inode_is_dir(inode))
+        return 0;
+    add_link(dir);
+    return queue(rebuilding, from, inode);
+}
+
+static int fill(struct rebuilding *rebuilding, struct unfilled dir)
+{
+    const uint64_t ino = dir.from->node.ino;
+    const bool changed = log_history(rebuilding->choice->log, ino);
+    int rc = dcache_reserve(&rebuilding->fs->tree, &dir.to->node, dcache_count(&dir.from->node));
+
+    const struct dentry *entry;
+    for (uint32_t row = 0; !rc && (entry = dcache_each(&dir.from->node, &row));) {
+        const struct name name = dentry_name(entry);
+        const struct map_slot *const reversed =
+            changed ? map_at(&rebuilding->reversed, log_hash_name(ino, name)) : NULL;
+        if (changed && !reversed)
+            rc = -ENOMEM;
+        else if (!reversed || !reversed->number)
+            rc = add_entry(rebuilding, dir.to, name, inode_of(dentry_node(entry)));
+    }
+
+    const struct map_slot *const first = changed ? map_at(&rebuilding->firsts, ino) : NULL;
+    if (changed && !first)
+        return -ENOMEM;
+    for (size_t at = first ? first->number : 0; at && !rc;) {
+        const struct reversal reversal = ((struct reversal *)rebuilding->reversals.items)[at - 1];
+        rc = add_entry(rebuilding, dir.to, reversal.slot->name, reversal.slot->before->inode);
+        at = reversal.next;
+    }
+
+    struct node_attr attr;
+    node_attr_read(&dir.to->node, &attr);
+    inode_publish(dir.to, &attr);
+    return rc;
+}
+
+int rebuild_tree(const struct choice *choice, struct inode *source, struct inode **out)
+{
+    struct fs *const fs = choice->log->fs;
+    struct rebuilding rebuilding = {
+        .fs = fs, .choice = choice, .may_share = !choice->log->recording};
+
+    /* A crash works on a full mount: what it copies takes the place of what it was copied from. */
+    const uint64_t reserve = atomic_exchange(&fs->store.reserve, COUNTER_FORCE);
+    *out = NULL;
+    int rc = find_reversals(&rebuilding);
+    if (!rc)
+        rc = copy_rewound(&rebuilding, source, log_history(choice->log, FS_ROOT_INO), false, out);
+    if (!rc) {
+        (*out)->node.parent = &(*out)->node;
+        rc = queue(&rebuilding, source, *out);
+    }
+    while (!rc && rebuilding.unfilled.count)
+        rc = fill(&rebuilding,
+                  ((struct unfilled *)rebuilding.unfilled.items)[--rebuilding.unfilled.count]);
+    uint64_t lifted = COUNTER_FORCE;
+    (void)atomic_compare_exchange_strong(&fs->store.reserve, &lifted, reserve);
+
+    if (rc && *out)
+        inode_discard_tree(fs, *out);
+    array_free(&rebuilding.reversals);
+    array_free(&rebuilding.unfilled);
+    map_free(&rebuilding.reversed);
+    map_free(&rebuilding.firsts);
+    map_free(&rebuilding.copies);
+    return rc;
+}

@@ -1,0 +1,280 @@
+#include "fs/crash/replay.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "fs/core/export.h"
+#include "fs/crash/describe.h"
+#include "fs/crash/digest.h"
+#include "fs/crash/publish.h"
+#include "fs/crash/rebuild.h"
+
+struct span {
+    uint64_t first, end;
+};
+
+/*
+ * Shrinking gives the lost units back a span at a time, and halves a span that the failure needs.
+ * The older half goes first, so that of several causes the one nearest the crash remains.
+ */
+struct replay {
+    struct inode *source;
+    struct array points; /* of record numbers */
+    struct map blocks;   /* for digest_tree() */
+    struct map verdicts; /* a state's digest -> its verdict + 1 */
+
+    struct choice choice;
+    uint64_t digest; /* of the state that was published last */
+
+    uint64_t *failing; /* the lost units of the least failing choice, before it was settled */
+    struct span trial, untried[65];
+    unsigned untried_count;
+};
+
+int replay_record(struct crash *crash, uint64_t output_ino)
+{
+    struct inode *const output = export_find(crash->fs, output_ino);
+    if (!output)
+        return -EINVAL;
+
+    rwlock_lock(&crash->lock);
+    int rc = output->node.kind != NODE_OTHER ? -EINVAL : crash->recording ? -EBUSY : 0;
+    if (!rc && !(rc = log_reset(crash, true)))
+        crash->output = output;
+    rwlock_unlock(&crash->lock);
+    if (rc)
+        inode_put(crash->fs, output);
+    return rc;
+}
+
+bool replay_is_output(struct crash *crash, const struct inode *inode)
+{
+    return crash && crash->output == inode;
+}
+
+static void free_replay(struct fs *fs, struct replay *replay)
+{
+    if (replay->source)
+        publish_retire(fs, replay->source);
+    array_free(&replay->points);
+    map_free(&replay->blocks);
+    map_free(&replay->verdicts);
+    choice_free(&replay->choice);
+    free(replay->failing);
+    free(replay);
+}
+
+void replay_free(struct crash *crash)
+{
+    if (crash->replay)
+        free_replay(crash->fs, crash->replay);
+    if (crash->output)
+        inode_put(crash->fs, crash->output);
+}
+
+static int list_points(const struct crash *log, struct array *points)
+{
+    for (uint64_t number = log->oldest; number < log->next; number++) {
+        const struct record *const record = log_at(log, number);
+        if (!record || record->kind != RECORD_POINT)
+            continue;
+        uint64_t *const place = array_grow(points, sizeof *place, 1);
+        if (!place)
+            return -ENOMEM;
+        *place = number;
+    }
+    return 0;
+}
+
+/* The copy that takes the source's place shares no inode with it. */
+static int take_source(struct crash *log, struct replay *replay,
+                       const struct invalidator *invalidator)
+{
+    struct inode *root;
+    int rc = choice_init(&replay->choice, log, log->next);
+    if (rc)
+        return rc;
+    choice_set(&replay->choice, 0, replay->choice.units, false);
+    if ((rc = rebuild_tree(&replay->choice, fs_root(log->fs), &root)))
+        return rc;
+    if ((rc = publish_tree(log->fs, root, invalidator)))
+        inode_discard_tree(log->fs, root);
+    else
+        replay->source = root;
+    choice_free(&replay->choice);
+    return rc;
+}
+
+static int begin(struct crash *log, const struct invalidator *invalidator,
+                 struct replay_summary *out)
+{
+    struct replay *const replay = calloc(1, sizeof *replay);
+    if (!replay)
+        return -ENOMEM;
+    struct record *const end = log_point(log, POINT_END, NULL);
+    int rc = end ? list_points(log, &replay->points) : -ENOMEM;
+    if (rc || (rc = take_source(log, replay, invalidator))) {
+        log_cancel(log, end);
+        free_replay(log->fs, replay);
+        return rc;
+    }
+    log->replay = replay;
+    *out = (struct replay_summary){replay->points.count, log->points_dropped};
+    return 0;
+}
+
+int replay_begin(struct crash *crash, const struct invalidator *invalidator,
+                 struct replay_summary *out)
+{
+    int rc = publish_begin(crash->fs);
+    rwlock_lock(&crash->lock);
+    if (!rc)
+        rc = crash->recording && !crash->replay ? begin(crash, invalidator, out) : -EINVAL;
+    rwlock_unlock(&crash->lock);
+    publish_end(crash->fs);
+    return rc;
+}
+
+static int note_verdict(struct replay *replay, enum replay_verdict verdict)
+{
+    struct map_slot *const slot = map_at(&replay->verdicts, replay->digest);
+    if (slot)
+        slot->number = verdict + 1;
+    return slot ? 0 : -ENOMEM;
+}
+
+/*
+ * Settles the choice and publishes its state. If that has been checked and known is not NULL, it
+ * only sets *known to the verdict.
+ */
+static int present(struct crash *log, const struct invalidator *invalidator,
+                   enum replay_verdict *known, struct replay_state *out)
+{
+    struct replay *const replay = log->replay;
+    struct inode *root;
+    choice_settle(&replay->choice);
+    int rc = rebuild_tree(&replay->choice, replay->source, &root);
+    if (rc)
+        return rc;
+
+    uint64_t digest = out->output = log_at(log, replay->choice.point)->point.output;
+    const struct map_slot *slot = NULL;
+    if (!(rc = digest_tree(log, root, &replay->blocks, &digest)) &&
+        !(slot = map_at(&replay->verdicts, digest)))
+        rc = -ENOMEM;
+    const bool seen = slot && slot->number && known;
+    out->outcome = seen ? REPLAY_SEEN : REPLAY_PUBLISHED;
+    if (seen)
+        *known = (enum replay_verdict)(slot->number - 1);
+    if (rc || seen || (rc = publish_tree(log->fs, root, invalidator))) {
+        inode_discard_tree(log->fs, root);
+        return rc;
+    }
+    publish_retire(log->fs, root);
+    replay->digest = digest;
+    return note_verdict(replay, VERDICT_PASSED);
+}
+
+static int visit(struct crash *log, uint64_t point, const uint64_t *seed,
+                 const struct invalidator *invalidator, struct replay_state *out)
+{
+    struct replay *const replay = log->replay;
+    if (!replay || replay->failing || point >= replay->points.count)
+        return -EINVAL;
+    choice_free(&replay->choice);
+    int rc = choice_init(&replay->choice, log, ((const uint64_t *)replay->points.items)[point]);
+    if (!rc && seed)
+        choice_seed(&replay->choice, *seed, point);
+    enum replay_verdict known;
+    if (rc || (rc = present(log, invalidator, &known, out)))
+        choice_free(&replay->choice);
+    return rc;
+}
+
+int replay_visit(struct crash *crash, uint64_t point, const uint64_t *seed,
+                 const struct invalidator *invalidator, struct replay_state *out)
+{
+    int rc = publish_begin(crash->fs);
+    rwlock_lock(&crash->lock);
+    if (!rc)
+        rc = visit(crash, point, seed, invalidator, out);
+    rwlock_unlock(&crash->lock);
+    publish_end(crash->fs);
+    return rc;
+}
+
+static void load_failing(struct replay *replay)
+{
+    memcpy(replay->choice.lost, replay->failing, choice_bitmap_bytes(&replay->choice));
+}
+
+static void take_verdict(struct replay *replay, enum replay_verdict verdict)
+{
+    const struct span span = replay->trial;
+    const uint64_t middle = span.first + (span.end - span.first) / 2;
+    load_failing(replay);
+    if (verdict == VERDICT_FAILED) {
+        choice_set(&replay->choice, span.first, span.end, false);
+        memcpy(replay->failing, replay->choice.lost, choice_bitmap_bytes(&replay->choice));
+    } else if (middle > span.first) {
+        replay->untried[replay->untried_count++] = (struct span){middle, span.end};
+        replay->untried[replay->untried_count++] = (struct span){span.first, middle};
+    }
+}
+
+static int shrink(struct crash *log, enum replay_verdict verdict, bool last,
+                  const struct invalidator *invalidator, struct replay_state *out)
+{
+    struct replay *const replay = log->replay;
+    if (!replay || !replay->choice.lost || !replay->digest)
+        return -EINVAL;
+    int rc = note_verdict(replay, verdict);
+    if (rc)
+        return rc;
+    if (replay->failing) {
+        take_verdict(replay, verdict);
+    } else if ((replay->failing = malloc(choice_bitmap_bytes(&replay->choice)))) {
+        memcpy(replay->failing, replay->choice.lost, choice_bitmap_bytes(&replay->choice));
+        replay->untried[replay->untried_count++] = (struct span){0, replay->choice.units};
+    } else {
+        return -ENOMEM;
+    }
+
+    while (replay->untried_count && !last) {
+        const struct span span = replay->trial = replay->untried[--replay->untried_count];
+        if (!choice_count_lost(&replay->choice, span.first, span.end))
+            continue;
+        choice_set(&replay->choice, span.first, span.end, false);
+        if ((rc = present(log, invalidator, &verdict, out)) || out->outcome == REPLAY_PUBLISHED)
+            return rc;
+        take_verdict(replay, verdict);
+    }
+    replay->trial = (struct span){0, 0};
+    rc = present(log, invalidator, NULL, out);
+    out->outcome = REPLAY_SMALLEST;
+    load_failing(replay);
+    return rc;
+}
+
+int replay_shrink(struct crash *crash, enum replay_verdict verdict, bool last,
+                  const struct invalidator *invalidator, struct replay_state *out)
+{
+    int rc = publish_begin(crash->fs);
+    rwlock_lock(&crash->lock);
+    if (!rc)
+        rc = shrink(crash, verdict, last, invalidator, out);
+    rwlock_unlock(&crash->lock);
+    publish_end(crash->fs);
+    return rc;
+}
+
+int replay_describe(struct crash *crash, struct array *text)
+{
+    rwlock_lock(&crash->lock);
+    struct replay *const replay = crash->replay;
+    const int rc = replay && replay->choice.lost
+                       ? describe_choice(&replay->choice, replay->source, text)
+                       : -EINVAL;
+    rwlock_unlock(&crash->lock);
+    return rc;
+}

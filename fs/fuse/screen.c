@@ -1,0 +1,142 @@
+#include "fs/fuse/screen.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/thread.h"
+#include "fs/crash/known.h"
+#include "fs/crash/replay.h"
+
+static void add_target(struct fault_request *out, const struct request *request, enum fault_op op,
+                       uint64_t id, const char *name)
+{
+    out->targets[out->count++] =
+        (struct fault_target){op, session_inode(request->session, id), name_of(name)};
+}
+
+static void add_rename(struct fault_request *out, const struct request *request, size_t header)
+{
+    const struct fuse_rename_in *const body = (const void *)(request->in + 1);
+    const char *const from = (const char *)body + header;
+    add_target(out, request, FAULT_RENAME, request->in->nodeid, from);
+    add_target(out, request, FAULT_RENAME, body->newdir, from + strlen(from) + 1);
+}
+
+static void find_targets(const struct request *request, struct fault_request *out)
+{
+    const uint64_t id = request->in->nodeid;
+    const void *const body = request->in + 1;
+    const char *const bytes = body;
+    const struct fuse_read_in *const read = body;
+
+    switch (request->type) {
+    case FUSE_READ:
+        add_target(out, request, FAULT_READ, id, "");
+        out->offset = read->offset;
+        out->length = read->flags & O_DIRECT ? 0 : read->size;
+        break;
+    case FUSE_COPY_FILE_RANGE:
+        add_target(out, request, FAULT_READ, id, "");
+        add_target(out, request, FAULT_WRITE,
+                   ((const struct fuse_copy_file_range_in *)body)->nodeid_out, "");
+        break;
+    case FUSE_WRITE:
+        add_target(out, request, FAULT_WRITE, id, "");
+        break;
+    case FUSE_FSYNC:
+    case FUSE_FSYNCDIR:
+        add_target(out, request, FAULT_FSYNC, id, "");
+        break;
+    case FUSE_MKNOD:
+        add_target(out, request, FAULT_CREATE, id, bytes + sizeof(struct fuse_mknod_in));
+        break;
+    case FUSE_LINK:
+        add_target(out, request, FAULT_CREATE, id, bytes + sizeof(struct fuse_link_in));
+        break;
+    case FUSE_SYMLINK:
+        add_target(out, request, FAULT_CREATE, id, bytes);
+        break;
+    case OPCODE_TMPFILE:
+        add_target(out, request, FAULT_CREATE, id, "#");
+        break;
+    case FUSE_MKDIR:
+        add_target(out, request, FAULT_MKDIR, id, bytes + sizeof(struct fuse_mkdir_in));
+        break;
+    case FUSE_RENAME:
+        add_rename(out, request, sizeof(struct fuse_rename_in));
+        break;
+    case FUSE_RENAME2:
+        add_rename(out, request, sizeof(struct fuse_rename2_in));
+        break;
+    case FUSE_UNLINK:
+    case FUSE_RMDIR:
+        add_target(out, request, FAULT_UNLINK, id, bytes);
+        break;
+    case FUSE_SETATTR:
+        if (((const struct fuse_setattr_in *)body)->valid & FATTR_SIZE)
+            add_target(out, request, FAULT_TRUNCATE, id, "");
+        break;
+    case FUSE_FALLOCATE:
+        add_target(out, request, FAULT_FALLOCATE, id, "");
+        break;
+    default:
+        break;
+    }
+}
+
+void screen_judge(struct request *request)
+{
+    struct session *const session = request->session;
+    struct fault_request described = {0};
+    find_targets(request, &described);
+    const struct inode *const inode =
+        described.count ? described.targets[described.count - 1].inode : NULL;
+    if (!inode || known_is_killed(inode) || replay_is_output(session->crash, inode))
+        return;
+
+    request->clears = session->faults.clears;
+    request->crashes = session->faults.crashes;
+    const struct fault_verdict verdict = faults_judge(&session->faults, session->fs, &described);
+    request->injected = verdict.error;
+    if (verdict.delay_ms)
+        request->delayed_until = thread_clock() + verdict.delay_ms * 1000000;
+}
+
+bool screen_is_delayed(struct request *request)
+{
+    const struct session *const session = request->session;
+    if (request->crashes != session->faults.crashes)
+        request->injected = -EIO;
+    else if (thread_clock() < request->delayed_until && request->clears == session->faults.clears &&
+             !session->stopping)
+        return true;
+    request->delayed_until = 0;
+    return false;
+}
+
+static bool names_the_dead(const struct request *request)
+{
+    for (struct inode *const *inode = request->claimed; *inode; inode++)
+        if (known_is_killed(*inode))
+            return true;
+    const unsigned type = request->type;
+    return (type == FUSE_READ || type == FUSE_READLINK || type == FUSE_LSEEK) &&
+           known_is_killed(session_inode(request->session, request->in->nodeid));
+}
+
+int screen_refusal(struct request *request)
+{
+    struct crash *const crash = request->session->crash;
+    if (crash && names_the_dead(request))
+        return -EIO;
+    if (request->injected && request->type == FUSE_FSYNC)
+        crash_flush(crash, request->claimed[0], FLUSH_FAILED);
+
+    /* No room could be made under mem=, but what is kept for a crash can go. */
+    if (crash && request->failure == -ENOSPC && !request->relieved) {
+        crash_forget(crash);
+        request->relieved = true;
+        request->failure = 0;
+    }
+    return request->injected;
+}

@@ -1,0 +1,178 @@
+"""`rcufs crashtest`"""
+
+import os
+import re
+import signal
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness import ME, wait_until
+from terminal import Terminal
+
+WHOLE = "grep -qx -e old -e new f"
+KEPT = WHOLE + ' && { ! grep -q saved "$RCUFS_OUTPUT" || grep -qx new f; }'
+CARELESS = "echo new > t; mv t f; echo saved"
+CAREFUL = "echo new > t; sync t; mv t f; sync .; echo saved"
+
+
+def inside_d(script):
+    return f'mkdir -p "$RCUFS_DIR/d" && cd "$RCUFS_DIR/d" || exit; {script}'
+
+
+@pytest.fixture
+def crashtest(namespace, rcufs):
+    """Its three scripts run in the mount's directory d."""
+    def run(command, check, *flags, setup="echo old > f", user=ME):
+        return user.run(rcufs, "crashtest", *flags, "--setup", inside_d(setup), "--check",
+                        inside_d(check), "--", "sh", "-c", inside_d(command), check=False,
+                        env={"RCUFS": rcufs})
+    return run
+
+
+def losses(result):
+    assert result.returncode == 1, result.stdout + result.stderr
+    return [line.strip() for line in result.stdout.partition("crash loses:\n")[2].splitlines()]
+
+
+@pytest.mark.parametrize("kind", ["strict", "journal"])
+def test_a_rename_without_fsync_can_leave_an_empty_file(crashtest, user, kind):
+    result = crashtest(CARELESS, WHOLE + " || { wc -c f; exit 3; }", "-o", f"crash={kind}", user=user)
+    assert losses(result) == ["the growth of 'd/t' (later 'd/f') to 4 bytes, which leaves it empty; "
+                              "an fsync of 'd/t' would have kept it"]
+    assert result.stdout.startswith("FAILED: a crash at the end of the command (point 2 of 2")
+    assert "The check exited with status 3:\n    0 f\n" in result.stdout
+
+
+def test_without_an_fsync_of_the_directory_the_old_contents_can_return(crashtest):
+    command = "echo new > t; sync t; mv t f; echo saved"
+    assert crashtest(command, WHOLE).returncode == 0
+    result = crashtest(command, KEPT)
+    assert losses(result) == ["the rename of 'd/t' to 'd/f'; "
+                              "an fsync of the directory 'd' would have kept it"]
+    assert "The command had printed:\n    saved\n" in result.stdout
+
+
+@pytest.mark.parametrize("kind", ["strict", "journal"])
+def test_with_both_fsyncs_every_seed_passes(crashtest, kind):
+    result = crashtest(CAREFUL, KEPT, "--seeds", 200, "-o", f"crash={kind}")
+    assert result.returncode == 0
+    assert re.fullmatch(r"passed: \d distinct states, from 4 crash points and 200 seeds\n",
+                        result.stdout)
+
+
+def test_the_example_in_the_docs_prints_what_they_say(namespace, rcufs):
+    def blocks(page):
+        return re.search(r"```sh\n([^`]*rcufs crashtest[^`]*)```\s+```\n([^`]*)```",
+                         (harness.SOURCE / page).read_text()).groups()
+
+    def steady(text):
+        return re.sub(r"'sed\w+'", "TEMPORARY", text)
+
+    script, output = blocks("docs/crash-testing.md")
+    assert len(script.splitlines()) <= 10 and blocks("README.md") == (script, output)
+    result = ME.run("sh", "-c", script, env={"PATH": f"{rcufs.parent}:{os.environ['PATH']}"})
+    assert steady(result.stdout) == steady(output)
+
+
+def test_the_report_has_only_the_losses_that_matter(crashtest):
+    command = "for n in $(seq 30); do echo $n > n$n; done; touch a; seq 9 > n1; rm f; touch end"
+    result = crashtest(command, "! test -e end || test -e a || ! test -e f", "--seeds", 64)
+    assert [line.partition(";")[0] for line in losses(result)] == ["the creation of 'd/a'",
+                                                                   "the removal of 'd/f'"]
+
+
+def test_a_failure_that_needs_no_loss_says_so(crashtest):
+    result = crashtest("rm f; sync .; echo new > f", "test -e f")
+    assert result.returncode == 1 and "even if no change is lost" in result.stdout
+
+
+def test_each_state_is_checked_once_with_the_output_so_far(crashtest, scratch):
+    command = ("echo 1; sync f; sync f; echo 2 > /dev/stdout; echo 3 >> /dev/stdout; : > g; sync .;"
+               "echo 4; echo no >&2")
+    result = crashtest(command, f'echo $(cat "$RCUFS_OUTPUT"; ls) >> {scratch}/seen; rm f; : > junk')
+    assert result.stdout.startswith("passed: 4 distinct states, from 4 crash points")
+    assert sorted((scratch / "seen").read_text().splitlines()) == [
+        "1 2 3 4 f g", "1 2 3 f", "1 2 3 f g", "1 f"]
+
+
+def test_a_long_run_is_sampled_from_start_to_end(crashtest, scratch):
+    result = crashtest("for n in $(seq 100); do echo $n; sync f; done; echo end",
+                       f'wc -l < "$RCUFS_OUTPUT" >> {scratch}/seen', "--states", 10, "--seeds", 0)
+    assert result.returncode == 0 and "This was a sample: 10 of the points" in result.stdout
+    seen = [int(line) for line in (scratch / "seen").read_text().split()]
+    assert len(seen) == 10 and seen[0] <= 10 and seen[-1] == 101
+
+
+def test_points_that_did_not_fit_are_reported(crashtest):
+    result = crashtest("for n in $(seq 8); do head -c 1M /dev/urandom > f; sync f; done", "true",
+                       "-o", "size=8m", "--seeds", 0)
+    assert result.returncode == 0 and re.search(r"The first \d of the points were not", result.stdout)
+
+
+def test_save_writes_the_tree_that_fails_and_no_other(crashtest, scratch):
+    assert crashtest(CAREFUL, WHOLE, "--save", scratch / "out.tar").returncode == 0
+    assert os.listdir(scratch) == []
+    assert crashtest(CARELESS, WHOLE, "--save", scratch / "out.tar").returncode == 1
+    with tarfile.open(scratch / "out.tar") as archive:
+        assert {os.path.normpath(each.name): each.size for each in archive if each.isfile()} == {
+            "d/f": 0}
+
+
+def test_a_rule_from_the_setup_meets_the_command_and_not_the_check(crashtest):
+    rule = '"$RCUFS" fault "$RCUFS_DIR" --op fsync --path d/t --errno EIO'
+    result = crashtest("echo new > t; sync t; mv t f; sync .", f"touch t && sync t && {WHOLE}",
+                       setup=f"echo old > f; {rule}")
+    assert "a failed fsync dropped them" in losses(result)[0]
+
+
+def test_names_and_output_are_safe_for_a_terminal(crashtest):
+    result = crashtest("""printf '\\033[1m\\n'; : > "$(printf 'a\\033[2J\\nb')" """,
+                       "ls -N | grep a || { printf '\\033[5m'; false; }")
+    assert len(losses(result)) == 1 and "\033" not in result.stdout
+
+
+def test_no_process_outlives_its_turn(crashtest, scratch):
+    linger = f"setsid sleep 600 < /dev/null > /dev/null 2>&1 & echo $! >> {scratch}/pids"
+    dead = f"for pid in $(cat {scratch}/pids); do ! kill -0 $pid || exit; done"
+    assert crashtest(f"kill -0 $(cat {scratch}/pids) || exit; {linger}; : > g", f"{dead}; {linger}",
+                     setup=linger).returncode == 0
+    pids = (scratch / "pids").read_text().split()
+    assert len(pids) == 4 and not any(Path(f"/proc/{pid}").exists() for pid in pids)
+
+
+def test_its_own_failures_are_125_and_named(namespace, rcufs, scratch):
+    for words, cause in [
+            ("-- true", "--check is missing"),
+            ("--check= -- true", "--check is empty"),
+            ("--check true", "an argument is missing"),
+            ("--check true --check false -- true", "given twice"),
+            ("--check true --seeds x -- true", "--seeds"),
+            ("--check true --states 0 -- true", "--states"),
+            ("--check true -o crash=none -- true", "strict or journal"),
+            ("--check true -o save=x -- true", "use --save"),
+            ("--check true -o ro -- true", "Read-only"),
+            (f"--check true --save {scratch}/no/x.tar -- true", "No such file"),
+            ("--check true --setup false -- true", "--setup failed with status 1"),
+            ("--check true -- false", "'false' failed with status 1"),
+            ("--check true -- no-such-program", "cannot run 'no-such-program'")]:
+        result = ME.run(rcufs, "crashtest", *words.split(), check=False)
+        assert (result.returncode, result.stdout) == (125, "") and cause in result.stderr, words
+
+
+def test_a_check_that_can_never_pass_is_not_blamed_on_a_crash(crashtest):
+    result = crashtest(CAREFUL, "no-such-checker")
+    assert result.returncode == 1 and "no-such-checker: not found" in result.stdout
+    assert "even if no change is lost" in result.stdout
+
+
+def test_a_terminal_shows_progress_and_an_interrupt_leaves_nothing(namespace, rcufs, scratch):
+    command = 'for n in $(seq 500); do echo $n; sync "$RCUFS_DIR"; done'
+    with Terminal(rcufs, "crashtest", "--check", "sleep 0.1", "--", "sh", "-c", command,
+                  env={"TMPDIR": scratch}) as terminal:
+        terminal.expect(b" of 501 crash points")
+        terminal.type(b"\x03")
+        assert terminal.process.wait() == -signal.SIGINT
+    wait_until(lambda: os.listdir(scratch) == [], "the clean-up")

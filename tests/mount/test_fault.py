@@ -1,0 +1,289 @@
+"""`rcufs fault`"""
+
+import errno
+import mmap
+import os
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import KIB, as_root, wait_until
+from test_crash import crash, durable, fails, fsync, strict
+
+
+def add(fs, words, *more):
+    fs.rcufs("fault", fs.path, *words.split(), *more)
+
+
+def fired(fs):
+    lines = fs.rcufs("fault", "--list", fs.path).stdout.splitlines()
+    return [int(line.rpartition(": fired ")[2].split()[0]) for line in lines]
+
+
+def append(path):
+    """Returns the errno, or 0."""
+    try:
+        with open(path, "ab", 0) as file:
+            file.write(b"x")
+    except OSError as error:
+        return error.errno
+    return 0
+
+
+OPERATIONS = {
+    "read": lambda: Path("f").read_bytes(),
+    "write": lambda: os.pwrite(os.open("f", os.O_WRONLY), b"new", 0),
+    "fsync": lambda: fsync("f"),
+    "create": lambda: Path("new").touch(),
+    "mkdir": lambda: os.mkdir("d"),
+    "rename": lambda: os.rename("g", "h"),
+    "unlink": lambda: os.unlink("i"),
+    "truncate": lambda: os.truncate("f", 1),
+    "fallocate": lambda: os.posix_fallocate(os.open("f", os.O_WRONLY), 0, 9000),
+}
+
+
+@as_root
+@strict
+@pytest.mark.parametrize("op", OPERATIONS)
+def test_a_rule_fails_its_operation_alone_and_that_changes_nothing(inside, op):
+    def state():
+        os.posix_fadvise(os.open("f", os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED)
+        return {path.name: (path.read_bytes(), path.stat().st_ctime_ns) for path in Path().iterdir()}
+
+    durable(inside, dict.fromkeys("fgi", b"old"))
+    before = state()
+    add(inside, f"--op {op} --errno EDQUOT")
+    with fails(errno.EDQUOT):
+        OPERATIONS[op]()
+    assert fired(inside) == [1]
+    inside.rcufs("fault", "--clear", inside.path)
+    assert state() == before and fired(inside) == []
+
+    add(inside, f"--op {op} --errno EDQUOT")
+    for other in OPERATIONS.keys() - {op}:
+        OPERATIONS[other]()
+    assert fired(inside) == [0]
+
+
+@pytest.mark.parametrize("name", ["ENOSPC", "eio", "EAGAIN", "EINTR", "EWOULDBLOCK"])
+def test_any_errno_reaches_the_caller_on_any_mount(inside, name):
+    add(inside, f"--op mkdir,write --errno {name} --after 1 --times 2")
+    number = getattr(errno, name.upper())
+    os.mkdir("passes")
+    for _ in range(2):
+        with fails(number):
+            os.mkdir("fails")
+    assert append("f") == 0 and fired(inside) == [2]
+    assert inside.stats()["refusals"] == 0
+
+
+@as_root
+def test_a_chance_is_decided_by_its_seed(inside):
+    def results(words):
+        add(inside, f"--op write --errno EIO {words}")
+        found = [append("f") for _ in range(200)]
+        assert fired(inside) == [found.count(errno.EIO)]
+        inside.rcufs("fault", "--clear", inside.path)
+        return found
+
+    first = results("--chance 0.25 --seed 1")
+    assert 25 < first.count(errno.EIO) < 75
+    assert first == results("--chance 25% --seed 1") != results("--chance .25 --seed 2")
+
+
+@as_root
+@pytest.mark.parametrize("glob", ["db/*.wal", "/db/*.wal", "./db/*.wal", "{}/db/*.wal", "*b/?.wal"])
+def test_a_path_runs_from_the_root_however_it_is_typed(inside, glob):
+    os.mkdir("db")
+    add(inside, "--op write --errno EIO --path", glob.format(inside.path))
+    assert [append(name) for name in ("db/1.wal", "db/1.dat", "1.wal")] == [errno.EIO, 0, 0]
+
+
+@as_root
+@strict
+def test_a_path_follows_renames_links_rollbacks_and_crashes(inside):
+    durable(inside, {"bad/old": b"", "good/f": b"", "good/g": b""})
+    inside.rcufs("snapshot", inside.path, "s")
+    add(inside, "--op write --errno EIO --path bad/*")
+    assert (append("bad/old"), append("good/f"), append("good/g")) == (errno.EIO, 0, 0)
+    os.link("good/f", "bad/link")
+    assert append("good/f") == errno.EIO
+    os.unlink("bad/link")
+    assert append("good/f") == 0
+    os.rename("good", "bad/deep")
+    os.rename("bad/old", "out")
+    assert (append("bad/deep/g"), append("out")) == (errno.EIO, 0)
+    crash(inside)
+    assert (append("bad/old"), append("good/g")) == (errno.EIO, 0)
+    os.rename("bad", "moved")
+    assert append("moved/old") == 0
+    inside.rcufs("rollback", inside.path, "s")
+    descriptor = os.open("bad/old", os.O_WRONLY)
+    with fails(errno.EIO):
+        os.write(descriptor, b"x")
+    os.unlink("bad/old")
+    os.write(descriptor, b"x")
+
+
+@as_root
+@strict
+def test_a_rule_matches_either_name_of_a_rename_and_a_synced_directory(inside):
+    durable(inside, {"a": b"", "b": b"", "d": None})
+    add(inside, "--op rename --errno EIO --path a")
+    add(inside, "--op fsync --errno EIO --path .")
+    for names in ("ac", "ba"):
+        with fails(errno.EIO):
+            os.rename(*names)
+    os.rename("b", "c")
+    fsync("d")
+    with fails(errno.EIO):
+        fsync(".")
+    assert crash(inside) == {"a": b"", "b": b"", "d": None}
+
+
+@as_root
+@pytest.mark.parametrize("size", [100, 1024 * KIB])
+@pytest.mark.parametrize("flags", [0, os.O_DIRECT], ids=["cached", "direct"])
+def test_one_failed_read_reaches_its_caller_past_the_cache_and_readahead(inside, size, flags):
+    for name in ("f", "other"):
+        Path(name).write_bytes(b"x" * size)
+        Path(name).read_bytes()
+    add(inside, "--op read --path f --errno EIO --times 1")
+    descriptor, page = os.open("f", os.O_RDONLY | flags), mmap.mmap(-1, 4096)
+    with fails(errno.EIO):
+        os.preadv(descriptor, [page], 0)
+    assert os.preadv(descriptor, [page], 0) == min(size, 4096)
+    reads = inside.stats()["requests"]["read"]["count"]
+    Path("other").read_bytes()
+    assert inside.stats()["requests"]["read"]["count"] == reads
+
+
+@as_root
+def test_copy_file_range_is_a_read_and_a_write(inside):
+    Path("a").write_bytes(b"data")
+    source, target = os.open("a", os.O_RDONLY), os.open("b", os.O_WRONLY | os.O_CREAT)
+    add(inside, "--op read --path a --errno EIO --times 1")
+    add(inside, "--op write --path b --errno ENOSPC --times 1")
+    for number in (errno.EIO, errno.ENOSPC):
+        with fails(number):
+            os.copy_file_range(source, target, 4)
+    assert os.copy_file_range(source, target, 4) == 4
+
+
+@as_root
+@pytest.mark.parametrize("kind", ["strict", "journal"])
+@pytest.mark.parametrize("seed", [None, 15], ids=["no seed", "all survives"])
+def test_a_failed_fsync_loses_the_data_although_the_next_succeeds(mount, user, kind, seed):
+    fs = mount(f"crash={kind}", user)
+    old, lost, new = (letter * 4096 for letter in (b"o", b"l", b"n"))
+
+    def scenario():
+        durable(fs, {"overwritten": old * 3, "appended": old, "retried": old, "redirtied": old})
+        files = {name: os.open(name, os.O_RDWR) for name in os.listdir()}
+        add(fs, "--op fsync --errno EIO --times 4")
+        for name, descriptor in files.items():
+            os.pwrite(descriptor, lost, 0 if name == "redirtied" else 4096)
+            with fails(errno.EIO):
+                os.fsync(descriptor)
+        os.pwrite(files["overwritten"], new, 8192)
+        os.pwrite(files["retried"], new, 4096)
+        os.pwrite(files["redirtied"], b"n", 0)
+        for descriptor in files.values():
+            os.fsync(descriptor)
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        assert Path("overwritten").read_bytes() == old + lost + new
+        assert crash(fs, seed) == {"overwritten": old + old + new, "appended": old,
+                                   "retried": old + new, "redirtied": b"n" + lost[1:]}
+    fs.call(scenario)
+
+
+@as_root
+@pytest.mark.options("threads=1")
+def test_a_delay_lasts_its_time(inside):
+    add(inside, "--op write --delay 150 --times 1")
+    start = time.monotonic()
+    assert append("f") == 0
+    assert time.monotonic() - start >= 0.15
+    assert Path("f").read_bytes() == b"x"
+
+
+@as_root
+@pytest.mark.options("threads=1,crash=strict")
+@pytest.mark.parametrize("release", [["fault", "--clear"], ["crash"]], ids=" ".join)
+def test_delayed_requests_hold_up_nothing_else_and_can_be_released(inside, release):
+    names = [f"slow{number}" for number in range(8)]
+    durable(inside, dict.fromkeys(names, b""))
+    add(inside, "--op write --path slow* --delay 60000")
+    results = []
+    threads = [threading.Thread(target=lambda name=name: results.append(append(name)))
+               for name in names]
+    for thread in threads:
+        thread.start()
+    wait_until(lambda: fired(inside) == [8], "the writers")
+    assert append("quick") == 0
+    inside.rcufs("snapshot", inside.path, "s")
+    assert results == []
+    inside.rcufs(*release, inside.path)
+    for thread in threads:
+        thread.join()
+    assert results == [errno.EIO if release == ["crash"] else 0] * 8
+
+
+def test_a_daemon_with_a_delayed_request_ends_at_once(mount):
+    fs = mount()
+    add(fs, "--op mkdir --delay 60000")
+    child = fs.user.popen("mkdir", fs.path / "d")
+    wait_until(lambda: fired(fs) == [1], "the request")
+    fs.daemon.terminate()
+    assert fs.wait() == 0
+    child.wait(10)
+
+
+def test_the_list_shows_each_rule_safely(mount):
+    fs = mount()
+    add(fs, "--op unlink,WRITE --errno enospc --after 2 --times 3 --chance .5 --seed 9 --path",
+        "a\033[2J*")
+    add(fs, "--op mkdir --delay 1")
+    fs.sh("mkdir d")
+    first, second = fs.rcufs("fault", "--list", fs.path).stdout.splitlines()
+    assert "\033" not in first and first.startswith("--op write,unlink --path 'a")
+    assert first.endswith(" --errno ENOSPC --after 2 --times 3 --chance 0.5 --seed 9: fired 0 times")
+    assert second == "--op mkdir --delay 1: fired 1 time"
+
+
+def test_a_bad_rule_is_refused_with_its_cause(mount):
+    fs, frozen = mount(), mount("ro")
+    add(fs, "--op mkdir --errno EIO")
+    for where, words, cause in [
+            (fs, "--op open --errno EIO", "unknown operation 'open'"),
+            (fs, "--op write, --errno EIO", "unknown operation ''"),
+            (fs, "--op write --errno ENOSPACE", "unknown errno 'ENOSPACE'"),
+            (fs, "--op write --errno 5", "takes a name"),
+            (fs, "--op write --errno ENOSYS", "stop sending"),
+            (fs, "--op write", "either --errno or --delay"),
+            (fs, "--op write --errno EIO --delay 1", "either --errno or --delay"),
+            (fs, "--errno EIO", "--op is missing"),
+            (fs, "--op write --op read --errno EIO", "--op is given twice"),
+            (fs, "--op write --delay 60001", "60000"),
+            (fs, "--op write --errno EIO --after -1", "--after"),
+            (fs, "--op write --errno EIO --chance 5", "--chance"),
+            (fs, "--op write --errno EIO --chance nan", "--chance"),
+            (fs, "--op write --errno EIO --seed 1", "--seed needs --chance"),
+            (fs, "--op write --errno EIO --path " + "x" * 2000, "1023 bytes"),
+            (fs, "--list --op write", "alone"),
+            (fs, "--op write,fsync --errno EIO", "never fire: fsync reaches only"),
+            (fs, "--op write --errno EIO --times 0", "never fire"),
+            (fs, "--op write --errno EIO --chance 0", "never fire"),
+            (fs, "--op write --delay 0", "never fire"),
+            (fs, "--op write --errno EIO --path=", "never fire"),
+            (fs, "--op write --errno EIO --path d/", "never fire"),
+            (fs, "--op write --errno EIO --path ../f", "never fire"),
+            (fs, "--op write --errno EIO --path /", "never fire"),
+            (fs, "--op mkdir --errno ENOSPC --path d", "never fire: an earlier one"),
+            (frozen, "--op write --errno EIO", "never fire: the mount is read-only")]:
+        result = where.rcufs("fault", where.path, *words.split(), check=False)
+        assert result.returncode in (1, 2) and cause in result.stderr, words
+    assert fired(fs) == [0] and fired(frozen) == []
