@@ -31,6 +31,11 @@ struct map_slot *map_at(struct map *map, uint64_t key)
     return slot;
 }
 
+uint64_t map_number(const struct map *map, uint64_t key)
+{
+    return map->count ? probe(map, key)->number : 0;
+}
+
 void map_free(struct map *map)
 {
     free(map->slots);

@@ -20,6 +20,8 @@ struct map {
 
 /* key is not 0. Adds a zero value if need be. Valid until the next call; NULL without memory. */
 struct map_slot *map_at(struct map *map, uint64_t key);
+/* The number stored under key, or 0. */
+uint64_t map_number(const struct map *map, uint64_t key);
 void map_free(struct map *map);
 
 /* Frees a map of pointers bit by bit: returns each, then NULL. Allows no other call meanwhile. */

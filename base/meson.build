@@ -14,6 +14,7 @@ engine_sources += files(
   'text.c',
   'thread.c',
   'host/cgroup.c',
+  'host/edges.c',
   'host/host.c',
   'host/mounts.c',
 )

@@ -51,7 +51,7 @@ _rcufs() {
     _init_completion -n = || return
 
     local -a commands=(mount unmount run doctor stats resize clone snapshot rollback save
-        crashtest crash sync fault)
+        remove diff load crashtest crash sync fault)
     local command=mount first=1
     if ((cword > 1)) && [[ " ${commands[*]} " == *" ${words[1]} "* ]]; then
         command=${words[1]} first=2
@@ -112,7 +112,10 @@ _rcufs() {
         crash) _rcufs_offer "$cur" --seed ;;
         fault) _rcufs_offer "$cur" --{op,path,errno,delay,after,times,chance,seed,list,clear} ;;
         stats) _rcufs_offer "$cur" --json --watch ;;
-        snapshot) _rcufs_offer "$cur" --delete --list ;;
+        unmount) _rcufs_offer "$cur" --lazy --no-save ;;
+        clone) _rcufs_offer "$cur" --into ;;
+        snapshot) _rcufs_offer "$cur" --replace --delete --list ;;
+        diff) _rcufs_offer "$cur" --json --exit-code ;;
         esac
         _rcufs_offer "$cur" --help
         ((cword > 1)) || _rcufs_offer "$cur" --version
@@ -124,10 +127,11 @@ _rcufs() {
         ((cword > 1)) || _rcufs_offer "$cur" "${commands[@]}"
         ((${#COMPREPLY[@]})) || _filedir -d
         ;;
-    clone:[01] | save:1) _filedir ;;
+    clone:[01] | load:[01] | remove:* | save:1) _filedir ;;
+    snapshot:0 | rollback:0 | diff:0) _filedir -d ;;
     doctor:*) ;;
     *:0) _rcufs_mount_points "$cur" ;;
-    rollback:1 | snapshot:1) _rcufs_snapshots "$1" "${operands[0]}" ;;
+    rollback:1 | snapshot:1 | diff:1) _rcufs_snapshots "$1" "${operands[0]}" ;;
     esac
 }
 

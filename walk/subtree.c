@@ -6,6 +6,7 @@ struct subtree_level {
     struct node *dir;
     void *companion; /* whatever the caller keeps for this directory */
     uint32_t row;
+    const struct dentry *entry; /* the last one returned */
 };
 
 int subtree_enter(struct subtree *subtree, struct node *dir, void *companion)
@@ -13,7 +14,7 @@ int subtree_enter(struct subtree *subtree, struct node *dir, void *companion)
     struct subtree_level *const level = array_grow(&subtree->levels, sizeof *level, 1);
     if (!level)
         return -ENOMEM;
-    *level = (struct subtree_level){dir, companion, 0};
+    *level = (struct subtree_level){dir, companion, 0, NULL};
     return 0;
 }
 
@@ -25,10 +26,21 @@ struct dentry *subtree_next(struct subtree *subtree, void **companion)
         struct dentry *const entry = dcache_each(level->dir, &level->row);
         if (entry) {
             *companion = level->companion;
+            level->entry = entry;
             return entry;
         }
     }
     return NULL;
+}
+
+int subtree_path(const struct subtree *subtree, struct array *path)
+{
+    const struct subtree_level *const levels = subtree->levels.items;
+    for (size_t i = 0; i < subtree->levels.count && levels[i].entry; i++) {
+        array_append_text(path, i ? "/" : "");
+        array_append_text(path, levels[i].entry->name);
+    }
+    return path->failed ? -ENOMEM : 0;
 }
 
 void subtree_end(struct subtree *subtree)

@@ -20,4 +20,7 @@ int subtree_enter(struct subtree *subtree, struct node *dir, void *companion);
 /* Returns NULL at the end. *companion is that of the entry's directory. */
 struct dentry *subtree_next(struct subtree *subtree, void **companion);
 
+/* Appends the path from the top to the entry last returned, without a slash at either end. */
+int subtree_path(const struct subtree *subtree, struct array *path);
+
 void subtree_end(struct subtree *subtree);

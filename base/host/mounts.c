@@ -30,7 +30,9 @@ static const char *unescape(char *text)
 static bool parse_line(char *line, struct mounts_entry *out)
 {
     enum {
-        DEVICE = 2,
+        ID,
+        PARENT,
+        DEVICE,
         ROOT,
         PATH,
         LEADING,
@@ -52,27 +54,35 @@ static bool parse_line(char *line, struct mounts_entry *out)
     if (*rest != ':' || !out->options)
         return false;
     out->device = makedev(high, (unsigned)strtoul(rest + 1, NULL, 10));
+    out->id = (unsigned)strtoul(fields[ID], NULL, 10);
+    out->parent = (unsigned)strtoul(fields[PARENT], NULL, 10);
     out->root = unescape(fields[ROOT]);
     out->path = unescape(fields[PATH]);
     return true;
 }
 
-bool mounts_each(mounts_visitor *visit, void *context)
+int mounts_read(const char *table, mounts_visitor *visit, void *context)
 {
-    FILE *const table = fopen("/proc/self/mountinfo", "re");
-    if (!table)
-        return false;
+    FILE *const file = fopen(table, "re");
+    if (!file)
+        return -errno;
 
     char *line = NULL;
     size_t capacity = 0;
     bool stopped = false;
-    while (!stopped && getline(&line, &capacity, table) > 0) {
+    while (!stopped && getline(&line, &capacity, file) > 0) {
         struct mounts_entry entry;
         stopped = parse_line(line, &entry) && visit(context, &entry);
     }
+    const int rc = stopped ? 1 : feof(file) ? 0 : -errno;
     free(line);
-    (void)fclose(table);
-    return stopped;
+    (void)fclose(file);
+    return rc;
+}
+
+bool mounts_each(mounts_visitor *visit, void *context)
+{
+    return mounts_read("/proc/self/mountinfo", visit, context) > 0;
 }
 
 int mounts_locate(const char *path, struct mounts_place *out)

@@ -7,6 +7,7 @@
 #define MOUNTS_RCUFS_TYPE "fuse.rcufs"
 
 struct mounts_entry {
+    unsigned id, parent;
     dev_t device;
     const char *root; /* the filesystem's directory that is mounted */
     const char *path;
@@ -19,6 +20,9 @@ typedef bool mounts_visitor(void *context, const struct mounts_entry *entry);
 
 /* Returns whether visit stopped it. Without /proc the table is empty. */
 bool mounts_each(mounts_visitor *visit, void *context);
+
+/* The same for another process's table. Returns 1 if visit stopped it, 0, or an error. */
+int mounts_read(const char *table, mounts_visitor *visit, void *context);
 
 struct mounts_place {
     dev_t device;

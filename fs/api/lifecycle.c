@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "fs/api/api.h"
-#include "fs/core/freeze.h"
+
 #include "fs/mount/save_lock.h"
-#include "fs/snapshot/snapshot.h"
+#include "fs/snapshot/stage.h"
 
 static _Thread_local struct error last_error;
 
@@ -71,7 +71,51 @@ int rcufs_load(struct rcufs *fs, const char *file)
 {
     pthread_mutex_lock(&fs->lifecycle);
     const int rc = fs->service ? error_set(&last_error, -EBUSY, "the filesystem is mounted")
-                               : save_lock_load(fs->fs, file, NULL, &last_error);
+                               : save_lock_load(&(struct load){fs->fs, fs_root(fs->fs), NULL, NULL},
+                                                file, &last_error);
+    pthread_mutex_unlock(&fs->lifecycle);
+    return rc;
+}
+
+static int graft_loaded(struct fs *fs, struct inode *top, const struct walk_place *place)
+{
+    struct inode *stage;
+    int rc = stage_wrap(fs, top, name_of(place->name), &stage);
+    if (rc)
+        return rc;
+    const unsigned pass = fs_enter(fs);
+    rc = stage_graft(fs, stage, inode_of(place->dir), name_of(place->name));
+    fs_leave(fs, pass);
+    stage_free(fs, stage);
+    return rc;
+}
+
+static int load_at(struct fs *fs, const char *file, const char *path)
+{
+    struct walk_place place;
+    struct inode *top;
+    int rc = api_find_vacancy(fs, path, true, &place);
+    if (rc)
+        return error_system(&last_error, rc, "cannot make %s", error_quote(path).text);
+    bool explained = false;
+    if (!(rc = stage_make_directory(fs, fs->uid, fs->gid, &top))) {
+        explained = (rc = save_lock_load(&(struct load){fs, top, NULL, NULL}, file, &last_error));
+        if (rc)
+            stage_free(fs, top);
+        else
+            rc = graft_loaded(fs, top, &place);
+    }
+    inode_put(fs, inode_of(place.dir));
+    return rc && !explained
+               ? error_system(&last_error, rc, "cannot make %s", error_quote(path).text)
+               : rc;
+}
+
+int rcufs_load_at(struct rcufs *fs, const char *file, const char *path)
+{
+    pthread_mutex_lock(&fs->lifecycle);
+    const int rc = fs->service ? error_set(&last_error, -EBUSY, "the filesystem is mounted")
+                               : load_at(fs->fs, file, path);
     pthread_mutex_unlock(&fs->lifecycle);
     return rc;
 }
@@ -96,56 +140,4 @@ int rcufs_statfs(struct rcufs *fs, struct statvfs *out)
 {
     fs_statfs(fs->fs, out);
     return 0;
-}
-
-static int clone_path(struct rcufs *fs, const char *from, const char *to)
-{
-    struct inode *source;
-    int rc = api_find(fs->fs, from, WALK_NOFOLLOW, &source);
-    if (rc)
-        return rc;
-
-    struct walk_place place;
-    if (!(rc = api_find_vacancy(fs->fs, to, inode_is_dir(source), &place))) {
-        rc = snapshot_clone(fs->fs, source, inode_of(place.dir), name_of(place.name), NULL);
-        inode_put(fs->fs, inode_of(place.dir));
-    }
-    inode_put(fs->fs, source);
-    return rc;
-}
-
-/* The walks are inside the freeze, so that a rollback cannot replace what they find. */
-int rcufs_clone(struct rcufs *fs, const char *from, const char *to)
-{
-    freeze_begin(fs->fs, FREEZE_WRITES);
-    const int rc = clone_path(fs, from, to);
-    freeze_end(fs->fs);
-    return rc;
-}
-
-int rcufs_snapshot(struct rcufs *fs, const char *name)
-{
-    return snapshot_take(fs->fs, name);
-}
-
-int rcufs_snapshot_delete(struct rcufs *fs, const char *name)
-{
-    return snapshot_delete(fs->fs, name);
-}
-
-int rcufs_rollback(struct rcufs *fs, const char *name)
-{
-    return snapshot_rollback(fs->fs, name, NULL);
-}
-
-int rcufs_snapshot_list(struct rcufs *fs, int (*visit)(void *context, const char *name),
-                        void *context)
-{
-    struct array list = {0};
-    int rc = snapshot_list(fs->fs, &list);
-    const char *const names = list.items;
-    for (size_t at = 0; !rc && at < list.count; at += strlen(names + at) + 1)
-        rc = visit(context, names + at);
-    array_free(&list);
-    return rc;
 }

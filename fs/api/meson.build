@@ -1,4 +1,4 @@
-api_sources = files('files.c', 'lifecycle.c', 'paths.c')
+api_sources = files('files.c', 'lifecycle.c', 'paths.c', 'trees.c')
 
 librcufs = shared_library('rcufs', api_sources,
   c_args: strict, dependencies: engine, gnu_symbol_visibility: 'hidden',

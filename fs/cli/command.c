@@ -41,6 +41,11 @@ static const struct flag {
     {FLAG_CHANCE, 0, "chance", "P", "fire with this probability, from 0 to 1"},
     {FLAG_RULES, 0, "list", NULL, "list the rules, and how often each has fired"},
     {FLAG_CLEAR, 0, "clear", NULL, "remove every rule"},
+    {FLAG_INTO, 0, "into", NULL, "fill DEST, an empty directory, with the entries of SOURCE"},
+    {FLAG_REPLACE, 0, "replace", NULL, "take the place of a snapshot of that name"},
+    {FLAG_EXIT_CODE, 0, "exit-code", NULL, "exit 1 if anything differs, and 2 on failure"},
+    {FLAG_LAZY, 0, "lazy", NULL, "detach it even if busy; the daemon ends with its last user"},
+    {FLAG_NO_SAVE, 0, "no-save", NULL, "leave the save= file as it is"},
     {FLAG_HELP, 'h', "help", NULL, "print this text"},
 };
 

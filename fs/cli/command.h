@@ -30,6 +30,11 @@ enum {
     FLAG_CHANCE = 1 << 22,
     FLAG_RULES = 1 << 23,
     FLAG_CLEAR = 1 << 24,
+    FLAG_INTO = 1 << 25,
+    FLAG_REPLACE = 1 << 26,
+    FLAG_EXIT_CODE = 1 << 27,
+    FLAG_LAZY = 1 << 28,
+    FLAG_NO_SAVE = 1 << 29,
 };
 
 struct arguments {
@@ -54,7 +59,7 @@ struct command {
 
 extern const struct command command_mount, command_unmount, command_run, command_doctor,
     command_stats, command_resize, command_clone, command_snapshot, command_rollback, command_save,
-    command_sync, command_crash, command_crashtest, command_fault;
+    command_sync, command_crash, command_crashtest, command_fault, command_remove, command_diff, command_load;
 
 /* Parses argv, whose first word is skipped, and runs the command. Returns the exit status. */
 int command_main(const struct command *command, int argc, char **argv);

@@ -13,7 +13,7 @@
 static const struct command *const commands[] = {
     &command_mount,  &command_unmount, &command_run,       &command_doctor,   &command_stats,
     &command_resize, &command_clone,   &command_snapshot,  &command_rollback, &command_save,
-    &command_sync,   &command_crash,   &command_crashtest, &command_fault,
+    &command_remove, &command_diff, &command_load, &command_sync,   &command_crash,   &command_crashtest, &command_fault,
 };
 
 static int print_help(void)
@@ -48,11 +48,11 @@ static const char *find_intended(int argc, char **argv)
     if (argc == 5 && strcmp(argv[3], "-o") == 0)
         return NULL;
     static const char *const guesses[][2] = {
-        {"copy", "clone"},         {"cp", "clone"},          {"delete", "snapshot --delete"},
-        {"exec", "run"},           {"info", "stats"},        {"list", "snapshot --list"},
-        {"ls", "snapshot --list"}, {"load", "-o load=FILE"}, {"remove", "unmount"},
-        {"restore", "rollback"},   {"revert", "rollback"},   {"rm", "unmount"},
-        {"start", "mount"},        {"status", "stats"},      {"stop", "unmount"},
+        {"copy", "clone"},         {"cp", "clone"},         {"delete", "snapshot --delete"},
+        {"exec", "run"},           {"info", "stats"},       {"list", "snapshot --list"},
+        {"ls", "snapshot --list"}, {"restore", "rollback"}, {"revert", "rollback"},
+        {"rm", "remove"},          {"start", "mount"},      {"status", "stats"},
+        {"stop", "unmount"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(guesses); i++)
         if (strcmp(argv[1], guesses[i][0]) == 0)

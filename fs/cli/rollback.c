@@ -1,13 +1,13 @@
 /* rcufs rollback */
 #include "fs/cli/command.h"
 #include "fs/cli/message.h"
-#include "fs/cli/mounted.h"
+#include "fs/control/client_tree.h"
 
 static int rollback_main(struct arguments *arguments)
 {
     struct error error;
     struct control *control;
-    int rc = mounted_open(arguments->operands[0], &control, &error);
+    int rc = control_open(arguments->operands[0], &control, &error);
     if (rc == 0) {
         rc = control_rollback(control, arguments->operands[1], &error);
         control_close(control);
@@ -17,8 +17,8 @@ static int rollback_main(struct arguments *arguments)
 
 const struct command command_rollback = {
     .name = "rollback",
-    .synopsis = "rollback MOUNTPOINT NAME",
-    .purpose = "Return a mount to a snapshot, which stays for next time",
+    .synopsis = "rollback DIR NAME",
+    .purpose = "Return a directory to a snapshot, which stays for next time",
     .least = 2,
     .most = 2,
     .main = rollback_main,

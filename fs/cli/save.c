@@ -34,6 +34,8 @@ static int save(struct control *control, const char *mountpoint, const char *fil
      */
     const sigset_t ending = process_ending_signals();
     sigset_t original;
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
     sigprocmask(SIG_BLOCK, target_is_stream(target) ? NULL : &ending, &original);
     rc = target_replace(target, save_write_archive, control, error);
     target_close(target);

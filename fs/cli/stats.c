@@ -6,7 +6,7 @@
 
 #include "fs/cli/command.h"
 #include "fs/cli/message.h"
-#include "fs/control/client.h"
+#include "fs/control/client_mount.h"
 #include "fs/fuse/dispatch.h"
 #include "fs/options/quantity.h"
 
@@ -34,6 +34,7 @@ static void print_json(const struct control_stats *stats)
         {"nr_inodes", usage->nr_inodes},
         {"inodes", usage->inodes},
         {"peak_inodes", usage->peak_inodes},
+        {"snapshot_space", stats->snapshot_space},
         {"memory", stats->memory},
         {"peak_memory", stats->peak_memory},
         {"pid", stats->pid},
@@ -88,6 +89,8 @@ static void print_text(const struct control_stats *stats)
     printf("memory    %s, peak %s (pid %" PRIu64 ", threads=%" PRIu64 ")\n",
            quantity_format(stats->memory).text, quantity_format(stats->peak_memory).text,
            stats->pid, stats->threads);
+    if (stats->snapshot_space)
+        printf("snapshots %s that only they hold\n", quantity_format(stats->snapshot_space).text);
     if (usage->mem)
         print_budget(usage);
     if (usage->refusals)
@@ -118,25 +121,36 @@ static void print_stats(const struct control_stats *stats, unsigned flags)
         putchar('\n');
 }
 
+/* The mount is let go between two looks, or it could never be unmounted. */
+static int measure(const char *path, struct control_stats *out, dev_t *device, struct error *error)
+{
+    struct control *control;
+    int rc = control_open(path, &control, error);
+    if (rc < 0)
+        return rc;
+    rc = control_stats(control, out, error);
+    *device = control->device;
+    control_close(control);
+    return rc;
+}
+
 static int stats_main(struct arguments *arguments)
 {
     struct error error;
-    struct control *control;
-    int rc = control_open(arguments->operands[0], &control, &error);
-    if (rc < 0)
-        return message_status(rc, &error);
-
     struct control_stats stats;
-    rc = control_stats(control, &stats, &error);
+    dev_t device = 0;
+    const int rc = measure(arguments->operands[0], &stats, &device, &error);
     while (rc == 0) {
         print_stats(&stats, arguments->flags);
         if (!(arguments->flags & FLAG_WATCH) || fflush(stdout) != 0)
             break;
         sleep(1);
-        if (control_stats(control, &stats, NULL) < 0)
+        const uint64_t pid = stats.pid;
+        dev_t now = 0;
+        if (measure(arguments->operands[0], &stats, &now, NULL) < 0 || now != device ||
+            stats.pid != pid)
             break; /* the mount has ended */
     }
-    control_close(control);
     return message_status(rc, &error);
 }
 

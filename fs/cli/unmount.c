@@ -6,15 +6,24 @@
 
 #include "base/host/mounts.h"
 #include "fs/cli/command.h"
+#include "fs/cli/ending.h"
 #include "fs/cli/holders.h"
 #include "fs/cli/message.h"
 #include "fs/cli/mounted.h"
 #include "fs/cli/progress.h"
 #include "fs/mount/route.h"
 
-static int unmount_idle(const char *path, dev_t device, struct error *error)
+/* Another command, such as `stats --watch`, keeps the mount busy for a moment. */
+#define TRIES 10
+#define PAUSE_US 20000
+
+static int detach(const char *path, dev_t device, bool lazy, struct error *error)
 {
-    const int rc = route_unmount(path, false, error);
+    int rc = route_unmount(path, lazy, error);
+    for (unsigned try = 1; try < TRIES && rc == -EBUSY; try++) {
+        usleep(PAUSE_US);
+        rc = route_unmount(path, lazy, error);
+    }
     if (rc != -EBUSY)
         return rc;
 
@@ -25,21 +34,46 @@ static int unmount_idle(const char *path, dev_t device, struct error *error)
                      *holders ? holders : "a mount inside it, or a process that is out of sight");
 }
 
-static int unmount_served(struct control *control, const char *path, dev_t device,
-                          struct error *error)
+static int settle_save(struct control *control, bool withheld, struct error *error)
 {
+    if (withheld)
+        return control_withhold(control, true, error);
     struct progress_line line;
     struct error cause;
-    int rc = control_save_target(control, progress_begin(&line, "Saving"), &cause);
+    const int rc = control_save_target(control, progress_begin(&line, "Saving"), &cause);
     progress_end(&line);
-    if (rc < 0)
+    if (rc < 0 && rc != -EPERM)
         return error_set(error, rc, "%s; the mount stays, and `rcufs save` can write it elsewhere",
                          cause.text);
+    return rc ? error_set(error, rc, "permission denied: only its owner and root may unmount %s",
+                          error_quote(control->path).text)
+              : 0;
+}
 
-    rc = unmount_idle(path, device, error);
-    if (rc == 0 && control_await_exit(control) == -EBUSY)
+static void restore_save(const char *path)
+{
+    struct control *control;
+    if (control_open(path, &control, NULL) == 0) {
+        (void)control_withhold(control, false, NULL);
+        control_close(control);
+    }
+}
+
+/* Closes control, which would keep the mount busy. */
+static int unmount_served(struct control *control, const char *path, unsigned flags,
+                          struct error *error)
+{
+    int rc = settle_save(control, flags & FLAG_NO_SAVE, error);
+    const dev_t device = control->device;
+    struct ending ending = ending_watch(control);
+    control_close(control);
+    if (rc == 0 && (rc = detach(path, device, flags & FLAG_LAZY, error)) < 0 &&
+        flags & FLAG_NO_SAVE)
+        restore_save(path);
+    if (rc == 0 && !ending_await(&ending) && !(flags & FLAG_LAZY))
         message_print("the filesystem is still mounted elsewhere (by a bind mount, or in another "
                       "mount namespace), so its daemon serves on");
+    ending_close(&ending);
     return rc;
 }
 
@@ -54,7 +88,7 @@ static bool become(uid_t uid, gid_t gid)
            setresgid(gid, gid, gid) == 0 && setresuid(uid, uid, uid) == 0;
 }
 
-static int unmount(const char *argument, struct error *error)
+static int unmount(const char *argument, unsigned flags, struct error *error)
 {
     char path[PATH_MAX];
     int rc = mounted_resolve(argument, path, error);
@@ -72,11 +106,8 @@ static int unmount(const char *argument, struct error *error)
     rc = control_open(path, &control, &cause);
     if (rc == -EACCES && become(owner.uid, owner.gid))
         rc = control_open(path, &control, &cause);
-    if (rc == 0) {
-        rc = unmount_served(control, path, place.device, error);
-        control_close(control);
-        return rc;
-    }
+    if (rc == 0)
+        return unmount_served(control, path, flags, error);
 
     if (!listed)
         return error_set(error, rc, "%s is not an rcufs mount", error_quote(argument).text);
@@ -90,13 +121,14 @@ static int unmount(const char *argument, struct error *error)
 static int unmount_main(struct arguments *arguments)
 {
     struct error error;
-    return message_status(unmount(arguments->operands[0], &error), &error);
+    return message_status(unmount(arguments->operands[0], arguments->flags, &error), &error);
 }
 
 const struct command command_unmount = {
     .name = "unmount",
-    .synopsis = "unmount MOUNTPOINT",
+    .synopsis = "unmount [--lazy] [--no-save] MOUNTPOINT",
     .purpose = "Write save=, unmount and wait for the daemon; or clear a dead mount",
+    .flags = FLAG_LAZY | FLAG_NO_SAVE,
     .least = 1,
     .most = 1,
     .main = unmount_main,

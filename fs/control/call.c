@@ -1,11 +1,62 @@
 #include "fs/control/call.h"
 
+#include <dirent.h>
 #include <errno.h>
-#include <poll.h>
-#include <unistd.h>
+#include <stdlib.h>
+#include <sys/param.h>
 
-#include "fs/core/inode.h"
-#include "fs/fuse/invalidation.h"
+#include "base/thread.h"
+#include "fs/core/names.h"
+#include "fs/crash/crash.h"
+#include "fs/fuse/notifier.h"
+#include "fs/snapshot/stage.h"
+
+#define BARRIER_NS NSEC_PER_SEC
+#define ERRNO_MAX 133
+
+int call_read(void *context, void *bytes, size_t length)
+{
+    struct call *const call = context;
+    for (size_t done = 0; done < length;) {
+        if (!call->input || call->input_read == call->input->packet.length) {
+            free(call->input);
+            call->input_read = 0;
+            const int rc = mailbox_receive(&call->mailbox, MAILBOX_FOREVER, &call->input);
+            if (rc || call->input->packet.type != PACKET_INPUT)
+                return rc ? rc : -EPROTO;
+        }
+        const size_t part = MIN(length - done, call->input->packet.length - call->input_read);
+        memcpy((char *)bytes + done, call->input->packet.bytes + call->input_read, part);
+        call->input_read += part;
+        done += part;
+    }
+    return 0;
+}
+
+int call_write(void *context, const void *bytes, size_t length)
+{
+    struct call *const call = context;
+    return length ? mailbox_send(&call->mailbox, PACKET_OUTPUT, NULL, bytes, length) : 0;
+}
+
+int call_await_done(struct call *call, uint64_t deadline)
+{
+    struct letter *letter;
+    int rc = mailbox_receive(&call->mailbox, deadline, &letter);
+    if (rc)
+        return rc;
+    rc = letter->packet.code;
+    if (letter->packet.type != PACKET_DONE || rc > 0 || rc < -ERRNO_MAX)
+        rc = -EPROTO;
+    free(letter);
+    return rc;
+}
+
+static int ask_for(struct call *call, enum packet_type type, const struct array *list)
+{
+    const int rc = mailbox_send(&call->mailbox, PACKET_LIST, NULL, list->bytes, list->count);
+    return rc ? rc : mailbox_send(&call->mailbox, type, NULL, NULL, 0);
+}
 
 static int note_name(void *context, struct inode *dir, struct name name)
 {
@@ -42,53 +93,103 @@ static int note_path(void *context, const char *path)
     return array_append(&call->paths, path, strlen(path) + 1);
 }
 
-static int hand_over(struct call *call, int clone)
+/*
+ * A reply from before the change may not have been applied yet, and an invalidation cannot find
+ * what is not there. So the client waits for those callers, and everything is sent again. A client
+ * that is slow or gone must not leave the others with a stale cache.
+ */
+static int send_again(struct call *call)
 {
-    const struct session *const session = call->session;
-    const size_t length = call->invalidations.count;
-    const struct frame frame = {FRAME_INVALIDATIONS, 0, {clone < 0}, length};
-    const struct frame paths = {FRAME_PATHS, 0, {0}, call->paths.count};
-    struct frame answer;
-
-    int rc = stream_send(call->stream, &frame, call->invalidations.items,
-                         clone < 0 ? session->connection : clone);
-    if (!rc)
-        rc = stream_send(call->stream, &paths, call->paths.items, -1);
-    if (!rc)
-        rc = stream_receive(call->stream, &answer, NULL);
-    if (rc == -ECANCELED) {
-        /* This lets the client's guard take over. */
-        shutdown(call->stream.socket, SHUT_RDWR);
-        return rc;
+    if (!ask_for(call, PACKET_BARRIER, &call->paths) &&
+        call_await_done(call, thread_clock() + BARRIER_NS) == -ETIMEDOUT) {
+        (void)notifier_send(call->session, &call->invalidations);
+        (void)call_await_done(call, MAILBOX_FOREVER);
     }
-    /* The client has failed. A stale cache is worse than the risk that invalidations.h describes.
-     */
-    return rc || answer.code
-               ? invalidation_send(session->connection, call->invalidations.items, length)
-               : 0;
-}
-
-bool call_is_stopping(const struct call *call)
-{
-    return poll(&(struct pollfd){call->stream.stop, POLLIN, 0}, 1, 0) > 0;
+    return notifier_send(call->session, &call->invalidations);
 }
 
 int call_publish(struct call *call, int (*change)(struct call *, const struct invalidator *))
 {
-    struct session *const session = call->session;
-    const int clone = session_clone_connection(session);
-    if (clone < 0 && !(session->kernel_flags & INIT_HAS_RESEND))
-        return error_set(&call->error, -EOPNOTSUPP,
-                         "before Linux 6.9 this needs a daemon that can open /dev/fuse");
+    int rc = notifier_check(call->session, &call->error);
+    if (rc)
+        return rc;
 
+    const struct invalidator invalidator = {note_name, note_inode, note_path, call, note_pages, note_rollback};
     rwlock_lock(&call->daemon->publishing);
-    const struct invalidator invalidator = {note_name, note_inode, note_path,
-                                            call,      note_pages, note_rollback};
-    int rc = call_is_stopping(call) ? -ECANCELED : change(call, &invalidator);
+    rc = mailbox_is_cancelled(&call->mailbox) ? -ECANCELED : change(call, &invalidator);
     if (!rc)
-        rc = hand_over(call, clone);
+        rc = notifier_send(call->session, &call->invalidations);
     rwlock_unlock(&call->daemon->publishing);
-    if (clone >= 0)
-        close(clone);
+    if (!rc && call->invalidations.count)
+        rc = send_again(call);
+    array_free(&call->invalidations);
+    array_free(&call->paths);
     return rc;
+}
+
+int call_aim(struct call *call)
+{
+    struct control_destination *const destination = &call->destination;
+    destination->name[sizeof destination->name - 1] = '\0';
+    destination->source[sizeof destination->source - 1] = '\0';
+    if (*destination->name && !name_is_component(name_of(destination->name)))
+        return -EINVAL;
+    if (destination->inherits_group)
+        call->actor.gid = destination->gid;
+    return 0;
+}
+
+static bool list_entry(void *context, const struct listed *entry)
+{
+    if (entry->inode) {
+        array_append(context, &(char){(char)IFTODT(entry->type)}, 1);
+        array_append(context, entry->name.bytes, entry->name.length + 1);
+    }
+    return true;
+}
+
+static void expect(struct call *call, struct inode *stage)
+{
+    pthread_mutex_lock(&call->daemon->lock);
+    call->stage = stage;
+    call->session->control.expecting += stage ? 1U : -1U;
+    pthread_mutex_unlock(&call->daemon->lock);
+}
+
+int call_graft(struct call *call, struct inode *stage)
+{
+    struct array entries = {0};
+    (void)names_list(stage, 0, list_entry, &entries);
+    expect(call, stage);
+    int rc = entries.failed ? -ENOMEM : ask_for(call, PACKET_GRAFT, &entries);
+    if (!rc)
+        rc = call_await_done(call, MAILBOX_FOREVER);
+    expect(call, NULL);
+
+    array_cut(&entries, 0);
+    (void)names_list(stage, 0, list_entry, &entries);
+    if (!rc && entries.count)
+        rc = -ESTALE;
+    array_free(&entries);
+    stage_free(call->session->fs, stage);
+    return rc;
+}
+
+void call_finish(struct call *call, int rc)
+{
+    if (call->mailbox.closed)
+        return;
+    if (!rc)
+        rc = call_write(call, call->result.bytes, call->result.count);
+
+    const struct array *const where = &call->actor.where;
+    const bool placed = where->count && !where->failed;
+    const char *const text = !rc ? "" : placed ? where->bytes : call->error.text;
+    struct packet *const result = &call->mailbox.result;
+    result->type = PACKET_RESULT;
+    result->code = rc;
+    result->numbers[0] = placed;
+    result->length = (uint32_t)MIN(strlen(text), PACKET_BYTES - 1);
+    memcpy(result->bytes, text, result->length);
+    mailbox_close(&call->mailbox);
 }

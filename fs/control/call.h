@@ -3,36 +3,68 @@
 
 #include "base/rwlock.h"
 #include "fs/archive/save/target.h"
-#include "fs/control/protocol.h"
+#include "fs/control/caller.h"
+#include "fs/control/mailbox.h"
 #include "fs/snapshot/snapshot.h"
 
 /* What the calls to one mount share. */
 struct call_daemon {
+    pthread_mutex_t lock;     /* for the list of calls, and what each expects */
     struct target *save;      /* save=, or NULL */
     struct rwlock saving;     /* held while that is written */
-    struct rwlock publishing; /* held from a clone or a rollback until the kernel knows of it */
+    struct rwlock publishing; /* held from a rollback until the kernel knows of it */
 };
 
 struct call {
     struct session *session;
     struct call_daemon *daemon;
-    struct stream stream;
-    struct frame frame;
-    int fd;
+    struct caller caller;
+    struct actor actor;
+    struct inode *inode; /* a reference to what the command acts on */
+    uint64_t numbers[2];
     union {
-        char name[2048];
+        char name[2048]; /* NUL-terminated */
         char body[2048];
+        struct control_destination destination;
     };
     size_t body_size;
-    struct array result;
+
+    struct array result; /* output, sent after a success */
     struct error error;
+    void *context;                     /* the command's own */
     struct array invalidations, paths; /* for call_publish() */
+    struct inode *stage;               /* while call_graft() waits */
+    struct letter *input;              /* what call_read() has begun */
+    size_t input_read;
+    struct mailbox mailbox;
 };
 
-/* Returns 0 with call->result, or an error and perhaps its cause in call->error. */
+/* Returns 0, or an error and perhaps its cause in call->error or its place in the actor. */
 typedef int call_command(struct call *call);
 
-bool call_is_stopping(const struct call *call);
+static inline struct snapshot_key call_key(struct call *call)
+{
+    return (struct snapshot_key){call->inode, &call->actor, call->name};
+}
+
+/* These two take the call as their context. */
+int call_read(void *context, void *bytes, size_t length);
+int call_write(void *context, const void *bytes, size_t length);
+
+/* Waits for the client's PACKET_DONE, and returns its code. */
+int call_await_done(struct call *call, uint64_t deadline);
 
 /* Makes a change behind the kernel's back, and has the kernel told what is stale. */
 int call_publish(struct call *call, int (*change)(struct call *, const struct invalidator *));
+
+/* Checks call->destination, and has the actor's copies take the group that they would get there. */
+int call_aim(struct call *call);
+
+/*
+ * Has the client make an entry for each of the stage's, which the handler then turns into a graft.
+ * So the kernel checks the right to add the name, and tells those who watch. Frees the stage.
+ */
+int call_graft(struct call *call, struct inode *stage);
+
+/* Lets the client go with that result, if it is still there. The command may go on. */
+void call_finish(struct call *call, int rc);

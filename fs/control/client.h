@@ -1,57 +1,69 @@
-/* The client's end of a mount's control channel. Never call it from the serving process. */
+/*
+ * The client's end of a mount's control channel. Never call it from the serving process.
+ * client_mount.h and client_tree.h have the commands.
+ */
 #pragma once
 
-#include "fs/archive/save/save.h"
+#include <sys/stat.h>
+
+#include "base/error.h"
+#include "fs/archive/progress.h"
+#include "fs/archive/sink.h"
 #include "fs/control/protocol.h"
 
-struct control;
+/* A file or directory of a mount, which this keeps busy. */
+struct control {
+    int fd;      /* it, or else its directory */
+    char *entry; /* its name there, or NULL */
+    char *path;  /* for messages */
+    dev_t device;
+    struct control_hello hello;
+};
 
 /*
- * Connects to the daemon that serves the directory path.
- * Returns -ENOTTY if path is not on rcufs, -ENOTCONN if its daemon is dead, and -EACCES for
- * anyone but the mount's owner and root. An open control does not keep the mount busy.
+ * Returns -ENOTTY if path is not on rcufs, -ENOTCONN if its daemon is dead, and -EPROTO if that
+ * is of another version.
  */
 int control_open(const char *path, struct control **out, struct error *error);
 
-/*
- * For after an unmount. Returns -EBUSY at once if the filesystem is still mounted somewhere else.
- * Otherwise waits until the daemon has exited, unless it is a program that uses the library.
- */
-int control_await_exit(struct control *control);
+/* The same, but a symlink stands for itself. */
+int control_open_nofollow(const char *path, struct control **out, struct error *error);
 
+/* control may be NULL. */
 void control_close(struct control *control);
 
-int control_stats(struct control *control, struct control_stats *out, struct error *error);
-int control_resize(struct control *control, uint64_t size, struct error *error);
+/* Splits off the last component, without the slashes after it. Both are for g_free(). */
+void control_split(const char *path, char **parent, char **name);
 
-/* Snapshots, rollback and saves act on the whole mount, so they refuse any path but its root. */
-int control_snapshot(struct control *control, const char *name, struct error *error);
-int control_snapshot_delete(struct control *control, const char *name, struct error *error);
+/* One errno's meaning for one command. */
+struct meaning {
+    int code;
+    const char *text;
+};
 
-/* Visits the names, oldest first. They are UTF-8 without control characters. */
-int control_snapshot_list(struct control *control, void (*visit)(void *context, const char *name),
-                          void *context, struct error *error);
+/* Writes a command's input to sink, or explains why not. */
+typedef int control_feeder(void *context, const struct sink *sink, struct error *error);
 
-/* These two fork a helper, so the caller has one thread. */
-int control_rollback(struct control *control, const char *name, struct error *error);
-int control_clone(const char *source, const char *destination, struct error *error);
-
-/* Has the daemon write an archive to fd, which must not be on the mount. */
-int control_save(struct control *control, int fd, enum compression compression,
-                 const struct meter *meter, struct error *error);
-
-/* Has the daemon write its save= file. Succeeds at once if it has none. */
-int control_save_target(struct control *control, const struct meter *meter, struct error *error);
-
-/* A command on the whole mount, with a body each way. */
+/* Only type and doing are needed. */
 struct control_request {
-    enum frame_type type;
+    enum packet_type type;
+    uint64_t numbers[2];
     const void *body;
     size_t size;
-    bool publishes;    /* the daemon calls call_publish() */
-    const char *doing; /* completes "cannot ..." */
-    void *reply;       /* for g_free(), also after a failure */
+    const char *doing;              /* completes "cannot ..." */
+    const struct meaning *meanings; /* ends with a zero code */
+    const struct meter *meter;
+    control_feeder *feed;
+    void *feed_context;
+    const int *destination;  /* the directory for grafts */
+    const struct sink *sink; /* for the output; or else it becomes the reply */
+    char *reply;             /* for g_free(); NULL after a failure, or without output */
     size_t reply_size;
 };
 
+/* Runs a command to its end. */
 int control_ask(struct control *control, struct control_request *request, struct error *error);
+
+/* Says that it failed with rc, at the path where unless that is empty. Returns rc. */
+int control_explain(const struct control_request *request, int rc, const char *where,
+                    struct error *error);

@@ -11,7 +11,7 @@ static int ask(struct control *control, struct crash_call call, const char *doin
         .type = COMMAND_CRASH,
         .body = &call,
         .size = sizeof call,
-        .publishes = call.step != CRASH_STEP_RECORD,
+        
         .doing = doing,
     };
     int rc = control_ask(control, &request, error);
@@ -79,7 +79,7 @@ static struct control_request fault_request(const struct fault_call *call, const
         .type = COMMAND_FAULT,
         .body = call,
         .size = sizeof *call,
-        .publishes = fault_has_op(&call->rule, FAULT_READ),
+        
         .doing = doing,
     };
 }
@@ -100,7 +100,7 @@ int control_fault_list(struct control *control,
     const struct fault_call call = {.step = FAULT_STEP_LIST};
     struct control_request request = fault_request(&call, "list the rules");
     const int rc = control_ask(control, &request, error);
-    struct fault_rule *const rules = request.reply;
+    struct fault_rule *const rules = (struct fault_rule *)request.reply;
     for (size_t i = 0; !rc && i < request.reply_size / sizeof *rules; i++) {
         rules[i].glob[sizeof rules[i].glob - 1] = '\0';
         visit(context, &rules[i]);

@@ -1,6 +1,6 @@
 /*
  * The client's end of the commands for crashes and faults. fs/crash/ has their meaning.
- * They act on the whole mount, and most fork a helper, so the caller has one thread.
+ * They act on the whole mount.
  */
 #pragma once
 

@@ -1,56 +1,107 @@
 /*
- * The control channel's wire format.
+ * The control channel's wire format: two ioctls, on any directory or regular file of the mount.
+ * Both ends are on one machine, so numbers are in its byte order.
  *
- * An ioctl on any directory of the mount returns a socket's address. On that socket the client
- * sends a frame with a command, and gets any number of other frames and then one
- * FRAME_RESULT. Both ends are on one machine, so numbers are in its byte order.
+ * CONTROL_HELLO says who serves the mount. CONTROL_EXCHANGE carries one packet each way. The client
+ * sends a command and gets the number of its call, and then polls until PACKET_RESULT comes. No
+ * ioctl waits for more than a tenth of a second, so a client can always be killed.
+ *
+ * The kernel vouches for the client's ids and for the inode that its descriptor names. It checks
+ * the rest when the client makes ordinary system calls: see PACKET_PROVE and PACKET_GRAFT.
  */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include "fs/fuse/session.h"
 
 #define CONTROL_MAGIC UINT32_C(0x72637566)
-#define CONTROL_VERSION 1
+#define CONTROL_VERSION 2
 
-/* Its layout is the same in every version. */
-struct control_address {
+/* Its size and its first two fields are the same in every version. */
+struct control_hello {
     uint32_t magic, version;
-    uint32_t owner;
-    uint16_t is_daemon, is_root;
-    char name[48]; /* in the abstract namespace; NUL-terminated */
+    uint16_t is_daemon;   /* the process exits with the mount */
+    uint16_t is_root;     /* the descriptor names the filesystem's root */
+    uint32_t pid, caller; /* the daemon's and the client's, as the daemon sees them */
+    uint32_t gid;         /* likewise, that of the descriptor's inode */
+    uint32_t unused[10];
 };
 
-#define CONTROL_IOCTL _IOR('R', 0xc5, struct control_address)
+#define CONTROL_HELLO _IOR('R', 0xc5, struct control_hello)
 
-enum frame_type {
-    COMMAND_STATS = 1, /* the result's body is a struct control_stats */
+/*
+ * A command's bytes are a name and its NUL, then its body. It acts on the descriptor's inode or, if
+ * the name is not empty, on that directory's entry. Where the body is a name it has its NUL too.
+ */
+enum packet_type {
+    COMMAND_STATS = 1, /* the output is a struct control_stats */
     COMMAND_RESIZE,    /* numbers[0] */
-    COMMAND_SNAPSHOT,  /* the body is a name and its NUL, as for the next three */
+    COMMAND_SNAPSHOT,  /* the body is a name, as for the next three; numbers[0]: replace */
     COMMAND_DELETE,
     COMMAND_ROLLBACK,
-    COMMAND_CLONE, /* numbers: the source's inode number, and the new parent's */
-    COMMAND_LIST,  /* the result's body is the names */
-    COMMAND_SAVE,  /* numbers[0] is an enum compression; comes with a descriptor */
+    COMMAND_DIFF,  /* the output is that of diff_trees() */
+    COMMAND_LIST,  /* the output is the names */
+    COMMAND_EMPTY, /* removes everything in a directory */
+    COMMAND_CLONE, /* the body is a struct control_destination, as for the next */
+    COMMAND_LOAD,  /* the input is a transfer; numbers[0]: the sender may give files away */
+    COMMAND_SAVE,  /* numbers[0] is an enum compression; the output is the archive */
     COMMAND_SAVE_TARGET,
-    COMMAND_PROBE, /* -EBUSY while the kernel's connection lives */
-    COMMAND_CRASH, /* see crash_protocol.h, as for the next */
+    COMMAND_WITHHOLD, /* numbers[0]: whether save= is to stay unwritten */
+    COMMAND_CRASH,    /* see crash_protocol.h, as for the next */
     COMMAND_FAULT,
 
-    FRAME_RESULT = 100,  /* after a failure the body may be its cause, with a NUL */
-    FRAME_PROGRESS,      /* numbers: done, total */
-    FRAME_INVALIDATIONS, /* comes with a /dev/fuse descriptor, the daemon's own if numbers[0] */
-    FRAME_PATHS,         /* follows that; the client delivers both, and answers FRAME_RESULT */
+    /* From the client. */
+    PACKET_POLL = 100,
+    PACKET_INPUT,
+    PACKET_DONE, /* with what the daemon asked for; code says how it went */
+    PACKET_CANCEL,
+
+    /* From the daemon. */
+    PACKET_NONE = 200, /* nothing yet; what was sent has been taken */
+    PACKET_AGAIN,      /* there was no room for what was sent */
+    PACKET_CLOSED,     /* the call takes no more input; its result says why */
+    PACKET_OUTPUT,
+    PACKET_PROGRESS, /* numbers: done, total */
+    PACKET_LIST,     /* part of a list of texts with their NULs, for the next two */
+    PACKET_BARRIER,  /* wait for whoever is at work in each of these directories */
+    PACKET_GRAFT,    /* make each of these entries, given as a d_type byte and a name */
+    PACKET_PROVE,    /* call fchown(descriptor, -1, -1), which a read-only mount refuses */
+    PACKET_RESULT,   /* code; the bytes are its cause or, with numbers[0], the path at fault */
+};
+
+#define PACKET_BYTES 16320 /* an ioctl carries less than 16 KiB */
+
+struct packet {
+    uint64_t call;
+    uint32_t type;
+    int32_t code;
+    uint64_t numbers[2];
+    uint32_t device; /* of a command: the client's st_dev */
+    uint32_t length;
+    char bytes[PACKET_BYTES];
+};
+
+#define CONTROL_EXCHANGE _IOWR('R', 0xc6, struct packet)
+
+static inline size_t packet_size(const struct packet *packet)
+{
+    return offsetof(struct packet, bytes) + packet->length;
+}
+
+/* Where the client will make the entries that stand for a stage's. */
+struct control_destination {
+    uint64_t ino;
+    uint32_t inherits_group, gid; /* the directory is set-group-id, with this group */
+    char name[256];               /* empty for the entries of the source itself */
+    char source[1024];            /* of a load, for messages */
 };
 
 struct control_stats {
     struct fs_usage usage;
+    uint64_t snapshot_space;
     uint64_t memory, peak_memory; /* the daemon's resident bytes */
     uint64_t threads;
     uint64_t pid; /* as the daemon sees it */
@@ -58,24 +109,3 @@ struct control_stats {
         uint64_t count, nanoseconds;
     } requests[SESSION_REQUEST_TYPES]; /* by FUSE opcode */
 };
-
-struct frame {
-    uint32_t type;
-    int32_t code;
-    uint64_t numbers[2];
-    uint64_t length; /* of the body that follows */
-};
-
-/* One end. stop is -1, or a descriptor that ends every wait with -ECANCELED once it is readable. */
-struct stream {
-    int socket, stop;
-};
-
-socklen_t stream_address(const struct control_address *address, struct sockaddr_un *out);
-
-/* fd may be -1. */
-int stream_send(struct stream stream, const struct frame *frame, const void *body, int fd);
-
-/* *fd is -1 if none came. Both return -ECONNRESET when the other end has gone. */
-int stream_receive(struct stream stream, struct frame *frame, int *fd);
-int stream_receive_body(struct stream stream, void *body, size_t length);

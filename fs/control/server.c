@@ -1,219 +1,391 @@
 #include "fs/control/server.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <sys/random.h>
 #include <unistd.h>
 
 #include "base/thread.h"
 #include "fs/control/commands/commands.h"
+#include "fs/core/names.h"
 #include "fs/fuse/request.h"
+#include "fs/snapshot/stage.h"
 
-#define CLIENTS_MAX 64
-static call_command *const commands[] = {
-    [COMMAND_STATS] = control_do_stats,
-    [COMMAND_RESIZE] = control_do_resize,
-    [COMMAND_SNAPSHOT] = control_do_snapshot,
-    [COMMAND_DELETE] = control_do_delete,
-    [COMMAND_ROLLBACK] = control_do_rollback,
-    [COMMAND_CLONE] = control_do_clone,
-    [COMMAND_LIST] = control_do_list,
-    [COMMAND_SAVE] = control_do_save,
-    [COMMAND_SAVE_TARGET] = control_do_save_target,
-    [COMMAND_PROBE] = control_do_probe,
-    [COMMAND_CRASH] = control_do_crash,
-    [COMMAND_FAULT] = control_do_fault,
+/* Further commands wait their turn. Other users together cannot keep the owner out. */
+#define CALLS_EACH_MAX 32
+#define CALLS_LIMITED_MAX 128
+#define PATIENCE_NS UINT64_C(100000000)
+
+enum job_state {
+    JOB_NEW,
+    JOB_RUNNING,
+    JOB_ENDED,
 };
 
-struct client {
+/* A call, and what the server knows of it. */
+struct job {
+    struct job *next;
     struct server *server;
+    const struct control_command *command;
+    uint64_t number; /* random, since all callers that are out of sight have one pid */
+    enum job_state state;
     pthread_t thread;
-    int socket;
-    bool in_use;
-    atomic_bool done;
+    bool has_thread;
+    uint64_t proof_due; /* the node id whose empty SETATTR is awaited, or 0 */
+    char entry[NAME_LENGTH_MAX + 1];
+    struct call call;
 };
 
 struct server {
     struct session *session;
-    int listener;
+    dev_t device;
+    struct call_daemon daemon; /* its lock protects the rest, and each job's state */
+    pthread_cond_t changed;
+    struct job *jobs;
     pthread_t thread;
-    bool started;
-    int stop, vacated; /* eventfds */
-    struct control_address address;
-    struct call_daemon daemon;
-
-    struct client clients[CLIENTS_MAX];
+    bool started, stopping;
 };
 
-static bool is_readable(int fd, int timeout_ms)
+/* Context: the lock. */
+static bool drop_proof(struct job *job)
 {
-    return poll(&(struct pollfd){fd, POLLIN, 0}, 1, timeout_ms) > 0;
+    const bool was_due = job->proof_due;
+    job->call.session->control.expecting -= was_due;
+    job->proof_due = 0;
+    return was_due;
 }
 
-static int answer(struct call *call)
+static int await_proof(struct job *job)
 {
-    const uint32_t type = call->frame.type;
-    const bool known = type < sizeof commands / sizeof *commands && commands[type];
-    if (type != COMMAND_STATS && type != COMMAND_CRASH && type != COMMAND_FAULT)
+    const int rc = call_await_done(&job->call, MAILBOX_FOREVER);
+    pthread_mutex_lock(&job->server->daemon.lock);
+    const bool missing = drop_proof(job);
+    pthread_mutex_unlock(&job->server->daemon.lock);
+    return rc ? rc : missing ? -EROFS : 0;
+}
+
+/* For what the client cannot open: a symlink, a FIFO, a directory that it may not read. */
+static int step_to_entry(struct job *job)
+{
+    struct call *const call = &job->call;
+    struct inode *entry;
+    if (!name_is_component(name_of(job->entry)))
+        return -EINVAL;
+    if (!actor_may(&call->actor, call->inode, X_OK))
+        return -EACCES;
+    const int rc = names_lookup(call->session->fs, call->inode, name_of(job->entry), &entry);
+    if (rc)
+        return rc;
+    inode_put(call->session->fs, call->inode);
+    call->inode = entry;
+    return actor_cover(&call->actor, entry) ? -EBUSY : 0;
+}
+
+/* A read-only filesystem has no other mounts to keep its owner from. */
+static bool needs_proof(const struct job *job)
+{
+    return job->command->needs & NEEDS_WRITABLE &&
+           (job->call.actor.limited || !job->call.session->config.read_only);
+}
+
+static int prepare(struct job *job)
+{
+    struct call *const call = &job->call;
+    const unsigned needs = job->command->needs;
+    int rc = 0;
+    if (needs & NEEDS_ACTOR)
+        rc = caller_describe(&call->caller, call->session->fs, call->inode, &call->actor,
+                             &call->error);
+    if (!rc && needs_proof(job))
+        rc = await_proof(job);
+    if (!rc && needs & NEEDS_ACTOR && *job->entry)
+        rc = step_to_entry(job);
+
+    if (!rc && needs & NEEDS_DIRECTORY && !S_ISDIR(inode_mode(call->inode)))
+        rc = -ENOTDIR;
+    if (!rc && needs & NEEDS_DRAIN)
         drain_wait(call->session);
-    struct frame result = {.type = FRAME_RESULT,
-                           .code = known ? commands[type](call) : -EOPNOTSUPP};
-    if (type != COMMAND_STATS)
-        session_stir(call->session);
-    result.length = result.code ? strlen(call->error.text) + 1 : call->result.count;
-    return stream_send(call->stream, &result, result.code ? call->error.text : call->result.items,
-                       -1);
+    return rc;
 }
 
-static void *serve_client(void *argument)
+static void end_job(struct job *job, int rc)
 {
-    struct client *const client = argument;
-    struct server *const server = client->server;
-    for (int rc = 0; !rc;) {
-        struct call call = {.session = server->session,
-                            .daemon = &server->daemon,
-                            .stream = {client->socket, server->stop}};
-        rc = stream_receive(call.stream, &call.frame, &call.fd);
-        if (!rc)
-            rc = call.frame.length < sizeof call.name
-                     ? stream_receive_body(call.stream, call.name, call.frame.length)
-                     : -EPROTO;
-        call.body_size = call.frame.length;
-        if (!rc)
-            rc = answer(&call);
-        if (call.fd >= 0)
-            close(call.fd);
-        array_free(&call.result);
-        array_free(&call.invalidations);
-        array_free(&call.paths);
-    }
-    /* A daemon's exit closes the socket, which is what control_await_exit() waits for. */
-    if (!server->session->config.daemon || !is_readable(server->stop, 0))
-        close(client->socket);
-    client->done = true;
-    eventfd_write(server->vacated, 1);
+    struct call *const call = &job->call;
+    inode_put(call->session->fs, call->inode);
+    if (job->command->run != control_do_stats)
+        session_stir(call->session);
+    call_finish(call, rc);
+
+    pthread_mutex_lock(&job->server->daemon.lock);
+    (void)drop_proof(job);
+    job->state = JOB_ENDED;
+    pthread_cond_signal(&job->server->changed);
+    pthread_mutex_unlock(&job->server->daemon.lock);
+}
+
+static void *run_job(void *argument)
+{
+    struct job *const job = argument;
+    const int rc = prepare(job);
+    end_job(job, rc ? rc : job->command->run(&job->call));
     return NULL;
 }
 
-/* Joins the clients that are done, or all. Returns a free place, or NULL. */
-static struct client *reap(struct server *server, bool all)
+static void free_job(struct job *job)
 {
-    struct client *vacant = NULL;
-    for (struct client *client = server->clients; client < server->clients + CLIENTS_MAX;
-         client++) {
-        if (client->in_use && (all || client->done)) {
-            pthread_join(client->thread, NULL);
-            client->in_use = false;
-        }
-        vacant = client->in_use ? vacant : client;
-    }
-    return vacant;
+    if (job->has_thread)
+        pthread_join(job->thread, NULL);
+    mailbox_destroy(&job->call.mailbox);
+    actor_free(&job->call.actor);
+    array_free(&job->call.result);
+    free(job->call.input);
+    free(job);
 }
 
-static void admit(struct server *server, struct client *client)
-{
-    const int socket = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC);
-    if (socket < 0) {
-        /* Out of descriptors or memory: the client stays queued, and this must not spin. */
-        if (errno != EAGAIN)
-            (void)is_readable(server->stop, 100);
-        return;
-    }
-
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    int rc = getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) ? -errno : 0;
-    if (!rc && peer.uid && peer.uid != server->session->owner)
-        rc = -EACCES;
-    *client = (struct client){.server = server, .socket = socket};
-    if (!rc)
-        rc = thread_start(&client->thread, "rcufs-client", serve_client, client);
-    client->in_use = !rc;
-    if (rc) {
-        (void)stream_send((struct stream){socket, server->stop},
-                          &(struct frame){.type = FRAME_RESULT, .code = rc}, NULL, -1);
-        close(socket);
-    }
-}
-
-static void *run(void *argument)
+/* Threads start here and not on a worker, whose CPU and scheduling class they would inherit. */
+static void *manage(void *argument)
 {
     struct server *const server = argument;
-    for (;;) {
-        struct client *const vacant = reap(server, false);
-        struct pollfd fds[] = {{server->stop, POLLIN, 0},
-                               {server->vacated, POLLIN, 0},
-                               {vacant ? server->listener : -1, POLLIN, 0}};
-        (void)poll(fds, 3, -1);
-        if (fds[0].revents)
-            return NULL;
-        (void)eventfd_read(server->vacated, &(eventfd_t){0});
-        if (vacant && fds[2].revents)
-            admit(server, vacant);
+    pthread_mutex_lock(&server->daemon.lock);
+    while (server->jobs || !server->stopping) {
+        struct job **place = &server->jobs;
+        while (*place && (*place)->state == JOB_RUNNING)
+            place = &(*place)->next;
+        struct job *const job = *place;
+        if (!job) {
+            pthread_cond_wait(&server->changed, &server->daemon.lock);
+            continue;
+        }
+        const bool ended = job->state == JOB_ENDED;
+        if (ended)
+            *place = job->next;
+        job->state = JOB_RUNNING;
+        pthread_mutex_unlock(&server->daemon.lock);
+        int rc = 0;
+        if (ended)
+            free_job(job);
+        else if (!(rc = thread_start(&job->thread, "rcufs-call", run_job, job)))
+            job->has_thread = true;
+        else
+            end_job(job, rc);
+        pthread_mutex_lock(&server->daemon.lock);
+    }
+    pthread_mutex_unlock(&server->daemon.lock);
+    return NULL;
+}
+
+/* Context: the lock. */
+static bool has_room(const struct server *server, uid_t uid, bool limited)
+{
+    unsigned own = 0;
+    unsigned others = 0;
+    for (const struct job *job = server->jobs; job; job = job->next) {
+        own += job->call.caller.uid == uid;
+        others += job->call.actor.limited;
+    }
+    return own < CALLS_EACH_MAX && (!limited || others < CALLS_LIMITED_MAX);
+}
+
+static int check_command(const struct control_command *command, const struct packet *in,
+                         bool limited, bool at_root)
+{
+    const size_t entry_size = strnlen(in->bytes, in->length) + 1;
+    if (!command)
+        return -EOPNOTSUPP;
+    if (entry_size > in->length || entry_size > NAME_LENGTH_MAX + 1 ||
+        in->length - entry_size >= sizeof(((struct call *)NULL)->body))
+        return -EPROTO;
+    if (command->needs & NEEDS_OWNER && limited)
+        return -EPERM;
+    return command->needs & NEEDS_ROOT && !(at_root && entry_size == 1) ? -EXDEV : 0;
+}
+
+/* Context: the lock. Returns the type of the answer, or an error. */
+static int begin_job(struct server *server, const struct fuse_in_header *from,
+                     const struct packet *in, uint64_t *number)
+{
+    struct session *const session = server->session;
+    const struct control_command *const command = control_command_for(in->type);
+    const bool limited = from->uid && from->uid != session->owner;
+    const int rc = check_command(command, in, limited, from->nodeid == FUSE_ROOT_ID);
+    if (rc || server->stopping)
+        return rc ? rc : -ENOTCONN;
+    if (!has_room(server, from->uid, limited))
+        return PACKET_AGAIN;
+    struct job *const job = calloc(1, sizeof *job);
+    if (!job)
+        return -ENOMEM;
+
+    struct call *const call = &job->call;
+    const size_t entry_size = strlen(in->bytes) + 1;
+    memcpy(job->entry, in->bytes, entry_size);
+    memcpy(call->body, in->bytes + entry_size, call->body_size = in->length - entry_size);
+    memcpy(call->numbers, in->numbers, sizeof call->numbers);
+    call->session = session;
+    call->daemon = &server->daemon;
+    call->caller = (struct caller){from->uid, from->gid, (pid_t)from->pid,
+                                   server->device || limited ? server->device : in->device};
+    call->actor = (struct actor){.limited = limited, .uid = from->uid, .gid = from->gid};
+    inode_get(call->inode = session_inode(session, from->nodeid));
+    mailbox_init(&call->mailbox, call->caller.pid);
+    job->server = server;
+    job->command = command;
+    job->number = thread_clock();
+    (void)!getrandom(&job->number, sizeof job->number, GRND_NONBLOCK);
+    *number = job->number;
+    job->proof_due = needs_proof(job) ? from->nodeid : 0;
+    session->control.expecting += needs_proof(job);
+    job->next = server->jobs;
+    server->jobs = job;
+    pthread_cond_signal(&server->changed);
+    return needs_proof(job) ? PACKET_PROVE : PACKET_NONE;
+}
+
+static bool is_from(const struct job *job, const struct fuse_in_header *from)
+{
+    return job->call.caller.uid == from->uid && job->call.caller.pid == (pid_t)from->pid;
+}
+
+/* Context: the lock. Returns the type of the answer, or an error. */
+static int carry(struct server *server, const struct fuse_in_header *from, const struct packet *in,
+                 struct packet *out)
+{
+    struct job *job = server->jobs;
+    while (job && !(job->number == in->call && is_from(job, from)))
+        job = job->next;
+    if (!job)
+        return -ENOTCONN;
+    if (in->type == PACKET_POLL)
+        return mailbox_collect(&job->call.mailbox, out) ? (int)out->type : PACKET_NONE;
+    if (in->type != PACKET_CANCEL)
+        return (int)mailbox_post(&job->call.mailbox, in);
+    mailbox_cancel(&job->call.mailbox);
+    return PACKET_NONE;
+}
+
+/* What finds nothing to take or no room is tried again, without holding a worker. */
+static void exchange(struct server *server, fuse_req_t req, const struct packet *in)
+{
+    const struct request *const request = request_current();
+    struct packet *const out = (struct packet *)request->scratch;
+    memset(out, 0, offsetof(struct packet, bytes));
+    uint64_t number = in->call;
+
+    pthread_mutex_lock(&server->daemon.lock);
+    const int rc = in->length > PACKET_BYTES ? -EPROTO
+                   : in->type < PACKET_POLL  ? begin_job(server, request->in, in, &number)
+                                             : carry(server, request->in, in, out);
+    pthread_mutex_unlock(&server->daemon.lock);
+
+    if ((rc == PACKET_AGAIN || (rc == PACKET_NONE && in->type == PACKET_POLL)) &&
+        thread_clock() - request->arrival < PATIENCE_NS) {
+        request_wait(req, WAIT_RETRY);
+    } else if (rc < 0) {
+        request_reply(req, rc);
+    } else {
+        out->call = number;
+        out->type = (uint32_t)rc;
+        
+        fuse_reply_ioctl(req, 0, out, packet_size(out));
     }
 }
 
-static void tell_address(void *context, fuse_req_t req, unsigned command, const void *in)
+static void answer_ioctl(void *context, fuse_req_t req, unsigned command, const void *in)
 {
-    (void)in;
-    struct control_address address = ((const struct server *)context)->address;
-    const uid_t caller = fuse_req_ctx(req)->uid;
-    address.is_root = request_current()->in->nodeid == FUSE_ROOT_ID;
-    if (command != CONTROL_IOCTL)
-        fuse_reply_err(req, ENOTTY);
-    else if (caller && caller != address.owner)
-        fuse_reply_err(req, EACCES);
-    else
-        fuse_reply_ioctl(req, 0, &address, sizeof address);
+    struct server *const server = context;
+    const struct request *const request = request_current();
+    if (command == CONTROL_EXCHANGE) {
+        exchange(server, req, in);
+    } else if (command == CONTROL_HELLO) {
+        struct stat itself;
+        inode_stat(session_inode(server->session, request->in->nodeid), &itself);
+        const struct control_hello hello = {.magic = CONTROL_MAGIC,
+                                            .version = CONTROL_VERSION,
+                                            .is_daemon = server->session->config.daemon,
+                                            .is_root = request->in->nodeid == FUSE_ROOT_ID,
+                                            .pid = (uint32_t)getpid(),
+                                            .caller = request->in->pid,
+                                            .gid = itself.st_gid};
+        
+        fuse_reply_ioctl(req, 0, &hello, sizeof hello);
+    } else {
+        request_reply(req, -ENOTTY);
+    }
 }
 
-int server_start(struct session *session, struct target *save, struct server **out)
+static bool take_proof(void *context, const struct fuse_in_header *in)
 {
-    struct server *const server = *out = calloc(1, sizeof *server);
+    struct server *const server = context;
+    pthread_mutex_lock(&server->daemon.lock);
+    struct job *job = server->jobs;
+    while (job && !(job->proof_due == in->nodeid && is_from(job, in)))
+        job = job->next;
+    const bool taken = job && drop_proof(job);
+    pthread_mutex_unlock(&server->daemon.lock);
+    return taken;
+}
+
+static int graft_from(struct call *call, struct inode *dir, struct name name, mode_t type,
+                      struct inode **out)
+{
+    struct fs *const fs = call->session->fs;
+    const struct control_destination *const destination = &call->destination;
+    struct stat place;
+    inode_stat(dir, &place);
+    if (place.st_ino != destination->ino || names_lookup(fs, call->stage, name, out))
+        return -ENODATA;
+
+    int rc = (inode_mode(*out) & S_IFMT) == type ? 0 : -ENODATA;
+    if (!rc && destination->inherits_group &&
+        (!(place.st_mode & S_ISGID) || place.st_gid != destination->gid))
+        rc = -EPERM;
+    if (rc || (rc = stage_graft(fs, call->stage, dir, name)))
+        inode_put(fs, *out);
+    return rc;
+}
+
+static int graft(void *context, const struct fuse_in_header *in, const char *name, mode_t type,
+                 struct inode **out)
+{
+    struct server *const server = context;
+    struct inode *const dir = session_inode(server->session, in->nodeid);
+    int rc = -ENODATA;
+    pthread_mutex_lock(&server->daemon.lock);
+    for (struct job *job = server->jobs; job && rc == -ENODATA; job = job->next)
+        if (job->call.stage && is_from(job, in))
+            rc = graft_from(&job->call, dir, name_of(name), type, out);
+    pthread_mutex_unlock(&server->daemon.lock);
+    return rc;
+}
+
+int server_start(struct session *session, struct target *save, dev_t device, struct server **out)
+{
+    struct server *const server = *out = malloc(sizeof *server);
     if (!server)
         return -ENOMEM;
-    server->session = session;
-    server->daemon.save = save;
-    server->stop = eventfd(0, EFD_CLOEXEC);
-    server->vacated = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    server->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    session->ioctl = tell_address;
-    session->ioctl_context = server;
-
-    uint64_t unique = thread_clock();
-    (void)!getrandom(&unique, sizeof unique, GRND_NONBLOCK);
-    server->address = (struct control_address){
-        CONTROL_MAGIC, CONTROL_VERSION, session->owner, session->config.daemon, false, ""};
-    (void)snprintf(server->address.name, sizeof server->address.name, "rcufs-%016" PRIx64, unique);
-    struct sockaddr_un address;
-    const socklen_t size = stream_address(&server->address, &address);
-    if (server->stop < 0 || server->vacated < 0 || server->listener < 0 ||
-        bind(server->listener, (struct sockaddr *)&address, size) ||
-        listen(server->listener, SOMAXCONN))
-        return -errno;
-    const int rc = thread_start(&server->thread, "rcufs-control", run, server);
+    *server = (struct server){.session = session,
+                              .device = device,
+                              .daemon = {PTHREAD_MUTEX_INITIALIZER, .save = save},
+                              .changed = PTHREAD_COND_INITIALIZER};
+    session->control = (struct session_control){server, answer_ioctl, 0, take_proof, graft};
+    const int rc = thread_start(&server->thread, "rcufs-control", manage, server);
     server->started = !rc;
     return rc;
 }
 
 void server_stop(struct server *server)
 {
-    eventfd_write(server->stop, 1);
+    pthread_mutex_lock(&server->daemon.lock);
+    server->stopping = true;
+    for (struct job *job = server->jobs; job; job = job->next)
+        mailbox_cancel(&job->call.mailbox);
+    pthread_cond_signal(&server->changed);
+    pthread_mutex_unlock(&server->daemon.lock);
     if (server->started)
         pthread_join(server->thread, NULL);
-    reap(server, true);
 }
 
 void server_free(struct server *server)
 {
-    /* A client that is still queued waits for a daemon's exit too. */
-    if (!server->session->config.daemon)
-        close(server->listener);
-    close(server->stop);
-    close(server->vacated);
     free(server);
 }

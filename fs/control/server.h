@@ -1,4 +1,4 @@
-/* The daemon's end of the control channel: it accepts clients, each onto a thread of its own. */
+/* The daemon's end of the control channel: it carries packets, and gives each call a thread. */
 #pragma once
 
 #include "fs/control/call.h"
@@ -6,10 +6,10 @@
 struct server;
 
 /*
- * Context: before the session serves. save is borrowed, and may be NULL.
+ * Context: before the session serves. save is borrowed, and may be NULL. device may be 0.
  * Unless *out stays NULL, it needs the other two even after a failure.
  */
-int server_start(struct session *session, struct target *save, struct server **out);
+int server_start(struct session *session, struct target *save, dev_t device, struct server **out);
 
 /* Context: the session still serves, since a command may be waiting for a request. */
 void server_stop(struct server *server);

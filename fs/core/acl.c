@@ -87,23 +87,24 @@ void acl_set_mode(void *acl, size_t size, uint32_t mode)
     }
 }
 
-bool acl_lets_write(const void *acl, size_t size, uint32_t group, const struct acl_stranger *who)
+bool acl_allows(const void *acl, size_t size, uint32_t group, const struct acl_stranger *who,
+                unsigned wanted)
 {
     const uint32_t mode = acl_mode(acl, size);
-    const bool unmasked = mode >> 3 & ACL_WRITE;
+    const bool unmasked = !(wanted & ~(mode >> 3));
     bool in_a_group = false;
 
     for (size_t i = 0; i < acl_count(size); i++) {
         const struct acl_entry entry = acl_entry_at(acl, i);
         const uint32_t id = entry.tag == ACL_GROUP_OBJ ? group : entry.id;
-        const bool writes = entry.permissions & ACL_WRITE;
+        const bool grants = !(wanted & ~(unsigned)entry.permissions);
         if (entry.tag == ACL_USER && id == who->uid)
-            return writes && unmasked;
+            return grants && unmasked;
         if (entry.tag & (ACL_GROUP_OBJ | ACL_GROUP) && who->is_in(who->context, id)) {
-            if (writes)
+            if (grants)
                 return unmasked;
             in_a_group = true;
         }
     }
-    return !in_a_group && mode & ACL_WRITE;
+    return !in_a_group && !(wanted & ~mode);
 }

@@ -41,5 +41,6 @@ struct acl_stranger {
     void *context;
 };
 
-/* Whether it lets the stranger write a file of the given group. */
-bool acl_lets_write(const void *acl, size_t size, uint32_t group, const struct acl_stranger *who);
+/* Whether it gives the stranger all of wanted (R_OK, W_OK, X_OK) on a file of the given group. */
+bool acl_allows(const void *acl, size_t size, uint32_t group, const struct acl_stranger *who,
+                unsigned wanted);

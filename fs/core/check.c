@@ -10,8 +10,9 @@
 struct recount {
     struct fs *fs;
     struct error *error;
-    struct map names;  /* inode -> entries that name it */
-    struct map owners; /* block -> index slots that hold it */
+    struct map names;     /* inode -> entries that name it */
+    struct map owners;    /* block -> index slots that hold it */
+    struct map snapshots; /* directory -> those taken of it */
     uint64_t inodes, space, index, orphans;
     int rc;
 };
@@ -104,7 +105,8 @@ static bool compare_inode(void *context, struct multilist_item *item)
     struct node_attr attr;
     node_attr_read(node, &attr);
 
-    expect(recount, node->ino, "the reference count", node->refs, names + inode->lookups);
+    expect(recount, node->ino, "the reference count", node->refs,
+           names + inode->lookups + map_number(&recount->snapshots, (uintptr_t)inode));
     expect(recount, node->ino, "whether it is an orphan", inode->orphan, !names);
     expect(recount, node->ino, "the number of names",
            inode_is_dir(inode) ? !inode->orphan : attr.nlink, names);
@@ -120,6 +122,8 @@ static bool compare_inode(void *context, struct multilist_item *item)
 int check_fs(struct fs *fs, struct error *error)
 {
     struct recount recount = {.fs = fs, .error = error};
+    for (const struct snapshot *snapshot = fs->snapshots; snapshot; snapshot = snapshot->next)
+        count(&recount, &recount.snapshots, snapshot->dir, 1);
     if (!multilist_find(&fs->all, count_inode, &recount))
         multilist_find(&fs->all, compare_inode, &recount);
 
@@ -134,5 +138,6 @@ int check_fs(struct fs *fs, struct error *error)
     expect(&recount, FS_ROOT_INO, "the total of orphans", orphans, recount.orphans);
     map_free(&recount.names);
     map_free(&recount.owners);
+    map_free(&recount.snapshots);
     return recount.rc;
 }

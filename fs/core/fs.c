@@ -68,18 +68,39 @@ int fs_new(const struct fs_config *config, struct fs **out)
     return 0;
 }
 
+void fs_free_snapshots(struct fs *fs, struct snapshot *list)
+{
+    for (struct snapshot *snapshot; (snapshot = list); free(snapshot)) {
+        list = snapshot->next;
+        inode_discard_tree(fs, snapshot->root);
+        inode_put(fs, snapshot->dir);
+    }
+}
+
+void fs_prune_snapshots(struct fs *fs)
+{
+    struct snapshot *pruned = NULL;
+    rwlock_lock(&fs->snapshot_lock);
+    for (struct snapshot **place = &fs->snapshots, *snapshot; (snapshot = *place);) {
+        if (atomic_load(&snapshot->dir->node.parent)) {
+            place = &snapshot->next;
+            continue;
+        }
+        *place = snapshot->next;
+        snapshot->next = pruned;
+        pruned = snapshot;
+    }
+    rwlock_unlock(&fs->snapshot_lock);
+    fs_free_snapshots(fs, pruned);
+}
+
 uint64_t fs_free(struct fs *fs)
 {
     uint64_t leaked = 0;
     if (fs->tree.root) {
         if (fs->mounted)
             export_end(fs);
-        while (fs->snapshots) {
-            struct snapshot *const snapshot = fs->snapshots;
-            fs->snapshots = snapshot->next;
-            inode_discard_tree(fs, snapshot->root);
-            free(snapshot);
-        }
+        fs_free_snapshots(fs, fs->snapshots);
         inode_discard_tree(fs, fs_root(fs));
         leaked = counter_read(&fs->inodes).used;
     }
@@ -188,6 +209,7 @@ int fs_resize(struct fs *fs, uint64_t size)
 
 void fs_trim(struct fs *fs)
 {
+    fs_prune_snapshots(fs);
     deferred_drain(&fs->tree.deferred);
     store_trim(&fs->store);
 }

@@ -107,11 +107,18 @@ void inode_publish(struct inode *inode, struct node_attr *attr)
     node_attr_write(&inode->node, attr);
 }
 
+/* A rollback can leave two inodes of one lineage, so no two changes may get the same number. */
+void inode_renew(struct fs *fs, struct inode *inode)
+{
+    if (inode->generation < fs->epoch)
+        inode->generation = ++fs->generations;
+}
+
 void inode_commit(struct fs *fs, struct inode *inode, struct node_attr *attr, unsigned times)
 {
     rwlock_assert_held(&inode->node.lock);
     attr_stamp(attr, times | STAMP_CTIME);
-    inode->generation = fs->epoch;
+    inode_renew(fs, inode);
     inode_publish(inode, attr);
 }
 
@@ -204,8 +211,13 @@ void inode_release(struct tree *tree, struct node *node)
     deferred_free(&tree->deferred, &node->retired, inode_size(strlen(inode->target)));
 }
 
-/* Directories that wait their turn are chained through their parent pointers. */
 void inode_discard_tree(struct fs *fs, struct inode *top)
+{
+    inode_dismantle(fs, top, NULL);
+}
+
+/* Directories that wait their turn are chained through their parent pointers. */
+void inode_dismantle(struct fs *fs, struct inode *top, void (*unname)(struct fs *, struct inode *))
 {
     struct node *waiting = &top->node;
     if (!inode_is_dir(top)) {
@@ -224,6 +236,11 @@ void inode_discard_tree(struct fs *fs, struct inode *top)
                 child->parent = waiting;
                 waiting = child;
             } else {
+                if (unname && child->refs > 1) {
+                    rwlock_lock(&child->lock);
+                    unname(fs, inode_of(child));
+                    rwlock_unlock(&child->lock);
+                }
                 node_put(&fs->tree, child);
             }
             deferred_poll(&fs->tree.deferred);

@@ -22,7 +22,7 @@ struct inode {
     struct node node;
     _Atomic uint64_t lookups; /* how many of its references are lent: see export.h */
 
-    /* Two inodes that agree in both are one file in one state: see fs->epoch. */
+    /* An inode and a snapshot's that agree in both are one file in one state. */
     uint64_t lineage, generation;
 
     int64_t born; /* nanoseconds since 1970 */
@@ -57,6 +57,14 @@ static inline bool inode_is_dir(const struct inode *inode)
     return inode->node.kind == NODE_DIRECTORY;
 }
 
+/* Whether it has no name. Takes no lock. */
+static inline bool inode_is_removed(const struct inode *inode)
+{
+    struct node_attr attr;
+    node_attr_read(&inode->node, &attr);
+    return !attr.nlink;
+}
+
 /* Locks it and reads its attributes. */
 static inline void inode_lock(struct inode *inode, struct node_attr *attr)
 {
@@ -86,7 +94,11 @@ void attr_to_stat(uint64_t ino, const struct node_attr *attr, struct stat *out);
 /* Context: its lock, or nobody else knows it. Fills in size and blocks, and publishes attr. */
 void inode_publish(struct inode *inode, struct node_attr *attr);
 
-/* Context: its lock. The same, as a change that snapshots tell apart. Stamps times and ctime. */
+/* Context: its lock, or nobody else knows it. Sets it apart from its copies in snapshots. */
+void inode_renew(struct fs *fs, struct inode *inode);
+
+/* Context: its lock. inode_publish(), as a change that snapshots tell apart. Stamps times and
+ * ctime. */
 void inode_commit(struct fs *fs, struct inode *inode, struct node_attr *attr, unsigned times);
 
 /*
@@ -107,3 +119,6 @@ uint64_t inode_own_space(const struct inode *inode);
 
 /* Takes apart a tree that nobody else can reach, and drops the reference to its top. */
 void inode_discard_tree(struct fs *fs, struct inode *top);
+
+/* The same. Calls unname, under the file's lock, for each name of a file that is held elsewhere. */
+void inode_dismantle(struct fs *fs, struct inode *top, void (*unname)(struct fs *, struct inode *));

@@ -9,6 +9,7 @@ engine_sources += files(
   'handles.c',
   'inode.c',
   'names.c',
+  'permission.c',
   'rename.c',
   'setattr.c',
   'xattr.c',

@@ -6,10 +6,12 @@
 #include "fs/core/handles.h"
 #include "fs/data/store.h"
 
-/* A named copy of the tree. Its root is its own parent, like the live one. */
+/* A named copy of a directory's tree. Its root is its own parent, like the live one. */
 struct snapshot {
     struct snapshot *next;
     struct inode *root;
+    struct inode *dir; /* a reference; the snapshot goes once this is removed */
+    uid_t maker;
     char name[];
 };
 
@@ -29,7 +31,8 @@ struct fs {
     struct statistics statistics;
     struct rwsem writers;
     _Atomic uint64_t closed_changes; /* clones and rollbacks, which fs_enter() does not count */
-    _Atomic uint64_t epoch;          /* what a change stamps on an inode; each snapshot ends one */
+    _Atomic uint64_t generations;    /* the latest one handed out */
+    _Atomic uint64_t epoch;          /* no snapshot has this generation, or a later one */
     _Atomic uint32_t freeze;         /* the number of the one in progress, or 0 */
     uid_t uid;
     gid_t gid;
@@ -41,3 +44,9 @@ struct fs {
     struct rwlock snapshot_lock;
     struct snapshot *snapshots; /* oldest first */
 };
+
+/* Frees a list of them, which nobody else can reach. */
+void fs_free_snapshots(struct fs *fs, struct snapshot *list);
+
+/* Context: no lock held. Deletes the snapshots of directories that have been removed. */
+void fs_prune_snapshots(struct fs *fs);

@@ -4,6 +4,7 @@ engine_sources += files(
   'dispatch.c',
   'drain.c',
   'invalidation.c',
+  'notifier.c',
   'request.c',
   'screen.c',
   'session.c',

@@ -40,8 +40,19 @@ struct greeting {
     uint32_t words[64];
 };
 
-/* Answers an ioctl that is not about the files. in has the size that the command states. */
-typedef void session_ioctl(void *context, fuse_req_t req, unsigned command, const void *in);
+/* How the control channel takes part in requests. */
+struct session_control {
+    void *context;
+    /* Answers an ioctl that is not about the files. in has the size that the command states. */
+    void (*ioctl)(void *context, fuse_req_t req, unsigned command, const void *in);
+
+    atomic_uint expecting; /* the next two are asked only while this is not 0 */
+    /* Whether a SETATTR that sets nothing is a client's proof that its mount can be written. */
+    bool (*takes_proof)(void *context, const struct fuse_in_header *in);
+    /* Puts a staged inode in place of the one about to be made. -ENODATA if none is meant. */
+    int (*graft)(void *context, const struct fuse_in_header *in, const char *name, mode_t type,
+                 struct inode **out);
+};
 
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): what is written often has its own lines
 struct session {
@@ -56,10 +67,9 @@ struct session {
     uint64_t kernel_flags; /* those of its INIT request */
     bool initialised;
     atomic_bool stopping;
-    atomic_bool stirred;        /* something changed since housekeeping last looked */
-    _Atomic uint64_t last_loss; /* when a lost page was last logged */
-    session_ioctl *ioctl;       /* may be NULL */
-    void *ioctl_context;
+    atomic_bool stirred;            /* something changed since housekeeping last looked */
+    _Atomic uint64_t last_loss;     /* when a lost page was last logged */
+    struct session_control control; /* all zero if there is none */
     struct request_counts *counts;
     unsigned count_slots;
     struct greeting greeting;

@@ -31,8 +31,8 @@ int rcufs_new(const char *options, struct rcufs **out);
 void rcufs_free(struct rcufs *fs);
 
 /*
- * Why this thread's last rcufs_new(), rcufs_mount(), rcufs_unmount(), rcufs_load() or
- * rcufs_save() failed, in words. Valid until its next such call.
+ * Why this thread's last rcufs_new(), rcufs_mount(), rcufs_unmount(), rcufs_load(),
+ * rcufs_load_at() or rcufs_save() failed, in words. Valid until its next such call.
  */
 const char *rcufs_error(void);
 
@@ -71,6 +71,13 @@ int rcufs_close(struct rcufs_file *file);
 /* Copies a file or a tree, sharing its data. to must not exist. */
 int rcufs_clone(struct rcufs *fs, const char *from, const char *to);
 
+/* Copies the entries of the directory from into to, an empty directory. */
+int rcufs_clone_into(struct rcufs *fs, const char *from, const char *to);
+
+/* Removes a file or a tree, as rm -rf does: it is no error if there is none. */
+int rcufs_remove(struct rcufs *fs, const char *path);
+
+/* Snapshots of the root directory. */
 int rcufs_snapshot(struct rcufs *fs, const char *name);
 int rcufs_snapshot_delete(struct rcufs *fs, const char *name);
 int rcufs_rollback(struct rcufs *fs, const char *name);
@@ -79,9 +86,24 @@ int rcufs_rollback(struct rcufs *fs, const char *name);
 int rcufs_snapshot_list(struct rcufs *fs, int (*visit)(void *context, const char *name),
                         void *context);
 
+/* The same for any directory. Each has its own names. flags is 0 or RCUFS_REPLACE. */
+#define RCUFS_REPLACE 1U
+int rcufs_snapshot_at(struct rcufs *fs, const char *dir, const char *name, unsigned flags);
+int rcufs_snapshot_delete_at(struct rcufs *fs, const char *dir, const char *name);
+int rcufs_rollback_at(struct rcufs *fs, const char *dir, const char *name);
+int rcufs_snapshot_list_at(struct rcufs *fs, const char *dir,
+                           int (*visit)(void *context, const char *name), void *context);
+
+/* Visits what has changed since a snapshot, sorted by path from dir. status is 'A', 'M' or 'D'. */
+int rcufs_diff(struct rcufs *fs, const char *dir, const char *name,
+               int (*visit)(void *context, char status, const char *path), void *context);
+
 /* file is a path of the host. A failed load may leave part of the archive in the filesystem. */
 int rcufs_load(struct rcufs *fs, const char *file);
 int rcufs_save(struct rcufs *fs, const char *file);
+
+/* Loads file as the new directory path, which appears whole or not at all. */
+int rcufs_load_at(struct rcufs *fs, const char *file, const char *path);
 
 /*
  * Serves the filesystem on threads of its own, and returns once the mount works.

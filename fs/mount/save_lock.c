@@ -191,10 +191,10 @@ static int await_path(const char *path, bool saving, const struct meter *meter, 
     return rc ? error_system(error, rc, "cannot %s %s", verb, error_quote(path).text) : 0;
 }
 
-int save_lock_load(struct fs *fs, const char *path, const struct meter *meter, struct error *error)
+int save_lock_load(const struct load *load, const char *path, struct error *error)
 {
-    const int rc = await_path(path, false, meter, error);
-    return rc ? rc : load_path(fs, path, meter, error);
+    const int rc = await_path(path, false, load->meter, error);
+    return rc ? rc : load_path(load, path, error);
 }
 
 int save_lock_open_target(const char *path, const char *mountpoint, struct target **out,

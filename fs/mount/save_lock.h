@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "fs/archive/load/load.h"
 #include "fs/archive/save/target.h"
 
 struct save_lock;
@@ -26,7 +27,7 @@ void save_lock_depart(struct save_lock *save_lock);
 void save_lock_free(struct save_lock *save_lock);
 
 /* load_path(), once no daemon owes a save to path. */
-int save_lock_load(struct fs *fs, const char *path, const struct meter *meter, struct error *error);
+int save_lock_load(const struct load *load, const char *path, struct error *error);
 
 /* target_open(), likewise: an older mount's save must not land on top of a newer one. */
 int save_lock_open_target(const char *path, const char *mountpoint, struct target **out,

@@ -32,7 +32,7 @@ struct service {
 static int load(struct fs *fs, const struct options *options, const struct meter *meter,
                 struct error *error)
 {
-    int rc = save_lock_load(fs, options->load, meter, error);
+    int rc = save_lock_load(&(struct load){fs, fs_root(fs), meter, NULL}, options->load, error);
     /* A file that is kept from one mount to the next does not exist before the first. */
     if (rc == -ENOENT && strcmp(options->load, options->save) == 0 && access(options->load, F_OK))
         rc = 0;
@@ -196,7 +196,8 @@ static int serve(struct service *service, const struct options *options, struct 
     int rc = session_new(service->fs, connection, &config, &service->session);
     if (rc == -EBUSY)
         return error_set(error, rc, "the filesystem is mounted already");
-    if (rc || (rc = server_start(service->session, service->target, &service->server)))
+    if (rc ||
+        (rc = server_start(service->session, service->target, service->device, &service->server)))
         return error_system(error, rc, "cannot serve the mount");
     return transport_start(&service->transport, service->session, error);
 }

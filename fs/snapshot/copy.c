@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/map.h"
+#include "fs/core/export.h"
 #include "fs/core/freeze.h"
 #include "walk/subtree.h"
 
@@ -19,7 +20,7 @@ int copy_inode(struct fs *fs, struct inode *from, enum copy_purpose purpose, str
     inode_lock(from, &attr);
     const uint64_t generation = from->generation;
     inode_unlock(from);
-    if (purpose != COPY_RESTORED && !inode_is_dir(from))
+    if (!inode_is_dir(from))
         attr.nlink = 1;
     if (purpose == COPY_CLONE)
         attr_stamp(&attr, STAMP_CTIME);
@@ -56,9 +57,21 @@ int copy_inode(struct fs *fs, struct inode *from, enum copy_purpose purpose, str
 struct copying {
     struct fs *fs;
     enum copy_purpose purpose;
+    struct actor *actor;
     struct subtree subtree;
     struct map linked; /* a file with several names -> its copy */
 };
+
+static int copy_as_actor(struct copying *copying, struct inode *from, struct inode **out)
+{
+    int rc = actor_check_copy(copying->actor, from);
+    if (rc)
+        (void)subtree_path(&copying->subtree, &copying->actor->where);
+    else if (!(rc = copy_inode(copying->fs, from, copying->purpose, out)) &&
+             copying->purpose == COPY_CLONE)
+        actor_adopt(copying->actor, copying->fs, *out);
+    return rc;
+}
 
 /* Returns a reference to the copy of from, made now or for an earlier name. */
 static int copy_or_link(struct copying *copying, struct inode *from, struct inode **out)
@@ -67,13 +80,13 @@ static int copy_or_link(struct copying *copying, struct inode *from, struct inod
     struct node_attr attr;
     node_attr_read(&from->node, &attr);
     if (inode_is_dir(from) || attr.nlink == 1)
-        return copy_inode(copying->fs, from, copying->purpose, out);
+        return copy_as_actor(copying, from, out);
 
     struct map_slot *const slot = map_at(&copying->linked, from->node.ino);
     if (!slot)
         return -ENOMEM;
     if (!slot->pointer) {
-        const int rc = copy_inode(copying->fs, from, copying->purpose, out);
+        const int rc = copy_as_actor(copying, from, out);
         slot->pointer = rc ? NULL : *out;
         return rc;
     }
@@ -108,24 +121,27 @@ static int copy_entry(struct copying *copying, const struct dentry *from, struct
     return inode_is_dir(copy) ? enter(copying, dentry_node(from), &copy->node) : 0;
 }
 
-int copy_tree(struct fs *fs, struct inode *top, enum copy_purpose purpose, struct inode **out)
+static int copy_entries(struct copying *copying, struct inode *top, struct inode *copy)
 {
-    freeze_inode(fs, top);
-    int rc = copy_inode(fs, top, purpose, out);
-    if (rc || !inode_is_dir(top))
-        return rc;
-
-    struct copying copying = {.fs = fs, .purpose = purpose};
-    (*out)->node.parent = &(*out)->node;
-    rc = enter(&copying, &top->node, &(*out)->node);
-
+    copy->node.parent = &copy->node;
+    int rc = enter(copying, &top->node, &copy->node);
     void *dir;
-    for (const struct dentry *entry; !rc && (entry = subtree_next(&copying.subtree, &dir));)
-        rc = copy_entry(&copying, entry, dir);
+    for (const struct dentry *entry; !rc && (entry = subtree_next(&copying->subtree, &dir));)
+        rc = copy_entry(copying, entry, dir);
+    return rc;
+}
 
+int copy_tree(struct fs *fs, struct inode *top, enum copy_purpose purpose, struct actor *actor,
+              struct inode **out)
+{
+    struct copying copying = {.fs = fs, .purpose = purpose, .actor = actor};
+    freeze_inode(fs, top);
+    int rc = inode_is_removed(top) ? -ENOENT : copy_as_actor(&copying, top, out);
+    if (!rc && inode_is_dir(top) && (rc = copy_entries(&copying, top, *out)))
+        inode_discard_tree(fs, *out);
     subtree_end(&copying.subtree);
     map_free(&copying.linked);
-    if (rc)
-        inode_discard_tree(fs, *out);
+    if (rc == -ENOSPC)
+        fs_note_refusal(fs);
     return rc;
 }

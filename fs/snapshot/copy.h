@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/core/inode_impl.h"
+#include "fs/snapshot/actor.h"
 
 enum copy_purpose {
     COPY_CLONE,    /* new files, within the limits */
@@ -10,8 +11,12 @@ enum copy_purpose {
     COPY_RESTORED, /* the same files under new numbers, past the limits if need be */
 };
 
-/* A directory's copy is empty. Every copy but a restored one starts with the links of one name. */
+/* A directory's copy is empty, and a file's has the links of one name. */
 int copy_inode(struct fs *fs, struct inode *from, enum copy_purpose purpose, struct inode **out);
 
-/* Freezes top's tree. The copy is reachable only through *out; a directory is its own parent. */
-int copy_tree(struct fs *fs, struct inode *top, enum copy_purpose purpose, struct inode **out);
+/*
+ * Freezes top's tree. The copy is reachable only through *out; a directory is its own parent.
+ * Fails at the first inode that actor may not copy. A clone is the actor's own.
+ */
+int copy_tree(struct fs *fs, struct inode *top, enum copy_purpose purpose, struct actor *actor,
+              struct inode **out);

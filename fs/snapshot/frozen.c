@@ -3,11 +3,12 @@
 #include "fs/core/freeze.h"
 #include "fs/snapshot/copy.h"
 
-int frozen_take(struct fs *fs, struct inode **root, uint64_t *change_count)
+int frozen_take(struct fs *fs, struct inode *top, struct actor *actor, struct inode **root,
+                uint64_t *change_count)
 {
     freeze_begin(fs, FREEZE_WRITES);
     *change_count = fs_change_count(fs);
-    const int rc = copy_tree(fs, fs_root(fs), COPY_FROZEN, root);
+    const int rc = copy_tree(fs, top, COPY_FROZEN, actor, root);
     freeze_end(fs);
     return rc;
 }

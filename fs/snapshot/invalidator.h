@@ -11,7 +11,7 @@
 struct invalidator {
     int (*stale_name)(void *context, struct inode *dir, struct name name);
     int (*stale_inode)(void *context, struct inode *inode);
-    /* A directory, by its path from the root afterwards, that has moved or has stale children. */
+    /* A directory, by its path from the top afterwards, that has moved or has stale children. */
     int (*stale_path)(void *context, const char *path);
     void *context;
     /* As stale_inode, and a file's pages too. */

@@ -1,1 +1,2 @@
-engine_sources += files('copy.c', 'frozen.c', 'rollback.c', 'snapshot.c')
+engine_sources += files('actor.c', 'compare.c', 'copy.c', 'diff.c', 'frozen.c', 'plan.c', 'rights.c',
+  'rollback.c', 'snapshot.c', 'stage.c')

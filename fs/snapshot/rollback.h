@@ -1,7 +1,12 @@
-/* Editing the live tree until it equals a snapshot's. */
+/* Editing a live directory's tree until it equals a snapshot's, or is empty. */
 #pragma once
 
 #include "fs/snapshot/invalidator.h"
+#include "fs/snapshot/plan.h"
 
-/* Context: a freeze of the kind FREEZE_ALL. invalidator may be NULL. */
-int rollback_to(struct fs *fs, struct inode *saved_root, const struct invalidator *invalidator);
+/*
+ * Context: a freeze of the kind FREEZE_ALL. saved and invalidator may be NULL.
+ * Makes the plan and applies it, or changes nothing. Either way plan_free() follows.
+ */
+int rollback_to(struct plan *plan, struct inode *top, struct inode *saved,
+                const struct invalidator *invalidator);

@@ -4,52 +4,11 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "fs/core/directory.h"
-#include "fs/core/export.h"
 #include "fs/core/freeze.h"
 #include "fs/snapshot/copy.h"
+#include "fs/snapshot/diff.h"
 #include "fs/snapshot/rollback.h"
-
-static int copy_within_limits(struct fs *fs, struct inode *top, enum copy_purpose purpose,
-                              struct inode **out)
-{
-    const int rc = copy_tree(fs, top, purpose, out);
-    if (rc == -ENOSPC)
-        fs_note_refusal(fs);
-    return rc;
-}
-
-int snapshot_clone(struct fs *fs, struct inode *source, struct inode *dir, struct name name,
-                   const struct invalidator *invalidator)
-{
-    if (!invalidator && fs->mounted)
-        return -EBUSY;
-    struct inode *copy;
-    int rc = directory_check_name(dir, name);
-    if (rc)
-        return rc;
-    freeze_inode(fs, source);
-    freeze_inode(fs, dir);
-    if (dcache_find(&fs->tree, &dir->node, name))
-        return -EEXIST;
-    if (source->orphan || dir->orphan)
-        return -ENOENT;
-    if (invalidator && ((rc = invalidator->stale_name(invalidator->context, dir, name)) ||
-                        (rc = invalidator->stale_inode(invalidator->context, dir))))
-        return rc;
-    if ((rc = copy_within_limits(fs, source, COPY_CLONE, &copy)))
-        return rc;
-    struct node_attr attr;
-    struct dentry *entry;
-    if ((rc = directory_begin_add(fs, dir, name, &attr, &entry))) {
-        inode_discard_tree(fs, copy);
-        return rc;
-    }
-    entry->mark = invalidator;
-    directory_end_add(fs, dir, &attr, entry, copy);
-    fs->closed_changes++;
-    return 0;
-}
+#include "walk/subtree.h"
 
 static bool name_is_valid(const char *name)
 {
@@ -61,89 +20,172 @@ static bool name_is_valid(const char *name)
     return true;
 }
 
+static uid_t maker_of(struct snapshot_key key)
+{
+    return actor_is_limited(key.actor) ? key.actor->uid : ACTOR_OWNER;
+}
+
+static bool belongs(const struct snapshot *snapshot, struct snapshot_key key)
+{
+    return snapshot->dir == key.dir && snapshot->maker == maker_of(key);
+}
+
 /* Context: snapshot_lock. The link that points at it, or the list's last one. */
-static struct snapshot **find(struct fs *fs, const char *name)
+static struct snapshot **find(struct fs *fs, struct snapshot_key key)
 {
     struct snapshot **place = &fs->snapshots;
-    while (*place && strcmp((*place)->name, name) != 0)
+    while (*place && !(belongs(*place, key) && !strcmp((*place)->name, key.name)))
         place = &(*place)->next;
     return place;
 }
 
-static int take(struct fs *fs, const char *name, struct snapshot **place)
+/* Context: snapshot_lock. Returns it as a list of one, or NULL. */
+static struct snapshot *unlist(struct fs *fs, struct snapshot_key key)
 {
-    const size_t name_size = strlen(name) + 1;
+    struct snapshot **const place = find(fs, key);
+    struct snapshot *const snapshot = *place;
+    if (snapshot) {
+        *place = snapshot->next;
+        snapshot->next = NULL;
+    }
+    return snapshot;
+}
+
+static int take(struct fs *fs, struct snapshot_key key, struct snapshot **replaced)
+{
+    const size_t name_size = strlen(key.name) + 1;
     struct snapshot *const snapshot = malloc(sizeof *snapshot + name_size);
     if (!snapshot)
         return -ENOMEM;
+    *snapshot = (struct snapshot){.dir = key.dir, .maker = maker_of(key)};
+    memcpy(snapshot->name, key.name, name_size);
 
     freeze_begin(fs, FREEZE_WRITES);
-    const int rc = copy_within_limits(fs, fs_root(fs), COPY_SNAPSHOT, &snapshot->root);
-    fs->epoch++;
+    const int rc = copy_tree(fs, key.dir, COPY_SNAPSHOT, key.actor, &snapshot->root);
+    fs->epoch = ++fs->generations;
     freeze_end(fs);
     if (rc) {
         free(snapshot);
         return rc;
     }
-    snapshot->next = NULL;
-    memcpy(snapshot->name, name, name_size);
-    *place = snapshot;
+    inode_get(key.dir);
+    *replaced = unlist(fs, key);
+    *find(fs, key) = snapshot;
     return 0;
 }
 
-int snapshot_take(struct fs *fs, const char *name)
+int snapshot_take(struct fs *fs, struct snapshot_key key, bool replace)
 {
-    if (!name_is_valid(name))
+    if (!name_is_valid(key.name))
         return -EINVAL;
+    if (!inode_is_dir(key.dir))
+        return -ENOTDIR;
 
+    fs_prune_snapshots(fs);
+    struct snapshot *replaced = NULL;
     rwlock_lock(&fs->snapshot_lock);
-    struct snapshot **const place = find(fs, name);
-    const int rc = *place ? -EEXIST : take(fs, name, place);
+    const int rc = *find(fs, key) && !replace ? -EEXIST : take(fs, key, &replaced);
     rwlock_unlock(&fs->snapshot_lock);
+    fs_free_snapshots(fs, replaced);
     return rc;
 }
 
-int snapshot_delete(struct fs *fs, const char *name)
+int snapshot_delete(struct fs *fs, struct snapshot_key key)
 {
     rwlock_lock(&fs->snapshot_lock);
-    struct snapshot **const place = find(fs, name);
-    struct snapshot *const snapshot = *place;
-    if (snapshot)
-        *place = snapshot->next;
+    struct snapshot *const snapshot = unlist(fs, key);
     rwlock_unlock(&fs->snapshot_lock);
-
-    if (!snapshot)
-        return -ENOENT;
-    inode_discard_tree(fs, snapshot->root);
-    free(snapshot);
-    return 0;
+    const int rc = snapshot ? 0 : -ENOENT;
+    fs_free_snapshots(fs, snapshot);
+    return rc;
 }
 
-int snapshot_list(struct fs *fs, struct array *names)
+int snapshot_list(struct fs *fs, struct snapshot_key key, struct array *names)
 {
     int rc = 0;
     rwlock_lock(&fs->snapshot_lock);
     for (const struct snapshot *at = fs->snapshots; at && !rc; at = at->next)
-        rc = array_append(names, at->name, strlen(at->name) + 1);
+        if (belongs(at, key))
+            rc = array_append(names, at->name, strlen(at->name) + 1);
     rwlock_unlock(&fs->snapshot_lock);
     return rc;
 }
 
-int snapshot_rollback(struct fs *fs, const char *name, const struct invalidator *invalidator)
+int snapshot_rollback(struct fs *fs, struct snapshot_key key, const struct invalidator *invalidator)
 {
+    struct plan plan = {.fs = fs, .actor = key.actor};
     int rc = -ENOENT;
-
     rwlock_lock(&fs->snapshot_lock);
-    const struct snapshot *const snapshot = *find(fs, name);
+    const struct snapshot *const snapshot = *find(fs, key);
     if (snapshot) {
         freeze_begin(fs, FREEZE_ALL);
-        rc = !invalidator && fs->mounted ? -EBUSY : rollback_to(fs, snapshot->root, invalidator);
-        fs->closed_changes += !rc;
-        if (!rc && invalidator && invalidator->rolled_back)
-            invalidator->rolled_back(invalidator->context);
+        rc = rollback_to(&plan, key.dir, snapshot->root, invalidator);
         freeze_end(fs);
     }
     rwlock_unlock(&fs->snapshot_lock);
+    plan_free(&plan);
+    fs_prune_snapshots(fs);
+    return rc;
+}
 
+int snapshot_diff(struct fs *fs, struct snapshot_key key, struct array *changes)
+{
+    int rc = -ENOENT;
+    rwlock_lock(&fs->snapshot_lock);
+    const struct snapshot *const snapshot = *find(fs, key);
+    if (snapshot) {
+        freeze_begin(fs, FREEZE_WRITES);
+        rc = diff_trees(fs, key.dir, snapshot->root, key.actor, changes);
+        freeze_end(fs);
+    }
+    rwlock_unlock(&fs->snapshot_lock);
+    return rc;
+}
+
+/* seen counts the names of each file that has several, and the snapshots' shares of each block. */
+static int add_space(const struct inode *inode, struct map *seen, uint64_t *bytes)
+{
+    struct map_slot *slot;
+    if (inode->node.refs > 1 && !inode_is_dir(inode) &&
+        (!(slot = map_at(seen, (uintptr_t)inode)) || slot->number++))
+        return slot ? 0 : -ENOMEM;
+
+    *bytes += inode_own_space(inode) + xattrs_space(inode->xattrs);
+    const struct block *block;
+    for (uint64_t number = 0; (block = index_next(&inode->data.index, &number)); number++) {
+        if (!(slot = map_at(seen, (uintptr_t)block)))
+            return -ENOMEM;
+        if (++slot->number == block->owners)
+            *bytes += block_space(block);
+    }
+    return 0;
+}
+
+static int add_tree_space(struct inode *inode, struct map *seen, uint64_t *bytes)
+{
+    struct subtree subtree = {0};
+    int rc;
+    void *unused;
+    for (const struct dentry *entry;; inode = inode_of(dentry_node(entry))) {
+        if (!(rc = add_space(inode, seen, bytes)) && inode_is_dir(inode))
+            rc = subtree_enter(&subtree, &inode->node, NULL);
+        if (rc || !(entry = subtree_next(&subtree, &unused)))
+            break;
+    }
+    subtree_end(&subtree);
+    return rc;
+}
+
+int snapshot_space(struct fs *fs, uint64_t *bytes)
+{
+    struct map seen = {0};
+    int rc = 0;
+    *bytes = 0;
+    fs_prune_snapshots(fs);
+    rwlock_lock(&fs->snapshot_lock);
+    for (const struct snapshot *at = fs->snapshots; at && !rc; at = at->next)
+        rc = add_tree_space(at->root, &seen, bytes);
+    rwlock_unlock(&fs->snapshot_lock);
+    map_free(&seen);
     return rc;
 }

@@ -247,10 +247,13 @@ def test_a_failed_save_leaves_the_previous_file_and_the_mount(mount, tmpfs, user
 
 
 def test_a_file_size_limit_fails_the_save_and_spares_the_daemon(mount, scratch):
-    fs = mount(prefix=("prlimit", f"--fsize={MIB // 4}"))
+    limited = ("prlimit", f"--fsize={MIB // 4}")
+    fs = mount(f"save={scratch}/a.tar", prefix=limited)
     fs.call(write, "file", noise(MIB))
-    assert "File too large" in fs.rcufs("save", fs.path, scratch / "a.tar", check=False).stderr
+    for words in (["save", fs.path, scratch / "a.tar"], ["unmount", fs.path]):
+        assert "File too large" in fs.user.run(*limited, fs.binary, *words, check=False).stderr
     assert fs.call(os.listdir) == ["file"] and not (scratch / "a.tar").exists()
+    fs.call(os.unlink, "file")
 
 
 def test_a_save_without_memory_fails_and_spares_the_daemon(mount, scratch):

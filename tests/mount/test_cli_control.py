@@ -114,14 +114,18 @@ def uses(path, scratch):
     return [["stats", path], ["resize", path, "1m"], ["snapshot", path, "new"],
             ["snapshot", "--list", path], ["snapshot", "--delete", path, "old"],
             ["rollback", path, "old"], ["save", path, scratch / "out.tar"],
-            ["clone", path / "f", path / "copy"], ["unmount", path]]
+            ["clone", path / "f", path / "copy"], ["diff", path, "old"], ["remove", path / "f"],
+            ["load", path, path / "copy"], ["unmount", path]]
 
 
 def test_a_directory_inside_does_not_stand_for_the_mount(mount):
     fs = mount()
     fs.sh(f"mkdir inner; {fs.binary} snapshot . old; touch later")
     done = fs.rcufs("rollback", fs.path / "inner", "old", check=False)
-    assert done.returncode == 1 and "name its mount point" in done.stderr
+    assert done.returncode == 1 and "no such snapshot" in done.stderr
+    for words in (["resize", fs.path / "inner", "1m"], ["unmount", fs.path / "inner"]):
+        done = fs.rcufs(*words, check=False)
+        assert done.returncode == 1 and "name its mount point" in done.stderr
     assert (fs.path / "later").exists()
 
 
@@ -133,11 +137,12 @@ def test_another_filesystem_is_refused(rcufs, scratch):
     assert os.listdir(scratch) == ["f"]
 
 
-def test_another_user_on_an_allow_other_mount_is_refused(rcufs, mount, scratch):
+def test_another_user_is_refused_what_acts_on_the_whole_mount(rcufs, mount, scratch):
     fs = mount("size=8m", ROOT)
     fs.rcufs("snapshot", fs.path, "old")
     OTHER.run("touch", fs.path / "f")
-    for words in uses(fs.path, scratch):
+    for words in (["resize", fs.path, "1m"], ["save", fs.path, scratch / "out.tar"],
+                  ["unmount", fs.path], ["unmount", "--no-save", fs.path]):
         done = OTHER.run(rcufs, *words, check=False)
         assert (done.returncode, done.stdout) == (1, ""), words
         assert "owner" in done.stderr, words

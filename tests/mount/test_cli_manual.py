@@ -41,7 +41,11 @@ def complete(rcufs, scratch):
 
 @pytest.mark.parametrize("line, offers", [
     ("rcufs s", ["save", "snapshot", "stats", "sync"]),
-    ("rcufs di", ["dir"]),
+    ("rcufs di", ["diff"]),
+    ("rcufs dir", ["dir"]),
+    ("rcufs unmount --", ["--help", "--lazy", "--no-save"]),
+    ("rcufs remove dir a", ["a.tar"]),
+    ("rcufs diff d", ["dir"]),
     ("rcufs stats --", ["--help", "--json", "--watch"]),
     ("rcufs run --s", ["--save-on-success", "--summary"]),
     ("rcufs -o sp", ["spill=", "spin="]),

@@ -130,7 +130,7 @@ def test_a_tree_cloned_into_itself_is_copied_once(inside):
 
 
 @as_root
-def test_another_user_cannot_clone_or_roll_back(fs):
+def test_another_user_cannot_copy_a_secret_or_use_the_owners_snapshot(fs):
     fs.sh("umask 077; echo secret > file")
     fs.rcufs("snapshot", fs.path, "s")
     for command in (("clone", fs.path / "file", fs.path / "copy"), ("rollback", fs.path, "s"),

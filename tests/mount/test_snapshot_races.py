@@ -243,12 +243,18 @@ def prepare_long_rollback(fs):
     fs.call(lambda: [os.mknod(name) for name in EXTRA_NAMES])
 
 
+def notifiers(fs):
+    found = []
+    for pid in descendants(fs.pid):
+        with contextlib.suppress(OSError):
+            found += [pid] * (Path(f"/proc/{pid}/comm").read_text() == "fuse-notifier\n")
+    return found
+
+
 def start_rollback(fs, delay):
-    """Returns the command, delay seconds after it has started the helper that notifies."""
+    """Returns the command, delay seconds after the daemon has started the helper that notifies."""
     command = fs.user.popen(fs.binary, "rollback", fs.path, "s")
-    children = Path(f"/proc/{command.pid}/task/{command.pid}/children")
-    while command.poll() is None and not (
-            children.read_text() if children.exists() else descendants(command.pid)):
+    while command.poll() is None and not notifiers(fs):
         pass
     time.sleep(delay)
     return command
@@ -262,8 +268,8 @@ def test_killing_the_daemon_in_a_rollback_leaves_nobody_hung(mount, user, option
     prepare_long_rollback(fs)
     with Crowd(fs, [browse, scribble, shuffle, shuffle], RACED.union(KILLED)):
         command = start_rollback(fs, delay)
+        helpers = notifiers(fs)
         fs.daemon.kill()
-        helpers = descendants(command.pid)
         assert fs.wait() == -signal.SIGKILL
         command.wait(10)
         wait_until(lambda: not any(map(is_alive, helpers)), "the helper to end")

@@ -24,7 +24,7 @@ struct record {
 
 #define RECORD sizeof(struct record)
 
-struct actor {
+struct player {
     struct rcufs *rig;
     struct fs *fs;
     GRand *rand;
@@ -38,7 +38,7 @@ static uint64_t check_for(uint64_t tag, uint64_t offset)
     return tag ? tag * UINT64_C(0x9e3779b97f4a7c15) + offset % PERIOD : 0;
 }
 
-static void verify(const struct actor *actor, uint64_t offset, size_t length)
+static void verify(const struct player *actor, uint64_t offset, size_t length)
 {
     g_assert_cmpuint(length % RECORD, ==, 0);
     for (size_t i = 0; i < length / RECORD; i++)
@@ -46,7 +46,7 @@ static void verify(const struct actor *actor, uint64_t offset, size_t length)
             g_error("the record at %" PRIu64 " is damaged", offset + i * RECORD);
 }
 
-static const char *pick_from(struct actor *actor, unsigned which, const char *letters)
+static const char *pick_from(struct player *actor, unsigned which, const char *letters)
 {
     char *at = actor->paths[which];
     for (unsigned depth = rig_below(actor->rand, 6) / 2; depth; depth--) {
@@ -62,45 +62,45 @@ static const char *pick_from(struct actor *actor, unsigned which, const char *le
 #define FILES "fgh"
 #define ANYTHING "abfghl"
 
-static uint64_t pick_offset(struct actor *actor)
+static uint64_t pick_offset(struct player *actor)
 {
     static const uint64_t grains[] = {RECORD, PAGE, BLOCK};
     const uint64_t grain = grains[rig_below(actor->rand, G_N_ELEMENTS(grains))];
     return rig_below(actor->rand, SPAN) / grain * grain;
 }
 
-static uint64_t pick_length(struct actor *actor, uint64_t offset)
+static uint64_t pick_length(struct player *actor, uint64_t offset)
 {
     const uint64_t length = rig_below(actor->rand, 4) ? RECORD * (1 + rig_below(actor->rand, 600))
                                                       : BLOCK * (1 + rig_below(actor->rand, 2));
     return MIN(length, SPAN - offset);
 }
 
-static int do_mkdir(struct actor *actor)
+static int do_mkdir(struct player *actor)
 {
     return rcufs_mkdir(actor->rig, pick_from(actor, 0, DIRECTORIES), 0755);
 }
 
-static int do_remove(struct actor *actor)
+static int do_remove(struct player *actor)
 {
     const char *const path = pick_from(actor, 0, ANYTHING);
     const int rc = rcufs_unlink(actor->rig, path);
     return rc == -EISDIR ? rcufs_rmdir(actor->rig, path) : rc;
 }
 
-static int do_symlink(struct actor *actor)
+static int do_symlink(struct player *actor)
 {
     static const char *const targets[] = {"f", "../a", "/b/g", "l"};
     return rcufs_symlink(actor->rig, targets[rig_below(actor->rand, G_N_ELEMENTS(targets))],
                          pick_from(actor, 0, "l"));
 }
 
-static int do_link(struct actor *actor)
+static int do_link(struct player *actor)
 {
     return rcufs_link(actor->rig, pick_from(actor, 0, FILES), pick_from(actor, 1, FILES));
 }
 
-static int do_rename(struct actor *actor)
+static int do_rename(struct player *actor)
 {
     static const unsigned flags[] = {0, 0, RENAME_NOREPLACE, RENAME_EXCHANGE, RENAME_EXCHANGE};
     static const char *const kinds[] = {DIRECTORIES, DIRECTORIES, FILES, FILES, FILES, ANYTHING};
@@ -109,7 +109,7 @@ static int do_rename(struct actor *actor)
                       flags[rig_below(actor->rand, G_N_ELEMENTS(flags))]);
 }
 
-static int do_whiteout(struct actor *actor)
+static int do_whiteout(struct player *actor)
 {
     return rig_rename(actor->rig, pick_from(actor, 0, FILES), pick_from(actor, 1, FILES),
                       RENAME_WHITEOUT);
@@ -123,7 +123,7 @@ static int visit_entry(void *context, const char *name, const struct stat *attri
     return 0;
 }
 
-static int do_look(struct actor *actor)
+static int do_look(struct player *actor)
 {
     struct stat attributes;
     const char *const path = pick_from(actor, 0, ANYTHING);
@@ -132,12 +132,12 @@ static int do_look(struct actor *actor)
                                               : rcufs_readdir(actor->rig, path, visit_entry, NULL);
 }
 
-static int do_chmod(struct actor *actor)
+static int do_chmod(struct player *actor)
 {
     return rcufs_chmod(actor->rig, pick_from(actor, 0, ANYTHING), rig_below(actor->rand, 01000));
 }
 
-static int do_xattr(struct actor *actor)
+static int do_xattr(struct player *actor)
 {
     char value[300];
     const char *const path = pick_from(actor, 0, ANYTHING);
@@ -155,7 +155,7 @@ static int do_xattr(struct actor *actor)
     return 0;
 }
 
-static int do_write(struct actor *actor)
+static int do_write(struct player *actor)
 {
     struct rcufs_file *file;
     const int flags = O_WRONLY | O_CREAT | (rig_below(actor->rand, 8) ? 0 : O_TRUNC);
@@ -174,7 +174,7 @@ static int do_write(struct actor *actor)
     return count < 0 ? (int)count : 0;
 }
 
-static int with_file(struct actor *actor, int (*action)(struct actor *actor, struct inode *inode))
+static int with_file(struct player *actor, int (*action)(struct player *actor, struct inode *inode))
 {
     struct inode *inode;
     int rc = api_find(actor->fs, pick_from(actor, 0, FILES), WALK_FOLLOW, &inode);
@@ -185,7 +185,7 @@ static int with_file(struct actor *actor, int (*action)(struct actor *actor, str
     return rc;
 }
 
-static int read_file(struct actor *actor, struct inode *inode)
+static int read_file(struct player *actor, struct inode *inode)
 {
     const uint64_t offset = pick_offset(actor);
     const ssize_t count =
@@ -197,7 +197,7 @@ static int read_file(struct actor *actor, struct inode *inode)
 }
 
 /* Reads as the kernel does, with a reference of the kernel's that it then forgets. */
-static int view_file(struct actor *actor, struct inode *inode)
+static int view_file(struct player *actor, struct inode *inode)
 {
     const uint64_t offset = pick_offset(actor);
     struct data_view view;
@@ -214,12 +214,12 @@ static int view_file(struct actor *actor, struct inode *inode)
     return rc == -EWOULDWAIT ? read_file(actor, inode) : rc;
 }
 
-static int truncate_file(struct actor *actor, struct inode *inode)
+static int truncate_file(struct player *actor, struct inode *inode)
 {
     return rig_truncate(actor->fs, inode, pick_offset(actor));
 }
 
-static int allocate_file(struct actor *actor, struct inode *inode)
+static int allocate_file(struct player *actor, struct inode *inode)
 {
     static const int modes[] = {0, FALLOC_FL_KEEP_SIZE, FALLOC_FL_ZERO_RANGE,
                                 FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE};
@@ -228,7 +228,7 @@ static int allocate_file(struct actor *actor, struct inode *inode)
     return rig_allocate(actor->fs, inode, modes[which], offset, pick_length(actor, offset));
 }
 
-static int copy_file(struct actor *actor, struct inode *inode)
+static int copy_file(struct player *actor, struct inode *inode)
 {
     struct file_range to;
     int rc = api_find(actor->fs, pick_from(actor, 1, FILES), WALK_FOLLOW, &to.inode);
@@ -241,7 +241,7 @@ static int copy_file(struct actor *actor, struct inode *inode)
     return rc;
 }
 
-static int do_tmpfile(struct actor *actor)
+static int do_tmpfile(struct player *actor)
 {
     struct inode *inode;
     const unsigned pass = fs_enter(actor->fs);
@@ -255,13 +255,13 @@ static int do_tmpfile(struct actor *actor)
     return rc == -EEXIST ? 0 : rc;
 }
 
-static int do_clone(struct actor *actor)
+static int do_clone(struct player *actor)
 {
     const char *const letters = g_rand_boolean(actor->rand) ? DIRECTORIES : FILES;
     return rcufs_clone(actor->rig, pick_from(actor, 0, letters), pick_from(actor, 1, letters));
 }
 
-static int do_snapshot(struct actor *actor)
+static int do_snapshot(struct player *actor)
 {
     const char *const name = g_rand_boolean(actor->rand) ? "one" : "two";
     const int rc = rcufs_snapshot(actor->rig, name);
@@ -269,23 +269,23 @@ static int do_snapshot(struct actor *actor)
 }
 
 /* Going back to the start now and then clears what renames have carried out of reach. */
-static int do_rollback(struct actor *actor)
+static int do_rollback(struct player *actor)
 {
     static const char *const names[] = {"one", "two", "one", "two", "start"};
     return rcufs_rollback(actor->rig, names[rig_below(actor->rand, G_N_ELEMENTS(names))]);
 }
 
-static int do_freeze(struct actor *actor)
+static int do_freeze(struct player *actor)
 {
     struct inode *root;
     uint64_t changes;
-    const int rc = frozen_take(actor->fs, &root, &changes);
+    const int rc = frozen_take(actor->fs, fs_root(actor->fs), NULL, &root, &changes);
     if (!rc)
         frozen_drop(actor->fs, root);
     return rc;
 }
 
-static int do_housekeeping(struct actor *actor)
+static int do_housekeeping(struct player *actor)
 {
     struct statvfs figures;
     assert_ok(rcufs_statfs(actor->rig, &figures));
@@ -294,7 +294,7 @@ static int do_housekeeping(struct actor *actor)
     return 0;
 }
 
-static int do_model(struct actor *actor)
+static int do_model(struct player *actor)
 {
     model_step(actor->model, actor->rand);
     return 0;
@@ -303,8 +303,8 @@ static int do_model(struct actor *actor)
 static const struct action {
     const char *name;
     unsigned weight;
-    int (*run)(struct actor *actor);
-    int (*run_on_file)(struct actor *actor, struct inode *inode);
+    int (*run)(struct player *actor);
+    int (*run_on_file)(struct player *actor, struct inode *inode);
 } actions[] = {
     {"mkdir", 40, do_mkdir, NULL},         {"remove", 50, do_remove, NULL},
     {"symlink", 10, do_symlink, NULL},     {"link", 30, do_link, NULL},
@@ -358,7 +358,7 @@ static bool is_misnaming(int rc)
 static void act(void *context, unsigned number, GRand *rand)
 {
     struct run *const run = context;
-    struct actor *const actor = g_new0(struct actor, 1);
+    struct player *const actor = g_new0(struct player, 1);
     actor->rig = run->rig;
     actor->fs = run->rig->fs;
     actor->rand = rand;

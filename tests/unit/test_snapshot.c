@@ -67,7 +67,7 @@ static void a_save_in_progress_takes_no_inodes(void)
     struct rcufs *const rig = sample((struct rig_config){.nr_inodes = SAMPLE_INODES + 1});
     struct inode *root;
     uint64_t changes;
-    assert_ok(frozen_take(rig->fs, &root, &changes));
+    assert_ok(frozen_take(rig->fs, fs_root(rig->fs), NULL, &root, &changes));
     assert_ok(rcufs_mkdir(rig, "new", 0755));
     g_assert_cmpuint(fs_change_count(rig->fs), >, changes);
     frozen_drop(rig->fs, root);
@@ -293,17 +293,18 @@ static void a_witness_hears_what_the_export_knows_and_can_call_it_off(void)
     export_lend(rig->fs, rig_find(rig, "a/known"));
 
     g_autoptr(GString) heard = g_string_new(NULL);
-    assert_fails(snapshot_rollback(rig->fs, "start", NULL), EBUSY);
-    assert_fails(snapshot_rollback(
-                     rig->fs, "start",
-                     &(struct invalidator){hear_name, refuse_inode, hear_path, heard, NULL, NULL}),
-                 ECANCELED);
+    assert_fails(
+        snapshot_rollback(rig->fs, (struct snapshot_key){fs_root(rig->fs), NULL, "start"}, NULL),
+        EBUSY);
+    assert_fails(
+        snapshot_rollback(rig->fs, (struct snapshot_key){fs_root(rig->fs), NULL, "start"},
+                          &(struct invalidator){hear_name, refuse_inode, hear_path, heard, NULL, NULL}),
+        ECANCELED);
     rig_expect_tree(rig, "/", DESCRIBE_ALL, before);
 
     g_string_truncate(heard, 0);
-    assert_ok(snapshot_rollback(
-        rig->fs, "start",
-        &(struct invalidator){hear_name, hear_inode, hear_path, heard, NULL, NULL}));
+    assert_ok(snapshot_rollback(rig->fs, (struct snapshot_key){fs_root(rig->fs), NULL, "start"},
+                                &(struct invalidator){hear_name, hear_inode, hear_path, heard, NULL, NULL}));
     g_assert_cmpstr(heard->str, ==, "known . ./a ");
     rig_free(rig);
 }

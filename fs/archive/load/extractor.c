@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "fs/archive/facl.h"
+#include "fs/archive/load/transfer.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
 #include "fs/core/names.h"
@@ -190,6 +191,9 @@ int extractor_link(struct extractor *extractor, struct inode *dir, struct name n
 int extractor_write(struct extractor *extractor, struct inode *inode, const void *bytes,
                     size_t length, uint64_t offset)
 {
+    if (extractor->sink)
+        return transfer_data(extractor->sink, inode, bytes, length, offset);
+
     struct progress progress = {0};
     int rc;
     do {

@@ -13,10 +13,13 @@
 #include "dcache/name.h"
 #include "fs/archive/identity.h"
 #include "fs/archive/progress.h"
+#include "fs/archive/sink.h"
 #include "fs/core/fs.h"
 
 struct extractor {
     struct fs *fs;
+    struct inode *top;
+    const struct sink *sink; /* see struct load */
     struct identity identity;
     struct fs_usage limits;
     struct progress_meter progress;
@@ -34,7 +37,7 @@ struct member {
     struct timespec atime, mtime; /* tv_nsec may be UTIME_OMIT */
 };
 
-/* The caller has set fs, progress, source and error, and zeroed the rest. */
+/* The caller has set fs, top, sink, progress, source and error, and zeroed the rest. */
 int extractor_open(struct extractor *extractor);
 
 /* If rc is 0, gives directories their times and default ACLs. Returns the load's result. */

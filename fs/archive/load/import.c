@@ -298,7 +298,7 @@ int import_directory(struct extractor *extractor, int fd)
     struct stat attributes;
     int rc = self->fd < 0 || fstat(fd, &attributes)
                  ? -errno
-                 : fill(self, fd, ".", &attributes, fs_root(extractor->fs));
+                 : fill(self, fd, ".", &attributes, extractor->top);
     if (!rc)
         rc = import_levels(self);
     if (rc)

@@ -26,10 +26,14 @@ static int load_source(struct extractor *extractor)
     return rc;
 }
 
-int load_path(struct fs *fs, const char *path, const struct meter *meter, struct error *error)
+int load_path(const struct load *load, const char *path, struct error *error)
 {
-    struct extractor extractor = {
-        .fs = fs, .progress.meter = meter, .source = path, .error = error};
+    struct extractor extractor = {.fs = load->fs,
+                                  .top = load->top,
+                                  .sink = load->sink,
+                                  .progress.meter = load->meter,
+                                  .source = path,
+                                  .error = error};
     const int rc = extractor_open(&extractor);
     return rc ? rc : extractor_close(&extractor, load_source(&extractor));
 }

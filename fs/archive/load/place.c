@@ -64,7 +64,7 @@ int place_find(struct extractor *extractor, struct place *place, const char *pat
         (known->count && memcmp(known->bytes, path, known->count) != 0)) {
         if (place->dir)
             inode_put(extractor->fs, place->dir);
-        place->dir = fs_root(extractor->fs);
+        place->dir = extractor->top;
         inode_get(place->dir);
         array_cut(known, 0);
     }
@@ -82,7 +82,7 @@ int place_lookup(struct extractor *extractor, const char *path, struct inode **o
     if (rc || !name.length)
         return rc ? rc : -EISDIR;
 
-    struct inode *dir = fs_root(extractor->fs);
+    struct inode *dir = extractor->top;
     inode_get(dir);
     rc = descend(extractor, &dir, path, name.bytes, false);
     if (!rc)

@@ -6,29 +6,36 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-int output_open(struct output *output, int fd, enum compression compression,
+int output_open(struct output *output, int fd, const struct sink *sink, enum compression compression,
                 struct progress_meter *progress)
 {
     output->fd = fd;
+    output->sink = sink;
     output->progress = progress;
     return compression == COMPRESSION_NONE ? 0 : codec_new(compression, true, &output->codec);
 }
 
-static int emit(struct output *output, const char *bytes, size_t length)
+int output_emit(int fd, const char *bytes, size_t length, struct progress_meter *progress)
 {
     int rc = 0;
     while (length && !rc) {
-        const ssize_t written = write(output->fd, bytes, length);
+        const ssize_t written = write(fd, bytes, length);
         if (written >= 0) {
             bytes += written;
             length -= (size_t)written;
         } else if (errno == EAGAIN) {
-            rc = progress_await(output->progress, output->fd, POLLOUT);
+            rc = progress_await(progress, fd, POLLOUT);
         } else if (errno != EINTR) {
             rc = -errno;
         }
     }
     return rc;
+}
+
+static int emit(struct output *output, const char *bytes, size_t length)
+{
+    return output->sink ? output->sink->write(output->sink->context, bytes, length)
+                        : output_emit(output->fd, bytes, length, output->progress);
 }
 
 static int flush(struct output *output, bool finish)

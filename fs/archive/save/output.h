@@ -3,10 +3,12 @@
 
 #include "fs/archive/codec.h"
 #include "fs/archive/progress.h"
+#include "fs/archive/sink.h"
 
 /* Starts zeroed, and ends with codec_free(). */
 struct output {
     int fd;
+    const struct sink *sink;
     int failure;
     struct progress_meter *progress;
     struct codec *codec; /* NULL without compression */
@@ -15,7 +17,11 @@ struct output {
     char plain[ARCHIVE_CHUNK], packed[ARCHIVE_CHUNK];
 };
 
-int output_open(struct output *output, int fd, enum compression compression,
+/* Writes all the bytes, even if fd does not block. */
+int output_emit(int fd, const char *bytes, size_t length, struct progress_meter *progress);
+
+/* sink, unless it is NULL, takes the place of fd. */
+int output_open(struct output *output, int fd, const struct sink *sink, enum compression compression,
                 struct progress_meter *progress);
 
 /* Once a call has failed, the rest do nothing and return the same error. */

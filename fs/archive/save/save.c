@@ -220,27 +220,24 @@ static int save_without_signals(struct saving *self, struct inode *root)
     return rc;
 }
 
-int save_stream(struct fs *fs, int fd, enum compression compression, const struct meter *meter,
-                uint64_t *change_count, struct error *error)
+int save_stream(struct save *save, struct error *error)
 {
+    struct fs *const fs = save->fs;
     struct saving *const self = calloc(1, sizeof *self);
     if (!self)
         return error_system(error, -ENOMEM, "cannot write the archive");
     struct fs_usage usage;
     fs_usage(fs, &usage);
     self->fs = fs;
-    self->progress = (struct progress_meter){.meter = meter, .total = usage.used};
+    self->progress = (struct progress_meter){.meter = save->meter, .total = usage.used};
 
     struct inode *root;
-    uint64_t instant;
-    int rc = output_open(&self->pax.output, fd, compression, &self->progress);
+    int rc = output_open(&self->pax.output, save->fd, save->sink, save->compression, &self->progress);
     if (!rc)
-        rc = frozen_take(fs, &root, &instant);
+        rc = frozen_take(fs, save->top, save->actor, &root, &save->change_count);
     if (!rc) {
         rc = save_without_signals(self, root);
         frozen_drop(fs, root);
-        if (change_count)
-            *change_count = instant;
     }
     if (rc && self->path.count)
         (void)error_system(error, rc, "cannot write the archive (at %s)",

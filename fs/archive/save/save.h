@@ -4,11 +4,20 @@
 #include "base/error.h"
 #include "fs/archive/codec.h"
 #include "fs/archive/progress.h"
+#include "fs/archive/sink.h"
 #include "fs/core/fs.h"
+#include "fs/snapshot/actor.h"
 
-/*
- * Writes one instant of fs to fd as a pax archive. *change_count, if not NULL, names it.
- * Context: outside fs_enter(). meter may be NULL.
- */
-int save_stream(struct fs *fs, int fd, enum compression compression, const struct meter *meter,
-                uint64_t *change_count, struct error *error);
+struct save {
+    struct fs *fs;
+    struct inode *top;
+    struct actor *actor; /* may be NULL, as may the next two */
+    const struct meter *meter;
+    const struct sink *sink; /* takes the place of fd */
+    int fd;
+    enum compression compression;
+    uint64_t change_count; /* afterwards, names the instant */
+};
+
+/* Context: outside fs_enter(). Writes one instant of top's tree as a pax archive. */
+int save_stream(struct save *save, struct error *error);

@@ -21,7 +21,7 @@ struct target {
     mode_t mode;  /* of a new file, under the umask that target_open() met */
     bool unnamed; /* drafts can be O_TMPFILE, which a crash does not leave behind */
     int stream;   /* or -1 */
-    atomic_bool deferred;
+    atomic_bool deferred, withheld;
 
     pthread_mutex_t lock; /* one target_save() at a time, and what the last one wrote */
     bool saved;
@@ -272,19 +272,14 @@ int target_replace(struct target *target, target_writer *write, void *context, s
     return *cause.text ? refuse(target, rc, cause.text, error) : fail(target, rc, error);
 }
 
-struct direct_save {
-    struct fs *fs;
-    const struct meter *meter;
-    uint64_t change_count;
-};
-
 static int write_directly(void *context, int fd, enum compression compression, struct error *error)
 {
-    struct direct_save *const save = context;
-    return save_stream(save->fs, fd, compression, save->meter, &save->change_count, error);
+    struct save *const save = context;
+    save->fd = fd;
+    save->compression = compression;
+    return save_stream(save, error);
 }
 
-/* Context: target->lock. */
 static bool is_current(const struct target *target, struct fs *fs)
 {
     const struct stat *const then = &target->saved_file;
@@ -300,6 +295,8 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
                 struct error *error)
 {
     const struct location *const at = &target->location;
+    if (target->withheld)
+        return 0;
     if (target->deferred) /* but a pipe that has lost its reader can still keep the mount */
         return poll(&(struct pollfd){.fd = target->stream}, 1, 0) > 0 ? fail(target, -EPIPE, error)
                                                                       : 0;
@@ -307,7 +304,7 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
     int rc = 0;
     (void)pthread_mutex_lock(&target->lock);
     if (!is_current(target, fs)) {
-        struct direct_save save = {.fs = fs, .meter = meter};
+        struct save save = {.fs = fs, .top = fs_root(fs), .meter = meter};
         rc = target_replace(target, write_directly, &save, error);
         target->saved = !rc && !fstatat(at->dir, at->name, &target->saved_file, 0);
         target->saved_count = save.change_count;
@@ -319,6 +316,11 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
 void target_defer(struct target *target, bool deferred)
 {
     target->deferred = deferred && target_is_stream(target);
+}
+
+void target_withhold(struct target *target, bool withheld)
+{
+    target->withheld = withheld;
 }
 
 const struct location *target_location(const struct target *target)

@@ -29,6 +29,9 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
 /* A stream cannot take an archive back, so while it is deferred target_save() sends it none. */
 void target_defer(struct target *target, bool deferred);
 
+/* While it is withheld, target_save() does nothing. */
+void target_withhold(struct target *target, bool withheld);
+
 /* Borrowed. Context: target is not a stream. */
 const struct location *target_location(const struct target *target);
 

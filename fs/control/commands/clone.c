@@ -1,36 +1,17 @@
-#include <errno.h>
-
 #include "fs/control/commands/commands.h"
-#include "fs/core/export.h"
 #include "fs/core/freeze.h"
-#include "fs/core/inode.h"
-#include "fs/crash/logged.h"
-
-static int run_clone(struct call *call, const struct invalidator *invalidator)
-{
-    struct fs *const fs = call->session->fs;
-    const char *const name = call->name;
-    if (!*name || strchr(name, '/') || !strcmp(name, ".") || !strcmp(name, ".."))
-        return -EINVAL;
-
-    struct inode *const source = export_find(fs, call->frame.numbers[0]);
-    struct inode *const dir = export_find(fs, call->frame.numbers[1]);
-    int rc = source && dir ? invalidator->stale_path(call, ".") : -ENOENT;
-    if (!rc) {
-        freeze_begin(fs, FREEZE_WRITES);
-        rc = snapshot_clone(fs, source, dir, name_of(name), invalidator);
-        if (!rc)
-            logged_clone(call->session->crash, dir, name_of(name));
-        freeze_end(fs);
-    }
-    if (source)
-        inode_put(fs, source);
-    if (dir)
-        inode_put(fs, dir);
-    return rc;
-}
+#include "fs/snapshot/stage.h"
 
 int control_do_clone(struct call *call)
 {
-    return call_publish(call, run_clone);
+    struct fs *const fs = call->session->fs;
+    int rc = call_aim(call);
+    if (rc)
+        return rc;
+
+    struct inode *stage;
+    freeze_begin(fs, FREEZE_WRITES);
+    rc = stage_clone(fs, call->inode, name_of(call->destination.name), &call->actor, &stage);
+    freeze_end(fs);
+    return rc ? rc : call_graft(call, stage);
 }

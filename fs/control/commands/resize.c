@@ -2,7 +2,7 @@
 
 int control_do_resize(struct call *call)
 {
-    const int rc = fs_resize(call->session->fs, call->frame.numbers[0]);
+    const int rc = fs_resize(call->session->fs, call->numbers[0]);
     crash_resized(call->session->crash);
     return rc;
 }

@@ -2,7 +2,7 @@
 
 static int roll_back(struct call *call, const struct invalidator *invalidator)
 {
-    return snapshot_rollback(call->session->fs, call->name, invalidator);
+    return snapshot_rollback(call->session->fs, call_key(call), invalidator);
 }
 
 int control_do_rollback(struct call *call)

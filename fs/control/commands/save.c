@@ -4,18 +4,29 @@
 
 static bool report(void *context, uint64_t done, uint64_t total)
 {
-    const struct call *const call = context;
-    return !call_is_stopping(call) &&
-           !stream_send(call->stream, &(struct frame){FRAME_PROGRESS, 0, {done, total}, 0}, NULL,
-                        -1);
+    struct call *const call = context;
+    return !mailbox_is_cancelled(&call->mailbox) &&
+           !mailbox_send(&call->mailbox, PACKET_PROGRESS, (uint64_t[]){done, total}, NULL, 0);
 }
 
 int control_do_save(struct call *call)
 {
-    if (call->fd < 0 || call->frame.numbers[0] > COMPRESSION_BZIP2)
+    if (call->numbers[0] > COMPRESSION_BZIP2)
         return -EINVAL;
-    return save_stream(call->session->fs, call->fd, (enum compression)call->frame.numbers[0],
-                       &(struct meter){report, call}, NULL, &call->error);
+    struct save save = {.fs = call->session->fs,
+                        .top = call->inode,
+                        .actor = &call->actor,
+                        .meter = &(struct meter){report, call},
+                        .sink = &(struct sink){call_write, call},
+                        .compression = (enum compression)call->numbers[0]};
+    return save_stream(&save, &call->error);
+}
+
+int control_do_withhold(struct call *call)
+{
+    if (call->daemon->save)
+        target_withhold(call->daemon->save, call->numbers[0]);
+    return 0;
 }
 
 int control_do_save_target(struct call *call)

@@ -70,6 +70,12 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
     (void)file;
     struct request *const request = request_current();
     struct inode *const inode = session_inode(request->session, id);
+    const struct session_control *const control = &request->session->control;
+    if (!valid && control->expecting && control->takes_proof(control->context, request->in)) {
+        reply_attributes(req, inode);
+        return;
+    }
+
     const struct timespec now = {.tv_nsec = UTIME_NOW};
     const struct inode_change change = {
         .fields = (valid & FUSE_SET_ATTR_MODE ? CHANGE_MODE : 0U) |

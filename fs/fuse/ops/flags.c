@@ -46,10 +46,10 @@ static void op_ioctl(fuse_req_t req, fuse_ino_t id, unsigned command, void *argu
     const struct session *const session = fuse_req_userdata(req);
     const bool plain = command == FS_IOC_GETFLAGS || command == FS_IOC_SETFLAGS;
     if (!plain && command != FS_IOC_FSGETXATTR && command != FS_IOC_FSSETXATTR) {
-        if (session->ioctl)
-            session->ioctl(session->ioctl_context, req, command, in);
+        if (session->control.ioctl)
+            session->control.ioctl(session->control.context, req, command, in);
         else
-            fuse_reply_err(req, ENOTTY);
+            request_reply(req, -ENOTTY);
         return;
     }
 

@@ -80,9 +80,16 @@ static struct creation creation_by(fuse_req_t req, mode_t mode)
 static void create(fuse_req_t req, fuse_ino_t parent, const char *name, const struct creation *what)
 {
     const struct session *const session = fuse_req_userdata(req);
+    const struct session_control *const control = &session->control;
+    struct inode *const dir = session_inode(session, parent);
     struct inode *inode = NULL;
-    const int rc = logged_create(session->crash, session->fs, session_inode(session, parent),
-                                 name_of(name), what, &inode);
+    int rc = control->expecting ? control->graft(control->context, request_current()->in, name,
+                                                 what->mode & S_IFMT, &inode)
+                                : -ENODATA;
+    if (rc == -ENODATA)
+        rc = logged_create(session->crash, session->fs, dir, name_of(name), what, &inode);
+    else if (!rc)
+        logged_clone(session->crash, dir, name_of(name));
     reply_entry(req, rc, inode, NULL);
 }
 

@@ -2,23 +2,10 @@
 
 #include <linux/limits.h>
 #include <sys/param.h>
+#include <unistd.h>
 
-#include "fs/core/acl.h"
-#include "fs/core/inode.h"
-#include "fs/core/setattr.h"
-#include "fs/core/xattr.h"
+#include "fs/core/permission.h"
 #include "fs/crash/logged.h"
-
-/* A request's scratch space. */
-struct scratch {
-    gid_t groups[NGROUPS_MAX];
-    char acl[XATTR_SIZE_MAX];
-};
-
-static struct scratch *scratch(void)
-{
-    return (struct scratch *)request_current()->scratch;
-}
 
 /* A request carries one group; the others are read from /proc. */
 static bool caller_is_in(void *req, uint32_t gid)
@@ -26,9 +13,10 @@ static bool caller_is_in(void *req, uint32_t gid)
     if (fuse_req_ctx(req)->gid == gid)
         return true;
 
-    const int count = fuse_req_getgroups(req, NGROUPS_MAX, scratch()->groups);
+    gid_t *const groups = (gid_t *)request_current()->scratch;
+    const int count = fuse_req_getgroups(req, NGROUPS_MAX, groups);
     for (int i = 0; i < MIN(count, NGROUPS_MAX); i++)
-        if (scratch()->groups[i] == gid)
+        if (groups[i] == gid)
             return true;
     return false;
 }
@@ -39,19 +27,10 @@ bool setid_group_is_unearned(fuse_req_t req, const struct stat *attributes)
            !caller_is_in(req, attributes->st_gid);
 }
 
-static bool caller_owns_or_writes(fuse_req_t req, struct inode *inode,
-                                  const struct stat *attributes)
+static bool caller_owns_or_writes(fuse_req_t req, struct inode *inode)
 {
     const uid_t uid = fuse_req_ctx(req)->uid;
-    if (!uid || uid == attributes->st_uid)
-        return true;
-
-    const ssize_t size = xattr_get(inode, XATTR_ACL_ACCESS, scratch()->acl, XATTR_SIZE_MAX);
-    /* Linux ignores an ACL whose mask is empty. */
-    if (size > 0 && attributes->st_mode & S_IRWXG)
-        return acl_lets_write(scratch()->acl, (size_t)size, attributes->st_gid,
-                              &(struct acl_stranger){uid, caller_is_in, req});
-    return attributes->st_mode & (caller_is_in(req, attributes->st_gid) ? S_IWGRP : S_IWOTH);
+    return !uid || permission_allows(inode, &(struct acl_stranger){uid, caller_is_in, req}, W_OK);
 }
 
 static unsigned drops_for(fuse_req_t req, const struct stat *attributes)
@@ -77,7 +56,7 @@ unsigned setid_drops(fuse_req_t req, struct inode *inode)
     struct stat attributes;
     inode_stat(inode, &attributes);
     const unsigned drops = drops_for(req, &attributes);
-    return drops && empty && !caller_owns_or_writes(req, inode, &attributes) ? 0 : drops;
+    return drops && empty && !caller_owns_or_writes(req, inode) ? 0 : drops;
 }
 
 void setid_before_write(fuse_req_t req, struct inode *inode)
@@ -87,7 +66,7 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
     struct stat attributes;
     inode_stat(inode, &attributes);
     const unsigned drops = drops_for(req, &attributes);
-    if (!drops || caller_owns_or_writes(req, inode, &attributes))
+    if (!drops || caller_owns_or_writes(req, inode))
         return;
 
     /* exec goes by the kernel's cached mode. Invalidating attributes alone waits for no lock. */

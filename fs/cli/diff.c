@@ -1,0 +1,99 @@
+/* rcufs diff */
+#include <errno.h>
+#include <glib.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "fs/cli/command.h"
+#include "fs/control/client_tree.h"
+#include "fs/snapshot/diff.h"
+
+static bool is_plain(const char *path)
+{
+    for (size_t width; *path; path += width)
+        if (!(width = text_printable(path)) || *path == '"' || *path == '\\')
+            return false;
+    return true;
+}
+
+/* As git does: a path that could be misread is a C string. */
+static void print_line(const char *change)
+{
+    g_autofree char *escaped = is_plain(change + 1) ? NULL : g_strescape(change + 1, NULL);
+    if (escaped)
+        printf("%c \"%s\"\n", *change, escaped);
+    else
+        printf("%c %s\n", *change, change + 1);
+}
+
+/* A byte that is not UTF-8 becomes a lone surrogate, as in Python's os.fsdecode(). */
+static void print_json_text(const char *text)
+{
+    while (*text) {
+        const gunichar character = g_utf8_get_char_validated(text, -1);
+        const bool valid = g_unichar_validate(character);
+        const int width = valid ? g_unichar_to_utf8(character, NULL) : 1;
+        if (!valid)
+            printf("\\udc%02x", (unsigned char)*text);
+        else if (g_unichar_iscntrl(character) || character == '"' || character == '\\')
+            printf("\\u%04x", character);
+        else
+            printf("%.*s", width, text);
+        text += width;
+    }
+}
+
+static void print_json(const char *const *changes, size_t count)
+{
+    printf("{\"changes\": [");
+    for (size_t i = 0; i < count; i++) {
+        printf("%s{\"status\": \"%c\", \"path\": \"", i ? ", " : "", *changes[i]);
+        print_json_text(changes[i] + 1);
+        printf("\"}");
+    }
+    puts("]}");
+}
+
+static int print_changes(struct control_texts changes, bool json, struct error *error)
+{
+    struct array order = {0};
+    const int rc =
+        diff_sort(&(struct array){.bytes = changes.bytes, .count = changes.size}, &order);
+    const char *const *const sorted = order.items;
+    if (!rc && json)
+        print_json(sorted, order.count);
+    for (size_t i = 0; !rc && !json && i < order.count; i++)
+        print_line(sorted[i]);
+    array_free(&order);
+    return rc ? error_system(error, rc, "cannot sort the changes") : 0;
+}
+
+static int diff_main(struct arguments *arguments)
+{
+    struct error error;
+    struct control *control;
+    struct control_texts changes = {0};
+    int rc = control_open(arguments->operands[0], &control, &error);
+    if (rc == 0) {
+        rc = control_diff(control, arguments->operands[1], &changes, &error);
+        control_close(control);
+    }
+    if (rc == 0)
+        rc = print_changes(changes, arguments->flags & FLAG_JSON, &error);
+    g_free(changes.bytes);
+
+    const int status = message_status(rc, &error);
+    if (!(arguments->flags & FLAG_EXIT_CODE))
+        return status;
+    return status ? STATUS_USAGE : changes.size > 0;
+}
+
+const struct command command_diff = {
+    .name = "diff",
+    .synopsis = "diff [--json] [--exit-code] DIR NAME",
+    .purpose = "List what has been added, modified and deleted since a snapshot",
+    .flags = FLAG_JSON | FLAG_EXIT_CODE,
+    .least = 2,
+    .most = 2,
+    .main = diff_main,
+};

@@ -1,0 +1,44 @@
+#include "fs/cli/ending.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/inotify.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Without a watch, a daemon that takes longer than this is thought to be serving still. */
+#define UNWATCHED_MS 10000
+
+struct ending ending_watch(const struct control *control)
+{
+    struct ending ending = {inotify_init1(IN_CLOEXEC), -1};
+    if (ending.watch >= 0 && inotify_add_watch(ending.watch, control->path, IN_UNMOUNT) < 0) {
+        close(ending.watch);
+        ending.watch = -1;
+    }
+    /* The daemon's pid means something here only if it sees this process under the same one. */
+    if (control->hello.is_daemon && control->hello.caller == (uint32_t)getpid())
+        ending.process = (int)syscall(SYS_pidfd_open, control->hello.pid, 0);
+    return ending;
+}
+
+static bool is_readable(int fd, int timeout_ms)
+{
+    return TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN, 0}, 1, timeout_ms)) > 0;
+}
+
+bool ending_await(const struct ending *ending)
+{
+    if (ending->watch >= 0 && !is_readable(ending->watch, 0))
+        return false;
+    return ending->process < 0 ||
+           is_readable(ending->process, ending->watch < 0 ? UNWATCHED_MS : -1);
+}
+
+void ending_close(const struct ending *ending)
+{
+    if (ending->watch >= 0)
+        close(ending->watch);
+    if (ending->process >= 0)
+        close(ending->process);
+}

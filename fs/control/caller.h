@@ -1,0 +1,21 @@
+/*
+ * What a request does not say of its caller: its other groups, and the mounts that it sees.
+ * Both come from /proc. A limited caller is refused if they cannot be had.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "fs/core/fs.h"
+#include "fs/snapshot/actor.h"
+
+/* As the kernel gives them, in the daemon's namespaces. */
+struct caller {
+    uid_t uid;
+    gid_t gid;
+    pid_t pid;    /* 0 if it is out of sight */
+    dev_t device; /* the mount's; 0 if unknown */
+};
+
+/* Completes actor for work on top's tree. */
+int caller_describe(const struct caller *caller, struct fs *fs, const struct inode *top,
+                    struct actor *actor, struct error *error);

@@ -1,0 +1,233 @@
+#include "fs/control/client_tree.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "fs/archive/identity.h"
+#include "fs/snapshot/snapshot.h"
+
+/* As often as a directory is emptied while others keep adding to it. */
+#define REMOVALS_MAX 8
+
+#define MOUNTED "something is mounted there"
+
+static int ask_about_snapshot(struct control *control, struct control_request *request,
+                              const char *verb, const char *name, struct error *error)
+{
+    static const struct meaning meanings[] = {
+        {-EINVAL, "a name is 1 to 255 bytes of UTF-8 without control characters"},
+        {-EEXIST, "it exists already"},
+        {-ENOENT, "there is no such snapshot"},
+        {-ENOSPC,
+         "no space left: a snapshot takes as many inodes as the tree, and its xattrs again"},
+        {-E2BIG, "the list of changes is over 256 MiB"},
+        {-EBUSY, MOUNTED},
+        {0},
+    };
+    g_autofree char *doing = g_strdup_printf("%s snapshot %s", verb, error_quote(name).text);
+    request->body = strlen(name) <= SNAPSHOT_NAME_MAX ? name : "";
+    request->size = strlen(request->body) + 1;
+    request->doing = doing;
+    request->meanings = meanings;
+    return control_ask(control, request, error);
+}
+
+int control_snapshot(struct control *control, const char *name, bool replace, struct error *error)
+{
+    struct control_request request = {.type = COMMAND_SNAPSHOT, .numbers = {replace}};
+    return ask_about_snapshot(control, &request, "take", name, error);
+}
+
+int control_snapshot_delete(struct control *control, const char *name, struct error *error)
+{
+    struct control_request request = {.type = COMMAND_DELETE};
+    return ask_about_snapshot(control, &request, "delete", name, error);
+}
+
+int control_rollback(struct control *control, const char *name, struct error *error)
+{
+    struct control_request request = {.type = COMMAND_ROLLBACK};
+    return ask_about_snapshot(control, &request, "roll back to", name, error);
+}
+
+int control_snapshot_list(struct control *control, struct control_texts *out, struct error *error)
+{
+    struct control_request request = {COMMAND_LIST, .doing = "list the snapshots"};
+    const int rc = control_ask(control, &request, error);
+    *out = (struct control_texts){request.reply, request.reply_size};
+    return rc;
+}
+
+int control_diff(struct control *control, const char *name, struct control_texts *out,
+                 struct error *error)
+{
+    struct control_request request = {.type = COMMAND_DIFF};
+    const int rc = ask_about_snapshot(control, &request, "compare with", name, error);
+    *out = (struct control_texts){request.reply, request.reply_size};
+    return rc;
+}
+
+static int check_empty(int fd)
+{
+    const int listed = openat(fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *const dir = listed < 0 ? NULL : fdopendir(listed);
+    int rc = dir ? 0 : -errno;
+    for (const struct dirent *entry; !rc && dir && (entry = readdir(dir));)
+        rc = name_is_component(name_of(entry->d_name)) ? -ENOTEMPTY : 0;
+    if (dir)
+        closedir(dir);
+    else if (listed >= 0)
+        close(listed);
+    return rc;
+}
+
+/* The daemon may know a group by another number than this user namespace does. */
+static gid_t group_of(int dir, gid_t here)
+{
+    struct control_hello hello = {.gid = here};
+    const int fd = openat(dir, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0) {
+        (void)ioctl(fd, CONTROL_HELLO, &hello);
+        close(fd);
+    }
+    return hello.gid;
+}
+
+/* Fails before the work is done where the graft would. name is empty for the directory itself. */
+static int aim(int dir, const char *name, dev_t device, struct control_destination *out)
+{
+    struct stat place;
+    struct stat existing;
+    if (fstat(dir, &place))
+        return -errno;
+    if (place.st_dev != device)
+        return -EXDEV;
+    if (*name && !fstatat(dir, name, &existing, AT_SYMLINK_NOFOLLOW))
+        return -EEXIST;
+    if ((*name && errno != ENOENT) || faccessat(dir, ".", W_OK | X_OK, AT_EACCESS))
+        return -errno;
+    out->ino = place.st_ino;
+    out->inherits_group = place.st_mode & S_ISGID;
+    out->gid = out->inherits_group ? group_of(dir, place.st_gid) : 0;
+    (void)g_strlcpy(out->name, name, sizeof out->name);
+    return *name ? 0 : check_empty(dir);
+}
+
+static int ask_to_graft(struct control *control, struct control_request request, const char *parent,
+                        const char *name, struct control_destination *destination,
+                        struct error *error)
+{
+    static const struct meaning meanings[] = {
+        {-EEXIST, "the destination exists already"},
+        {-ENOTEMPTY, "the destination is not empty"},
+        {-EXDEV, "they are not on the same rcufs mount"},
+        {-EBUSY, MOUNTED},
+        {0},
+    };
+    const int dir = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int rc = dir < 0 ? -errno : aim(dir, name, control->device, destination);
+    request.body = destination;
+    request.size = sizeof *destination;
+    request.destination = &dir;
+    request.meanings = meanings;
+    rc = rc ? control_explain(&request, rc, "", error) : control_ask(control, &request, error);
+    if (dir >= 0)
+        close(dir);
+    return rc;
+}
+
+int control_clone(const char *source, const char *destination, bool into, struct error *error)
+{
+    g_autofree char *doing =
+        g_strdup_printf("clone %s to %s", error_quote(source).text, error_quote(destination).text);
+    g_autofree char *parent = NULL;
+    g_autofree char *name = NULL;
+    control_split(destination, &parent, &name);
+
+    struct control *control;
+    struct stat ignored;
+    if (lstat(source, &ignored) && errno != ENOTCONN)
+        return error_system(error, -errno, "cannot %s", doing);
+    int rc = (into ? control_open : control_open_nofollow)(source, &control, error);
+    if (rc == -ENOTTY && !control_open(into ? destination : parent, &control, NULL)) {
+        control_close(control);
+        return error_set(error, -EXDEV, "cannot %s: they are not on the same rcufs mount", doing);
+    }
+    if (rc)
+        return rc;
+    rc = ask_to_graft(control, (struct control_request){COMMAND_CLONE, .doing = doing},
+                      into ? destination : parent, into ? "" : name,
+                      &(struct control_destination){0}, error);
+    control_close(control);
+    return rc;
+}
+
+int control_load(const char *source, const char *destination, control_feeder *feed, void *context,
+                 struct error *error)
+{
+    g_autofree char *doing =
+        g_strdup_printf("load %s to %s", error_quote(source).text, error_quote(destination).text);
+    g_autofree char *parent = NULL;
+    g_autofree char *name = NULL;
+    control_split(destination, &parent, &name);
+
+    struct identity identity;
+    struct control *control;
+    int rc = identity_open(&identity);
+    if (rc)
+        return error_system(error, rc, "cannot %s", doing);
+    const struct control_request request = {
+        COMMAND_LOAD, {identity.real_root}, .doing = doing, .feed = feed, .feed_context = context};
+    identity_close(&identity);
+    if ((rc = control_open(parent, &control, error)))
+        return rc;
+    struct control_destination place = {0};
+    (void)g_strlcpy(place.source, source, sizeof place.source);
+    rc = ask_to_graft(control, request, parent, name, &place, error);
+    control_close(control);
+    return rc;
+}
+
+/* rmdir(2) goes first: it finds every reason to refuse the name before it looks inside. */
+static int remove_entry(struct control *control, const char *path, const char *doing,
+                        struct error *error)
+{
+    static const struct meaning meanings[] = {
+        {-EBUSY, MOUNTED}, {-ENOTEMPTY, "files keep being added to it"}, {0}};
+    struct control_request request = {COMMAND_EMPTY, .doing = doing, .meanings = meanings};
+    int rc = 0;
+    for (unsigned removals = 0; !rc; removals++) {
+        if (!remove(path) || errno == ENOENT)
+            return 0;
+        if (errno != ENOTEMPTY || removals == REMOVALS_MAX)
+            return control_explain(&request, -errno, "", error);
+        rc = control_ask(control, &request, error);
+    }
+    return rc == -ENOENT ? 0 : rc;
+}
+
+int control_remove(const char *path, struct error *error)
+{
+    g_autofree char *doing = g_strdup_printf("remove %s", error_quote(path).text);
+    g_autofree char *parent = NULL;
+    g_autofree char *name = NULL;
+    control_split(path, &parent, &name);
+    if (!*path)
+        return 0;
+    if (!name_is_component(name_of(name)))
+        return error_set(error, -EINVAL, "cannot %s: name it from outside", doing);
+
+    /* Without the slashes after it, so that a symlink is never followed. */
+    g_autofree char *trimmed = g_build_filename(parent, name, NULL);
+    struct control *control;
+    int rc = control_open_nofollow(trimmed, &control, error);
+    if (rc)
+        return rc == -ENOENT || rc == -ENOTDIR ? 0 : rc;
+    rc = remove_entry(control, trimmed, doing, error);
+    control_close(control);
+    return rc;
+}

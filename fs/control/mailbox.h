@@ -1,0 +1,51 @@
+/*
+ * The packets between one call's thread and its client. Workers carry them and never wait here.
+ * Both queues are bounded, and the thread's waits end when the client is gone. The lock is a leaf.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "fs/control/protocol.h"
+
+#define MAILBOX_FOREVER UINT64_MAX
+
+struct letter {
+    struct letter *next;
+    struct packet packet;
+};
+
+struct letters {
+    struct letter *first, *last;
+    unsigned count;
+};
+
+struct mailbox {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct letters in, out;
+    struct packet result; /* follows out once it is closed */
+    bool closed, collected, cancelled;
+    int process;    /* a pidfd for the client, or -1 */
+    uint64_t heard; /* when the client last came */
+};
+
+/* pid is the client's, or 0 if it is out of sight. */
+void mailbox_init(struct mailbox *mailbox, pid_t pid);
+void mailbox_destroy(struct mailbox *mailbox);
+
+/* For workers. Returns PACKET_NONE, PACKET_AGAIN or PACKET_CLOSED. */
+enum packet_type mailbox_post(struct mailbox *mailbox, const struct packet *packet);
+/* Returns false if there is nothing yet. */
+bool mailbox_collect(struct mailbox *mailbox, struct packet *out);
+/* Ends every wait of the thread, now and later, with -ECANCELED. */
+void mailbox_cancel(struct mailbox *mailbox);
+
+/* For the thread. Sends as many packets as the bytes need, and at least one. */
+int mailbox_send(struct mailbox *mailbox, enum packet_type type, const uint64_t numbers[2],
+                 const void *bytes, size_t length);
+/* *out is for free(). Returns -ETIMEDOUT once thread_clock() has reached deadline. */
+int mailbox_receive(struct mailbox *mailbox, uint64_t deadline, struct letter **out);
+/* Sends the result, which the thread has filled in, and waits until the client has it. */
+void mailbox_close(struct mailbox *mailbox);
+bool mailbox_is_cancelled(struct mailbox *mailbox);

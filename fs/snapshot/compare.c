@@ -1,0 +1,75 @@
+#include "fs/snapshot/compare.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "fs/core/file.h"
+
+static bool includes(struct xattr *const *list, const struct xattr *wanted)
+{
+    for (; wanted; wanted = wanted->next) {
+        const struct xattr *const found = *xattrs_find(list, wanted->name);
+        if (!found || found->size != wanted->size ||
+            memcmp(xattr_value(found), xattr_value(wanted), found->size) != 0)
+            return false;
+    }
+    return true;
+}
+
+bool compare_metadata(const struct inode *live, const struct inode *saved)
+{
+    struct node_attr is;
+    struct node_attr was;
+    node_attr_read(&live->node, &is);
+    node_attr_read(&saved->node, &was);
+    return is.mode == was.mode && is.uid == was.uid && is.gid == was.gid &&
+           inode_user_flags(live) == inode_user_flags(saved) &&
+           xattrs_space(live->xattrs) == xattrs_space(saved->xattrs) &&
+           includes(&live->xattrs, saved->xattrs);
+}
+
+bool compare_outline(const struct inode *live, const struct inode *saved)
+{
+    struct node_attr is;
+    struct node_attr was;
+    node_attr_read(&live->node, &is);
+    node_attr_read(&saved->node, &was);
+    return is.size == was.size && is.rdev == was.rdev &&
+           is.seconds[NODE_MTIME] == was.seconds[NODE_MTIME] &&
+           is.nanoseconds[NODE_MTIME] == was.nanoseconds[NODE_MTIME] &&
+           !strcmp(live->target, saved->target);
+}
+
+/* Moves *number on to the first block that the two do not share. */
+static bool next_unshared(const struct inode *live, const struct inode *saved, uint64_t *number)
+{
+    for (;; ++*number) {
+        uint64_t in_live = *number;
+        uint64_t in_saved = *number;
+        const struct block *const is = index_next(&live->data.index, &in_live);
+        const struct block *const was = index_next(&saved->data.index, &in_saved);
+        if (!is && !was)
+            return false;
+        *number = MIN(is ? in_live : UINT64_MAX, was ? in_saved : UINT64_MAX);
+        if (is != was || in_live != in_saved)
+            return true;
+    }
+}
+
+int compare_bytes(struct fs *fs, struct inode *live, struct inode *saved)
+{
+    char *const is = malloc((size_t)2 * BLOCK_BYTES);
+    if (!is)
+        return -ENOMEM;
+    char *const was = is + BLOCK_BYTES;
+    int rc = 1;
+    for (uint64_t number = 0; rc == 1 && next_unshared(live, saved, &number); number++) {
+        ssize_t length = file_read(fs, live, is, BLOCK_BYTES, number * BLOCK_BYTES);
+        if (length >= 0)
+            length = file_read(fs, saved, was, BLOCK_BYTES, number * BLOCK_BYTES);
+        rc = length < 0 ? (int)length : !memcmp(is, was, (size_t)length);
+    }
+    free(is);
+    return rc;
+}

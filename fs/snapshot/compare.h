@@ -1,0 +1,19 @@
+/* Whether an inode is as a snapshot has it. Context: live is frozen, and not locked. */
+#pragma once
+
+#include "fs/core/inode_impl.h"
+
+/* Cheap, and never wrongly true. For a directory it covers the names, but not what they lead to. */
+static inline bool compare_is_untouched(const struct inode *live, const struct inode *saved)
+{
+    return live->lineage == saved->lineage && live->generation == saved->generation;
+}
+
+/* Type, mode, owner, flags and xattrs. */
+bool compare_metadata(const struct inode *live, const struct inode *saved);
+
+/* For two that are equal in that: size, mtime, a device's number and a symlink's target. */
+bool compare_outline(const struct inode *live, const struct inode *saved);
+
+/* For two files that are equal in that too. Returns 1 if their bytes are, 0, or an error. */
+int compare_bytes(struct fs *fs, struct inode *live, struct inode *saved);

@@ -1,0 +1,109 @@
+#include "fs/snapshot/diff.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "fs/core/freeze.h"
+#include "fs/snapshot/compare.h"
+#include "walk/subtree.h"
+
+struct diff {
+    struct fs *fs;
+    struct actor *actor;
+    struct subtree subtree; /* a directory's companion is the other tree's at that path, or NULL */
+    struct array *changes;
+};
+
+static int report(struct diff *diff, char status)
+{
+    struct array *const changes = diff->changes;
+    array_append(changes, &status, 1);
+    if (diff->subtree.levels.count)
+        (void)subtree_path(&diff->subtree, changes);
+    else
+        array_append_text(changes, ".");
+    const int rc = array_append(changes, "", 1);
+    return changes->count > DIFF_BYTES_MAX ? -E2BIG : rc;
+}
+
+static int check_read(struct diff *diff, struct inode *live)
+{
+    const int rc = actor_check_read(diff->actor, live);
+    if (rc)
+        (void)subtree_path(&diff->subtree, &diff->actor->where);
+    return rc;
+}
+
+/* A directory's times only tell of its entries, which speak for themselves. */
+static int visit_live(struct diff *diff, struct inode *live, struct inode *saved)
+{
+    freeze_inode(diff->fs, live);
+    const bool dir = inode_is_dir(live);
+    int rc = (dir && dcache_count(&live->node)) || actor_cover(diff->actor, live)
+                 ? check_read(diff, live)
+                 : 0;
+    if (rc || !saved)
+        return rc ? rc : report(diff, 'A');
+    if (compare_is_untouched(live, saved))
+        return 0;
+    if (!compare_metadata(live, saved) || (!dir && !compare_outline(live, saved)))
+        return report(diff, 'M');
+    if (dir || (rc = check_read(diff, live)))
+        return rc;
+    rc = compare_bytes(diff->fs, live, saved);
+    return rc < 0 ? rc : rc ? 0 : report(diff, 'M');
+}
+
+static int visit_saved(struct diff *diff, struct inode *saved, struct inode *live)
+{
+    (void)saved;
+    return live ? 0 : report(diff, 'D');
+}
+
+/* Visits each inode of one tree, with the other's at the same path or NULL. */
+static int walk_beside(struct diff *diff, struct inode *inode, struct inode *other,
+                       int (*visit)(struct diff *, struct inode *, struct inode *))
+{
+    int rc;
+    for (;;) {
+        if (!(rc = visit(diff, inode, other)) && inode_is_dir(inode))
+            rc = subtree_enter(&diff->subtree, &inode->node,
+                               other && inode_is_dir(other) ? other : NULL);
+        void *beside;
+        const struct dentry *const entry = rc ? NULL : subtree_next(&diff->subtree, &beside);
+        if (!entry)
+            break;
+        const struct dentry *const match =
+            beside ? dcache_find(&diff->fs->tree, beside, dentry_name(entry)) : NULL;
+        inode = inode_of(dentry_node(entry));
+        other = match ? inode_of(dentry_node(match)) : NULL;
+    }
+    subtree_end(&diff->subtree);
+    return rc;
+}
+
+int diff_trees(struct fs *fs, struct inode *top, struct inode *saved, struct actor *actor,
+               struct array *changes)
+{
+    struct diff diff = {.fs = fs, .actor = actor, .changes = changes};
+    const int rc = walk_beside(&diff, top, saved, visit_live);
+    return rc ? rc : walk_beside(&diff, saved, top, visit_saved);
+}
+
+static int by_path(const void *first, const void *second)
+{
+    return strcmp(*(const char *const *)first + 1, *(const char *const *)second + 1);
+}
+
+int diff_sort(const struct array *changes, struct array *order)
+{
+    for (size_t at = 0; at < changes->count; at += strlen(changes->bytes + at) + 1) {
+        const char **const place = array_grow(order, sizeof *place, 1);
+        if (!place)
+            return -ENOMEM;
+        *place = changes->bytes + at;
+    }
+    if (order->count)
+        qsort(order->items, order->count, sizeof(const char *), by_path);
+    return 0;
+}

@@ -1,0 +1,280 @@
+#include "fs/snapshot/plan.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "fs/core/freeze.h"
+#include "fs/snapshot/compare.h"
+#include "fs/snapshot/copy.h"
+#include "walk/subtree.h"
+
+static void *companion_of(size_t index)
+{
+    return (void *)(uintptr_t)index;
+}
+
+static int add_live(struct plan *plan, struct position live)
+{
+    const size_t index = plan->members.count;
+    struct member *const member = array_grow(&plan->members, sizeof *member, 1);
+    struct map_slot *const address = map_at(&plan->indexes, (uintptr_t)live.inode);
+    struct map_slot *const lineage = map_at(&plan->lineages, live.inode->lineage);
+    if (!member || !address || !lineage)
+        return -ENOMEM;
+    member->live = live;
+    member->twin = lineage->number;
+    member->covered =
+        index && (plan_member(plan, live.parent)->covered || actor_cover(plan->actor, live.inode));
+    member->carries = index && actor_cover(plan->actor, live.inode);
+    address->number = lineage->number = index;
+    return 0;
+}
+
+/* Freezes the live tree, and makes its directories members. */
+static int survey(struct plan *plan, struct inode *top)
+{
+    struct subtree subtree = {0};
+    struct position at = {.inode = top};
+    int rc = 0;
+    do {
+        freeze_inode(plan->fs, at.inode);
+        if (at.entry && actor_cover(plan->actor, at.inode))
+            for (size_t i = at.parent; i && !plan_member(plan, i)->carries;
+                 i = plan_member(plan, i)->live.parent)
+                plan_member(plan, i)->carries = true;
+        if (inode_is_dir(at.inode) && !(rc = add_live(plan, at)))
+            rc = subtree_enter(&subtree, &at.inode->node, companion_of(plan->members.count - 1));
+
+        void *parent;
+        if ((at.entry = rc ? NULL : subtree_next(&subtree, &parent)))
+            at = (struct position){inode_of(dentry_node(at.entry)), at.entry, (uintptr_t)parent};
+    } while (at.entry);
+    subtree_end(&subtree);
+    return rc;
+}
+
+static int add_edit(struct plan *plan, struct edit edit)
+{
+    struct edit *const place = array_grow(&plan->edits, sizeof edit, 1);
+    if (!place)
+        return -ENOMEM;
+    *place = edit;
+    plan_member(plan, edit.dir)->edited = plan_member(plan, edit.dir)->disturbed = true;
+    return 0;
+}
+
+/* Takes over the reference in edit.next. */
+static int add_naming(struct plan *plan, struct edit edit, struct name name)
+{
+    struct tree *const tree = &plan->fs->tree;
+    struct member *const member = plan_member(plan, edit.dir);
+    int rc = 0;
+    if (!edit.old) {
+        rwlock_lock(&member->target->node.lock);
+        rc = dcache_reserve(tree, &member->target->node, ++member->additions);
+        rwlock_unlock(&member->target->node.lock);
+        if (!rc && !(edit.entry = dcache_entry_new(tree, name)))
+            rc = -ENOMEM;
+    }
+    if (rc || (rc = add_edit(plan, edit))) {
+        dcache_entry_discard(tree, edit.old ? NULL : edit.entry);
+        inode_put(plan->fs, edit.next);
+    }
+    return rc;
+}
+
+static int restore(struct plan *plan, struct inode *saved, enum copy_purpose purpose,
+                   struct inode **out)
+{
+    const int rc = copy_inode(plan->fs, saved, purpose, out);
+    if (!rc)
+        actor_adopt(plan->actor, plan->fs, *out);
+    return rc;
+}
+
+static bool has_several_names(const struct inode *file)
+{
+    struct node_attr attr;
+    node_attr_read(&file->node, &attr);
+    return attr.nlink > 1;
+}
+
+static int remember(struct plan *plan, const struct inode *file, struct inode *match)
+{
+    struct map_slot *const slot = map_at(&plan->linked, (uintptr_t)file);
+    if (slot)
+        slot->pointer = match;
+    return slot ? 0 : -ENOMEM;
+}
+
+/* A rename or a link is a change, so an untouched file can only be where the snapshot has it. */
+static int plan_file(struct plan *plan, struct position saved, struct edit edit)
+{
+    const bool several = has_several_names(saved.inode);
+    edit.next = (struct inode *)(uintptr_t)map_number(&plan->linked, (uintptr_t)saved.inode);
+    int rc = 0;
+    if (edit.next) {
+        if (edit.next == edit.old)
+            return 0;
+        edit.links = true;
+        inode_get(edit.next);
+    } else if (edit.old && compare_is_untouched(edit.old, saved.inode) &&
+               !map_number(&plan->linked, (uintptr_t)edit.old)) {
+        if (has_several_names(edit.old))
+            rc = remember(plan, edit.old, saved.inode);
+        return rc || !several ? rc : remember(plan, saved.inode, edit.old);
+    } else if ((rc = restore(plan, saved.inode, COPY_RESTORED, &edit.next))) {
+        return rc;
+    }
+    rc = add_naming(plan, edit, dentry_name(saved.entry));
+    return rc || !several ? rc : remember(plan, saved.inode, edit.next);
+}
+
+/* The live member for a saved directory, preferably the one in its place; or 0. */
+static size_t match_directory(const struct plan *plan, const struct inode *saved,
+                              const struct inode *in_place)
+{
+    size_t index = in_place && in_place->lineage == saved->lineage
+                       ? map_number(&plan->indexes, (uintptr_t)in_place)
+                       : 0;
+    if (index && !plan_member(plan, index)->target)
+        return index;
+    index = map_number(&plan->lineages, saved->lineage);
+    while (index && plan_member(plan, index)->target)
+        index = plan_member(plan, index)->twin;
+    return index;
+}
+
+/* Only its owner can set a directory's times. For anyone else they move on with its entries. */
+static int keep_directory(struct plan *plan, struct member *member)
+{
+    struct inode *const live = member->target = member->live.inode;
+    struct inode *const saved = member->saved.inode;
+    member->differs = !saved || !compare_is_untouched(live, saved);
+    if (!saved || !member->differs)
+        return 0;
+    plan_member(plan, member->saved.parent)->disturbed = true;
+    if (!actor_is_limited(plan->actor) || !compare_metadata(live, saved))
+        return restore(plan, saved, COPY_FROZEN, &member->model);
+    return actor_owns(plan->actor, live) ? copy_inode(plan->fs, saved, COPY_FROZEN, &member->model)
+                                         : 0;
+}
+
+static int plan_subdirectory(struct plan *plan, struct position saved, struct edit edit,
+                             size_t *index)
+{
+    if (!(*index = match_directory(plan, saved.inode, edit.old))) {
+        *index = plan->members.count;
+        if (!array_grow(&plan->members, sizeof(struct member), 1))
+            return -ENOMEM;
+    }
+    struct member *const member = plan_member(plan, *index);
+    member->saved = saved;
+    const int rc = member->live.inode ? keep_directory(plan, member)
+                                      : restore(plan, saved.inode, COPY_RESTORED, &member->target);
+    if (rc || member->target == edit.old)
+        return rc;
+    member->disturbed = true;
+    inode_get(edit.next = member->target);
+    return add_naming(plan, edit, dentry_name(saved.entry));
+}
+
+static int plan_names(struct plan *plan, struct inode *saved_top)
+{
+    struct subtree subtree = {0};
+    int rc = subtree_enter(&subtree, &saved_top->node, companion_of(0));
+    void *parent;
+    for (const struct dentry *entry; !rc && (entry = subtree_next(&subtree, &parent));) {
+        const struct position saved = {inode_of(dentry_node(entry)), entry, (uintptr_t)parent};
+        struct edit edit = {.dir = saved.parent};
+        edit.entry = dcache_find(&plan->fs->tree, &plan_member(plan, edit.dir)->target->node,
+                                 dentry_name(entry));
+        edit.old = edit.entry ? inode_of(dentry_node(edit.entry)) : NULL;
+        size_t index;
+        if (!inode_is_dir(saved.inode))
+            rc = plan_file(plan, saved, edit);
+        else if (!(rc = plan_subdirectory(plan, saved, edit, &index)))
+            rc = subtree_enter(&subtree, &saved.inode->node, companion_of(index));
+    }
+    subtree_end(&subtree);
+    return rc;
+}
+
+static int plan_removals(struct plan *plan, size_t index)
+{
+    const struct member *const member = plan_member(plan, index);
+    if (!member->live.inode || (member->target && !member->differs))
+        return 0;
+
+    const struct inode *const saved = member->saved.inode;
+    int rc = 0;
+    struct dentry *entry;
+    for (uint32_t row = 0; !rc && (entry = dcache_each(&member->live.inode->node, &row));)
+        if (!saved || !dcache_find(&plan->fs->tree, &saved->node, dentry_name(entry)))
+            rc = add_edit(plan, (struct edit){index, entry, .old = inode_of(dentry_node(entry))});
+    return rc;
+}
+
+int plan_make(struct plan *plan, struct inode *top, struct inode *saved)
+{
+    int rc = survey(plan, top);
+    if (rc)
+        return rc;
+    plan_member(plan, 0)->saved.inode = saved;
+    rc = keep_directory(plan, plan_member(plan, 0));
+    if (!rc && saved)
+        rc = plan_names(plan, saved);
+    for (size_t i = 0; i < plan->members.count && !rc; i++)
+        rc = plan_removals(plan, i);
+    return rc;
+}
+
+static const struct position *position_of(const struct plan *plan, size_t index, bool live)
+{
+    return live ? &plan_member(plan, index)->live : &plan_member(plan, index)->saved;
+}
+
+int plan_path(const struct plan *plan, size_t index, bool live, struct array *path)
+{
+    size_t length = 1;
+    for (size_t i = index; i; i = position_of(plan, i, live)->parent)
+        length += 1U + position_of(plan, i, live)->entry->length;
+    char *const start = array_grow(path, 1, length + 1);
+    if (!start)
+        return -ENOMEM;
+
+    char *end = start + length;
+    for (size_t i = index; i; i = position_of(plan, i, live)->parent) {
+        const struct name name = dentry_name(position_of(plan, i, live)->entry);
+        end = memcpy(end - name.length, name.bytes, name.length);
+        *--end = '/';
+    }
+    *start = '.';
+    path->count--;
+    return 0;
+}
+
+void plan_free(struct plan *plan)
+{
+    for (size_t i = 0; i < plan->edits.count; i++) {
+        const struct edit *const edit = plan_edit(plan, i);
+        struct inode *const spare = plan->applied ? edit->old : edit->next;
+        if (spare)
+            inode_put(plan->fs, spare);
+        if (!plan->applied && !edit->old)
+            dcache_entry_discard(&plan->fs->tree, edit->entry);
+        deferred_poll(&plan->fs->tree.deferred);
+    }
+    for (size_t i = 0; i < plan->members.count; i++) {
+        const struct member *const member = plan_member(plan, i);
+        if (member->model)
+            inode_put(plan->fs, member->model);
+        if (member->target && !member->live.inode)
+            inode_put(plan->fs, member->target);
+    }
+    array_free(&plan->edits);
+    array_free(&plan->members);
+    map_free(&plan->indexes);
+    map_free(&plan->lineages);
+    map_free(&plan->linked);
+}

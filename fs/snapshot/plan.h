@@ -1,0 +1,76 @@
+/*
+ * The edits that make a live tree equal a snapshot's. Planning does all the allocating and changes
+ * nothing, so that applying them cannot fail.
+ *
+ * A directory that is in both trees stays the same inode, wherever it has moved, and so does an
+ * unchanged file. A changed file is replaced by a new inode, as a rename would replace it.
+ */
+#pragma once
+
+#include "fs/core/inode_impl.h"
+#include "fs/snapshot/actor.h"
+
+/* Where a directory is in one of the trees. */
+struct position {
+    struct inode *inode;        /* NULL if that tree lacks it */
+    const struct dentry *entry; /* NULL for the top */
+    size_t parent;              /* a member */
+};
+
+/* A directory. The top is member 0, and the live ones come first, parents before children. */
+struct member {
+    struct position live, saved;
+    struct inode *target; /* live's, a reference to a copy of saved's, or NULL if it goes */
+    struct inode *model;  /* NULL, or a reference to a copy whose attributes live's will take */
+    size_t twin;          /* the previous live member of this lineage, or 0 */
+    uint64_t additions;
+    bool differs;   /* it stays, but its attributes or its names are not the snapshot's */
+    bool edited;    /* an entry of it changes */
+    bool disturbed; /* that, or it moves, or a subdirectory differs */
+    bool covered;   /* something is mounted on it or above it */
+    bool carries;   /* something is mounted on it or below it */
+};
+
+struct edit {
+    size_t dir;           /* a member */
+    struct dentry *entry; /* in the directory or, without old, a new one */
+    struct inode *old;    /* what it names now, or NULL */
+    struct inode *next;   /* a reference to what it will name, or NULL */
+    bool links;           /* next is a file that has another name */
+};
+
+/* Starts zeroed, but for the first two. */
+struct plan {
+    struct fs *fs;
+    struct actor *actor;
+    struct array members, edits;
+    struct map indexes;  /* live directory -> its member */
+    struct map lineages; /* -> its last live member */
+    struct map linked;   /* a file with several names, of either tree -> its match in the other */
+    bool applied;
+};
+
+static inline struct member *plan_member(const struct plan *plan, size_t index)
+{
+    return (struct member *)plan->members.items + index;
+}
+
+static inline struct edit *plan_edit(const struct plan *plan, size_t index)
+{
+    return (struct edit *)plan->edits.items + index;
+}
+
+/* The directory whose entries a member's edits change. */
+static inline struct inode *plan_directory(const struct member *member)
+{
+    return member->target ? member->target : member->live.inode;
+}
+
+/* Context: a freeze, which this extends to top's tree. With saved NULL, top ends up empty. */
+int plan_make(struct plan *plan, struct inode *top, struct inode *saved);
+
+/* Appends a member's path from the top, in the live tree or else in the saved one. */
+int plan_path(const struct plan *plan, size_t index, bool live, struct array *path);
+
+/* Context: no lock held. Once it is applied, this frees what the tree has lost. */
+void plan_free(struct plan *plan);

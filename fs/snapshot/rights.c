@@ -1,0 +1,86 @@
+#include "fs/snapshot/rights.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "fs/snapshot/compare.h"
+
+/* Names the live member, or its entry if that is not NULL; but nothing that a mount hides. */
+static int refuse(const struct plan *plan, int rc, size_t index, const struct dentry *entry)
+{
+    if (plan_member(plan, index)->covered) {
+        rc = -EBUSY;
+        entry = NULL;
+        while (plan_member(plan, plan_member(plan, index)->live.parent)->covered)
+            index = plan_member(plan, index)->live.parent;
+    }
+    struct array path = {0};
+    if (!plan_path(plan, index, true, &path) && entry) {
+        array_append_text(&path, "/");
+        array_append_text(&path, entry->name);
+    }
+    if (!path.failed && path.count > strlen("./"))
+        array_append_text(&plan->actor->where, path.bytes + strlen("./"));
+    array_free(&path);
+    return rc;
+}
+
+static bool has_privileged_xattr(const struct inode *inode)
+{
+    for (const struct xattr *xattr = inode->xattrs; xattr; xattr = xattr->next)
+        if (actor_xattr_is_privileged(xattr->name))
+            return true;
+    return false;
+}
+
+static int check_member(const struct plan *plan, const struct member *member)
+{
+    struct inode *const live = member->live.inode;
+    if (member->covered)
+        return member->model ? -EBUSY : 0;
+    if (dcache_count(&live->node) && !actor_may(plan->actor, live, R_OK | X_OK))
+        return -EACCES;
+    if (member->edited && !actor_may(plan->actor, live, W_OK | X_OK))
+        return -EACCES;
+    /* A directory that gets another parent has its ".." rewritten. */
+    if (member->target && member->live.parent != member->saved.parent &&
+        !actor_may(plan->actor, live, W_OK))
+        return -EACCES;
+    if (member->model && actor_is_limited(plan->actor) && !compare_metadata(live, member->model) &&
+        (!actor_owns(plan->actor, live) || has_privileged_xattr(live)))
+        return -EPERM;
+    return 0;
+}
+
+static int check_edit(const struct plan *plan, const struct edit *edit)
+{
+    const struct member *const member = plan_member(plan, edit->dir);
+    if (member->covered)
+        return -EBUSY;
+    if (!edit->old)
+        return 0;
+    if (inode_is_dir(edit->old)
+            ? plan_member(plan, map_number(&plan->indexes, (uintptr_t)edit->old))->carries
+            : actor_cover(plan->actor, edit->old))
+        return -EBUSY;
+    if (actor_owns(plan->actor, edit->old) || actor_owns(plan->actor, member->live.inode))
+        return 0;
+    struct node_attr attr;
+    node_attr_read(&member->live.inode->node, &attr);
+    return attr.mode & S_ISVTX ? -EPERM : 0;
+}
+
+/* Parents come first, so a refusal names nothing inside a directory that the actor cannot list. */
+int rights_check(const struct plan *plan)
+{
+    if (!plan->actor || (!plan->actor->limited && !plan->actor->covered.count))
+        return 0;
+    int rc;
+    for (size_t i = 0; i < plan->members.count && plan_member(plan, i)->live.inode; i++)
+        if ((rc = check_member(plan, plan_member(plan, i))))
+            return refuse(plan, rc, i, NULL);
+    for (size_t i = 0; i < plan->edits.count; i++)
+        if ((rc = check_edit(plan, plan_edit(plan, i))))
+            return refuse(plan, rc, plan_edit(plan, i)->dir, plan_edit(plan, i)->entry);
+    return 0;
+}

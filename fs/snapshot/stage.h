@@ -1,0 +1,28 @@
+/*
+ * A stage is a directory outside the tree, where a clone or a load is put together unseen. Each of
+ * its entries is then grafted: moved into the tree, whole, in one step.
+ */
+#pragma once
+
+#include "dcache/name.h"
+#include "fs/core/fs.h"
+#include "fs/snapshot/actor.h"
+
+/* Takes over inode, a private tree's top, and gives it that name in a new stage. */
+int stage_wrap(struct fs *fs, struct inode *inode, struct name name, struct inode **stage);
+
+/* An empty directory that is its own parent, to be filled and wrapped. */
+int stage_make_directory(struct fs *fs, uid_t uid, gid_t gid, struct inode **out);
+
+/*
+ * Context: a freeze. Stages a copy of source under that name or, if the name is empty, copies of
+ * the directory's entries under theirs.
+ */
+int stage_clone(struct fs *fs, struct inode *source, struct name name, struct actor *actor,
+                struct inode **stage);
+
+/* Context: as for names_rename(). Moves the entry of that name to dir. */
+int stage_graft(struct fs *fs, struct inode *stage, struct inode *dir, struct name name);
+
+/* Context: outside fs_enter(). Frees it with what is left in it. */
+void stage_free(struct fs *fs, struct inode *stage);
