@@ -37,15 +37,29 @@ static const struct command *find_command(const char *word)
     return NULL;
 }
 
-/*
- * "rcufs stat DIR" has the form of a mount whose source is "stat". mount(8), which may pass any
- * source, always passes -o as well.
- */
+/* mount(8), which may pass any source, always passes -o as well. */
+static bool is_from_mount(int argc, char **argv)
+{
+    return argc == 5 && strcmp(argv[3], "-o") == 0;
+}
+
+/* The commands after "save" have names that scripts may already use for a source or a directory. */
+static bool is_mount_in_disguise(const struct command *command, int argc, char **argv)
+{
+    for (size_t i = 0; commands[i] != &command_save; i++)
+        if (commands[i] == command)
+            return false;
+    const bool bare = argc == 2 || (argc == 4 && strcmp(argv[2], "-o") == 0);
+    return command != &command_save &&
+           (is_from_mount(argc, argv) || (bare && access(argv[1], F_OK) == 0));
+}
+
+/* "rcufs stat DIR" has the form of a mount whose source is "stat". */
 static const char *find_intended(int argc, char **argv)
 {
     if (argv[1][0] == '-' || strchr(argv[1], '/') || (argc == 2 && access(argv[1], F_OK) == 0))
         return NULL;
-    if (argc == 5 && strcmp(argv[3], "-o") == 0)
+    if (is_from_mount(argc, argv))
         return NULL;
     static const char *const guesses[][2] = {
         {"copy", "clone"},         {"cp", "clone"},         {"delete", "snapshot --delete"},
@@ -79,10 +93,10 @@ static int dispatch(int argc, char **argv)
         return print_help();
 
     const struct command *const command = find_command(word);
-    if (command)
+    if (command && !is_mount_in_disguise(command, argc, argv))
         return command_main(command, argc - 1, argv + 1);
 
-    const char *const intended = find_intended(argc, argv);
+    const char *const intended = command ? NULL : find_intended(argc, argv);
     if (!intended)
         return command_main(&command_mount, argc, argv);
     message_print("unknown command %s; did you mean '%s'?", error_quote(word).text, intended);

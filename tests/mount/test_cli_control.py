@@ -165,3 +165,40 @@ def test_a_users_shared_mount_is_controlled_by_that_user_and_root(rcufs, mount, 
     assert fs.stats()["size"] == 2 * MIB
     admitted = OTHER.run("touch", fs.path / "f", check=False).returncode == 0
     assert admitted == (option == "allow_other")
+
+
+@pytest.mark.parametrize("words", [["load", "{}", "-o", "size=1m"], ["diff"],
+                                   ["remove", "-o", "size=1m"]], ids=lambda words: words[0])
+def test_a_newer_commands_name_still_serves_as_a_source_or_a_mount_point(rcufs, mountpoint, words):
+    path = mountpoint()
+    path = path.rename(path.with_name(words[0]))
+    ME.run(rcufs, *[word.format(path) for word in words], cwd=path.parent)
+    assert harness.is_mounted(path)
+    ME.run(rcufs, "unmount", path)
+
+
+def test_no_save_leaves_the_file_unless_the_unmount_fails(mount, user, scratch):
+    for busy, text in ((True, "kept\n"), (False, "dropped\n")):
+        fs = mount(f"save={scratch}/a.tar", user)
+        fs.sh(f"printf '{text}' > f")
+        if busy:
+            with user.popen("sleep", "60", cwd=fs.path) as holder:
+                harness.wait_until(lambda: os.readlink(f"/proc/{holder.pid}/cwd") != "/", "sleep")
+                assert "busy" in fs.rcufs("unmount", "--no-save", fs.path, check=False).stderr
+                holder.kill()
+            fs.daemon.terminate()
+        else:
+            fs.rcufs("unmount", "--no-save", fs.path)
+            assert fs.daemon.poll() == 0
+        assert fs.wait() == 0 and saved_text(scratch / "a.tar", "f") == "kept\n"
+
+
+def test_a_lazy_unmount_serves_its_last_user_and_saves_what_that_wrote(mount, user, scratch):
+    fs = mount(f"save={scratch}/a.tar", user)
+    with user.popen("sh", "-c", "echo; read text; echo $text > f", cwd=fs.path,
+                    stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        assert fs.rcufs("unmount", "--lazy", fs.path).stderr == ""
+        assert not harness.is_mounted(fs.path)
+        holder.communicate(b"late\n")
+    assert fs.wait() == 0 and saved_text(scratch / "a.tar", "f") == "late\n"

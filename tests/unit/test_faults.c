@@ -251,6 +251,26 @@ static int do_rollback(struct rcufs *rig)
     return rcufs_rollback(rig, "start");
 }
 
+static int do_remove(struct rcufs *rig)
+{
+    return rcufs_remove(rig, "full");
+}
+
+static int count_change(void *count, char status, const char *path)
+{
+    (void)status, (void)path;
+    ++*(unsigned *)count;
+    return 0;
+}
+
+static int do_diff(struct rcufs *rig)
+{
+    unsigned count = 0;
+    const int rc = rcufs_diff(rig, "/", "start", count_change, &count);
+    g_assert_cmpuint(count, ==, rc ? 0 : 21);
+    return rc;
+}
+
 static int visit_name(void *context, const char *name)
 {
     (void)context;
@@ -437,6 +457,8 @@ int main(int argc, char **argv)
         {"clone", do_clone, NULL},
         {"snapshot", do_snapshot, NULL},
         {"rollback", do_rollback, diverge_from_a_snapshot},
+        {"remove", do_remove, NULL},
+        {"diff", do_diff, diverge_from_a_snapshot},
         {"list_snapshots", do_list_snapshots, diverge_from_a_snapshot},
         {"check", do_check, NULL},
         {"save", do_save, NULL},

@@ -173,6 +173,106 @@ static void rollback_restores_any_snapshot_after_any_changes(void)
     rig_free(rig);
 }
 
+static int count_change(void *count, char status, const char *path)
+{
+    (void)status, (void)path;
+    ++*(unsigned *)count;
+    return 0;
+}
+
+/* Link counts, which a name outside changes, are the checker's to judge. */
+static char *describe_alone(struct rcufs *rig, const char *dir)
+{
+    assert_ok(rcufs_clone(rig, dir, "alone"));
+    char *const description = rig_describe(rig, "alone", 0);
+    assert_ok(rcufs_remove(rig, "alone"));
+    return description;
+}
+
+/* Files and directories cross the edges, so the trees come to have twins of one lineage. */
+static void rollbacks_of_nested_directories_restore_each_its_own(void)
+{
+    static const char *const dirs[] = {"/", "a", "b", "a/b"};
+    struct rcufs *const rig = sample((struct rig_config){0});
+    g_autoptr(GRand) rand = g_rand_new_with_seed(7);
+    g_autoptr(GHashTable) states = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    unsigned rollbacks = 0;
+
+    for (unsigned round = 0; round < 6000; round++) {
+        for (unsigned i = rig_below(rand, 12); i; i--)
+            (void)change_something(rig, rand);
+        const char *const dir = dirs[rig_below(rand, G_N_ELEMENTS(dirs))];
+        const char name[] = {(char)('0' + rig_below(rand, 2)), '\0'};
+        struct stat top;
+        if (rcufs_lstat(rig, dir, &top) || !S_ISDIR(top.st_mode))
+            continue;
+        g_autofree char *key = g_strdup_printf("%ju %s", (uintmax_t)top.st_ino, name);
+        const char *const state = g_hash_table_lookup(states, key);
+        if (!state || !rig_below(rand, 3)) {
+            assert_ok(rcufs_snapshot_at(rig, dir, name, RCUFS_REPLACE));
+            g_hash_table_insert(states, g_steal_pointer(&key), describe_alone(rig, dir));
+
+            continue;
+        }
+        unsigned changes = 0;
+        assert_ok(rcufs_rollback_at(rig, dir, name));
+        assert_ok(rcufs_diff(rig, dir, name, count_change, &changes));
+        g_assert_cmpuint(changes, ==, 0);
+        g_autofree char *now = describe_alone(rig, dir);
+        g_assert_cmpstr(now, ==, state);
+        rig_check(rig);
+        rollbacks++;
+    }
+    g_assert_cmpuint(rollbacks, >, 1000);
+    rig_free(rig);
+}
+
+static int append_change(void *lines, char status, const char *path)
+{
+    g_string_append_printf(lines, "%c %s,", status, path);
+    return 0;
+}
+
+static void the_library_fills_compares_and_removes_a_directory(void)
+{
+    struct rcufs *const rig = sample((struct rig_config){0});
+    assert_fails(rcufs_clone_into(rig, "a/b", "a"), ENOTEMPTY);
+    assert_ok(rcufs_mkdir(rig, "work", 0700));
+    assert_fails(rcufs_snapshot_at(rig, "work", "s", 2), EINVAL);
+    assert_fails(rcufs_snapshot_at(rig, "a/f", "s", 0), ENOTDIR);
+    assert_ok(rcufs_snapshot_at(rig, "work", "s", 0));
+    assert_ok(rcufs_clone_into(rig, "a", "work"));
+    g_assert_cmpuint(rig_stat(rig, "work/f").st_ino, ==, rig_stat(rig, "work/b/f").st_ino);
+
+    g_autoptr(GString) lines = g_string_new(NULL);
+    assert_ok(rcufs_diff(rig, "work", "s", append_change, lines));
+    assert_ok(rcufs_snapshot_list_at(rig, "work", append_name, lines));
+    assert_ok(rcufs_snapshot_list(rig, append_name, lines));
+    g_assert_cmpstr(lines->str, ==, "A b,A b/f,A b/g,A f,A l,s,");
+
+    assert_fails(rcufs_remove(rig, "work/.."), EINVAL);
+    assert_ok(rcufs_remove(rig, "work"));
+    assert_ok(rcufs_remove(rig, "work/b"));
+    g_assert_cmpuint(rig_usage(rig).inodes, ==, SAMPLE_INODES);
+    rig_free(rig);
+}
+
+static void the_library_loads_a_new_directory_whole_or_not_at_all(void)
+{
+    struct rcufs *const rig = sample((struct rig_config){.nr_inodes = 3 * SAMPLE_INODES - 1});
+    g_autofree char *dir = g_dir_make_tmp(NULL, NULL);
+    g_autofree char *file = g_build_filename(dir, "a.tar", NULL);
+    g_autofree char *expected = rig_describe(rig, "a", 0);
+    assert_ok(rcufs_save(rig, file));
+    assert_fails(rcufs_load_at(rig, file, "a"), EEXIST);
+    assert_ok(rcufs_load_at(rig, file, "new"));
+    rig_expect_tree(rig, "new/a", 0, expected);
+    assert_fails(rcufs_load_at(rig, file, "more"), ENOSPC);
+    g_assert_cmpuint(rig_usage(rig).inodes, ==, 2 * (uint64_t)SAMPLE_INODES);
+    assert_ok(remove(file) || remove(dir));
+    rig_free(rig);
+}
+
 static void rollback_replaces_only_changed_files_and_works_when_full(void)
 {
     struct rcufs *const rig = sample((struct rig_config){.size = 4 * PAGE});
@@ -358,6 +458,9 @@ int main(int argc, char **argv)
     TEST("snapshot", a_save_in_progress_takes_no_inodes);
     TEST("snapshot", snapshots_are_named_listed_and_deleted);
     TEST("rollback", rollback_restores_any_snapshot_after_any_changes);
+    TEST("rollback", rollbacks_of_nested_directories_restore_each_its_own);
+    TEST("subtree", the_library_fills_compares_and_removes_a_directory);
+    TEST("subtree", the_library_loads_a_new_directory_whole_or_not_at_all);
     TEST("rollback", rollback_replaces_only_changed_files_and_works_when_full);
     TEST("rollback", a_restored_directory_is_whole_before_it_takes_its_name);
     TEST("rollback", a_witness_hears_what_the_export_knows_and_can_call_it_off);
