@@ -59,7 +59,8 @@ struct command {
 
 extern const struct command command_mount, command_unmount, command_run, command_doctor,
     command_stats, command_resize, command_clone, command_snapshot, command_rollback, command_save,
-    command_sync, command_crash, command_crashtest, command_fault, command_remove, command_diff, command_load;
+    command_sync, command_crash, command_crashtest, command_fault, command_remove, command_diff,
+    command_load;
 
 /* Parses argv, whose first word is skipped, and runs the command. Returns the exit status. */
 int command_main(const struct command *command, int argc, char **argv);

@@ -11,9 +11,10 @@
 #include "fs/options/nearest.h"
 
 static const struct command *const commands[] = {
-    &command_mount,  &command_unmount, &command_run,       &command_doctor,   &command_stats,
-    &command_resize, &command_clone,   &command_snapshot,  &command_rollback, &command_save,
-    &command_remove, &command_diff, &command_load, &command_sync,   &command_crash,   &command_crashtest, &command_fault,
+    &command_mount,     &command_unmount, &command_run,      &command_doctor,   &command_stats,
+    &command_resize,    &command_clone,   &command_snapshot, &command_rollback, &command_save,
+    &command_remove,    &command_diff,    &command_load,     &command_sync,     &command_crash,
+    &command_crashtest, &command_fault,
 };
 
 static int print_help(void)

@@ -114,7 +114,8 @@ int call_publish(struct call *call, int (*change)(struct call *, const struct in
     if (rc)
         return rc;
 
-    const struct invalidator invalidator = {note_name, note_inode, note_path, call, note_pages, note_rollback};
+    const struct invalidator invalidator = {note_name, note_inode, note_path,
+                                            call,      note_pages, note_rollback};
     rwlock_lock(&call->daemon->publishing);
     rc = mailbox_is_cancelled(&call->mailbox) ? -ECANCELED : change(call, &invalidator);
     if (!rc)

@@ -11,7 +11,7 @@ static int ask(struct control *control, struct crash_call call, const char *doin
         .type = COMMAND_CRASH,
         .body = &call,
         .size = sizeof call,
-        
+
         .doing = doing,
     };
     int rc = control_ask(control, &request, error);
@@ -79,7 +79,7 @@ static struct control_request fault_request(const struct fault_call *call, const
         .type = COMMAND_FAULT,
         .body = call,
         .size = sizeof *call,
-        
+
         .doing = doing,
     };
 }

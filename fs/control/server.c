@@ -285,7 +285,7 @@ static void exchange(struct server *server, fuse_req_t req, const struct packet 
     } else {
         out->call = number;
         out->type = (uint32_t)rc;
-        
+
         fuse_reply_ioctl(req, 0, out, packet_size(out));
     }
 }
@@ -306,7 +306,7 @@ static void answer_ioctl(void *context, fuse_req_t req, unsigned command, const 
                                             .pid = (uint32_t)getpid(),
                                             .caller = request->in->pid,
                                             .gid = itself.st_gid};
-        
+
         fuse_reply_ioctl(req, 0, &hello, sizeof hello);
     } else {
         request_reply(req, -ENOTTY);

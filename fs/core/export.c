@@ -88,6 +88,23 @@ struct inode *export_recall(struct fs *fs, uint64_t address)
     return inode_of(handles_find(&fs->handles, address));
 }
 
+static bool has_number(void *context, struct multilist_item *item)
+{
+    struct inode *const inode = member_inode(item);
+    return inode->node.ino == *(const uint64_t *)context && atomic_load(&inode->lookups) &&
+           node_try_get(&inode->node);
+}
+
+struct inode *export_find(struct fs *fs, uint64_t ino)
+{
+    if (ino == FS_ROOT_INO) {
+        inode_get(inode_of(fs->tree.root));
+        return inode_of(fs->tree.root);
+    }
+    struct multilist_item *const item = multilist_find(&fs->all, has_number, &ino);
+    return item ? member_inode(item) : NULL;
+}
+
 bool fs_has_orphans(struct fs *fs)
 {
     /* In this order, an orphan that comes or goes during the sums can only add to the gap. */

@@ -139,7 +139,6 @@ void config_for_session(const struct options *options, struct session_config *ou
         .cpus = cgroup_cpus(),
         .spin = options->spin,
         .debug = options->debug,
-        .read_only = options->flags & MS_RDONLY,
         .allow_root = options->allow_root,
         .read_only = options->flags & MS_RDONLY,
         .crash = options->crash,

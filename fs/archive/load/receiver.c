@@ -7,8 +7,6 @@
 #include "fs/archive/load/transfer.h"
 #include "fs/core/names.h"
 
-
-
 struct receiver {
     struct extractor *extractor;
     struct map inodes; /* the sender's number -> a reference */

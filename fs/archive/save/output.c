@@ -6,8 +6,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-int output_open(struct output *output, int fd, const struct sink *sink, enum compression compression,
-                struct progress_meter *progress)
+int output_open(struct output *output, int fd, const struct sink *sink,
+                enum compression compression, struct progress_meter *progress)
 {
     output->fd = fd;
     output->sink = sink;

@@ -21,8 +21,8 @@ struct output {
 int output_emit(int fd, const char *bytes, size_t length, struct progress_meter *progress);
 
 /* sink, unless it is NULL, takes the place of fd. */
-int output_open(struct output *output, int fd, const struct sink *sink, enum compression compression,
-                struct progress_meter *progress);
+int output_open(struct output *output, int fd, const struct sink *sink,
+                enum compression compression, struct progress_meter *progress);
 
 /* Once a call has failed, the rest do nothing and return the same error. */
 int output_write(struct output *output, const void *bytes, size_t length);

@@ -232,7 +232,8 @@ int save_stream(struct save *save, struct error *error)
     self->progress = (struct progress_meter){.meter = save->meter, .total = usage.used};
 
     struct inode *root;
-    int rc = output_open(&self->pax.output, save->fd, save->sink, save->compression, &self->progress);
+    int rc =
+        output_open(&self->pax.output, save->fd, save->sink, save->compression, &self->progress);
     if (!rc)
         rc = frozen_take(fs, save->top, save->actor, &root, &save->change_count);
     if (!rc) {
