@@ -35,16 +35,17 @@ static bool parse_line(char *line, struct mounts_entry *out)
         DEVICE,
         ROOT,
         PATH,
+        FLAGS,
         LEADING,
     };
     char *fields[LEADING];
     for (size_t i = 0; i < LEADING; i++)
         fields[i] = strsep(&line, " ");
-    line = line ? strstr(line, " - ") : NULL;
+    line = line ? strstr(line, "- ") : NULL;
     if (!line)
         return false;
 
-    line += strlen(" - ");
+    line += strlen("- ");
     out->type = strsep(&line, " ");
     (void)strsep(&line, " "); /* the source */
     out->options = strsep(&line, "\n");
@@ -56,6 +57,7 @@ static bool parse_line(char *line, struct mounts_entry *out)
     out->device = makedev(high, (unsigned)strtoul(rest + 1, NULL, 10));
     out->id = (unsigned)strtoul(fields[ID], NULL, 10);
     out->parent = (unsigned)strtoul(fields[PARENT], NULL, 10);
+    out->read_only = !strncmp(fields[FLAGS], "ro", 2);
     out->root = unescape(fields[ROOT]);
     out->path = unescape(fields[PATH]);
     return true;

@@ -11,6 +11,7 @@ struct mounts_entry {
     dev_t device;
     const char *root; /* the filesystem's directory that is mounted */
     const char *path;
+    bool read_only; /* this mount of it */
     const char *type;
     const char *options; /* the filesystem's own */
 };

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/host/edges.h"
+#include "base/host/mounts.h"
 #include "base/text.h"
 #include "fs/core/inode_impl.h"
 #include "walk/walk.h"
@@ -159,4 +160,17 @@ int caller_describe(const struct caller *caller, struct fs *fs, const struct ino
                          "permission denied: the daemon cannot see this process's groups and "
                          "mounts, so only the mount's owner may do this from here");
     return 0;
+}
+
+static bool is_writable_root(void *device, const struct mounts_entry *entry)
+{
+    return entry->device == *(const dev_t *)device && !strcmp(entry->root, "/") &&
+           !entry->read_only;
+}
+
+bool caller_can_write_root(const struct caller *caller)
+{
+    dev_t device = caller->device;
+    return is_in_sight(caller) &&
+           mounts_read(proc_path(caller->pid, "mountinfo").text, is_writable_root, &device) > 0;
 }

@@ -19,3 +19,6 @@ struct caller {
 /* Completes actor for work on top's tree. */
 int caller_describe(const struct caller *caller, struct fs *fs, const struct inode *top,
                     struct actor *actor, struct error *error);
+
+/* Whether it is known to have the whole filesystem mounted for writing. */
+bool caller_can_write_root(const struct caller *caller);

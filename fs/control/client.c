@@ -224,6 +224,14 @@ static int make_entries(const struct dialogue *self)
     return rc;
 }
 
+static int prove_writable(int fd, bool trusted)
+{
+    struct statvfs mount;
+    if (trusted ? fstatvfs(fd, &mount) : fchown(fd, (uid_t)-1, (gid_t)-1))
+        return -errno;
+    return trusted && mount.f_flag & ST_RDONLY ? -EROFS : 0;
+}
+
 static int report_done(struct dialogue *self, int code)
 {
     self->packet.length = 0;
@@ -261,7 +269,7 @@ static int react(struct dialogue *self, struct error *error)
     case PACKET_GRAFT:
         return report_done(self, make_entries(self));
     case PACKET_PROVE:
-        return report_done(self, fchown(self->control->fd, (uid_t)-1, (gid_t)-1) ? -errno : 0);
+        return report_done(self, prove_writable(self->control->fd, packet->numbers[0]));
     default:
         return 0;
     }

@@ -55,13 +55,23 @@ static bool drop_proof(struct job *job)
     return was_due;
 }
 
+/*
+ * The proof waits for the directory's lock, which a request that a fault rule delays may hold. So
+ * the commands that end delays take the word of a caller that has a writable mount anyway.
+ */
 static int await_proof(struct job *job)
 {
-    const int rc = call_await_done(&job->call, MAILBOX_FOREVER);
+    struct call *const call = &job->call;
+    const bool late = job->command->needs & NEEDS_ROOT;
+    const bool trusted =
+        late && call->caller.device == job->server->device && caller_can_write_root(&call->caller);
+    int rc = late ? mailbox_send(&call->mailbox, PACKET_PROVE, (uint64_t[]){trusted, 0}, "", 0) : 0;
+    if (!rc)
+        rc = call_await_done(call, MAILBOX_FOREVER);
     pthread_mutex_lock(&job->server->daemon.lock);
     const bool missing = drop_proof(job);
     pthread_mutex_unlock(&job->server->daemon.lock);
-    return rc ? rc : missing ? -EROFS : 0;
+    return rc ? rc : missing && !trusted ? -EROFS : 0;
 }
 
 /* For what the client cannot open: a symlink, a FIFO, a directory that it may not read. */
@@ -238,7 +248,7 @@ static int begin_job(struct server *server, const struct fuse_in_header *from,
     job->next = server->jobs;
     server->jobs = job;
     pthread_cond_signal(&server->changed);
-    return needs_proof(job) ? PACKET_PROVE : PACKET_NONE;
+    return needs_proof(job) && !(command->needs & NEEDS_ROOT) ? PACKET_PROVE : PACKET_NONE;
 }
 
 static bool is_from(const struct job *job, const struct fuse_in_header *from)
