@@ -6,7 +6,12 @@
 #include <unistd.h>
 
 #include "fs/core/check.h"
+#include "fs/core/export.h"
 #include "fs/core/xattr.h"
+#include "fs/crash/crash.h"
+#include "fs/crash/durable.h"
+#include "fs/crash/logged.h"
+#include "fs/crash/replay.h"
 #include "fs/data/cold.h"
 #include "fs/data/view.h"
 #include "tests/unit/rig.h"
@@ -376,6 +381,92 @@ static void fail_each_allocation(const void *operation)
     }
 }
 
+/* Any of these may fail. */
+static void change_unsynced(struct fs *fs, struct crash *crash, struct inode *dir,
+                            struct inode *file)
+{
+    struct inode *made;
+    if (!logged_create(crash, fs, dir, name_of("new"), &(struct creation){.mode = S_IFREG}, &made))
+        inode_put(fs, made);
+    (void)logged_rename(crash, fs,
+                        &(struct renaming){fs_root(fs), dir, name_of("small"), name_of("shared"),
+                                           .flags = RENAME_WHITEOUT});
+    (void)logged_rmdir(crash, fs, dir, name_of("sub"));
+    (void)logged_xattr_set(crash, fs, file, "user.x", "x", 1, 0);
+    (void)logged_write(crash, fs, file, noise + 1, 3 * PAGE, BLOCK - 100, &(struct progress){0});
+    crash_flush(crash, fs_root(fs), FLUSH_ALL);
+    (void)logged_change(crash, fs, file, &(struct inode_change){CHANGE_SIZE, .size = 100},
+                        &(struct progress){0});
+}
+
+static int cut_power(struct crash *crash)
+{
+    return crash_cut(crash, &(uint64_t){4}, NULL);
+}
+
+static int replay_a_failure(struct crash *crash)
+{
+    struct replay_summary summary;
+    struct replay_state state;
+    struct array text = {0};
+    int rc = replay_begin(crash, NULL, &summary);
+    if (!rc)
+        rc = replay_visit(crash, 0, NULL, NULL, &state);
+    if (!rc)
+        rc = replay_shrink(crash, VERDICT_FAILED, false, NULL, &state);
+    if (!rc)
+        rc = replay_describe(crash, &text);
+    array_free(&text);
+    return rc;
+}
+
+/* Returns whether the fault was reached. */
+static bool crash_once(bool recording, unsigned nth, bool lasting)
+{
+    struct rcufs *const rig = sample();
+    struct inode *const dir = rig_find(rig, "full");
+    struct inode *const file = rig_find(rig, "shared");
+    struct inode *const output = rig_create(rig, "output");
+    struct crash *crash;
+    assert_ok(crash_new(rig->fs, CRASH_STRICT, &crash));
+    export_lend(rig->fs, output);
+    if (recording)
+        assert_ok(replay_record(crash, rig_stat(rig, "output").st_ino));
+
+    fault.countdown = nth;
+    fault.lasting = lasting;
+    fault.fired = false;
+    change_unsynced(rig->fs, crash, dir, file);
+    const unsigned left = fault.countdown;
+    fault.countdown = 0;
+    g_autofree char *before = rig_describe(rig, "/", DESCRIBE_ALL);
+    fault.countdown = left;
+    const int rc = recording ? replay_a_failure(crash) : cut_power(crash);
+    fault.countdown = 0;
+
+    g_assert_true(!rc || (rc == -ENOMEM && fault.fired));
+    if (rc && !recording) {
+        rig_expect_tree(rig, "/", DESCRIBE_ALL, before);
+        assert_ok(cut_power(crash));
+    }
+    crash_free(crash);
+    export_forget(rig->fs, output, 1);
+    inode_put(rig->fs, file);
+    inode_put(rig->fs, dir);
+    rig_free(rig);
+    return fault.fired;
+}
+
+static void a_crash_is_whole_or_refused_and_a_replay_leaks_nothing(void)
+{
+    for (unsigned variant = 0; variant < 4; variant++) {
+        unsigned nth = 1;
+        while (crash_once(variant & 1, nth, variant & 2))
+            nth++;
+        g_assert_cmpuint(nth, >, 30);
+    }
+}
+
 static void a_write_that_cannot_map_pages_keeps_what_it_has_stored(void)
 {
     struct rcufs *const rig = rig_new((struct rig_config){0});
@@ -473,6 +564,7 @@ int main(int argc, char **argv)
             g_strdup_printf("/faults/%s_is_done_whole_or_not_at_all", operations[i].name);
         g_test_add_data_func(name, &operations[i], fail_each_allocation);
     }
+    TEST("faults", a_crash_is_whole_or_refused_and_a_replay_leaks_nothing);
     TEST("faults", a_write_that_cannot_map_pages_keeps_what_it_has_stored);
     TEST("faults", a_cold_block_that_cannot_be_thawed_stays_readable);
     TEST("faults", a_hole_that_cannot_be_noted_makes_the_whole_file_data);
