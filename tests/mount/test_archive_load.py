@@ -365,3 +365,11 @@ def test_a_directory_is_loaded_under_the_same_rules(mount, stash, scratch):
     source.call(os.chmod, "listed", 0o644)
     mount(f"load={source.path},save={scratch}/out", USER).unmount()
     assert_unprivileged(saved_members(scratch / "out"), (USER.uid, USER.gid))
+
+
+def test_busybox_stores_holes_as_zeros_and_its_archive_loads(mount, scratch):
+    need_programs("busybox")
+    ME.run("sh", "-c", "truncate -s 1M f && echo end >> f && busybox tar cf f.tar f", cwd=scratch)
+    fs = mount(f"load={scratch / 'f.tar'}")
+    assert (fs.path / "f").read_bytes() == bytes(MIB) + b"end\n"
+    assert fs.stats()["used"] == MIB + PAGE

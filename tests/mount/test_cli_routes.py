@@ -254,3 +254,17 @@ def test_allow_other_needs_user_allow_other(rcufs, mountpoint, scratch):
 def test_a_mount_point_that_is_not_the_users_is_explained(rcufs, mountpoint):
     done = USER.run(rcufs, mountpoint(ROOT), check=False)
     assert done.returncode == 1 and "a directory that you own" in done.stderr
+
+
+def test_a_descriptor_mounted_with_relatime_still_keeps_no_access_times(rcufs, mountpoint):
+    harness.need_root("to mount on the daemon's behalf")
+    path = mountpoint()
+    with open("/dev/fuse", "r+b", buffering=0) as device:
+        fd = device.fileno()
+        harness.sys_mount("rcufs", path, "fuse.rcufs",
+                          options=f"fd={fd},rootmode=40000,user_id=0,group_id=0")
+        ROOT.run(rcufs, f"/dev/fd/{fd}", pass_fds=[fd])
+    script = ("echo kept > f; touch -ad @5 f; dd if=f iflag=direct of=/dev/null bs=4k; "
+              "stat -c %X f; findmnt -no VFS-OPTIONS .")
+    assert ROOT.run("sh", "-c", script, cwd=path).stdout == "5\nrw,relatime\n"
+    ROOT.run(rcufs, "unmount", path)
