@@ -109,16 +109,36 @@ int command_misused(const struct command *command, const char *format, ...)
     return usage_status(command);
 }
 
+/* The flags of version 0.1, whose every abbreviation keeps its meaning. */
+#define FLAGS_ABBREVIATED (2 * FLAG_HELP - 1)
+#define FLAG_NAME_BYTES 16
+
 struct grammar {
     char letters[2 * G_N_ELEMENTS(flags) + 3];
-    struct option names[G_N_ELEMENTS(flags) + 1];
+    struct option names[FLAG_NAME_BYTES * G_N_ELEMENTS(flags)];
+    char abbreviations[G_N_ELEMENTS(flags)][FLAG_NAME_BYTES][FLAG_NAME_BYTES];
 };
 
-static struct grammar make_grammar(const struct command *command)
+/* getopt_long() prefers an exact name, so a later flag cannot make these ambiguous. */
+static void add_abbreviations(const struct command *command, struct grammar *grammar,
+                              struct option *name)
 {
-    struct grammar grammar = {0};
-    char *letter = stpcpy(grammar.letters, command->wraps ? "+:" : ":");
-    struct option *name = grammar.names;
+    for (size_t i = 0; i < G_N_ELEMENTS(flags); i++) {
+        const struct flag *const flag = &flags[i];
+        if (!takes(command, flag) || !(flag->bit & FLAGS_ABBREVIATED))
+            continue;
+        for (size_t length = 1; flag->name[length]; length++)
+            *name++ = (struct option){memcpy(grammar->abbreviations[i][length], flag->name, length),
+                                      flag->value ? required_argument : no_argument, NULL,
+                                      flag_code(flag)};
+    }
+}
+
+/* grammar is zeroed. */
+static void make_grammar(const struct command *command, struct grammar *grammar)
+{
+    char *letter = stpcpy(grammar->letters, command->wraps ? "+:" : ":");
+    struct option *name = grammar->names;
     for (const struct flag *flag = flags; flag < flags + G_N_ELEMENTS(flags); flag++) {
         if (!takes(command, flag))
             continue;
@@ -129,7 +149,7 @@ static struct grammar make_grammar(const struct command *command)
         if (flag->letter && flag->value)
             *letter++ = ':';
     }
-    return grammar;
+    add_abbreviations(command, grammar, name);
 }
 
 static const char *flag_name(unsigned bit)
@@ -159,7 +179,8 @@ int command_number(const struct arguments *arguments, unsigned flag, uint64_t le
 /* Returns 0, or the exit status. */
 static int parse_flags(const struct command *command, int argc, char **argv, struct arguments *out)
 {
-    const struct grammar grammar = make_grammar(command);
+    struct grammar grammar = {0};
+    make_grammar(command, &grammar);
     for (int code; (code = getopt_long(argc, argv, grammar.letters, grammar.names, NULL)) != -1;) {
         if (code == ':')
             return command_misused(command, "%s needs a value", error_quote(argv[optind - 1]).text);

@@ -284,3 +284,19 @@ def test_the_spill_file_is_unnamed_and_private(mount, scratch, has_tmpfile):
     assert link.readlink().name.startswith("#" if has_tmpfile else ".rcufs-spill-")
     assert (link.stat().st_nlink, stat.S_IMODE(link.stat().st_mode)) == (0, 0o600)
     assert not os.listdir(spill)
+
+
+@pytest.mark.parametrize("command, flag, value", [
+    ("mount", "foreground", []), ("mount", "options", ["ro"]), ("run", "options", ["ro"]),
+    ("run", "at", ["dir"]), ("run", "summary", []), ("stats", "json", []), ("stats", "watch", []),
+    ("snapshot", "delete", []), ("snapshot", "list", []), *((c, "help", []) for c in COMMANDS),
+])
+def test_no_new_flag_makes_an_abbreviation_ambiguous(rcufs, command, flag, value):
+    for length in range(1, len(flag)):
+        last = [] if flag == "help" else ["-h"]
+        assert ME.run(rcufs, command, f"--{flag[:length]}", *value, *last).stdout[:6] == "Usage:"
+
+
+def test_the_shortest_abbreviation_of_summary_is_not_save_on_success(rcufs):
+    assert "peak use" in ME.run(rcufs, "run", "--s", "true").stderr
+    assert "needs -o save=" in ME.run(rcufs, "run", "--sa", "true", check=False).stderr
