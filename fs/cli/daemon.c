@@ -186,7 +186,6 @@ static int stop(struct state *state, bool saving)
         service_discard(state->service);
     }
     fs_usage(state->fs, &report->usage);
-    report->spill_error = fs_spill_error(state->fs);
 
     const int removed =
         daemon_remove_directory(state->plan, report->path, rc < 0 ? NULL : &report->error);

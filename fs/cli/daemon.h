@@ -31,7 +31,6 @@ struct daemon_report {
     char path[PATH_MAX];   /* of the mount */
     struct fs_usage usage; /* at the end, as are the rest */
     uint64_t peak_memory;
-    int spill_error;
     bool discarded; /* save= was left as it was */
 };
 

@@ -2,6 +2,7 @@
 #include <glib.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "fs/cli/command.h"
@@ -51,6 +52,10 @@ static void print_json(const struct control_stats *stats)
     putchar('{');
     for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
         printf("\"%s\": %" PRIu64 ", ", fields[i].key, fields[i].value);
+    if (usage->spill_error)
+        printf("\"spill_error\": \"%s\", ", strerror(-usage->spill_error));
+    else
+        printf("\"spill_error\": null, ");
     if (usage->hits + usage->misses)
         printf("\"hit_rate\": %.6f, \"requests\": {", hit_rate(usage));
     else
@@ -93,6 +98,8 @@ static void print_text(const struct control_stats *stats)
         printf("snapshots %s that only they hold\n", quantity_format(stats->snapshot_space).text);
     if (usage->mem)
         print_budget(usage);
+    if (usage->spill_error)
+        printf("spill     a write failed: %s\n", strerror(-usage->spill_error));
     if (usage->refusals)
         printf("refused   %" PRIu64 " for want of space\n", usage->refusals);
     if (usage->lost)

@@ -72,8 +72,8 @@ static void print_usage(const struct daemon_report *report, bool summary)
                       quantity_format(usage->peak).text, quantity_format(usage->size).text,
                       usage->peak_inodes, usage->nr_inodes,
                       quantity_format(report->peak_memory).text);
-    if (report->spill_error)
-        message_print("cannot write to the spill directory: %s", strerror(-report->spill_error));
+    if (usage->spill_error)
+        message_print("cannot write to the spill directory: %s", strerror(-usage->spill_error));
     if (!usage->refusals)
         return;
 
@@ -81,7 +81,7 @@ static void print_usage(const struct daemon_report *report, bool summary)
     if (usage->peak_inodes >= usage->nr_inodes)
         (void)snprintf(advice, sizeof advice, "raise nr_inodes (now %" PRIu64 ")",
                        usage->nr_inodes);
-    else if (report->spill_error && usage->peak < usage->size)
+    else if (usage->spill_error && usage->peak < usage->size)
         (void)snprintf(advice, sizeof advice, "mend that, or choose another spill directory");
     else if (usage->mem && usage->peak < usage->size)
         (void)snprintf(advice, sizeof advice, "raise mem (now %s) or size (now %s)",

@@ -187,17 +187,13 @@ void fs_usage(struct fs *fs, struct fs_usage *out)
     if (cold) {
         const uint64_t memory = counter_read(&cold->memory).used;
         out->mem = cold->budget;
+        out->spill_error = cold->spill_error;
         out->compressed = statistics_sum(&cold->statistics, COLD_PACKED);
         out->hot = memory - MIN(memory, out->compressed);
         out->spilled = statistics_sum(&cold->statistics, COLD_SPILLED);
         out->hits = statistics_sum(&cold->statistics, COLD_HITS);
         out->misses = statistics_sum(&cold->statistics, COLD_MISSES);
     }
-}
-
-int fs_spill_error(struct fs *fs)
-{
-    return fs->store.cold ? fs->store.cold->spill_error : 0;
 }
 
 int fs_resize(struct fs *fs, uint64_t size)

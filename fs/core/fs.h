@@ -35,6 +35,7 @@ struct fs_usage {
     uint64_t hits, misses;             /* block accesses that found it hot, or did not */
     uint64_t refusals;                 /* operations that ended in ENOSPC */
     uint64_t lost;                     /* bytes written through mmap that could not be stored */
+    int spill_error;                   /* of the latest write to the spill file that failed, or 0 */
 };
 
 /* Starts a thread if config->mem is set, so fork first. */
@@ -61,9 +62,6 @@ uint64_t fs_change_count(struct fs *fs);
 
 void fs_statfs(struct fs *fs, struct statvfs *out);
 void fs_usage(struct fs *fs, struct fs_usage *out);
-
-/* Why the latest failed write to the spill file failed, or 0 if none has. */
-int fs_spill_error(struct fs *fs);
 
 /* Returns -EBUSY if more than size is in use, -EINVAL if size is out of range. */
 int fs_resize(struct fs *fs, uint64_t size);

@@ -18,7 +18,8 @@ def test_stats_count_space_inodes_and_requests(mount, user):
     fs.sh("mkdir a b c; head -c 3M /dev/zero > big; head -c 1M /dev/zero > kept; : > big")
     stats = fs.stats()
     expected = {"size": 64 * MIB, "used": MIB, "peak": 4 * MIB, "nr_inodes": 100, "inodes": 6,
-                "peak_inodes": 6, "pid": fs.pid, "threads": 2, "refusals": 0, "lost": 0, "mem": 0}
+                "peak_inodes": 6, "pid": fs.pid, "threads": 2, "refusals": 0, "lost": 0, "mem": 0,
+                "spill_error": None}
     assert {key: stats[key] for key in expected} == expected
     assert MIB < stats["memory"] and stats["memory"] <= stats["peak_memory"]
     assert stats["requests"]["mkdir"]["count"] == 3

@@ -289,6 +289,23 @@ def test_a_failing_spill_disk_is_named_in_place_of_a_limit(runner, scratch):
     assert "another spill directory" in done.stderr and "raise" not in done.stderr
 
 
+def test_a_load_names_a_failing_spill_disk(runner, scratch):
+    (scratch / "tree").mkdir()
+    (scratch / "tree/f").write_bytes(os.urandom(8 << 20))
+    done = runner.sh("true", "-o", f"mem=1m,spill={scratch},load={scratch / 'tree'}",
+                     prefix=["prlimit", "--fsize=1048576"])
+    assert done.returncode == 125 and "does not fit" not in done.stderr
+    assert "cannot write to the spill directory: File too large (at 'f')" in done.stderr
+
+
+def test_stats_name_a_failing_spill_disk(rcufs, runner, scratch):
+    script = ("head -c 8M /dev/urandom | (cd $TMPDIR; split -b 512k); "
+              f"{rcufs} stats $TMPDIR; {rcufs} stats --json $TMPDIR")
+    done = runner.sh(script, "-o", f"mem=1m,spill={scratch}", prefix=["prlimit", "--fsize=1048576"])
+    assert "spill     a write failed: File too large" in done.stdout
+    assert '"spill_error": "File too large"' in done.stdout
+
+
 def test_data_lost_through_mmap_fails_the_run(runner):
     script = ("import mmap, os\n"
               "fd = os.open(os.environ['TMPDIR'] + '/f', os.O_RDWR | os.O_CREAT)\n"

@@ -46,6 +46,12 @@ int extractor_fail(struct extractor *extractor, int rc, const char *path)
 
     struct fs_usage usage;
     fs_usage(extractor->fs, &usage);
+    if (usage.spill_error && usage.inodes < usage.nr_inodes && usage.peak < usage.size) {
+        char cause[96];
+        (void)snprintf(text, sizeof text, "cannot write to the spill directory: %s",
+                       strerror_r(-usage.spill_error, cause, sizeof cause));
+        return extractor_refuse(extractor, rc, path, text);
+    }
     const char *limit = "size";
     uint64_t value = usage.size;
     if (usage.inodes >= usage.nr_inodes) {
