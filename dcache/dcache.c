@@ -2,19 +2,10 @@
 
 #include <errno.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "base/rcu.h"
-#include "dcache/table.h"
+#include "dcache/find.h"
 
-/* Pairs with the release in swap_table(). */
-static struct table *table_of(const struct node *dir)
-{
-    return atomic_load_explicit(&dir->table, memory_order_acquire);
-}
-
-static uint32_t hash_of(const struct tree *tree, struct name name)
+uint32_t dcache_hash_long(const struct tree *tree, struct name name)
 {
     return (uint32_t)XXH3_64bits_withSeed(name.bytes, name.length, tree->seed);
 }
@@ -24,33 +15,16 @@ static size_t entry_size(size_t length)
     return offsetof(struct dentry, name) + length + 1;
 }
 
-struct dentry *dcache_find(const struct tree *tree, const struct node *dir, struct name name)
+FIND_FLATTEN struct dentry *dcache_find(const struct tree *tree, const struct node *dir,
+                                        struct name name)
 {
-    const struct table *const table = table_of(dir);
-    if (!table)
-        return NULL;
-
-    const uint32_t hash = hash_of(tree, name);
-    for (uint32_t slot = hash & table->mask;; slot = (slot + 1) & table->mask) {
-        const uint64_t word = atomic_load_explicit(&table->slots[slot], memory_order_acquire);
-        if (!word)
-            return NULL;
-        if (word >> 32 != hash)
-            continue;
-        struct dentry *const entry = table_entry(&table_rows(table)[(uint32_t)word - 1]);
-        if (entry && entry->length == name.length && !memcmp(entry->name, name.bytes, name.length))
-            return entry;
-    }
+    return dcache_find_inline(tree, dir, name);
 }
 
-struct dentry *dcache_find_rcu(const struct tree *tree, const struct node *dir, struct name name,
-                               uint32_t *seq)
+FIND_FLATTEN struct dentry *dcache_find_rcu(const struct tree *tree, const struct node *dir,
+                                            struct name name, uint32_t *seq)
 {
-    lockdep_assert(lockdep_rcu_depth);
-    struct dentry *const entry = dcache_find(tree, dir, name);
-    if (entry)
-        *seq = atomic_load_explicit(&entry->seq, memory_order_acquire);
-    return entry;
+    return dcache_find_rcu_inline(tree, dir, name, seq);
 }
 
 struct node *dcache_lookup_locked(const struct tree *tree, struct node *dir, struct name name)
@@ -66,7 +40,7 @@ struct node *dcache_lookup_locked(const struct tree *tree, struct node *dir, str
 
 static int swap_table(struct tree *tree, struct node *dir, uint64_t extra)
 {
-    struct table *const old = table_of(dir);
+    struct table *const old = dcache_table(dir);
     struct table *const table = table_rebuild(tree, old, extra);
     if (!table)
         return -ENOMEM;
@@ -77,7 +51,7 @@ static int swap_table(struct tree *tree, struct node *dir, uint64_t extra)
 
 int dcache_reserve(struct tree *tree, struct node *dir, uint64_t count)
 {
-    const struct table *const table = table_of(dir);
+    const struct table *const table = dcache_table(dir);
     const uint64_t room = table ? table->capacity - table->used : 0;
     return count <= room ? 0 : swap_table(tree, dir, count);
 }
@@ -85,7 +59,7 @@ int dcache_reserve(struct tree *tree, struct node *dir, uint64_t count)
 void dcache_tidy(struct tree *tree, struct node *dir)
 {
     rwlock_assert_held(&dir->lock);
-    const struct table *const table = table_of(dir);
+    const struct table *const table = dcache_table(dir);
     if (table && table->capacity > 32 && table->live < table->capacity / 8)
         (void)swap_table(tree, dir, 0);
 }
@@ -93,12 +67,12 @@ void dcache_tidy(struct tree *tree, struct node *dir)
 void dcache_release(struct tree *tree, struct node *dir)
 {
     assert(!dcache_count(dir));
-    table_retire(tree, table_of(dir));
+    table_retire(tree, dcache_table(dir));
 }
 
 uint64_t dcache_count(const struct node *dir)
 {
-    const struct table *const table = table_of(dir);
+    const struct table *const table = dcache_table(dir);
     return table ? table->live : 0;
 }
 
@@ -112,7 +86,7 @@ struct dentry *dcache_entry_new(struct tree *tree, struct name name)
     atomic_init(&entry->node, NULL);
     atomic_init(&entry->seq, 0);
     atomic_init(&entry->mark, false);
-    entry->hash = hash_of(tree, name);
+    entry->hash = dcache_hash(tree, name, name_key(name.bytes, name.length));
     entry->length = (uint8_t)name.length;
     memcpy(entry->name, name.bytes, name.length);
     entry->name[name.length] = '\0';
@@ -142,14 +116,14 @@ static void entry_point(struct node *dir, struct dentry *entry, struct node *nod
 /* Context: the entry's seq is odd, and stays so. */
 static void entry_drop(struct tree *tree, struct node *dir, struct dentry *entry)
 {
-    table_remove(table_of(dir), entry);
+    table_remove(dcache_table(dir), entry);
     deferred_free(&tree->deferred, &entry->retired, entry_size(entry->length));
 }
 
 void dcache_insert(struct node *dir, struct dentry *entry, struct node *node)
 {
     entry_point(dir, entry, node);
-    table_append(table_of(dir), entry, DCACHE_COOKIE_FIRST + dir->cookies++);
+    table_append(dcache_table(dir), entry, DCACHE_COOKIE_FIRST + dir->cookies++);
 }
 
 struct node *dcache_replace(struct node *dir, struct dentry *entry, struct node *node)
@@ -216,7 +190,7 @@ const struct node *dcache_child_towards(const struct node *dir, const struct nod
 struct dentry *dcache_next(struct node *dir, struct dcache_cursor *cursor)
 {
     rwlock_assert_held(&dir->lock);
-    struct table *const table = table_of(dir);
+    struct table *const table = dcache_table(dir);
     if (!table)
         return NULL;
 
@@ -236,7 +210,7 @@ struct dentry *dcache_next(struct node *dir, struct dcache_cursor *cursor)
 
 struct dentry *dcache_each(const struct node *dir, uint32_t *row)
 {
-    const struct table *const table = table_of(dir);
+    const struct table *const table = dcache_table(dir);
     while (table && *row < table->used) {
         struct dentry *const entry = table_entry(&table_rows(table)[(*row)++]);
         if (entry)

@@ -4,6 +4,7 @@
 #include <limits.h>
 
 #include "base/rcu.h"
+#include "dcache/find.h"
 
 /* The read section lasts to the end even with references: it keeps symlinks' targets alive. */
 struct walk {
@@ -62,7 +63,7 @@ static bool via_holds(const struct walk *walk)
 }
 
 /* Leaves lock-free mode at the last directory that is sure. Fails if that has been removed. */
-static int fall_back(struct walk *walk)
+__attribute__((noinline)) static int fall_back(struct walk *walk)
 {
     if (walk->via.entry && !(via_holds(walk) && node_try_get(walk->at))) {
         walk->at = walk->via.dir;
@@ -156,18 +157,19 @@ static enum walk_last classify(struct name name)
     return name.bytes[1] == '.' ? WALK_DOTDOT : WALK_NAME;
 }
 
-/* The next component, which is empty at the end of walk->rest. */
-static struct name peek(const struct walk *walk)
+/* Empty at the end of the path. */
+static struct name first_name(const char *path)
 {
-    const char *const start = skip_slashes(walk->rest);
+    const char *const start = skip_slashes(path);
     const char *end = start;
-    while (*end && *end != '/')
+    while ((unsigned char)*end > '/' || (*end && *end != '/'))
         end++;
     return (struct name){start, (size_t)(end - start)};
 }
 
 /* Takes one component. Unless follow is set, a symlink at the very end is not followed. */
-static int step(struct walk *walk, struct name name, enum walk_follow follow)
+__attribute__((noinline)) static int step(struct walk *walk, struct name name,
+                                          enum walk_follow follow)
 {
     const char *const after = name.bytes + name.length;
     if (walk->at->kind != NODE_DIRECTORY)
@@ -204,11 +206,48 @@ static int resume_outer(struct walk *walk)
     return 0;
 }
 
-static int run(struct walk *walk, enum walk_follow follow)
+/*
+ * Does what step() would, without a call, for as long as there is nothing to decide: the walk is
+ * lock-free and undisturbed, and each name is there and is no symlink. No entry is named "", "."
+ * or "..", so those stop it too. With to_parent it stops before a name that may be the last.
+ * Whatever comes next checks the count of the last entry taken, as it must in any case.
+ */
+static void take_plain_names(struct walk *walk, bool to_parent)
+{
+    if (walk->pinned)
+        return;
+    const struct tree *const tree = walk->tree;
+    struct node *at = walk->at;
+    const char *rest = walk->rest;
+    while (*rest && at->kind == NODE_DIRECTORY) {
+        const struct name name = first_name(rest);
+        const char *const after = name.bytes + name.length;
+        if (to_parent && !*skip_slashes(after))
+            break;
+        uint32_t seq;
+        const struct dentry *const entry = dcache_find_rcu_inline(tree, at, name, &seq);
+        if (!entry)
+            break;
+        struct node *const node = dentry_node(entry);
+        if (!via_holds(walk) || node->kind == NODE_SYMLINK)
+            break;
+        walk->via = (struct via){entry, seq, at, rest};
+        at = node;
+        rest = after;
+    }
+    walk->at = at;
+    walk->rest = rest;
+}
+
+FIND_FLATTEN static int run(struct walk *walk, enum walk_follow follow)
 {
     int rc = 0;
-    while (rc >= 0 && (*walk->rest || walk->depth))
-        rc = *walk->rest ? step(walk, peek(walk), follow) : resume_outer(walk);
+    while (rc >= 0) {
+        take_plain_names(walk, false);
+        if (!*walk->rest && !walk->depth)
+            break;
+        rc = *walk->rest ? step(walk, first_name(walk->rest), follow) : resume_outer(walk);
+    }
     return rc < 0 ? rc : 0;
 }
 
@@ -275,13 +314,14 @@ static int settle(struct walk *walk, struct name name, enum walk_follow follow)
     return rc;
 }
 
-int walk_parent(struct tree *tree, const char *path, enum walk_follow follow,
-                struct walk_place *out)
+FIND_FLATTEN int walk_parent(struct tree *tree, const char *path, enum walk_follow follow,
+                             struct walk_place *out)
 {
     struct walk walk;
     int rc = walk_begin(&walk, tree, path);
     while (rc >= 0) {
-        const struct name name = peek(&walk);
+        take_plain_names(&walk, true);
+        const struct name name = first_name(walk.rest);
         if (!is_last(&walk, name)) {
             rc = *walk.rest ? step(&walk, name, WALK_FOLLOW) : resume_outer(&walk);
         } else if (!(rc = settle(&walk, name, follow))) {

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/rcu.h"
+#include "dcache/find.h"
 #include "fs/api/api.h"
 #include "tests/bench/bench.h"
 
@@ -34,16 +35,47 @@ static struct name next_name(const char **path)
     return name;
 }
 
+/* All that walk_attr() does but check sequence counts. Returns the node, or NULL. */
+FIND_FLATTEN static const struct node *resolve(const struct tree *tree, const struct node *at,
+                                               const char *path, unsigned *links)
+{
+    if (*path == '/')
+        at = tree->root;
+    while (at && *path) {
+        while (*path == '/')
+            path++;
+        struct name name = {path, 0};
+        while ((unsigned char)*path > '/' || (*path && *path != '/'))
+            path++;
+        name.length = (size_t)(path - name.bytes);
+        if (at->kind != NODE_DIRECTORY)
+            return NULL;
+
+        const struct dentry *const entry = dcache_find_inline(tree, at, name);
+        const struct node *const node = entry ? dentry_node(entry) : NULL;
+        if (node && node->kind == NODE_SYMLINK)
+            at = ++*links > WALK_LINKS_MAX ? NULL : resolve(tree, at, node->target, links);
+        else if (node || name.length > 2 || strncmp(name.bytes, "..", name.length) != 0)
+            at = node;
+        else if (name.length == 2)
+            at = at->parent;
+    }
+    return at;
+}
+
 static void walk_under_one_lock(void *context, struct worker *worker)
 {
     struct scene *const scene = context;
+    const char *const path = scene->paths[worker->number].text;
     struct node_attr attr;
+    unsigned links = 0;
+    bench_check(*path && strnlen(path, PATH_MAX) < PATH_MAX ? 0 : -ENOENT, "walk");
     pthread_mutex_lock(&scene->locked.lock);
-    const struct node *at = scene->tree->root;
-    for (const char *path = scene->paths[worker->number].text; *path;)
-        at = dentry_node(dcache_find(scene->tree, at, next_name(&path)));
-    node_attr_read(at, &attr);
+    const struct node *const node = resolve(scene->tree, scene->tree->root, path, &links);
+    if (node)
+        node_attr_read(node, &attr);
     pthread_mutex_unlock(&scene->locked.lock);
+    bench_check(node ? 0 : -ENOENT, "walk");
 }
 
 static void walk_with_node_locks(void *context, struct worker *worker)

@@ -1,5 +1,10 @@
+#include "dcache/find.h"
 #include "tests/unit/bare.h"
 #include "tests/unit/rig.h"
+
+/* The linker cannot stand in front of an inline lookup, so this walk is built to call for each. */
+#define dcache_find_rcu_inline dcache_find_rcu
+#include "walk/walk.c" // NOLINT(bugprone-suspicious-include)
 
 enum {
     ROOT = 1,
@@ -148,8 +153,9 @@ static void they_resolve_alike_wherever_the_walk_is_disturbed(void)
 
 static void a_walk_disturbed_at_a_component_goes_on_from_it(void)
 {
-    static const char *const traces[] = {"abcde",        "a[a][b][c][d][e]", "ab[b][c][d][e]",
-                                         "abc[c][d][e]", "abcd[d][e]",       "abcde[e]"};
+    /* A change shows at the next lookup, which is tried once more before the walk falls back. */
+    static const char *const traces[] = {"abcde",          "abb[a][b][c][d][e]", "abcc[b][c][d][e]",
+                                         "abcdd[c][d][e]", "abcdee[d][e]",       "abcde[e]"};
     struct tree *const tree = bare_new();
     struct node *dir = tree->root;
     for (char name[] = "a"; *name <= 'e'; ++*name)
