@@ -8,6 +8,7 @@
 
 #include "fs/cli/command.h"
 #include "fs/cli/message.h"
+#include "fs/fuse/transport/prefetch.h"
 #include "fs/options/nearest.h"
 
 static const struct command *const commands[] = {
@@ -115,6 +116,8 @@ static void fill_standard_streams(void)
 
 int main(int argc, char **argv)
 {
+    if (argc == 1 && strcmp(argv[0], PREFETCH_HELPER_NAME) == 0)
+        return prefetch_helper_main();
     fill_standard_streams();
     const int status = dispatch(argc, argv);
     if (fflush(stdout) == 0 && !ferror(stdout))

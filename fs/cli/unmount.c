@@ -13,7 +13,7 @@
 #include "fs/cli/progress.h"
 #include "fs/mount/route.h"
 
-/* Another command, such as `stats --watch`, keeps the mount busy for a moment. */
+/* A prefetch helper, or a command such as `stats --watch`, keeps the mount busy for a moment. */
 #define TRIES 10
 #define PAUSE_US 20000
 

@@ -86,6 +86,14 @@ ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t lengt
     return (ssize_t)done;
 }
 
+bool file_has_hole(struct inode *inode, uint64_t start, uint64_t end)
+{
+    rwlock_lock(&inode->node.lock);
+    const bool found = data_next_hole(&inode->data, start, end) < end;
+    rwlock_unlock(&inode->node.lock);
+    return found;
+}
+
 static void note_cached_holes(struct fs *fs, struct inode *inode, uint64_t start, uint64_t end)
 {
     rwlock_assert_held(&inode->node.lock);

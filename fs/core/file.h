@@ -50,6 +50,9 @@ struct file_range {
     uint64_t offset;
 };
 
+/* Whether a range of a regular file has an unwritten page, even one that file_seek() hides. */
+bool file_has_hole(struct inode *inode, uint64_t start, uint64_t end);
+
 /* Shares whole blocks and copies the rest. May stop early, as copy_file_range(2) may. */
 int file_copy(struct fs *fs, struct file_range from, struct file_range to, uint64_t length,
               struct progress *progress);

@@ -44,7 +44,7 @@ int fs_new(const struct fs_config *config, struct fs **out)
     struct fs *const fs = aligned_alloc(alignof(struct fs), sizeof *fs);
     if (!fs)
         return -ENOMEM;
-    *fs = (struct fs){.uid = config->uid, .gid = config->gid};
+    *fs = (struct fs){.uid = config->uid, .gid = config->gid, .noxattr = config->noxattr};
     rwlock_set_class(&fs->snapshot_lock, LOCK_SNAPSHOTS);
     rwlock_set_class(&fs->freeze_lock, LOCK_FREEZE);
     LOCKDEP(for (unsigned i = 0; i < HANDLES_SHARDS; i++)
@@ -115,6 +115,11 @@ uint64_t fs_free(struct fs *fs)
     leaked += tree_destroy(&fs->tree);
     free(fs);
     return leaked;
+}
+
+bool fs_hides_xattrs(const struct fs *fs)
+{
+    return fs->noxattr;
 }
 
 struct inode *fs_root(struct fs *fs)

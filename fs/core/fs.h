@@ -25,6 +25,7 @@ struct fs_config {
     mode_t mode;        /* of the root */
     uid_t uid;
     gid_t gid;
+    bool noxattr; /* a mount shows no extended attributes, so none may grant or deny a right */
 };
 
 struct fs_usage {
@@ -49,6 +50,8 @@ uint64_t fs_free(struct fs *fs);
 
 /* Borrowed; lives as long as fs. */
 struct inode *fs_root(struct fs *fs);
+
+bool fs_hides_xattrs(const struct fs *fs);
 
 /* Read-locks the filesystem against freezes (see freeze.h). Returns a pass. Does not nest. */
 unsigned fs_enter(struct fs *fs);

@@ -36,6 +36,7 @@ struct fs {
     _Atomic uint32_t freeze;         /* the number of the one in progress, or 0 */
     uid_t uid;
     gid_t gid;
+    bool noxattr;
     atomic_bool mounted;
 
     struct handles handles;

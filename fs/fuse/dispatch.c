@@ -73,13 +73,13 @@ static const struct {
  */
 static void op_init(void *context, struct fuse_conn_info *connection)
 {
-    (void)context;
+    const struct session *const session = context;
     request_current()->greeted = true;
     bridge_negotiate(connection, FUSE_CAP_ASYNC_READ | FUSE_CAP_DONT_MASK | FUSE_CAP_IOCTL_DIR |
                                      FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
-                                     FUSE_CAP_ASYNC_DIO | FUSE_CAP_POSIX_ACL |
-                                     FUSE_CAP_EXPORT_SUPPORT | FUSE_CAP_CACHE_SYMLINKS |
-                                     FUSE_CAP_EXPLICIT_INVAL_DATA);
+                                     FUSE_CAP_ASYNC_DIO | FUSE_CAP_EXPORT_SUPPORT |
+                                     FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_EXPLICIT_INVAL_DATA |
+                                     (fs_hides_xattrs(session->fs) ? 0U : FUSE_CAP_POSIX_ACL));
     connection->max_write = TRANSFER_MAX;
     connection->max_background = 64;
 }
@@ -104,6 +104,9 @@ int dispatch_open(struct channel *channel, struct session *session, int fd)
     struct fuse_lowlevel_ops ops = {.init = op_init};
     ops_add_names(&ops);
     ops_add_attributes(&ops);
+    /* Without a handler each kind of request is refused once, and the kernel sends no more. */
+    if (!fs_hides_xattrs(session->fs))
+        ops_add_xattrs(&ops);
     ops_add_data(&ops);
     ops_add_ioctl(&ops);
     if (session->crash)

@@ -17,7 +17,7 @@ uint64_t drain_bytes(const struct fuse_in_header *in)
 /* Returns how many requests have come, once those that were being read are in mapped_begun. */
 static uint64_t count_requests(const struct session *session)
 {
-    for (unsigned i = 0; i < session->threads; i++)
+    for (unsigned i = 0; i <= session->threads; i++)
         for (const uint64_t seen = session->reads[i].count;
              seen & 1 && seen == session->reads[i].count;)
             sched_yield();

@@ -14,8 +14,12 @@ engine_sources += files(
   'ops/fsync.c',
   'ops/names.c',
   'ops/setid.c',
+  'transport/colocation.c',
   'transport/loop.c',
+  'transport/misses.c',
   'transport/poller.c',
+  'transport/prefetch.c',
+  'transport/prefetch_helper.c',
   'transport/transport.c',
   'transport/wait_queue.c',
 )

@@ -26,6 +26,14 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     }
     *session = (struct session){
         .fs = fs, .config = *config, .connection = connection, .owner = geteuid(), .stirred = true};
+    /*
+     * Under a budget, prefetching would thaw cold blocks and fill memory with a copy of them. And
+     * the helper's close(2) writes a mapping's pages, which would make a crash's log vary.
+     */
+    struct fs_usage usage;
+    fs_usage(fs, &usage);
+    session->config.prefetch = config->prefetch && config->device && !usage.mem && !config->crash;
+
     session->ended = eventfd(0, EFD_CLOEXEC);
     session->stir = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     session->counts = cpu_slots_new(sizeof *session->counts, &session->count_slots);

@@ -15,6 +15,13 @@
 #define SESSION_THREADS_MAX 256
 #define SESSION_REQUEST_TYPES 64
 
+/* When a lone caller is served on its own CPU: see transport/colocation.h. */
+enum colocate {
+    COLOCATE_NEVER,
+    COLOCATE_IF_REVERSIBLE,
+    COLOCATE_ALWAYS,
+};
+
 struct session_config {
     unsigned cpus;    /* how many the process may keep busy; 0 for all that its affinity allows */
     unsigned threads; /* request workers; 0 for one per CPU, and at least two */
@@ -24,6 +31,9 @@ struct session_config {
     bool daemon;      /* the process exits soon after the session, and clients may await that */
     bool outlasts;    /* somebody will read the files once the mount is gone */
     bool covers_dev;  /* opening /dev/fuse would wait for this very mount */
+    bool prefetch;    /* see transport/prefetch.h */
+    dev_t device;     /* the mount's; 0 if unknown */
+    enum colocate colocate;
     bool read_only;
     enum crash_model crash;
 };
@@ -63,7 +73,7 @@ struct session {
     int connection;  /* the descriptor of channels[0] */
     int ended, stir; /* eventfds: the kernel has ended the connection; see session_stir() */
     uid_t owner;
-    unsigned threads;
+    unsigned threads;      /* workers, besides which there may be a colocated one */
     uint64_t kernel_flags; /* those of its INIT request */
     bool initialised;
     atomic_bool stopping;
@@ -81,7 +91,7 @@ struct session {
     /* By worker: odd while it may have read a request that is not in mapped_begun yet. */
     struct {
         alignas(CPU_LINE) _Atomic uint64_t count;
-    } reads[SESSION_THREADS_MAX];
+    } reads[SESSION_THREADS_MAX + 1];
 };
 
 /*

@@ -111,6 +111,7 @@ int config_for_fs(const struct options *options, struct fs_config *out, struct e
         .mode = options->mode,
         .uid = options->uid,
         .gid = options->gid,
+        .noxattr = options->noxattr,
     };
     const int rc = check_ids(options, error);
     if (rc < 0 || !*options->spill)
@@ -143,6 +144,11 @@ void config_for_session(const struct options *options, struct session_config *ou
         .read_only = options->flags & MS_RDONLY,
         .crash = options->crash,
         .daemon = options->daemon,
+        .prefetch = options->daemon && !options->noprefetch,
+        .colocate = options->nocolocate ? COLOCATE_NEVER
+                    : options->colocate ? COLOCATE_ALWAYS
+                    : options->daemon   ? COLOCATE_IF_REVERSIBLE
+                                        : COLOCATE_NEVER,
     };
 }
 

@@ -189,6 +189,7 @@ static int serve(struct service *service, const struct options *options, struct 
     config_for_session(options, &config);
     config.outlasts = service->target || !config.daemon;
     config.covers_dev = !strcmp(service->path, "/dev");
+    config.device = service->device;
 
     const int connection = fcntl(service->connection, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (connection < 0)

@@ -31,6 +31,8 @@ struct options {
     unsigned max_read;   /* 0 if not given */
     unsigned long flags; /* mount(2)'s MS_* */
     bool allow_other, allow_root, auto_unmount, debug;
+    bool noxattr, noprefetch;
+    bool colocate, nocolocate; /* at most one */
     bool daemon;    /* the process exists for this mount; the caller says so, not an option */
     bool transient; /* likewise: the mount must be removed again */
     char source[256];

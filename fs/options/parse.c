@@ -205,6 +205,10 @@ static const struct {
     {"allow_root", offsetof(struct options, allow_root)},
     {"auto_unmount", offsetof(struct options, auto_unmount)},
     {"debug", offsetof(struct options, debug)},
+    {"noxattr", offsetof(struct options, noxattr)},
+    {"noprefetch", offsetof(struct options, noprefetch)},
+    {"colocate", offsetof(struct options, colocate)},
+    {"nocolocate", offsetof(struct options, nocolocate)},
 };
 
 /* Those that change no flag are meant for mount(8), or are how rcufs behaves in any case. */
@@ -299,6 +303,8 @@ static bool apply_word(struct options *options, const char *name, struct nearest
     for (size_t i = 0; i < G_N_ELEMENTS(switches); i++) {
         nearest_offer(nearest, switches[i].name);
         if (strcmp(name, switches[i].name) == 0) {
+            if (g_str_has_suffix(name, "colocate"))
+                options->colocate = options->nocolocate = false;
             *(bool *)((char *)options + switches[i].offset) = true;
             return true;
         }

@@ -10,6 +10,7 @@ programs = {
   'cold': ['syslog', '__syslog_chk'],
   'core': [],
   'xattr': [],
+  'misses': [],
   'snapshot': ['dcache_insert', 'dcache_replace', 'dcache_remove'],
   'library': [],
   'dispatch': [],

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "fs/archive/facl.h"
 #include "fs/archive/load/transfer.h"
+#include "fs/core/acl.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
 #include "fs/core/names.h"
@@ -41,6 +42,9 @@ int extractor_refuse(struct extractor *extractor, int rc, const char *path, cons
 int extractor_fail(struct extractor *extractor, int rc, const char *path)
 {
     char text[160];
+    if (rc == -EOPNOTSUPP && fs_hides_xattrs(extractor->fs))
+        return extractor_refuse(extractor, rc, path,
+                                "it has an ACL or a file capability, which noxattr cannot enforce");
     if (rc != -ENOSPC)
         return extractor_refuse(extractor, rc, path, strerror_r(-rc, text, sizeof text));
 
@@ -276,12 +280,23 @@ static bool in_namespace(const char *name, const char *prefix)
     return text_begins(name, prefix) && name[strlen(prefix)];
 }
 
+static bool bears_on_rights(const struct extractor *extractor, const char *name, size_t size)
+{
+    if (!strcmp(name, XATTR_ACL_ACCESS))
+        return size && !acl_is_trivial(size);
+    return !strcmp(name, XATTR_ACL_DEFAULT) ||
+           (extractor->identity.real_root && !strcmp(name, "security.capability"));
+}
+
 int extractor_xattr(struct extractor *extractor, struct inode *inode, const char *name,
                     const void *value, size_t size)
 {
     const mode_t mode = inode_mode(inode);
     if (size > XATTR_SIZE_MAX)
         return -E2BIG;
+    /* The kernel would not enforce an ACL, nor drop a capability when its file changes. */
+    if (fs_hides_xattrs(extractor->fs) && bears_on_rights(extractor, name, size))
+        return -EOPNOTSUPP;
     if (!strcmp(name, XATTR_ACL_ACCESS))
         return S_ISLNK(mode) ? 0 : set_acl(extractor, inode, true, value, size);
     if (!strcmp(name, XATTR_ACL_DEFAULT))

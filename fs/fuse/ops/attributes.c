@@ -170,9 +170,13 @@ void ops_add_attributes(struct fuse_lowlevel_ops *ops)
 {
     ops->getattr = op_getattr;
     ops->setattr = op_setattr;
+    ops->statfs = op_statfs;
+}
+
+void ops_add_xattrs(struct fuse_lowlevel_ops *ops)
+{
     ops->getxattr = op_getxattr;
     ops->listxattr = op_listxattr;
     ops->setxattr = op_setxattr;
     ops->removexattr = op_removexattr;
-    ops->statfs = op_statfs;
 }

@@ -8,6 +8,7 @@
 
 void ops_add_names(struct fuse_lowlevel_ops *ops);
 void ops_add_attributes(struct fuse_lowlevel_ops *ops);
+void ops_add_xattrs(struct fuse_lowlevel_ops *ops);
 void ops_add_data(struct fuse_lowlevel_ops *ops);
 void ops_add_fsync(struct fuse_lowlevel_ops *ops);
 void ops_add_ioctl(struct fuse_lowlevel_ops *ops);

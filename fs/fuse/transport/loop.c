@@ -1,6 +1,7 @@
 #include "fs/fuse/transport/loop.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -10,6 +11,7 @@
 
 #include "base/thread.h"
 #include "fs/fuse/dispatch.h"
+#include "fs/fuse/transport/colocation.h"
 #include "fs/fuse/transport/optional.h"
 #include "fs/fuse/transport/poller.h"
 
@@ -35,6 +37,7 @@ struct worker {
     /* For the governor. */
     _Atomic uint64_t steps;   /* odd while it serves a request */
     _Atomic uint64_t callers; /* a bit for each thread that it has served in this tick */
+    _Atomic pid_t last_caller;
     atomic_bool backlog;
     uint64_t steps_seen;
 
@@ -45,15 +48,18 @@ struct worker {
 struct loop {
     struct session *session;
     struct wait_queue *waiting;
+    struct prefetch *prefetch; /* or NULL */
     int stop;
-    unsigned cpus, count;
-    uint64_t spin; /* nanoseconds */
-    atomic_uint on_duty;
+    unsigned cpus, threads;
+    unsigned count;      /* of workers started; one more than threads if there is a colocated one */
+    uint64_t spin;       /* nanoseconds */
+    atomic_uint on_duty; /* 0 while the colocated worker is */
     atomic_bool ticking, stopping;
     sem_t alarm; /* wakes the governor */
     pthread_t governor;
     bool governed;
     uint64_t callers_before;
+    struct colocation colocation;
     struct worker workers[];
 };
 
@@ -91,15 +97,19 @@ static bool serve(struct worker *worker)
     atomic_fetch_add(&worker->steps, 1);
     if (!atomic_load(&loop->ticking) && !atomic_exchange(&loop->ticking, true))
         sem_post(&loop->alarm);
-    if (in->pid)
+    if (in->pid) {
         store(&worker->callers, load(&worker->callers) | UINT64_C(1) << in->pid % 64);
+        atomic_store_explicit(&worker->last_caller, (pid_t)in->pid, memory_order_relaxed);
+    }
 
     struct request request = {.session = loop->session,
                               .channel = worker->channel,
                               .in = in,
                               .scratch = worker->scratch,
                               .arrival = thread_clock()};
-    if (dispatch(&request))
+    const bool held =
+        in->opcode == FUSE_READ && loop->prefetch && prefetch_take(loop->prefetch, &request);
+    if (!held && dispatch(&request))
         wait_queue_add(loop->waiting, &request);
     store(&worker->steps, load(&worker->steps) + 1);
     if (++worker->awake == AWAKE_RUN)
@@ -205,11 +215,31 @@ static void *work(void *argument)
     return NULL;
 }
 
+/*
+ * On its caller's CPU it runs only when the caller waits, so it has no need to spin. It sleeps in
+ * poll(2) because it must not use up a wake-up that is meant for a worker on duty.
+ */
+static void *work_colocated(void *argument)
+{
+    struct worker *const worker = argument;
+    struct loop *const loop = worker->loop;
+    struct pollfd fds[] = {{loop->session->connection, POLLIN, 0}, {loop->stop, POLLIN, 0}};
+    while (!loop->stopping) {
+        if (atomic_load_explicit(&loop->on_duty, memory_order_relaxed))
+            sem_wait(&worker->summons);
+        else if (!serve(worker))
+            (void)poll(fds, 2, -1);
+    }
+    return NULL;
+}
+
 /* Sets how many are on duty. Returns false if nothing has happened since the last time. */
 static bool review(struct loop *loop)
 {
     const unsigned before = loop->on_duty;
     uint64_t callers = 0;
+    uint64_t requests = 0;
+    pid_t caller = 0;
     unsigned stalled = 0;
     unsigned behind = 0;
     bool active = false;
@@ -222,7 +252,9 @@ static bool review(struct loop *loop)
             continue;
         }
         active = true;
+        requests += (steps - worker->steps_seen) / 2;
         worker->steps_seen = steps;
+        caller = worker->last_caller;
         callers |= atomic_exchange(&worker->callers, 0);
         behind += atomic_exchange(&worker->backlog, false);
     }
@@ -231,13 +263,18 @@ static bool review(struct loop *loop)
     const unsigned steady = (unsigned)__builtin_popcountll(callers & loop->callers_before);
     loop->callers_before = callers;
     unsigned wanted = MIN(MAX(steady, 1), loop->cpus);
-    if (behind >= before)
+    if (behind && behind >= before)
         wanted = MAX(wanted, MIN(2 * before, loop->cpus));
     if (active && wanted < before)
         wanted = before - 1;
-    wanted = MIN(MAX(wanted, stalled + 1), loop->count);
+    wanted = MIN(MAX(wanted, stalled + 1), loop->threads);
+    const struct tick tick = {requests, wanted == 1 ? caller : 0, stalled > 0};
+    if (loop->count > loop->threads && colocation_review(&loop->colocation, &tick))
+        wanted = 0;
 
     loop->on_duty = wanted;
+    if (before && !wanted)
+        sem_post(&loop->workers[loop->threads].summons);
     for (unsigned i = before; i < wanted; i++)
         sem_post(&loop->workers[i].summons);
     return active || stalled;
@@ -281,9 +318,11 @@ static int add_worker(struct loop *loop)
                               .scratch = malloc(TRANSFER_MAX),
                               .respite = RESPITE_MIN_NS};
     sem_init(&worker->summons, 0, 0);
-    const int rc = worker->buffer && worker->scratch
-                       ? thread_start(&worker->thread, "rcufs-worker", work, worker)
-                       : -ENOMEM;
+    int rc = -ENOMEM;
+    if (worker->buffer && worker->scratch)
+        rc = worker->index < loop->threads
+                 ? thread_start(&worker->thread, "rcufs-worker", work, worker)
+                 : thread_start(&worker->thread, "rcufs-colocated", work_colocated, worker);
     if (rc) {
         free(worker->buffer);
         free(worker->scratch);
@@ -293,20 +332,30 @@ static int add_worker(struct loop *loop)
     return rc;
 }
 
-int loop_start(struct session *session, struct wait_queue *waiting, struct loop **out)
+static bool colocates(const struct session_config *config)
+{
+    return sched_getscheduler(0) == SCHED_OTHER &&
+           (config->colocate == COLOCATE_ALWAYS ||
+            (config->colocate == COLOCATE_IF_REVERSIBLE && colocation_is_reversible()));
+}
+
+int loop_start(struct session *session, struct wait_queue *waiting, struct prefetch *prefetch,
+               struct loop **out)
 {
     const struct session_config *const config = &session->config;
     const unsigned cpus = usable_cpus(config);
     const unsigned threads = config->threads ? config->threads : MAX(cpus, 2);
 
     struct loop *const loop =
-        aligned_alloc(CPU_LINE, sizeof *loop + threads * sizeof *loop->workers);
+        aligned_alloc(CPU_LINE, sizeof *loop + (threads + 1) * sizeof *loop->workers);
     if (!loop)
         return -ENOMEM;
     /* On one CPU a spinner could only delay the caller that it is waiting for. */
     *loop = (struct loop){.session = session,
                           .waiting = waiting,
+                          .prefetch = prefetch,
                           .cpus = cpus,
+                          .threads = threads,
                           .spin = cpus > 1 ? config->spin * UINT64_C(1000) : 0,
                           .on_duty = 1};
     sem_init(&loop->alarm, 0, 0);
@@ -317,6 +366,9 @@ int loop_start(struct session *session, struct wait_queue *waiting, struct loop 
     int rc = loop->stop < 0 ? -errno : 0;
     while (!rc && loop->count < threads)
         rc = add_worker(loop);
+    if (!rc && threads > 1 && cpus > 1 && colocates(config) && !(rc = add_worker(loop)))
+        loop->colocation = (struct colocation){.thread = loop->workers[threads].thread,
+                                               .connection = session->connection};
     if (!rc && threads > 1) {
         rc = thread_start(&loop->governor, "rcufs-governor", govern, loop);
         loop->governed = !rc;
@@ -330,6 +382,7 @@ void loop_stop(struct loop *loop)
     sem_post(&loop->alarm);
     if (loop->governed)
         pthread_join(loop->governor, NULL);
+    colocation_end(&loop->colocation);
 
     eventfd_write(loop->stop, 1);
     for (unsigned i = 0; i < loop->count; i++)

@@ -77,7 +77,8 @@ int transport_start(struct transport *transport, struct session *session, struct
     if (rc)
         return rc;
     if ((rc = wait_queue_start(session, &transport->waiting)) ||
-        (rc = loop_start(session, transport->waiting, &transport->loop)) ||
+        (rc = prefetch_start(session, transport->waiting, &transport->prefetch)) ||
+        (rc = loop_start(session, transport->waiting, transport->prefetch, &transport->loop)) ||
         (rc = thread_start(&transport->housekeeper, "rcufs-trim", keep_house, session)))
         return error_system(error, rc, "cannot start serving the mount");
     transport->has_housekeeper = true;
@@ -91,8 +92,11 @@ void transport_stop(struct transport *transport)
         eventfd_write(transport->session->stir, 1);
         pthread_join(transport->housekeeper, NULL);
     }
+    if (transport->prefetch)
+        prefetch_stop(transport->prefetch);
     if (transport->loop)
         loop_stop(transport->loop);
+    prefetch_free(transport->prefetch);
     if (transport->waiting)
         wait_queue_stop(transport->waiting);
 }

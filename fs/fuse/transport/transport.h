@@ -10,6 +10,7 @@
 struct transport {
     struct session *session;
     struct wait_queue *waiting;
+    struct prefetch *prefetch;
     struct loop *loop;
     pthread_t housekeeper;
     bool has_housekeeper;
