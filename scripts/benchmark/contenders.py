@@ -17,6 +17,8 @@ from .process import Failed, Word, last_line, run, started
 
 RCUFS, TMPFS, BINDFS, OVERLAY = "rcufs", "tmpfs", "bindfs", "fuse-overlayfs"
 PEERS = (BINDFS, OVERLAY)
+# Variants of rcufs that differ in where it runs. Any other variant is a list of mount options.
+CONFINED, SETSID = "confined", "setsid"
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,18 @@ class Daemon(Contender):
     def command(self, backing: Path, mountpoint: Path) -> list[Word]:
         """The command that serves mountpoint in the foreground."""
 
+    def lower(self, scratch: Path) -> Path:
+        """The directory whose files a peer shows from the start."""
+        return scratch / "backing"
+
     @contextmanager
     def mounted(self, scratch: Path) -> Iterator[Mount]:
         backing, mountpoint, log = scratch / "backing", scratch / "mount", scratch / "log"
-        backing.mkdir()
+        backing.mkdir(exist_ok=True)
         mountpoint.mkdir()
         with log.open("wb") as output, \
-                started(*self.command(backing, mountpoint), output=output) as daemon:
+                started(*self.command(backing, mountpoint), output=output,
+                        session=self.name == SETSID) as daemon:
             try:
                 deadline = time.monotonic() + 10
                 while not os.path.ismount(mountpoint):
@@ -93,14 +100,17 @@ class Daemon(Contender):
 
 class Bindfs(Daemon):
     def command(self, backing: Path, mountpoint: Path) -> list[Word]:
-        return ["bindfs", "-f", "--no-allow-other", backing, mountpoint]
+        return ["bindfs", "-f", *(["--no-allow-other"] if os.geteuid() else []), backing, mountpoint]
 
 
 class Overlay(Daemon):
+    def lower(self, scratch: Path) -> Path:
+        return super().lower(scratch) / "lowerdir"
+
     def command(self, backing: Path, mountpoint: Path) -> list[Word]:
         layers = ("lowerdir", "upperdir", "workdir")
         for layer in layers:
-            (backing / layer).mkdir()
+            (backing / layer).mkdir(exist_ok=True)
         options = ",".join(f"{layer}={backing / layer}" for layer in layers)
         return ["fuse-overlayfs", "-f", "-o", options, mountpoint]
 
@@ -116,6 +126,9 @@ class Rcufs(Daemon):
 
     def with_options(self, options: str) -> "Rcufs":
         return replace(self, options=",".join(filter(None, (self.options, options))))
+
+    def variant(self, name: str) -> "Rcufs":
+        return replace(self if name in (CONFINED, SETSID) else self.with_options(name), name=name)
 
     def flags(self) -> list[str]:
         return ["-o", self.options] if self.options else []

@@ -42,7 +42,7 @@ def crashtest(trial: Trial) -> None:
 
 WORKLOADS = [
     Workload("crash-dbench", f"dbench with 2 clients, with and without {STRICT}",
-             partial(dbench, 2), Field.RCUFS, seconds=3, variant=STRICT),
+             partial(dbench, 2), Field.RCUFS, seconds=3, variants=(STRICT,)),
     Workload("crash", f"a crash and a rollback of {DIRECTORIES * FILES_EACH:,} files of 16 KiB "
              f"after {CHANGES} changes", crash, Field.RCUFS),
     Workload("crashtest", f"the whole of a crashtest of {SAVES} saved files, whose check is true",

@@ -1,11 +1,13 @@
 /*
  * Metadata workloads for scripts/bench, with little but the system call in each timed loop.
- * Each mode prints a line "NAME OPERATIONS-PER-SECOND" for what it timed.
+ * Each mode prints a line "NAME OPERATIONS-PER-SECOND" for what it timed; but hogs prints
+ * its longest call, in milliseconds.
  */
 #include <dirent.h>
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -17,6 +19,8 @@
 
 #define BATCH 1000
 #define NAME_SIZE 48
+#define STRANGER 54321
+#define HOG_SECONDS 0.25
 
 enum phase {
     PHASE_CREATE,
@@ -192,6 +196,78 @@ static void mode_list(int root)
     closedir(listing);
 }
 
+static int file_reopen(int directory, const char *name)
+{
+    int fd = openat(directory, name, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? fd : close(fd);
+}
+
+static void mode_stranger(int root, double seconds)
+{
+    umask(022);
+    if (file_create(directory_open(root, "directory"), "file") || setgroups(0, NULL) ||
+        setgid(STRANGER) || setuid(STRANGER))
+        err(1, "cannot set up");
+    for (int opening = 0; opening <= 1; opening++) {
+        double began = clock_now();
+        unsigned calls = 0;
+        struct stat attributes;
+        do {
+            for (unsigned i = 0; i < BATCH; i++, calls++)
+                if (opening ? file_reopen(root, "directory/file")
+                            : fstatat(root, "directory/file", &attributes, 0))
+                    err(1, "directory/file");
+        } while (clock_now() < began + seconds);
+        printf("%s %f\n", opening ? "open" : "stat", calls / (clock_now() - began));
+    }
+}
+
+/* All hogs keep the same hours. Each arrival finds the daemon settled on an idle machine. */
+static void *hog_run(void *argument)
+{
+    (void)argument;
+    for (;;)
+        if ((unsigned long long)(clock_now() / HOG_SECONDS) % 2)
+            usleep(1000);
+    return NULL;
+}
+
+static void hogs_start(void)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof(allowed), &allowed))
+        err(1, "sched_getaffinity");
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        cpu_set_t one;
+        CPU_ZERO(&one);
+        CPU_SET(cpu, &one);
+        pthread_t hog;
+        if (CPU_ISSET(cpu, &allowed) && (pthread_create(&hog, NULL, hog_run, NULL) ||
+                                         pthread_setaffinity_np(hog, sizeof(one), &one)))
+            errx(1, "cannot start a hog");
+    }
+}
+
+static void mode_hogs(int root, double seconds)
+{
+    static char bytes[64 << 10];
+    int fd = openat(root, "file", O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    if (fd < 0)
+        err(1, "create file");
+    hogs_start();
+    double longest = 0;
+    double before = clock_now();
+    for (const double deadline = before + seconds; before < deadline;) {
+        if (pwrite(fd, bytes, sizeof(bytes), 0) < 0)
+            err(1, "write");
+        double now = clock_now();
+        if (now - before > longest)
+            longest = now - before;
+        before = now;
+    }
+    printf("longest %f\n", longest * 1e3);
+}
+
 int main(int argc, char **argv)
 {
     const char *mode = argc > 1 ? argv[1] : "";
@@ -204,7 +280,12 @@ int main(int argc, char **argv)
                   (unsigned)number_parse(argv[4]));
     else if (argc == 3 && strcmp(mode, "list") == 0)
         mode_list(directory_open(AT_FDCWD, argv[2]));
+    else if (argc == 4 && strcmp(mode, "stranger") == 0)
+        mode_stranger(directory_open(AT_FDCWD, argv[2]), number_parse(argv[3]));
+    else if (argc == 4 && strcmp(mode, "hogs") == 0)
+        mode_hogs(directory_open(AT_FDCWD, argv[2]), number_parse(argv[3]));
     else
-        errx(2, "usage: driver private|shared DIR THREADS SECONDS | fill DIR FIRST END | list DIR");
+        errx(2, "usage: driver private|shared DIR THREADS SECONDS | fill DIR FIRST END | list DIR"
+                " | stranger|hogs DIR SECONDS");
     return 0;
 }

@@ -9,12 +9,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from . import budget, copies, crashes, footprint, metadata, techniques, throughput
+from . import budget, copies, crashes, footprint, metadata, techniques, throughput, trips
 from .contenders import (BINDFS, OVERLAY, RCUFS, TMPFS, Bindfs, Contender, Directory, Overlay,
                          Rcufs, scratch_directory)
 from .inputs import Inputs
@@ -26,7 +25,7 @@ from .trial import Settings, Trial, Workload
 
 ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = [*throughput.WORKLOADS, *metadata.WORKLOADS, *footprint.WORKLOADS, *copies.WORKLOADS,
-             *crashes.WORKLOADS, *budget.WORKLOADS]
+             *trips.WORKLOADS, *crashes.WORKLOADS, *budget.WORKLOADS]
 SUMMARIES = {workload.name: workload.summary for workload in WORKLOADS} | {
     techniques.NAME: techniques.SUMMARY}
 
@@ -99,7 +98,7 @@ def choose_contenders(arguments: argparse.Namespace, build: Path) -> list[Conten
     names = [contender.name for contender in contenders]
     if len(set(names)) < len(names):
         raise ValueError(f"two contenders have one name: {', '.join(names)}")
-    known = names + [workload.variant for workload in WORKLOADS if workload.variant]
+    known = names + [variant for workload in WORKLOADS for variant in workload.variants]
     for name in arguments.only or ():
         if name not in known:
             raise ValueError(f"no contender {name!r}; there are {', '.join(known)}")
@@ -119,9 +118,10 @@ def choose_workloads(patterns: Sequence[str]) -> set[str]:
 def lineup(workload: Workload, contenders: list[Contender],
            only: list[str] | None) -> list[Contender]:
     default = contenders[0]
-    if workload.variant and isinstance(default, Rcufs):
+    if isinstance(default, Rcufs):
+        taken = {contender.name for contender in contenders}
         contenders = [*contenders,
-                      replace(default.with_options(workload.variant), name=workload.variant)]
+                      *(default.variant(name) for name in workload.variants if name not in taken)]
     return [contender for contender in contenders
             if workload.entrants.admits(contender) and (only is None or contender.name in only)]
 

@@ -6,10 +6,13 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
+from .contenders import CONFINED
 from .inputs import GIT, HEADERS, UNITS
 from .process import CORES, Failed, milliseconds, run, started
+from .throughput import NOCOLOCATE
 from .trial import Trial, Workload
 
+NOXATTR = "noxattr"
 THREADS = sorted({1 << n for n in range(CORES.bit_length())} | {2, CORES})
 
 
@@ -66,8 +69,10 @@ WORKLOADS = [
       for mode, where, counts in (("private", "a directory each", THREADS),
                                   ("shared", "one directory", THREADS[1:]))
       for threads in counts),
-    Workload("untar", f"tar x and rm -rf of {HEADERS:,} headers", partial(untar, False)),
-    Workload("untar-hogs", "the same with a CPU hog on every core", partial(untar, True)),
+    Workload("untar", f"tar x and rm -rf of {HEADERS:,} headers", partial(untar, False),
+             variants=(CONFINED, NOCOLOCATE, NOXATTR)),
+    Workload("untar-hogs", "the same with a CPU hog on every core", partial(untar, True),
+             variants=(NOCOLOCATE,)),
     Workload("git", "git checkout and git status of those headers", git, seconds=0.2),
     Workload("build", f"make -j{CORES} of {UNITS} small C files", build),
 ]

@@ -27,11 +27,13 @@ class Skipped(Exception):
 
 @contextmanager
 def started(*command: Word, output: int | IO[bytes] = subprocess.DEVNULL,
-            errors: int = subprocess.STDOUT) -> Iterator["subprocess.Popen[bytes]"]:
+            errors: int = subprocess.STDOUT,
+            session: bool = False) -> Iterator["subprocess.Popen[bytes]"]:
     """Run a command for the length of the block, then end it and its children."""
     try:
         child = subprocess.Popen([str(word) for word in command], stdin=subprocess.DEVNULL,
-                                 stdout=output, stderr=errors, process_group=0)
+                                 stdout=output, stderr=errors, start_new_session=session,
+                                 process_group=None if session else 0)
     except FileNotFoundError as error:
         raise Skipped(f"{command[0]} is not installed") from error
     try:
@@ -42,6 +44,17 @@ def started(*command: Word, output: int | IO[bytes] = subprocess.DEVNULL,
             # A client of a stuck filesystem may not die until that is unmounted.
             with suppress(subprocess.TimeoutExpired):
                 child.wait(5)
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Confine all that the block starts to one core."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(allowed)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def last_line(text: bytes) -> str:

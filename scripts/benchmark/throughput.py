@@ -7,12 +7,16 @@ import re
 from functools import partial
 from pathlib import Path
 
+from .contenders import CONFINED, SETSID
 from .process import MIB, TIMEOUT, Failed, Word, run
 from .trial import Field, Trial, Workload
 
 JOBS = 2
 FILE_MIB = 64
 MANY_THREADS, UNREACHED_BUDGET = "threads=32", "mem=2g"
+NOCOLOCATE, NOPREFETCH = "nocolocate", "noprefetch"
+DBENCH_VARIANTS = {1: (CONFINED, NOCOLOCATE, MANY_THREADS),
+                   2: (SETSID, NOCOLOCATE, UNREACHED_BUDGET), 4: (), 8: (NOCOLOCATE,)}
 
 
 def dbench(clients: int, trial: Trial) -> None:
@@ -75,12 +79,12 @@ def fio_verify(trial: Trial) -> None:
 
 WORKLOADS = [
     *(Workload(f"dbench-{clients}", f"dbench with {clients} client(s)", partial(dbench, clients),
-               seconds=3, variant={1: MANY_THREADS, 2: UNREACHED_BUDGET}.get(clients, ""))
-      for clients in (1, 2, 4, 8)),
+               seconds=3, variants=variants) for clients, variants in DBENCH_VARIANTS.items()),
     *(Workload(f"fio-cached-{kib}k", f"{kib} KiB random reads with --invalidate=0",
                partial(fio_existing, "randread", kib, True), seconds=0.5) for kib in (4, 8)),
     *(Workload(f"fio-random-{kib}k", f"{kib} KiB random reads with fio's cache invalidation",
-               partial(fio_existing, "randread", kib, False)) for kib in (4, 8)),
+               partial(fio_existing, "randread", kib, False), variants=(NOPREFETCH,))
+      for kib in (4, 8)),
     *(Workload(f"fio-read-{kib}k", f"{kib} KiB sequential reads with fio's cache invalidation",
                partial(fio_existing, "read", kib, False), seconds=0.5) for kib in (8, 128, 1024)),
     Workload("fio-overwrite-8k", "8 KiB random writes to existing files",

@@ -4,14 +4,14 @@ import signal
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from .contenders import TMPFS, Contender, Mount, Rcufs
+from .contenders import CONFINED, TMPFS, Contender, Mount, Rcufs
 from .inputs import Inputs
-from .process import Failed, Word, cpu_seconds, run, started
+from .process import Failed, Word, cpu_seconds, one_core, run, started
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ class Trial:
     def mounted(self, options: str = "") -> Iterator[Mount]:
         """Mount the contender. The options are for rcufs alone."""
         contender = self.rcufs.with_options(options) if self.on_rcufs else self.contender
-        with contender.mounted(self.scratch) as mount:
+        with one_core() if contender.name == CONFINED else nullcontext(), \
+                contender.mounted(self.scratch) as mount:
             yield mount
 
     @contextmanager
@@ -121,4 +122,4 @@ class Workload:
     entrants: Field = Field.ALL
     seconds: float = 1
     rounds: int = 3
-    variant: str = ""  # rcufs also takes part with these options, under their name
+    variants: tuple[str, ...] = ()  # in which rcufs also takes part; see Rcufs.variant()
