@@ -113,7 +113,9 @@ def outcome(operation, side, user):
 class Operations:
     """Draws operations, mostly ones that suit the model tree as it stands."""
 
-    def __init__(self, seed, model):
+    def __init__(self, seed, model, reserves):
+        """reserves: whether fallocate can reserve space, which it cannot under a budget."""
+        self.fallocate_modes = [0, files.KEEP_SIZE] * reserves + [files.PUNCH_HOLE]
         self.random = random.Random(seed)
         self.model = model
         self.pool = files.noise(2 * FILE_SIZE, seed) + files.prose(2 * FILE_SIZE, seed)
@@ -193,7 +195,7 @@ class Operations:
             (8, pread, lambda: (self.slot(), self.length(), self.offset(), self.pick(True, False))),
             (3, store, lambda: (self.slot(), self.data(self.length()), self.offset())),
             (3, ftruncate, lambda: (self.slot(), self.offset())),
-            (4, fallocate, lambda: (self.slot(), self.pick(0, files.KEEP_SIZE, files.PUNCH_HOLE),
+            (4, fallocate, lambda: (self.slot(), self.pick(*self.fallocate_modes),
                                     self.offset(), self.length())),
             (5, copy, lambda: (self.slot(), self.slot(), self.length(), self.offset(),
                                self.offset())),

@@ -210,8 +210,10 @@ def test_a_closed_user_namespace_is_explained(rcufs, settings, call, code, fix):
 
 
 def test_a_chroot_is_named_as_what_forbids_a_user_namespace(rcufs, scratch):
+    needed = [str(path)[1:] for path in (rcufs.parent, *harness.library_directories(rcufs))]
+
     def enter():
-        for name in ["bin", "dev", "lib", "lib64", "proc", "usr", str(rcufs.parent)[1:]]:
+        for name in ["bin", "dev", "lib", "lib64", "proc", "usr", *needed]:
             if os.path.exists("/" + name):
                 (scratch / name).mkdir(parents=True)
                 harness.sys_mount("/" + name, scratch / name,

@@ -18,12 +18,12 @@ STEPS = 4000
 
 
 class Comparison:
-    def __init__(self, seed, model, mount):
+    def __init__(self, seed, model, mount, reserves):
         """mount(options) makes the filesystem under test."""
         self.mount = mount
         self.model, self.subject = Side(model), Side(mount(""))
         self.sides = (self.model, self.subject)
-        self.draws = Operations(seed, self.model)
+        self.draws = Operations(seed, self.model, reserves)
         self.history = collections.deque(maxlen=25)
         self.successes = 0
         self.snapshots = set()
@@ -119,7 +119,7 @@ def test_rcufs_answers_as_tmpfs_does(mount, tmpfs, scratch, seed, budget, copies
 
     def compare():
         os.umask(0o002)
-        run = Comparison(f"{seed} {budget} {copies}", model, mount_with)
+        run = Comparison(f"{seed} {budget} {copies}", model, mount_with, reserves=not budget)
         try:
             for step in range(1, STEPS + 1):
                 run.step()
