@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "files", "differential")
+pytest.register_assert_rewrite("harness", "files", "differential", "refusals")
 
 import harness  # noqa: E402
 

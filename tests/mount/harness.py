@@ -58,6 +58,13 @@ def need_programs(*names):
             pytest.skip(f"{name} is not installed")
 
 
+def library_directories(program):
+    """Those that it needs outside /usr, as a build with RCUFS_LIBRARIES does."""
+    return sorted({os.path.dirname(os.path.normpath(word))
+                   for word in ME.run("ldd", program).stdout.split()
+                   if word.startswith("/") and not word.startswith(("/lib", "/usr/"))})
+
+
 def wait_until(condition, what, seconds=10):
     """Polls until condition() is true, and returns its value."""
     seconds *= TIME_SCALE

@@ -1,0 +1,293 @@
+"""Commands reach the daemon wherever the mount does, and reach no further than the mount."""
+
+import contextlib
+import io
+import json
+import os
+import signal
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from containers import WORK, Container, bubblewrap, unshare
+from files import KILLED, noise
+from harness import MIB, ROOT, USER, descendants, is_mounted, need_root, wait_until
+from refusals import assert_refused, unchanged
+from test_snapshot_races import RACED, Crowd, is_alive
+from trees import contents, describe
+
+# Who mounts, and who runs the container.
+PAIRS = {"another user": (ROOT, USER), "the owner": (USER, USER), "root": (ROOT, ROOT)}
+pairs = pytest.mark.parametrize("host", PAIRS, indirect=True)
+runtimes = pytest.mark.parametrize("runtime", [bubblewrap, unshare])
+ANY_CAUSE = ("rcufs: ",)
+
+
+class Host:
+    """A mount whose directory pool/job goes to a container. All of it is that user's."""
+
+    def __init__(self, fs, user):
+        self.fs, self.user, self.job = fs, user, fs.path / "pool/job"
+        self.sh("""
+            mkdir -p pool/job/data/a pool/beside; echo secret >pool/beside/secret; cd pool/job
+            echo one >data/file; echo deep >data/a/file; tar -czf data.tgz -C data .""")
+
+    def sh(self, script):
+        return self.user.run("bash", "-ec", script, cwd=self.fs.path,
+                             env={"PATH": f"{self.fs.binary.parent}:/usr/bin:/bin"}).stdout
+
+    def container(self, *volumes, runtime=bubblewrap, mode="rw"):
+        return Container(runtime, self.user, self.fs.binary, (self.job, WORK, mode), *volumes)
+
+    def unchanged(self, but=None):
+        return unchanged(self.fs.path, but, self.user)
+
+
+@pytest.fixture
+def host(request, mount):
+    owner, user = PAIRS[getattr(request, "param", "another user")]
+    if owner == ROOT:
+        need_root("to share a mount")
+    return Host(mount("size=64m", owner), user)
+
+
+@runtimes
+@pairs
+def test_every_command_works_in_a_container_without_privileges(host, runtime):
+    with host.unchanged(but="pool/job"):
+        stats, *lines = host.container(runtime=runtime).sh(f"""
+            test ! -e /dev/fuse; test ! -e {host.fs.path}; grep -q 'CapEff:.0*$' /proc/self/status
+            rcufs stats --json .
+            rcufs clone data clone; rcufs clone {WORK}/data/file single
+            mkdir filled; rcufs clone --into data filled; rcufs load data.tgz loaded
+            for copy in clone filled loaded; do diff -r data $copy; done
+            rcufs snapshot . whole; rcufs snapshot data part; rcufs snapshot --replace data part
+            rcufs snapshot --list {WORK}; rcufs snapshot --list data
+            echo two >data/file; rcufs diff data part
+            rcufs rollback data part; cat data/file
+            ls -R >/dev/null; rcufs remove clone {WORK}/filled single; echo *
+            rcufs rollback {WORK} whole; rcufs diff --exit-code . whole; echo *
+            rcufs snapshot --delete . whole; rcufs snapshot --list .
+        """).splitlines()
+    assert json.loads(stats)["size"] == 64 * MIB
+    assert lines == ["whole", "part", "M file", "one", "data data.tgz loaded",
+                     "clone data data.tgz filled loaded single"]
+    made = host.user.call(describe, host.job)
+    assert {facts["owner"] for facts in made.values()} == {(host.user.uid, host.user.gid)}
+
+
+@runtimes
+@pytest.mark.parametrize("host", ["the owner"], indirect=True)
+def test_the_owner_resizes_and_saves_from_a_container(host, runtime):
+    host.container(runtime=runtime).run("rcufs", "resize", WORK, "32m")
+    assert host.fs.stats()["size"] == 32 * MIB
+    whole = Container(runtime, host.user, host.fs.binary, (host.fs.path, WORK, "rw"))
+    assert whole.sh("rcufs save . /run/out.tar; tar -xOf /run/out.tar ./pool/job/data/file") == (
+        "one\n")
+
+
+def test_the_host_and_its_containers_share_snapshots_and_see_no_stale_name(host):
+    host.sh("rcufs snapshot pool/job/data clean; cd pool/job/data; mv a z; echo two >file; ls -lR")
+    host.container().run("rcufs", "rollback", "data", "clean")
+    assert contents(host.job / "data") == {"a": None, "a/file": b"deep\n", "file": b"one\n"}
+    host.container(runtime=unshare).run("rcufs", "remove", "data")
+    assert not os.path.lexists(host.job / "data/a/file")
+
+
+@pairs
+def test_no_path_leads_above_or_beside_the_volume(host):
+    host.sh("cd pool/job; ln -s .. up; ln -s ../beside side; rcufs snapshot .. above")
+    container = host.container()
+    with host.unchanged():
+        for words in (["clone", "..", "copy"], ["clone", "up/beside", "copy"],
+                      ["clone", "side/", "copy"], ["clone", "data/../../beside", "copy"],
+                      ["clone", "data", "../copy"], ["clone", "data", "up/copy"],
+                      ["load", "data.tgz", "../copy"], ["snapshot", "..", "s"],
+                      ["rollback", "..", "above"], ["rollback", ".", "above"],
+                      ["diff", "up", "above"], ["diff", ".", "above"], ["remove", "."],
+                      ["remove", ".."], ["remove", "data/.."], ["remove", WORK],
+                      ["remove", f"{WORK}/"]):
+            assert_refused(container.attempt(*words), ANY_CAUSE)
+        assert container.sh("rcufs remove ../beside up/beside side/secret; "
+                            "rcufs snapshot --list .") == ""
+
+
+@pairs
+def test_a_container_neither_saves_nor_ends_the_rest_of_the_mount(host):
+    container = host.container()
+    done = container.run("rcufs", "save", WORK, "/dev/stdout", check=False, text=False)
+    assert done.returncode in (0, 1) and b"secret" not in done.stdout
+    for flags in ([], ["--lazy"]):
+        assert_refused(container.attempt("unmount", *flags, WORK), ANY_CAUSE)
+    assert is_mounted(host.fs.path) and host.sh("cat pool/beside/secret") == "secret\n"
+
+
+@pairs
+def test_a_rollback_leaves_what_has_moved_out_of_the_volume(host):
+    container = host.container()
+    before = container.sh("rcufs snapshot . s; grep -r . data | sort")
+    host.sh("cd pool; mv job/data/{a,file} beside; echo secret | tee beside/a/{file,secret}")
+    with host.unchanged(but="pool/job"):
+        assert "secret" not in container.sh("rcufs diff . s")
+        assert container.sh("rcufs rollback . s; grep -r . data | sort") == before
+
+
+def test_a_hard_link_across_the_edge_is_kept_only_while_the_file_is_unchanged(host):
+    inside, outside = host.job / "link", host.job / "../beside/secret"
+    os.link(outside, inside)
+    container = host.container()
+    container.sh("rcufs snapshot . s; touch new; rcufs rollback . s")
+    assert inside.samefile(outside)
+    container.sh("echo changed >link; rcufs rollback . s")
+    assert (inside.read_text(), outside.read_text()) == ("secret\n", "changed\n")
+    assert (inside.stat().st_nlink, outside.stat().st_nlink) == (1, 1)
+
+
+@runtimes
+@pairs
+def test_a_read_only_volume_stays_read_only(host, runtime):
+    host.sh("cd pool/job; mkdir empty; rcufs snapshot data s; touch data/new; rcufs snapshot . s")
+    container = host.container(runtime=runtime, mode="ro")
+    with host.unchanged():
+        for words in (["clone", "data", "copy"], ["clone", "--into", "data", "empty"],
+                      ["load", "data.tgz", "copy"], ["remove", "data"], ["remove", "data/file"],
+                      ["rollback", "data", "s"], ["snapshot", "data", "new"],
+                      ["snapshot", "--replace", "data", "s"], ["snapshot", "--delete", ".", "s"]):
+            assert_refused(container.attempt(*words), ["Read-only file system"])
+        assert "A new\n" in container.sh("rcufs stats . >/dev/null; rcufs diff data s")
+
+
+@pairs
+def test_a_read_only_volume_is_cloned_into_a_writable_one(host):
+    container = host.container((host.fs.path / "pool/beside", "/fixture", "ro"))
+    with host.unchanged(but="pool/job"):
+        assert container.sh("rcufs clone /fixture copy; echo more >>copy/secret; cat copy/*") == (
+            "secret\nmore\n")
+        assert_refused(container.attempt("clone", "data", "/fixture/copy"))
+
+
+@pairs
+def test_a_read_only_volume_inside_a_writable_one_stays_read_only(host):
+    host.sh("cd pool/job; rcufs snapshot data s; echo new >data/a/file")
+    container = host.container((host.job / "data/a", f"{WORK}/data/a", "ro"))
+    with host.unchanged():
+        for words in (["remove", "data"], ["remove", "data/a"], ["remove", "data/a/file"],
+                      ["rollback", "data", "s"]):
+            assert_refused(container.attempt(*words), ANY_CAUSE)
+    host.sh("rcufs snapshot --replace pool/job/data s")
+    assert container.sh("echo two >data/file; rcufs rollback data s; cat data/{,a/}file") == (
+        "one\nnew\n")
+
+
+def test_what_a_mount_covers_stays_hidden(host):
+    host.sh("cd pool/job; rcufs snapshot data s; echo secret >data/a/secret")
+    container = host.container((None, f"{WORK}/data/a", "tmpfs"))
+    with host.unchanged():
+        for words in (["clone", "data", "copy"], ["snapshot", "data", "new"], ["diff", "data", "s"],
+                      ["remove", "data"], ["rollback", "data", "s"]):
+            done = container.attempt(*words)
+            assert_refused(done, ["mounted"])
+            assert "secret" not in done.stderr
+    host.sh("rm pool/job/data/a/*")
+    assert container.sh("rcufs clone data copy; echo copy/*") == "copy/a copy/file\n"
+
+
+NAMES = [f"d{number % 2}/new{number}" for number in range(1500)]
+
+
+def notifiers(fs):
+    found = []
+    for pid in descendants(fs.pid):
+        with contextlib.suppress(OSError):
+            if Path(f"/proc/{pid}/comm").read_text() == "fuse-notifier\n":
+                found.append(pid)
+    return found
+
+
+def churn(draws):
+    """Holds the locks that an invalidation waits for."""
+    os.rmdir(f"tree/d{draws.randrange(2)}/missing{draws.random()}")
+
+
+def caught_notifying(fs, command):
+    """Starts the command until its notifier is seen at work. Returns the client and notifiers."""
+    for _ in range(30):
+        fs.sh("mkdir -p tree/d0 tree/d1")
+        for name in NAMES:
+            os.mknod(fs.path / "tree" / name)
+        client = fs.user.popen(fs.binary, *command, cwd=fs.path / "tree", stderr=subprocess.PIPE)
+        while client.poll() is None:
+            if found := notifiers(fs):
+                return client, found
+        assert client.communicate() == (None, b"")
+    pytest.fail("the daemon never had a child named fuse-notifier")
+
+
+@pytest.mark.parametrize("victim", ["client", "notifier", "daemon", "daemon's group"])
+@pytest.mark.parametrize("command", [["rollback", ".", "s"], ["remove", "d0", "d1"]],
+                         ids=lambda words: words[0])
+def test_a_kill_in_the_middle_of_a_command_leaves_no_caller_hung(mount, command, victim):
+    fs = mount(prefix=["setsid"])
+    tree = fs.path / "tree"
+    fs.sh(f"mkdir -p tree/d0 tree/d1; {fs.binary} snapshot tree s")
+    with Crowd(fs, [churn, churn], RACED.union(KILLED)):
+        client, helpers = caught_notifying(fs, command)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill({"client": client.pid, "notifier": helpers[0], "daemon": fs.pid,
+                     "daemon's group": -fs.pid}[victim], signal.SIGKILL)
+        said = client.communicate()[1]
+    if victim.startswith("daemon"):
+        assert client.returncode == 0 or said.startswith(b"rcufs: ")
+        assert fs.wait() == -signal.SIGKILL
+        wait_until(lambda: not any(map(is_alive, helpers)), "the notifier to end")
+        fs.rcufs("unmount", fs.path)
+    else:
+        assert said == b""
+        fs.rcufs("rollback", tree, "s")
+        assert contents(tree) == {"d0": None, "d1": None}
+        assert not any(os.path.lexists(tree / name) for name in NAMES)
+
+
+@contextlib.contextmanager
+def half_loaded(fs, scratch):
+    """Yields a client that is loading an archive, and the pipe that has carried half of it."""
+    whole = io.BytesIO()
+    with tarfile.open(fileobj=whole, mode="w") as tar:
+        member = tarfile.TarInfo("file")
+        member.size = 8 * MIB
+        tar.addfile(member, io.BytesIO(noise(member.size)))
+    os.mkfifo(scratch / "pipe")
+    with fs.user.popen(fs.binary, "load", scratch / "pipe", fs.path / "loaded",
+                       stderr=subprocess.PIPE, text=True) as client:
+        try:
+            with open(scratch / "pipe", "wb") as pipe:
+                pipe.write(whole.getvalue()[:4 * MIB])
+                pipe.flush()
+                yield client, pipe
+        finally:
+            client.kill()
+
+
+def test_a_load_that_stalls_holds_up_nobody_and_leaves_nothing_when_killed(mount, scratch):
+    fs = mount()
+    with half_loaded(fs, scratch) as (client, _):
+        client.send_signal(signal.SIGSTOP)
+        assert fs.sh(f"rcufs={fs.binary}; mkdir a; $rcufs clone a b; $rcufs snapshot . s; "
+                     "$rcufs remove a; $rcufs rollback . s; ls; $rcufs snapshot --delete . s; "
+                     "rmdir a b") == "a\nb\n"
+        client.kill()
+    wait_until(lambda: [fs.stats()[key] for key in ("used", "inodes")] == [0, 1],
+               "the half that was loaded to be freed", 30)
+    assert os.listdir(fs.path) == []
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
+def test_a_load_fails_when_the_daemon_ends(mount, scratch, ending):
+    fs = mount()
+    with half_loaded(fs, scratch) as (client, pipe):
+        fs.daemon.send_signal(ending)
+        assert fs.wait() == (0 if ending == signal.SIGTERM else -ending)
+        pipe.close()
+        assert client.stderr.read().startswith("rcufs: ") and client.wait() == 1
