@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from . import budget, copies, crashes, footprint, metadata, techniques, throughput, trips
+from . import budget, copies, crashes, cycles, footprint, metadata, techniques, throughput, trips
 from .contenders import (BINDFS, OVERLAY, RCUFS, TMPFS, Bindfs, Contender, Directory, Overlay,
                          Rcufs, scratch_directory)
 from .inputs import Inputs
@@ -25,7 +25,7 @@ from .trial import Settings, Trial, Workload
 
 ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = [*throughput.WORKLOADS, *metadata.WORKLOADS, *footprint.WORKLOADS, *copies.WORKLOADS,
-             *trips.WORKLOADS, *crashes.WORKLOADS, *budget.WORKLOADS]
+             *cycles.WORKLOADS, *trips.WORKLOADS, *crashes.WORKLOADS, *budget.WORKLOADS]
 SUMMARIES = {workload.name: workload.summary for workload in WORKLOADS} | {
     techniques.NAME: techniques.SUMMARY}
 
@@ -56,7 +56,7 @@ def make_parser() -> argparse.ArgumentParser:
         prog="scripts/bench", formatter_class=argparse.RawDescriptionHelpFormatter,
         description="Measure rcufs beside tmpfs, and bindfs and fuse-overlayfs over tmpfs.\n"
                     "They take turns in each round. The status is 1 if a trial of rcufs failed.",
-        epilog="workloads:\n" + "\n".join(f"  {name:17} {summary}"
+        epilog="workloads:\n" + "\n".join(f"  {name:21} {summary}"
                                           for name, summary in SUMMARIES.items()))
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help="names or patterns such as 'fio-*' (all)")
@@ -98,7 +98,8 @@ def choose_contenders(arguments: argparse.Namespace, build: Path) -> list[Conten
     names = [contender.name for contender in contenders]
     if len(set(names)) < len(names):
         raise ValueError(f"two contenders have one name: {', '.join(names)}")
-    known = names + [variant for workload in WORKLOADS for variant in workload.variants]
+    known = [*names, cycles.OVERLAYFS,
+             *(variant for workload in WORKLOADS for variant in workload.variants)]
     for name in arguments.only or ():
         if name not in known:
             raise ValueError(f"no contender {name!r}; there are {', '.join(known)}")
@@ -116,14 +117,17 @@ def choose_workloads(patterns: Sequence[str]) -> set[str]:
 
 
 def lineup(workload: Workload, contenders: list[Contender],
-           only: list[str] | None) -> list[Contender]:
+           arguments: argparse.Namespace) -> list[Contender]:
     default = contenders[0]
     if isinstance(default, Rcufs):
         taken = {contender.name for contender in contenders}
         contenders = [*contenders,
                       *(default.variant(name) for name in workload.variants if name not in taken)]
-    return [contender for contender in contenders
-            if workload.entrants.admits(contender) and (only is None or contender.name in only)]
+    admitted = [contender for contender in contenders if workload.entrants.admits(contender)]
+    if workload in cycles.WORKLOADS:
+        admitted.append(cycles.overlayfs(arguments.tmpfs))
+    return [contender for contender in admitted
+            if arguments.only is None or contender.name in arguments.only]
 
 
 def attempt(results: Results, workload: str, contender: str, action: Callable[[], str]) -> None:
@@ -137,7 +141,7 @@ def attempt(results: Results, workload: str, contender: str, action: Callable[[]
     except (Failed, OSError, subprocess.TimeoutExpired) as reason:
         results.failed.setdefault(workload, {})[contender] = str(reason)
         outcome = f"FAILED: {reason}"
-    print(f"{workload:17} {contender:15} {time.monotonic() - began:5.1f} s  {outcome}",
+    print(f"{workload:21} {contender:15} {time.monotonic() - began:5.1f} s  {outcome}",
           file=sys.stderr)
 
 
@@ -161,7 +165,7 @@ def measure(arguments: argparse.Namespace, settings: Settings, chosen: set[str],
 
     for workload in WORKLOADS:
         if workload.name in chosen:
-            order = lineup(workload, contenders, arguments.only)
+            order = lineup(workload, contenders, arguments)
             for _ in range(arguments.rounds or workload.rounds):
                 for contender in order:
                     attempt(results, workload.name, contender.name,
@@ -224,4 +228,5 @@ def main() -> int:
         from . import charts
         charts.draw(results, arguments.charts)
     others = {contender.name for contender in contenders if not isinstance(contender, Rcufs)}
+    others.add(cycles.OVERLAYFS)
     return status or int(any(set(failures) - others for failures in results.failed.values()))
