@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -156,3 +158,16 @@ def test_the_header_compiles_by_itself_in_strict_c_and_cplusplus(scratch, standa
            f"-I{SOURCE}/fs/include", "-o", "program.o", "-x", language, "-",
            cwd=scratch, input=PROGRAM)
     assert " U rcufs_new\n" in ME.run("nm", "program.o", cwd=scratch).stdout
+
+
+def test_pytest_finds_the_packaged_plugin(deb, namespace, scratch):
+    usr = deb.parent / "usr"
+    (scratch / "source").mkdir()
+    (scratch / "test_it.py").write_text(
+        "import os\ndef test(fresh_tree):\n"
+        "    assert fresh_tree('source').stat().st_dev != os.stat('/tmp').st_dev\n")
+    output = USER.run(sys.executable, "-m", "pytest", cwd=scratch, env={
+        "PATH": f"{usr}/bin:/usr/bin", "PYTHONPATH": usr / "lib/python3/dist-packages"}).stdout
+    version = tomllib.loads((SOURCE / "integrations/pytest/pyproject.toml").read_text())[
+        "project"]["version"]
+    assert f"rcufs-{version}" in output and "1 passed" in output and "plain copies" not in output

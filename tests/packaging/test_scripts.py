@@ -91,7 +91,7 @@ def test_targets_compare_medians_with_the_better_peer(row, unit, samples, value,
 @pytest.fixture
 def bench(namespace, scratch):
     """Runs a copy of the benchmark that an ordinary user can reach. Returns status and JSON."""
-    ME.run("cp", "-r", SOURCE / "scripts", scratch)
+    ME.run("cp", "-r", SOURCE / "scripts", SOURCE / "integrations", scratch)
     (scratch / "build").mkdir()
     ME.run("cp", "--parents", "fs/cli/rcufs", "scripts/benchmark/driver", scratch / "build",
            cwd=BUILD)
@@ -123,3 +123,12 @@ def test_a_failed_trial_of_rcufs_misses_its_target(bench):
     assert "nonsense" in results["failed"]["run"]["rcufs"]
     assert [target["verdict"] for target in results["targets"] if target["target"] == "run"] == [
         "MISSED"]
+
+
+def test_every_whole_cycle_is_measured(bench):
+    status, results = bench("cycle-*", "--rounds=1", "--only=rcufs,overlayfs")
+    assert (status, results["failed"]) == (0, {})
+    assert len(results["rows"]) == 5
+    for name, row in results["rows"].items():
+        assert row["contenders"]["rcufs"]["median"] > 0
+        assert results["skipped"][name] == {"overlayfs": "needs root"}

@@ -1,0 +1,105 @@
+"""The recipes of docs/ci.md, run as they are written."""
+
+import os
+
+import pytest
+
+import manual
+from harness import ROOT, USER, Place, library_directories, mounts_under, need_programs, need_root
+
+# Takes the options that the recipe gives, and refuses any other.
+DOCKER = r"""#!/bin/bash
+set -eu
+[[ $1 == run ]]
+shift
+options=()
+while [[ $1 == -* ]]; do
+    case "$1 $2" in
+    "--rm "*) shift; continue ;;
+    "--cap-drop ALL" | "--network none" | "--user $(id -u):$(id -g)") ;;
+    "-e "*) options+=(--setenv "${2%%=*}" "${2#*=}") ;;
+    "-v "*:ro) IFS=: read -r from to _ <<<"$2"; options+=(--ro-bind "$from" "$to") ;;
+    "-v "*) options+=(--bind "${2%%:*}" "${2#*:}") ;;
+    *) echo "unknown option $1 $2" >&2; exit 125 ;;
+    esac
+    shift 2
+done
+exec bwrap --unshare-all --cap-drop ALL --clearenv --setenv PATH /usr/local/bin:/usr/bin \
+    --ro-bind /usr /usr --tmpfs /usr/local --symlink usr/bin /bin --symlink usr/lib /lib \
+    --symlink usr/lib64 /lib64 --proc /proc --dev /dev $LIBRARIES "${options[@]}" "${@:2}"
+"""
+
+
+def recipe(heading):
+    return manual.blocks("ci.md", heading, "sh")
+
+
+@pytest.fixture
+def project(mountpoint, user):
+    need_programs("make")
+    return Place(mountpoint(user), user)
+
+
+def test_a_container_without_privileges_rolls_back_its_part_of_a_hosts_mount(
+        mountpoint, scratch, rcufs, path):
+    need_root("to mount for another user")
+    need_programs("bwrap", "make")
+    host, job = recipe("A host's mount in unprivileged containers")
+    (scratch / "docker").write_text(DOCKER)
+    (scratch / "docker").chmod(0o755)
+    (scratch / "fixture").mkdir()
+    (scratch / "fixture/data").write_text("clean\n")
+    (scratch / "fixture/Makefile").write_text(
+        "check:\n\t@test ! -e /dev/fuse && grep -q 'CapEff:.0*$$' /proc/self/status\n"
+        "\t@cat data; ls; echo dirty >data; touch litter\n")
+    ROOT.run("tar", "-caf", "fixture.tar.zst", "-C", "fixture", ".", cwd=scratch)
+    pool = mountpoint()
+    # The command under test stands in for the static one, so it needs its libraries.
+    others = library_directories(rcufs)
+    env = {"PATH": f"{scratch}:{path}", "POOL": pool, "RCUFS": rcufs, "IMAGE": "image",
+           "MAKEFLAGS": "", "LIBRARIES": " ".join(f"--ro-bind {each} {each}" for each in others)}
+
+    ROOT.run("sh", "-ec", host, cwd=scratch, env=env)
+    output = USER.run("sh", "-ec", job, cwd=scratch, env=env).stdout
+    assert [line for line in output.splitlines() if not line.startswith("make")] == [
+        "clean", "Makefile", "data"] * 2
+    assert os.listdir(pool) == ["fixture"]
+    assert (pool / "fixture/data").read_text() == "clean\n"
+    ROOT.run(rcufs, "unmount", pool)
+
+
+def test_a_build_directory_is_kept_past_a_failed_job_and_a_corrupt_cache(project, path):
+    [script] = recipe("A build directory kept between jobs")
+    cache = project.path / "build.tar.zst"
+    (project.path / "Makefile").write_text(
+        "all:\n\t@findmnt -no FSTYPE build; echo $$JOB >>build/jobs; cat build/jobs\n"
+        "\t@touch $$TMPDIR/temporary; ls build; test $$JOB != bad\n")
+    temporary = project.path.parent
+
+    def job(name):
+        result = project.run("sh", "-ec", script, check=False,
+                             env={"PATH": path, "JOB": name, "TMPDIR": temporary})
+        kind, *jobs, listing = result.stdout.split()
+        assert (kind, listing) == ("fuse.rcufs", "jobs"), result
+        return result.returncode, jobs, "without the cache" in result.stderr
+
+    assert job("first") == (0, ["first"], False)
+    assert job("bad") == (2, ["first", "bad"], False)
+    assert job("second") == (0, ["first", "second"], False)
+    os.truncate(cache, cache.stat().st_size // 2)
+    assert job("bad") == (2, ["bad"], True)
+    assert job("third") == (0, ["third"], True)
+    assert job("fourth") == (0, ["third", "fourth"], False)
+    assert sorted(os.listdir(project.path)) == ["Makefile", cache.name]
+
+
+def test_a_checkout_moves_into_memory_and_is_left_as_it_was(project, scratch, path):
+    [script] = recipe("A checkout moved into memory")
+    project.sh(r"""
+        echo source >file
+        printf 'check:\n\t(findmnt -no FSTYPE -T .; pwd; cat file) >report.xml; rm file\n' >Makefile
+    """)
+    project.run("sh", "-ec", script, env={"PATH": path, "RESULTS": scratch})
+    assert (scratch / "report.xml").read_text() == f"fuse.rcufs\n{project.path}\nsource\n"
+    assert sorted(os.listdir(project.path)) == ["Makefile", "file"]
+    assert mounts_under(project.path) == []
