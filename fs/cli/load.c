@@ -13,7 +13,8 @@
 static int send_archive(void *context, const struct sink *sink, struct error *error)
 {
     char *const *const operands = context;
-    struct fs_config config = {FS_LIMIT_MAX, FS_LIMIT_MAX, 0, -1, 0755, geteuid(), getegid()};
+    struct fs_config config = {FS_LIMIT_MAX, FS_LIMIT_MAX,     .spill_fd = -1,
+                               .mode = 0755, .uid = geteuid(), .gid = getegid()};
     g_autofree char *parent = NULL;
     g_autofree char *name = NULL;
     struct statvfs limits;
