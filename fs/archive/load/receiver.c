@@ -6,10 +6,13 @@
 #include "base/thread.h"
 #include "fs/archive/load/transfer.h"
 #include "fs/core/names.h"
+#include "fs/core/xattrs.h"
 
 struct receiver {
     struct extractor *extractor;
     struct map inodes; /* the sender's number -> a reference */
+    bool has_top;
+    uint64_t default_acls; /* their bytes, which are charged only at the end */
     struct transfer_record record;
     char bytes[TRANSFER_BYTES_MAX + 2]; /* the record's, and two NULs */
 };
@@ -37,6 +40,16 @@ static int receive_data(struct receiver *self, struct inode **file)
                : -EPROTO;
 }
 
+static bool is_taken(struct fs *fs, struct inode *dir, struct name name)
+{
+    struct inode *found;
+    const bool taken = !names_lookup(fs, dir, name, &found);
+    if (taken)
+        inode_put(fs, found);
+    return taken;
+}
+
+/* The sender's tree is final, so nothing replaces a name, and each number costs an inode. */
 static int receive_entry(struct receiver *self, struct inode **inode)
 {
     struct extractor *const extractor = self->extractor;
@@ -58,14 +71,15 @@ static int receive_entry(struct receiver *self, struct inode **inode)
         return -EPROTO;
 
     int rc = 0;
-    if (!name.length && !*inode)
+    if (!name.length && !*inode && !self->has_top)
         inode_get(*inode = extractor->top);
-    else if (!dir || !name_is_component(name))
+    else if (!dir || !name_is_component(name) || is_taken(extractor->fs, dir, name))
         rc = -EPROTO;
     else if (*inode)
         rc = extractor_link(extractor, dir, name, *inode);
     else if (extractor_admits(extractor, member.mode))
         rc = extractor_create(extractor, dir, name, &member, inode);
+    self->has_top = true;
     return rc || !*inode ? rc : extractor_settle(extractor, *inode, &member);
 }
 
@@ -74,6 +88,9 @@ static int receive_xattr(struct receiver *self, struct inode *inode)
     const size_t name_size = strlen(self->bytes) + 1;
     if (name_size > self->record.length)
         return -EPROTO;
+    if (!strcmp(self->bytes, XATTR_ACL_DEFAULT) &&
+        (self->default_acls += self->record.length - name_size) > self->extractor->limits.size)
+        return -ENOSPC;
     return inode ? extractor_xattr(self->extractor, inode, self->bytes, self->bytes + name_size,
                                    self->record.length - name_size)
                  : 0;
