@@ -70,6 +70,26 @@ static int check_edit(const struct plan *plan, const struct edit *edit)
     return attr.mode & S_ISVTX ? -EPERM : 0;
 }
 
+static bool is_far_over(struct counter *counter)
+{
+    const struct counter_reading reading = counter_read(counter);
+    return reading.used / 2 > reading.limit;
+}
+
+/*
+ * What a plan restores has been charged by now, past the limits if need be. One snapshot fits in
+ * twice the limits; but whoever keeps what each rollback brings back could fill the memory.
+ */
+static bool is_overdrawn(const struct plan *plan)
+{
+    bool restores = false;
+    for (size_t i = 0; i < plan->edits.count && !restores; i++)
+        restores = plan_edit(plan, i)->next;
+    for (size_t i = 0; i < plan->members.count && !restores; i++)
+        restores = plan_member(plan, i)->model;
+    return restores && (is_far_over(&plan->fs->inodes) || is_far_over(&plan->fs->store.space));
+}
+
 /* Parents come first, so a refusal names nothing inside a directory that the actor cannot list. */
 int rights_check(const struct plan *plan)
 {
@@ -82,5 +102,5 @@ int rights_check(const struct plan *plan)
     for (size_t i = 0; i < plan->edits.count; i++)
         if ((rc = check_edit(plan, plan_edit(plan, i))))
             return refuse(plan, rc, plan_edit(plan, i)->dir, plan_edit(plan, i)->entry);
-    return 0;
+    return plan->actor->limited && is_overdrawn(plan) ? -ENOSPC : 0;
 }

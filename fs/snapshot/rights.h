@@ -3,5 +3,8 @@
 
 #include "fs/snapshot/plan.h"
 
-/* Returns 0, -EACCES, -EPERM, or -EBUSY for a mount in the way; and sets the actor's where. */
+/*
+ * Returns 0, -EACCES, -EPERM, or -EBUSY for a mount in the way; and sets the actor's where. A
+ * limited actor gets -ENOSPC for what would take use past twice the limits.
+ */
 int rights_check(const struct plan *plan);

@@ -425,6 +425,22 @@ def test_a_users_snapshots_are_charged_until_their_directory_goes(shared, remova
     wait_until(lambda: use() == before, "the snapshot to be freed")
 
 
+@pytest.mark.options("size=1m,nr_inodes=100")
+@cases("filling", {"inodes": "touch {1..40}",
+                   "xattrs": "touch {1..8}; setfattr -n user.x -v $(printf %050000d) *"})
+def test_rollbacks_do_not_take_a_user_far_past_the_limits(shared, filling):
+    shared.by_hand(f"mkdir -p home/job/sub; cd home/job/sub; {filling}")
+    shared.rcufs("snapshot", "home/job", "s")
+    done = shared.by_hand(f"""cd home; for round in {{1..9}}; do
+        mv job/sub $round; {shared.fs.binary} rollback job s; done""", check=False)
+    assert_refused(done, ["no space left"])
+    stats = shared.fs.stats()
+    assert stats["inodes"] <= 200 and stats["used"] <= 2 * MIB
+    shared.rcufs("remove", "home/1", "home/2")
+    wait_until(lambda: not shared.rcufs("rollback", "home/job", "s", check=False).returncode,
+               "room for the rollback")
+
+
 def test_being_root_of_a_user_namespace_grants_nothing(shared):
     shared.root("chmod 600 tree/a/b/file")
     for words in (["clone", "tree", "home/clone"], ["snapshot", "tree", "s"], ["remove", "tree"],
