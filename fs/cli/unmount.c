@@ -10,6 +10,7 @@
 #include "fs/cli/holders.h"
 #include "fs/cli/message.h"
 #include "fs/cli/mounted.h"
+#include "fs/cli/process.h"
 #include "fs/cli/progress.h"
 #include "fs/mount/route.h"
 
@@ -63,6 +64,10 @@ static void restore_save(const char *path)
 static int unmount_served(struct control *control, const char *path, unsigned flags,
                           struct error *error)
 {
+    /* A signal must not leave a mount that stays with its save called off. */
+    const sigset_t signals = process_ending_signals();
+    sigset_t original;
+    sigprocmask(SIG_BLOCK, flags & FLAG_NO_SAVE ? &signals : NULL, &original);
     int rc = settle_save(control, flags & FLAG_NO_SAVE, error);
     const dev_t device = control->device;
     struct ending ending = ending_watch(control);
@@ -70,6 +75,7 @@ static int unmount_served(struct control *control, const char *path, unsigned fl
     if (rc == 0 && (rc = detach(path, device, flags & FLAG_LAZY, error)) < 0 &&
         flags & FLAG_NO_SAVE)
         restore_save(path);
+    sigprocmask(SIG_SETMASK, &original, NULL);
     if (rc == 0 && !ending_await(&ending) && !(flags & FLAG_LAZY))
         message_print("the filesystem is still mounted elsewhere (by a bind mount, or in another "
                       "mount namespace), so its daemon serves on");
