@@ -26,6 +26,12 @@ static size_t keep_text(struct table *table, const char *text)
     return at;
 }
 
+/* The kernel marks the path of a mounted file that has lost its name. */
+static bool is_deleted(const char *root)
+{
+    return strstr(root, "//deleted");
+}
+
 static bool keep_entry(void *context, const struct mounts_entry *entry)
 {
     struct table *const table = context;
@@ -33,7 +39,7 @@ static bool keep_entry(void *context, const struct mounts_entry *entry)
     if (!row)
         return true;
     *row = (struct row){.parent = entry->parent, .path = keep_text(table, entry->path)};
-    if (entry->device == table->device) {
+    if (entry->device == table->device && !is_deleted(entry->root)) {
         struct map_slot *const slot = map_at(&table->ours, entry->id + UINT64_C(1));
         if (!slot)
             return true;

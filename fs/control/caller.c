@@ -1,17 +1,22 @@
 #include "fs/control/caller.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/host/edges.h"
 #include "base/host/mounts.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "fs/core/inode_impl.h"
-#include "walk/walk.h"
+#include "fs/fuse/notifier.h"
 
-#define TRIES 4
+#define TRIES 8
+#define PAUSE_US 1000
 
 struct proc_path {
     char text[48];
@@ -82,49 +87,154 @@ static int read_groups(const struct caller *caller, struct actor *actor)
     return rc ? rc : confirmed == 3 ? 0 : -ESRCH;
 }
 
-struct view {
-    struct fs *fs;
-    const struct inode *top;
-    struct actor *actor;
-    unsigned cover; /* what a mount in this table means */
-    bool has_top;   /* the table has a mount that top lies in */
-    bool unsure;    /* a mount point was not found, perhaps for a rename */
+/* One name on the way to a mount point. A rename changes it, even one that is undone. */
+struct step {
+    uint64_t entry; /* its address */
+    uint64_t seq;   /* 0 unless a rename has put it there */
 };
 
-static bool lies_in(struct fs *fs, const struct inode *top, const struct node *root)
+struct view {
+    struct session *session;
+    const struct inode *top;
+    struct actor *actor;
+    dev_t device;
+    unsigned cover;     /* what a mount in this table means */
+    bool has_top;       /* the table has a mount that top lies in */
+    bool unsure;        /* a mount point was not found, perhaps for a rename */
+    struct array steps; /* to all of its mount points */
+    struct array waits; /* invalidations, for await_renames() */
+};
+
+static bool lies_in(struct fs *fs, const struct inode *top, const struct inode *root)
 {
-    if (!inode_is_dir(top) || &top->node == root || root == fs->tree.root)
+    if (!inode_is_dir(top) || top == root || root == fs_root(fs))
         return true;
     rwlock_lock(&fs->tree.rename);
-    const bool inside = dcache_child_towards(root, &top->node);
+    const bool inside = dcache_child_towards(&root->node, &top->node);
     rwlock_unlock(&fs->tree.rename);
     return inside;
+}
+
+/* Nobody can guess the name, so invalidating it does nothing but wait. */
+static int add_wait(struct view *view, struct inode *dir)
+{
+    uint64_t secret = thread_clock();
+    (void)!getrandom(&secret, sizeof secret, GRND_NONBLOCK);
+    char name[32];
+    (void)snprintf(name, sizeof name, ".rcufs-%" PRIx64, secret);
+    return invalidation_add_name(&view->waits, session_node_id(view->session, dir), name_of(name));
+}
+
+/* Returns a reference, or NULL. */
+static struct inode *descend(struct fs *fs, struct inode *dir, struct name name, struct step *step)
+{
+    if (!inode_is_dir(dir) || name.length > NAME_LENGTH_MAX)
+        return NULL;
+    struct inode *found = NULL;
+    rwlock_lock(&dir->node.lock);
+    const struct dentry *const entry = dcache_find(&fs->tree, &dir->node, name);
+    if (entry) {
+        inode_get(found = inode_of(dentry_node(entry)));
+        *step = (struct step){(uintptr_t)entry, entry->seq};
+    }
+    rwlock_unlock(&dir->node.lock);
+    return found;
+}
+
+/* The path may be of any length, and has no symlink. *out gets a reference, or NULL. */
+static int follow(struct view *view, const char *path, bool covered, struct inode **out)
+{
+    struct fs *const fs = view->session->fs;
+    int rc = 0;
+    inode_get(*out = fs_root(fs));
+    for (struct name name; !rc && *out && *(path += strspn(path, "/")); path += name.length) {
+        struct inode *const dir = *out;
+        struct step step = {0};
+        name = (struct name){path, strcspn(path, "/")};
+        *out = descend(fs, dir, name, &step);
+        if (covered && !(rc = array_append(&view->steps, &step, sizeof step)) && step.seq)
+            rc = add_wait(view, dir);
+        inode_put(fs, dir);
+    }
+    return rc;
 }
 
 static int note_edge(void *context, const char *path, bool covered)
 {
     struct view *const view = context;
-    struct node *node;
-    if (walk_node(&view->fs->tree, path, WALK_NOFOLLOW, &node)) {
+    struct fs *const fs = view->session->fs;
+    struct inode *inode;
+    const int rc = follow(view, path, covered, &inode);
+    if (!inode) {
         view->unsure |= covered;
-        return 0;
+        return rc;
     }
-    struct map_slot *const slot = covered ? map_at(&view->actor->covered, node->ino) : NULL;
+    struct map_slot *const slot = covered ? map_at(&view->actor->covered, inode->node.ino) : NULL;
     if (slot)
-        slot->number |= node == &view->top->node ? 0 : view->cover;
-    view->has_top |= !covered && lies_in(view->fs, view->top, node);
-    node_put(&view->fs->tree, node);
-    return covered && !slot ? -ENOMEM : 0;
+        slot->number |= inode == view->top ? 0 : view->cover;
+    view->has_top |= !covered && lies_in(fs, view->top, inode);
+    inode_put(fs, inode);
+    return covered && !slot ? -ENOMEM : rc;
 }
 
-static int read_table(struct view *view, const char *table, dev_t device)
+static void forget_table(struct view *view)
 {
-    int rc = -EAGAIN;
-    for (unsigned try = 0; try < TRIES && rc == -EAGAIN; try++) {
-        view->unsure = false;
-        rc = edges_each(table, device, note_edge, view);
-        rc = !rc && view->unsure ? -EAGAIN : rc;
+    array_free(&view->steps);
+    array_free(&view->waits);
+    view->has_top = view->unsure = false;
+}
+
+static int read_table(struct view *view, const char *table)
+{
+    forget_table(view);
+    const int rc = edges_each(table, view->device, note_edge, view);
+    return !rc && view->unsure ? -EAGAIN : rc;
+}
+
+/*
+ * The kernel applies a rename after the daemon, and keeps the directory locked until then.
+ * Invalidating a name waits for that lock.
+ */
+static int await_renames(struct view *view, struct error *error)
+{
+    const int rc = view->waits.count ? notifier_check(view->session, error) : 0;
+    return rc ? rc : notifier_send(view->session, &view->waits);
+}
+
+/*
+ * A table names mount points by path, and a rename can put another directory at that path. So it
+ * counts only if every step stays the same from before it is read until afterwards.
+ */
+static int read_steady_table(struct view *view, const char *table, struct error *error)
+{
+    int rc = read_table(view, table);
+    if (rc || !view->steps.count || (rc = await_renames(view, error)))
+        return rc;
+    struct array before = view->steps;
+    view->steps = (struct array){0};
+    if (!(rc = read_table(view, table)) &&
+        (view->steps.count != before.count ||
+         memcmp(view->steps.bytes, before.bytes, before.count) != 0))
+        rc = -EAGAIN;
+    array_free(&before);
+    return rc;
+}
+
+/* The daemon's own table only guards against accidents. */
+static int survey(struct view view, pid_t pid, struct error *error)
+{
+    int rc = 0;
+    for (unsigned try = 0; try < TRIES; try++) {
+        if (try)
+            usleep(PAUSE_US);
+        rc = pid ? read_steady_table(&view, proc_path(pid, "mountinfo").text, error)
+                 : read_table(&view, "/proc/self/mountinfo");
+        if (!rc && pid && !view.has_top)
+            rc = -EXDEV;
+        if (rc != -EAGAIN && rc != -EXDEV)
+            break;
     }
+    forget_table(&view);
     return rc;
 }
 
@@ -136,30 +246,48 @@ static bool shares_mounts(pid_t pid)
            ours.st_ino == theirs.st_ino;
 }
 
+/* Whether that failure means that /proc is missing, or closed by hidepid. */
+static bool is_closed(int rc)
+{
+    return rc == -ENOENT || rc == -EACCES || rc == -EPERM;
+}
+
+static int refuse(const struct actor *actor, int rc, struct error *error)
+{
+    if (rc == -EAGAIN)
+        return error_set(error, -EBUSY, "a directory above a mount point keeps being renamed");
+    if (rc != -ESRCH && rc != -EXDEV && !is_closed(rc))
+        return rc;
+    return error_set(error, -EACCES, "permission denied: the daemon cannot see %s",
+                     actor->limited && rc != -EXDEV
+                         ? "this process's groups and mounts, so only the mount's owner may do "
+                           "this from here"
+                         : "by which mount this process reaches the directory");
+}
+
 /*
  * A mount in the daemon's namespace must survive too. It hides nothing from an unlimited caller
  * there, who could unmount it.
  */
-int caller_describe(const struct caller *caller, struct fs *fs, const struct inode *top,
+int caller_describe(const struct caller *caller, struct session *session, const struct inode *top,
                     struct actor *actor, struct error *error)
 {
-    const bool in_sight = is_in_sight(caller);
-    struct view ours = {fs, top, actor, COVER_MOUNTED, false, false};
-    struct view theirs = {fs, top, actor, COVER_MOUNTED | COVER_HIDDEN, false, false};
-    const int own = read_table(&ours, "/proc/self/mountinfo", caller->device);
-    int rc = in_sight ? 0 : -ESRCH;
-    if (!rc && (actor->limited || !shares_mounts(caller->pid)))
-        rc = read_table(&theirs, proc_path(caller->pid, "mountinfo").text, caller->device);
-    if (!rc && actor->limited)
-        rc = theirs.has_top ? read_groups(caller, actor) : -ESRCH;
+    struct view view = {session, top, actor, caller->device, .cover = COVER_MOUNTED};
+    int rc = survey(view, 0, error);
+    if (rc && rc != -EAGAIN && !is_closed(rc))
+        return rc;
+    if (!is_in_sight(caller))
+        return actor->limited ? refuse(actor, -ESRCH, error) : 0;
+    if (!actor->limited && shares_mounts(caller->pid))
+        return 0;
 
-    if (own == -ENOMEM || rc == -ENOMEM)
-        return -ENOMEM;
-    if (rc && actor->limited)
-        return error_set(error, -EACCES,
-                         "permission denied: the daemon cannot see this process's groups and "
-                         "mounts, so only the mount's owner may do this from here");
-    return 0;
+    view.cover |= COVER_HIDDEN;
+    rc = survey(view, caller->pid, error);
+    if (!rc && actor->limited)
+        rc = read_groups(caller, actor);
+    if (!actor->limited && is_closed(rc) && (!kill(caller->pid, 0) || errno != ESRCH))
+        return 0;
+    return rc ? refuse(actor, rc, error) : 0;
 }
 
 static bool is_writable_root(void *device, const struct mounts_entry *entry)

@@ -1,11 +1,12 @@
 /*
  * What a request does not say of its caller: its other groups, and the mounts that it sees.
- * Both come from /proc. A limited caller is refused if they cannot be had.
+ * Both come from /proc. If that does not show the caller, a limited one is refused. Any other
+ * failure refuses everybody.
  */
 #pragma once
 
 #include "base/error.h"
-#include "fs/core/fs.h"
+#include "fs/fuse/session.h"
 #include "fs/snapshot/actor.h"
 
 /* As the kernel gives them, in the daemon's namespaces. */
@@ -17,7 +18,7 @@ struct caller {
 };
 
 /* Completes actor for work on top's tree. */
-int caller_describe(const struct caller *caller, struct fs *fs, const struct inode *top,
+int caller_describe(const struct caller *caller, struct session *session, const struct inode *top,
                     struct actor *actor, struct error *error);
 
 /* Whether it is known to have the whole filesystem mounted for writing. */

@@ -91,11 +91,12 @@ static int step_to_entry(struct job *job)
     return actor_cover(&call->actor, entry) ? -EBUSY : 0;
 }
 
-/* A read-only filesystem has no other mounts to keep its owner from. */
+/* A read-only filesystem has no other mounts to keep its owner from, but its files must stay. */
 static bool needs_proof(const struct job *job)
 {
     return job->command->needs & NEEDS_WRITABLE &&
-           (job->call.actor.limited || !job->call.session->config.read_only);
+           (job->call.actor.limited || !job->call.session->config.read_only ||
+            job->command->run == control_do_empty);
 }
 
 static int prepare(struct job *job)
@@ -104,8 +105,7 @@ static int prepare(struct job *job)
     const unsigned needs = job->command->needs;
     int rc = 0;
     if (needs & NEEDS_ACTOR)
-        rc = caller_describe(&call->caller, call->session->fs, call->inode, &call->actor,
-                             &call->error);
+        rc = caller_describe(&call->caller, call->session, call->inode, &call->actor, &call->error);
     if (!rc && needs_proof(job))
         rc = await_proof(job);
     if (!rc && needs & NEEDS_ACTOR && *job->entry)
@@ -327,10 +327,11 @@ static bool take_proof(void *context, const struct fuse_in_header *in)
 {
     struct server *const server = context;
     pthread_mutex_lock(&server->daemon.lock);
-    struct job *job = server->jobs;
-    while (job && !(job->proof_due == in->nodeid && is_from(job, in)))
-        job = job->next;
-    const bool taken = job && drop_proof(job);
+    /* Callers that are out of sight cannot be told apart. */
+    bool taken = false;
+    for (struct job *job = server->jobs; job; job = job->next)
+        if (job->proof_due == in->nodeid && is_from(job, in))
+            taken = drop_proof(job);
     pthread_mutex_unlock(&server->daemon.lock);
     return taken;
 }

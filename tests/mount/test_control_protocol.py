@@ -7,16 +7,18 @@ import random
 import stat
 import struct
 
-from files import fails, opened
-from harness import wait_until
+import pytest
+
+from files import acl, fails, opened
+from harness import need_root, wait_until
 from trees import contents
 
 HEADER, PACKET_BYTES = struct.Struct("QIi2QII"), 16320
 HELLO = 2 << 30 | 64 << 16 | ord("R") << 8 | 0xC5
 EXCHANGE = 3 << 30 | (HEADER.size + PACKET_BYTES) << 16 | ord("R") << 8 | 0xC6
-EMPTY, CLONE, LOAD = 8, 9, 10
+SNAPSHOT, EMPTY, CLONE, LOAD = 3, 8, 9, 10
 POLL, INPUT, DONE, CANCEL = range(100, 104)
-GRAFT, PROVE, RESULT = 207, 208, 209
+AGAIN, GRAFT, PROVE, RESULT = 201, 207, 208, 209
 RECORD = struct.Struct("IIQQQIIII4q")
 DATA, ENTRY, XATTR, END = range(4)
 
@@ -68,7 +70,8 @@ def test_a_client_that_only_claims_its_part_changes_nothing(inside):
         assert kind == PROVE
         exchange(fd, DONE, call)
         assert finish(fd, call) == -errno.EROFS
-        for body, number in [(destination(b"copy"), errno.ESTALE), (destination(b".."), errno.EINVAL),
+        for body, number in [(destination(b"copy"), errno.ESTALE),
+                             (destination(b".."), errno.EINVAL),
                              (destination(b"a/b"), errno.EINVAL),
                              (b".." + destination(b"copy"), errno.EINVAL)]:
             assert finish(fd, exchange(fd, CLONE, body=body)[0]) == -number
@@ -104,3 +107,57 @@ def test_calls_that_are_left_hanging_end_with_their_client(fs):
             exchange(fd, CLONE, body=destination(b"copy"))
     fs.call(abandon)
     wait_until(lambda: fs.stats()["inodes"] == 1, "the copies to be dropped")
+
+
+def transferred(*records):
+    """Sends those after the top's, to be named new. Returns the result."""
+    stream = record(ENTRY, 1, body=b"\0\0", mode=stat.S_IFDIR | 0o755) + b"".join(records)
+    stream += record(END, 0)
+    with opened(".", os.O_RDONLY) as fd:
+        call = exchange(fd, LOAD, body=destination(b"new"))[0]
+        for at in range(0, len(stream), PACKET_BYTES):
+            while exchange(fd, INPUT, call, stream[at:at + PACKET_BYTES])[1] == AGAIN:
+                pass
+        return finish(fd, call)
+
+
+@pytest.mark.options("nr_inodes=3")
+def test_a_name_that_is_sent_twice_to_a_full_mount_leaves_nothing(inside):
+    assert transferred(record(ENTRY, 2, body=b"a\0\0"),
+                       record(ENTRY, 3, body=b"a\0\0", mode=stat.S_IFDIR)) == -errno.EPROTO
+    assert os.listdir() == [] and inside.stats()["inodes"] == 1
+
+
+@pytest.mark.options("size=1m")
+def test_a_transfer_holds_no_more_memory_than_the_limits_allow(inside):
+    for name in (b"", b"a"):
+        assert transferred(*(record(ENTRY, ino, body=name + b"\0\0", mode=stat.S_IFDIR)
+                             for ino in (2, 3))) == -errno.EPROTO
+    large = b"system.posix_acl_default\0" + acl(7, 7, 7, 7, [(uid, 7) for uid in range(4000)])
+    assert transferred(*(record(ENTRY, ino, body=b"%d\0\0" % ino, mode=stat.S_IFDIR)
+                         + record(XATTR, ino, body=large) for ino in range(2, 40)),
+                       record(9, 2)) == -errno.ENOSPC
+
+
+def test_nothing_is_removed_from_a_read_only_filesystem(mount, user, scratch):
+    def empty():
+        with opened("dir", os.O_RDONLY) as fd:
+            call = exchange(fd, EMPTY, body=b"\0")[0]
+            exchange(fd, DONE, call)
+            return finish(fd, call), contents()
+    (scratch / "tree/dir/sub").mkdir(parents=True)
+    assert mount(f"ro,load={scratch}/tree", user).call(empty) == (
+        -errno.EROFS, {"dir": None, "dir/sub": None})
+
+
+def test_callers_out_of_sight_do_not_take_each_others_proofs(mount):
+    def interleave():
+        with opened(".", os.O_RDONLY) as fd:
+            results = []
+            for call in [exchange(fd, SNAPSHOT, body=body)[0] for body in (b"\0a\0", b"\0b\0")]:
+                os.fchown(fd, -1, -1)
+                exchange(fd, DONE, call)
+                results.append(finish(fd, call))
+            return results
+    need_root("to give the daemon a PID namespace")
+    assert mount(prefix=["unshare", "--pid", "--kill-child"]).call(interleave) == [0, 0]

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import resource
 import signal
 import subprocess
 import tarfile
@@ -12,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from containers import WORK, Container, bubblewrap, unshare
-from files import KILLED, noise
-from harness import MIB, ROOT, USER, descendants, is_mounted, need_root, wait_until
+from files import KILLED, noise, opened
+from harness import (MIB, ROOT, USER, descendants, is_mounted, library_directories, need_root,
+                     wait_until)
 from refusals import assert_refused, unchanged
 from test_snapshot_races import RACED, Crowd, is_alive
 from trees import contents, describe
@@ -192,6 +194,56 @@ def test_what_a_mount_covers_stays_hidden(host):
             assert "secret" not in done.stderr
     host.sh("rm pool/job/data/a/*")
     assert container.sh("rcufs clone data copy; echo copy/*") == "copy/a copy/file\n"
+
+
+def test_renaming_what_leads_to_a_mount_uncovers_nothing(host):
+    host.sh("cd pool/job; mkdir -p tree/{one,two}/a; touch tree/one/a/secret")
+    swap = ("import ctypes\n"
+            "while True: ctypes.CDLL(None).renameat2(-100, b'tree/one', -100, b'tree/two', 2)")
+    assert host.container((None, f"{WORK}/tree/one/a", "tmpfs")).sh(f"""
+        python3 -c "{swap}" &
+        for round in {{1..300}}; do rcufs clone tree copy 2>/dev/null && break; done
+        kill $!; find . -name secret""") == ""
+
+
+@pytest.mark.parametrize("host", ["root"], indirect=True)
+def test_a_chroot_does_not_make_a_read_only_volume_writable(host):
+    host.sh("cd pool/job; rcufs snapshot data s; echo new >data/a/file; mkdir jail")
+    libraries = " ".join(["/usr", "/lib", "/lib64", *library_directories(host.fs.binary)])
+    done = host.user.run("unshare", "--mount", "bash", "-ec", f"""
+        mount --bind -r data/a data/a; mount -t tmpfs none jail; cp {host.fs.binary} jail
+        for path in {libraries} /proc; do
+            [ ! -e $path ] || mount --mkdir --rbind $path jail$path
+        done
+        exec python3 -c 'import os; os.chroot("jail")
+os.execv("/rcufs", ["rcufs", "rollback", "data", "s"])'""", cwd=host.job, check=False)
+    assert_refused(done)
+    assert (host.job / "data/a/file").read_text() == "new\n"
+
+
+@pytest.mark.parametrize("host", ["root"], indirect=True)
+def test_a_daemon_without_a_spare_descriptor_overlooks_no_mount(host):
+    container = host.container((host.job / "data/a", f"{WORK}/data/a", "ro"))
+    limits = resource.prlimit(host.fs.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(host.fs.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    done = container.attempt("remove", "data")
+    resource.prlimit(host.fs.pid, resource.RLIMIT_NOFILE, limits)
+    assert_refused(done, ["Too many open files"])
+    assert (host.job / "data/a/file").exists()
+
+
+def test_an_unmount_that_is_interrupted_does_not_call_the_save_off(mount, scratch):
+    fs = mount(f"save={scratch}/out.tar")
+    fs.sh("echo kept >file")
+    with opened(fs.path, os.O_RDONLY):
+        client = fs.user.popen(fs.binary, "unmount", "--no-save", fs.path, stderr=subprocess.PIPE)
+        while client.poll() is None and "nanosleep" not in Path(
+                f"/proc/{client.pid}/wchan").read_text():
+            pass
+        client.terminate()
+        client.communicate()
+    fs.unmount()
+    assert fs.user.run("tar", "-xOf", scratch / "out.tar", "./file").stdout == "kept\n"
 
 
 NAMES = [f"d{number % 2}/new{number}" for number in range(1500)]

@@ -215,7 +215,8 @@ def test_what_is_open_in_a_removed_tree_is_as_after_rm(inside):
     with opened("tree/sub/file") as fd, opened("tree/sub", os.O_RDONLY) as sub:
         assert sorted(os.listdir(sub)) == ["file", "other"]
         rcufs(inside, "remove", "tree")
-        assert (os.pread(fd, 9, 0), os.fstat(fd).st_nlink, os.fstat(sub).st_nlink) == (b"data", 0, 0)
+        assert os.pread(fd, 9, 0) == b"data"
+        assert os.fstat(fd).st_nlink == os.fstat(sub).st_nlink == 0
         assert os.listdir(sub) == []
         for attempt in (os.stat, os.unlink, os.mkdir):
             with pytest.raises(FileNotFoundError):
