@@ -279,7 +279,7 @@ static void report_success(const struct explorer *explorer)
                explorer->visited, explorer->plan->states);
     if (summary->dropped)
         printf("The first %" PRIu64 " of the points were not checked: the recording outgrew its "
-               "room, the mount filled up, or it was rolled back.\n",
+               "room, the mount filled up, or a rollback or remove came after them.\n",
                summary->dropped);
 }
 

@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "fs/core/freeze.h"
 #include "fs/crash/log.h"
 
 /* What follows a failed write stays, since it says which of that write's pages have been redone. */
@@ -83,15 +84,15 @@ static void flush_directory(struct crash *log, struct history *dir)
     }
 }
 
-static void commit_journal(struct crash *log)
+static void commit_journal(struct crash *log, uint64_t end)
 {
-    for (uint64_t number = MAX(log->committed, log->oldest); number < log->next; number++) {
+    for (uint64_t number = MAX(log->committed, log->oldest); number < end; number++) {
         struct record *const record = log_at(log, number);
         if (record && !record->durable_at &&
             (record_is_names(record) || record_is_attributes(record)))
             make_durable(log, record);
     }
-    log->committed = log->next;
+    log->committed = MAX(log->committed, end);
 }
 
 static void flush(struct crash *log, struct history *history, enum crash_flush how)
@@ -106,7 +107,7 @@ static void flush(struct crash *log, struct history *history, enum crash_flush h
     /* As on ext4, fdatasync(2) needs no commit for bytes that were overwritten in place. */
     const struct record *const made = log_at(log, history->made);
     if (how == FLUSH_ALL || sized || inode_is_dir(history->inode) || (made && !made->durable_at))
-        commit_journal(log);
+        commit_journal(log, log->next);
 }
 
 void crash_flush(struct crash *crash, struct inode *inode, enum crash_flush how)
@@ -139,11 +140,67 @@ void crash_sync(struct crash *crash)
     log_end(crash);
 }
 
-void crash_forget(struct crash *crash)
+void crash_relieve(struct crash *crash)
 {
     if (!log_begin(crash))
         return;
     log_clear(crash);
+    log_end(crash);
+}
+
+static bool is_frozen(const struct crash *log, struct inode *inode)
+{
+    if (!freeze_try_claim(log->fs, inode, CLAIM_WRITE))
+        return true;
+    freeze_unclaim(inode, CLAIM_WRITE);
+    return false;
+}
+
+static void flush_frozen_names(struct crash *log, const struct record *record)
+{
+    for (unsigned i = 0; i < record->names.count; i++) {
+        struct inode *const dir = record->names.slots[i].dir->inode;
+        if (!is_frozen(log, dir))
+            continue;
+        if (log->model == CRASH_JOURNAL) {
+            commit_journal(log, record->number + 1);
+        } else {
+            struct history *const history = log_mention(log, dir);
+            flush_directory(log, history);
+            log_unmention(log, history);
+        }
+        return;
+    }
+}
+
+static void forget_frozen(struct crash *log)
+{
+    for (uint64_t number = log->oldest; number < log->next; number++) {
+        struct record *const record = log_at(log, number);
+        if (!record)
+            continue;
+        if (record_is_names(record)) {
+            if (!record->durable_at)
+                flush_frozen_names(log, record);
+        } else if (record->kind == RECORD_POINT || is_frozen(log, record->subject->inode)) {
+            const bool commits = log->model == CRASH_JOURNAL && record_is_attributes(record) &&
+                                 record->kind != RECORD_STAMP;
+            log_drop(log, record);
+            if (commits)
+                commit_journal(log, number);
+        }
+    }
+}
+
+/* The freeze holds the subtree as it was, and what the rollback has added has no records. */
+void crash_forget(struct crash *crash)
+{
+    if (!log_begin(crash))
+        return;
+    if (is_frozen(crash, fs_root(crash->fs)))
+        log_clear(crash);
+    else
+        forget_frozen(crash);
     log_end(crash);
 }
 

@@ -8,9 +8,12 @@ struct crash;
 /* Makes everything durable. */
 void crash_sync(struct crash *crash);
 
+/* The same, and frees all that is kept: a recording loses its points so far. */
+void crash_relieve(struct crash *crash);
+
 /*
- * The same, but a recording also loses its points so far. For when what is kept must go, and for a
- * rollback, which calls it before any other change can follow.
+ * Context: the freeze in which a subtree has just been rolled back or emptied, without records.
+ * Makes durable all that was in it, and what that rests on. A recording loses its points so far.
  */
 void crash_forget(struct crash *crash);
 

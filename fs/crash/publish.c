@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "base/map.h"
+#include "fs/core/directory.h"
 #include "fs/core/export.h"
 #include "fs/core/freeze.h"
 #include "fs/crash/known.h"
@@ -10,6 +12,7 @@
 /* Closing the gate also stops the changes to removed files, which no walk would find. */
 int publish_begin(struct fs *fs)
 {
+    rwlock_lock(&fs->snapshot_lock);
     freeze_begin(fs, FREEZE_ALL);
     if (!fs->mounted)
         return 0;
@@ -34,6 +37,46 @@ void publish_end(struct fs *fs)
     if (fs->mounted)
         rwsem_unlock(&fs->writers);
     freeze_end(fs);
+    rwlock_unlock(&fs->snapshot_lock);
+    fs_prune_snapshots(fs);
+}
+
+/* Maps the new tree's directories by number, if any of them may have snapshots. */
+static int find_heirs(struct fs *fs, struct inode *root, struct map *heirs)
+{
+    const struct snapshot *below_root = fs->snapshots;
+    while (below_root && below_root->dir == fs_root(fs))
+        below_root = below_root->next;
+    if (!below_root)
+        return 0;
+
+    struct subtree subtree = {0};
+    int rc = subtree_enter(&subtree, &root->node, NULL);
+    void *unused;
+    for (const struct dentry *entry; !rc && (entry = subtree_next(&subtree, &unused));) {
+        struct node *const node = dentry_node(entry);
+        if (node->kind != NODE_DIRECTORY)
+            continue;
+        struct map_slot *const slot = map_at(heirs, node->ino);
+        if (slot)
+            slot->pointer = inode_of(node);
+        rc = slot ? subtree_enter(&subtree, node, NULL) : -ENOMEM;
+    }
+    subtree_end(&subtree);
+    return rc;
+}
+
+/* One without an heir goes with its directory, as does one that was only waiting to be pruned. */
+static void hand_down_snapshots(struct fs *fs, const struct map *heirs)
+{
+    for (struct snapshot *at = fs->snapshots; at; at = at->next) {
+        struct inode *const heir = (struct inode *)(uintptr_t)map_number(heirs, at->dir->node.ino);
+        if (heir && !inode_is_removed(at->dir)) {
+            inode_get(heir);
+            inode_put(fs, at->dir);
+            at->dir = heir;
+        }
+    }
 }
 
 /* An entry of one root, and the one that will name its inode in the other. */
@@ -141,9 +184,12 @@ int publish_tree(struct fs *fs, struct inode *root, const struct invalidator *in
     struct array leaving = {0};
     struct array coming = {0};
     struct array known = {0};
+    struct map heirs = {0};
     int rc = plan_transfers(fs, fs_root(fs), root, &leaving);
     if (!rc)
         rc = plan_transfers(fs, root, fs_root(fs), &coming);
+    if (!rc)
+        rc = find_heirs(fs, root, &heirs);
     if (!rc)
         rc = known_collect(fs, &known);
     if (!rc && invalidator)
@@ -152,8 +198,10 @@ int publish_tree(struct fs *fs, struct inode *root, const struct invalidator *in
         for (size_t i = 0; i < known.count; i++)
             known_at(&known, i)->flags |= INODE_KILLED;
         exchange(fs, root, &leaving, &coming, invalidator);
+        hand_down_snapshots(fs, &heirs);
         fs->closed_changes++;
     }
+    map_free(&heirs);
     known_release(fs, &known);
     free_transfers(fs, &leaving);
     free_transfers(fs, &coming);
@@ -168,6 +216,19 @@ static void orphan(struct fs *fs, struct inode *inode)
         inode_orphan(fs, inode, &attr);
     inode_publish(inode, &attr);
     inode_unlock(inode);
+}
+
+/*
+ * A file may have more names in a stage, where the rest of a clone waits. One with a single name
+ * that is not killed may be the new tree's too.
+ */
+static void unname(struct fs *fs, struct inode *file)
+{
+    struct node_attr attr;
+    inode_lock(file, &attr);
+    if (attr.nlink > 1 || known_is_killed(file))
+        directory_drop_link(fs, file);
+    inode_unlock(file);
 }
 
 /* Directories that wait their turn are chained through their parent pointers. */
@@ -188,8 +249,7 @@ void publish_retire(struct fs *fs, struct inode *root)
                 waiting = child;
                 continue;
             }
-            if (known_is_killed(inode_of(child)))
-                orphan(fs, inode_of(child));
+            unname(fs, inode_of(child));
             node_put(&fs->tree, child);
         }
         orphan(fs, inode_of(dir));

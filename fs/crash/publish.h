@@ -20,10 +20,10 @@ void publish_end(struct fs *fs);
 /*
  * Context: after publish_begin().
  * Exchanges the entries and attributes of the live root with those of root, a private tree's, and
- * kills every other inode that the kernel knows. Changes nothing when it fails.
+ * kills every other inode that the kernel knows. Snapshots pass to the directories that have the
+ * same numbers. Changes nothing when it fails.
  */
 int publish_tree(struct fs *fs, struct inode *root, const struct invalidator *invalidator);
 
-/* Takes apart a tree that was live. What the kernel still knows of it stays, as removed files do.
- */
+/* Takes apart a tree that was live. What the kernel knows of it stays, as removed files do. */
 void publish_retire(struct fs *fs, struct inode *root);

@@ -77,8 +77,8 @@ static int copy_rewound(struct rebuilding *rebuilding, const struct inode *from,
     copy->lineage = from->lineage;
     copy->born = from->born;
     inode_set_user_flags(copy, from->flags);
-    if (same)
-        copy->generation = from->generation;
+    /* Not inode_renew(): the generation that it starts with is shared by the other new inodes. */
+    copy->generation = same ? from->generation : ++fs->generations;
     if (!(rc = xattrs_copy(fs, from->xattrs, COUNTER_FORCE, &copy->xattrs)) &&
         !(rc = data_share(&fs->store, &from->data, &copy->data, COUNTER_FORCE))) {
         inode_publish(copy, &attr);

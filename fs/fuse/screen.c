@@ -134,7 +134,7 @@ int screen_refusal(struct request *request)
 
     /* No room could be made under mem=, but what is kept for a crash can go. */
     if (crash && request->failure == -ENOSPC && !request->relieved) {
-        crash_forget(crash);
+        crash_relieve(crash);
         request->relieved = true;
         request->failure = 0;
     }

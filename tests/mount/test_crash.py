@@ -171,6 +171,125 @@ def test_a_clones_name_needs_an_fsync_like_any_other(inside):
                              "e/kept/f": b"data", "replaced": b"old"}
 
 
+@as_root
+@strict
+@pytest.mark.parametrize("synced", [False, True])
+def test_entries_that_are_cloned_into_a_directory_need_its_fsync(inside, synced):
+    inside.sh("mkdir -p d/sub e; touch d/a; ln d/a d/sub/b")
+    durable(inside, {"d/a": b"old"})
+    Path("d/a").write_bytes(b"new")
+    inside.rcufs("clone", "--into", inside.path / "d", inside.path / "e")
+    if synced:
+        fsync("e")
+    clones = {"e/a": b"new", "e/sub": None, "e/sub/b": b"new"} if synced else {}
+    assert crash(inside) == {"d": None, "d/a": b"old", "d/sub": None, "d/sub/b": b"old", "e": None,
+                             **clones}
+    assert not synced or os.stat("e/a").st_nlink == 2
+
+
+def test_a_crash_between_the_entries_of_a_clone_leaves_the_counts_right(mount):
+    fs = mount("crash=strict")
+    fs.sh("mkdir d e; echo data > d/a; ln d/a d/b")
+    fs.rcufs("sync", fs.path)
+    before = fs.stats()["inodes"]
+    fs.rcufs("fault", fs.path, "--op", "create", "--after", 1, "--delay", 60000)
+    cloning = fs.user.popen(fs.binary, "clone", "--into", fs.path / "d", fs.path / "e")
+    wait_until(lambda: "fired 1" in fs.rcufs("fault", "--list", fs.path).stdout, "the second entry")
+    assert crash(fs) == {"d": None, "d/a": b"data\n", "d/b": b"data\n", "e": None}
+    assert cloning.wait() == 1
+    # The kernel may keep the old e, for the sake of the name that it was asked to make there.
+    wait_until(lambda: fs.stats()["inodes"] - before in (0, 1), "the clone's inodes")
+
+
+@as_root
+@strict
+def test_a_live_load_is_whole_or_absent_as_its_name_is_synced(inside, scratch):
+    (scratch / "f").write_bytes(b"data")
+    with tarfile.open(scratch / "in.tar", "w") as archive:
+        archive.add(scratch / "f", "f")
+    for name in ("kept", "lost"):
+        fsync(".")
+        inside.rcufs("load", scratch / "in.tar", inside.path / name)
+    assert crash(inside) == {"kept": None, "kept/f": b"data"}
+
+
+@as_root
+@strict
+def test_a_snapshot_outlives_a_crash_if_its_directory_does(inside):
+    files = {"d": None, "d/sub": None, "d/sub/same": b"same", "d/sub/f": b"old"}
+    durable(inside, files)
+    os.rename("d", "moved")
+    os.mkdir("lost")
+    Path("moved/sub/f").write_bytes(b"new")
+    for name in ("moved/sub", "lost"):
+        inside.rcufs("snapshot", inside.path / name, "s")
+    assert crash(inside) == crash(inside) == files
+
+    assert inside.rcufs("diff", inside.path / "d/sub", "s").stdout == "M f\n"
+    inside.rcufs("rollback", inside.path / "d/sub", "s")
+    assert crash(inside) == {**files, "d/sub/f": b"new"}
+    inside.rcufs("snapshot", "--delete", inside.path / "d/sub", "s")
+    wait_until(lambda: inside.stats()["inodes"] == 1 + len(files), "the other snapshot's end")
+
+
+@as_root
+@strict
+def test_a_rollback_tells_apart_two_copies_of_a_file_that_a_crash_has_changed(inside):
+    def rcufs(command, name):
+        inside.rcufs(command, inside.path / name, "s")
+
+    durable(inside, {"a/d/f": b"old", "b": None})
+    rcufs("snapshot", "a")
+    os.rename("a/d", "b/d")
+    rcufs("rollback", "a")
+    durable(inside, {"a/d/f": b"one", "b/d/f": b"two"})
+    for name in "ab":
+        Path(name, "d/f").write_bytes(b"lost")
+    files = crash(inside)
+
+    rcufs("snapshot", ".")
+    inside.sh("mv a/d t; mv b/d a/d; mv t b/d")
+    assert inside.rcufs("diff", inside.path, "s").stdout == "M a/d/f\nM b/d/f\n"
+    rcufs("rollback", ".")
+    assert crash(inside) == files
+
+
+@as_root
+@pytest.mark.parametrize("kind", ["strict", "journal"])
+@pytest.mark.parametrize("command", ["rollback", "remove"])
+def test_a_command_on_a_subtree_leaves_the_rest_as_unsynced_as_it_was(mount, user, kind, command):
+    fs = mount(f"crash={kind}", user)
+
+    def play():
+        durable(fs, {"d/f": b"old", "d/sub/leaves": b"1", "enters": b"2", "other": b"old"})
+        Path("other").write_bytes(b"new")
+        Path("d/f").write_bytes(b"new")
+        Path("d/sub/made").write_bytes(b"made")
+        fs.rcufs("snapshot", fs.path / "d", "s")
+        os.rename("d/sub/leaves", "left")
+        os.rename("enters", "d/sub/entered")
+        Path("later").touch()
+        fs.rcufs(command, fs.path / "d", *["s"] * (command == "rollback"))
+        return crash(fs)
+
+    restored = {"d/f": b"new", "d/sub": None, "d/sub/leaves": b"1", "d/sub/made": b"made"}
+    assert fs.call(play) == {"d": None, "left": b"1", "other": b"old",
+                             **(restored if command == "rollback" else {})}
+
+
+@as_root
+@strict
+def test_a_rollback_makes_durable_what_a_failed_fsync_had_dropped(inside):
+    durable(inside, {"d/f": b"old"})
+    Path("d/f").write_bytes(b"new")
+    inside.rcufs("fault", inside.path, "--op", "fsync", "--errno", "EIO")
+    with fails(errno.EIO):
+        fsync("d/f")
+    for command in ("snapshot", "rollback"):
+        inside.rcufs(command, inside.path / "d", "s")
+    assert crash(inside) == {"d": None, "d/f": b"new"}
+
+
 def test_what_was_loaded_is_durable(mount, scratch):
     (scratch / "f").write_bytes(b"data")
     with tarfile.open(scratch / "in.tar", "w") as archive:

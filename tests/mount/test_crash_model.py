@@ -12,7 +12,7 @@ import sys
 import pytest
 
 import crash_model
-from crash_model import Driver, Tree
+from crash_model import Driver, Tree, paths_in
 from harness import ME, MIB
 
 ROUNDS = int(os.environ.get("RCUFS_CRASH_ROUNDS", 60))
@@ -59,6 +59,49 @@ def play(fs, kind, number, snapshots):
 def test_every_crashed_tree_is_allowed(mount, kind):
     fs = mount(f"crash={kind}")
     fs.call(lambda: [play(fs, kind, number, True) for number in range(ROUNDS)] and None)
+
+
+def play_around_a_subtree(fs, kind, number):
+    """The model does not follow the command, so this asks only what docs promise of it."""
+    def rcufs(command, *words):
+        subprocess.run([fs.binary, command, *words], check=True, cwd="/")
+
+    def held_by(top):
+        return {path: held[:2] for path, held in Tree.read(top).by_path().items()}
+
+    dice = random.Random(number)
+    top = fs.path / f"top{number}"
+    top.mkdir()
+    subprocess.run("mkdir a; echo 1 > b; echo 2 > a/a; ln b a/b", shell=True, check=True, cwd=top)
+    handle = os.open(top, os.O_RDONLY)
+    ino = os.fstat(handle).st_ino
+    rcufs("sync", fs.path)
+    rcufs("snapshot", "--replace", top, "s")
+    driver = Driver(kind, number)
+    for _ in range(dice.randrange(10, 60)):
+        driver.step()
+    driver.close()
+    expected = None
+    if os.fstat(handle).st_nlink and os.listdir(handle):
+        top = os.readlink(f"/proc/self/fd/{handle}")
+        rcufs(*(["rollback", top, "s"] if number % 3 else ["remove", top]))
+        expected = held_by(top) if number % 3 else {}
+    os.close(handle)
+
+    rcufs("crash", "--seed", str(number), fs.path)
+    tree = Tree.read(".")
+    for path, found in paths_in(tree.slots, tree.root).items():
+        if found == ino and expected is not None:
+            assert held_by(path) == expected if expected else not os.listdir(path), number
+    for path in sorted(os.listdir())[:-2]:
+        rcufs("remove", fs.path / path)
+
+
+@KINDS
+@pytest.mark.time_limit(ROUNDS * 3)
+def test_a_subtree_stays_as_a_command_left_it_whatever_crossed_its_edge(mount, kind):
+    fs = mount(f"crash={kind}")
+    fs.call(lambda: [play_around_a_subtree(fs, kind, number) for number in range(ROUNDS)] and None)
 
 
 @KINDS

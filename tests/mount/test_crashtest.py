@@ -112,6 +112,19 @@ def test_points_that_did_not_fit_are_reported(crashtest):
     assert result.returncode == 0 and re.search(r"The first \d of the points were not", result.stdout)
 
 
+def test_a_removal_elsewhere_hides_no_loss(crashtest):
+    result = crashtest(f'{CARELESS}; "$RCUFS" remove junk', WHOLE,
+                       setup="echo old > f; mkdir junk; touch junk/f")
+    (loss,) = losses(result)
+    assert "leaves it empty" in loss and "(point 2 of 2," in result.stdout
+
+
+def test_a_check_can_use_a_snapshot_from_the_setup(crashtest):
+    result = crashtest(CARELESS, '"$RCUFS" rollback "$PWD" s && grep -qx old f',
+                       setup='echo old > f; "$RCUFS" snapshot "$PWD" s')
+    assert result.returncode == 0, result.stdout
+
+
 def test_save_writes_the_tree_that_fails_and_no_other(crashtest, scratch):
     assert crashtest(CAREFUL, WHOLE, "--save", scratch / "out.tar").returncode == 0
     assert os.listdir(scratch) == []
