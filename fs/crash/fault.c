@@ -171,23 +171,27 @@ int faults_list(struct faults *faults, struct array *rules)
     return rc;
 }
 
-void faults_clear(struct faults *faults)
+bool faults_clear(struct faults *faults)
 {
     struct fault_table *const table = faults->table;
     if (!table)
-        return;
+        return false;
+    bool failed_write = false;
     rwlock_lock(&table->lock);
+    for (const struct fault_rule *rule = table->rules; rule < table->rules + table->count; rule++)
+        failed_write |= rule->fired && rule->error && fault_has_op(rule, FAULT_WRITE);
     faults->armed = false;
     faults->clears++;
     table->count = 0;
     memset(table->echoes, 0, sizeof table->echoes);
     paths_clear(&table->paths);
     rwlock_unlock(&table->lock);
+    return failed_write;
 }
 
 void faults_free(struct faults *faults)
 {
-    faults_clear(faults);
+    (void)faults_clear(faults);
     free(faults->table);
 }
 

@@ -76,7 +76,8 @@ int faults_add(struct faults *faults, struct fs *fs, const struct fault_rule *ru
 /* Appends the rules, oldest first, to an array of bytes. */
 int faults_list(struct faults *faults, struct array *rules);
 
-void faults_clear(struct faults *faults);
+/* Returns whether one of the rules may have failed a write. */
+bool faults_clear(struct faults *faults);
 
 /* Context: no request is in progress. */
 void faults_free(struct faults *faults);

@@ -50,7 +50,6 @@ OPERATIONS = {
 @pytest.mark.parametrize("op", OPERATIONS)
 def test_a_rule_fails_its_operation_alone_and_that_changes_nothing(inside, op):
     def state():
-        os.posix_fadvise(os.open("f", os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED)
         return {path.name: (path.read_bytes(), path.stat().st_ctime_ns) for path in Path().iterdir()}
 
     durable(inside, dict.fromkeys("fgi", b"old"))
@@ -66,6 +65,21 @@ def test_a_rule_fails_its_operation_alone_and_that_changes_nothing(inside, op):
     for other in OPERATIONS.keys() - {op}:
         OPERATIONS[other]()
     assert fired(inside) == [0]
+
+
+@as_root
+@pytest.mark.parametrize("length", [10, 8192])
+def test_a_refused_write_is_not_stored_whatever_the_kernel_has_cached(inside, length):
+    old = b"o" * 8192
+    Path("f").write_bytes(old)
+    add(inside, "--op write --errno EIO")
+    with fails(errno.EIO):
+        os.pwrite(os.open("f", os.O_WRONLY), b"n" * length, 0)
+    stored = mmap.mmap(-1, len(old))
+    os.preadv(os.open("f", os.O_RDONLY | os.O_DIRECT), [stored], 0)
+    assert stored[:] == old
+    inside.rcufs("fault", "--clear", inside.path)
+    assert Path("f").read_bytes() == old
 
 
 @pytest.mark.parametrize("name", ["ENOSPC", "eio", "EAGAIN", "EINTR", "EWOULDBLOCK"])

@@ -54,7 +54,7 @@ static int present(struct call *call, const struct invalidator *invalidator)
     if (!out)
         return -ENOMEM;
     /* What the last check has added does not outlast it. */
-    faults_clear(&call->session->faults);
+    (void)faults_clear(&call->session->faults);
     if (body.step == CRASH_STEP_VISIT)
         return replay_visit(crash, body.number, body.seeded ? &body.seed : NULL, invalidator, out);
     return replay_shrink(crash, body.number ? VERDICT_FAILED : VERDICT_PASSED, body.last,

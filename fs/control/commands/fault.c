@@ -2,6 +2,8 @@
 
 #include "fs/control/commands/commands.h"
 #include "fs/control/crash_protocol.h"
+#include "fs/crash/known.h"
+#include "fs/fuse/notifier.h"
 
 /* invalidator is NULL unless the rule is about reads. */
 static int add(struct call *call, const struct invalidator *invalidator)
@@ -12,6 +14,19 @@ static int add(struct call *call, const struct invalidator *invalidator)
     const struct fault_setting setting = {session->crash, session->config.read_only};
     return faults_add(&session->faults, session->fs, &body.rule, setting, invalidator,
                       &call->error);
+}
+
+static int drop_pages(struct call *call, const struct invalidator *invalidator)
+{
+    return known_visit_files(call->session->fs, invalidator->stale_pages, invalidator->context);
+}
+
+/* Linux 7.3 keeps a refused write's bytes in its cache. One too old for a notifier does not. */
+static int clear(struct call *call)
+{
+    if (!faults_clear(&call->session->faults) || notifier_check(call->session, NULL))
+        return 0;
+    return call_publish(call, drop_pages);
 }
 
 int control_do_fault(struct call *call)
@@ -27,8 +42,7 @@ int control_do_fault(struct call *call)
     case FAULT_STEP_LIST:
         return faults_list(&call->session->faults, &call->result);
     case FAULT_STEP_CLEAR:
-        faults_clear(&call->session->faults);
-        return 0;
+        return clear(call);
     default:
         return -EOPNOTSUPP;
     }
