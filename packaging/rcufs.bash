@@ -32,7 +32,8 @@ _rcufs_options() {
         # Readline replaces what follows the last "=", earlier commas included.
         local typed=${cur##*=}
         local -a names=(size= nr_inodes= mode= uid= gid= load= save= mem= spill= threads= spin=
-            crash= fsname= ro noexec suid dev allow_other allow_root auto_unmount debug)
+            crash= fsname= ro noexec suid dev allow_other allow_root auto_unmount debug
+            colocate nocolocate noprefetch noxattr)
         _rcufs_offer "$typed" "${names[@]/#/"${typed%"$last"}"}"
         compopt -o nospace 2>/dev/null
         ;;

@@ -72,6 +72,7 @@ void command_print_options(void)
                 "  spill=DIR         and move the coldest to this disk\n"
                 "  crash=MODEL       strict or journal: know what a power cut would lose\n"
                 "  threads=, spin=   request workers, and microseconds before one sleeps\n"
+                "  noxattr           no extended attributes or ACLs, and so fewer requests\n"
                 "  ro, noexec, allow_other and the other generic ones: see rcufs(1)\n",
                 stdout);
 }
