@@ -12,6 +12,7 @@ engine_sources += files(
   'load/extractor.c',
   'load/import.c',
   'load/input.c',
+  'load/libarchive.c',
   'load/load.c',
   'load/place.c',
   'load/receiver.c',

@@ -61,24 +61,20 @@ static int ask_for(struct call *call, enum packet_type type, const struct array 
 static int note_name(void *context, struct inode *dir, struct name name)
 {
     struct call *const call = context;
-    return invalidation_add_name(&call->invalidations, session_node_id(call->session, dir), name);
+    return invalidation_add_name(&call->invalidations, dir, name);
 }
 
 /* A directory's pages are its listing. A file's stay: it has not changed, only lost its names. */
 static int note_inode(void *context, struct inode *inode)
 {
     struct call *const call = context;
-    struct stat attributes;
-    inode_stat(inode, &attributes);
-    return invalidation_add_inode(&call->invalidations, session_node_id(call->session, inode),
-                                  S_ISDIR(attributes.st_mode));
+    return invalidation_add_inode(&call->invalidations, inode, S_ISDIR(inode_mode(inode)));
 }
 
 static int note_pages(void *context, struct inode *inode)
 {
     struct call *const call = context;
-    return invalidation_add_inode(&call->invalidations, session_node_id(call->session, inode),
-                                  true);
+    return invalidation_add_inode(&call->invalidations, inode, true);
 }
 
 static void note_rollback(void *context)
@@ -123,7 +119,7 @@ int call_publish(struct call *call, int (*change)(struct call *, const struct in
     rwlock_unlock(&call->daemon->publishing);
     if (!rc && call->invalidations.count)
         rc = send_again(call);
-    array_free(&call->invalidations);
+    invalidation_free(call->session->fs, &call->invalidations);
     array_free(&call->paths);
     return rc;
 }

@@ -31,8 +31,9 @@ static struct letter *pop(struct letters *letters)
     return letter;
 }
 
-void mailbox_init(struct mailbox *mailbox, pid_t pid)
+void mailbox_init(struct mailbox *mailbox, struct session *session, pid_t pid)
 {
+    mailbox->session = session;
     pthread_mutex_init(&mailbox->lock, NULL);
     pthread_cond_init(&mailbox->changed, NULL);
     mailbox->process = pid ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
@@ -123,6 +124,7 @@ static int send_letter(struct mailbox *mailbox, struct letter *letter)
     if (!rc)
         push(&mailbox->out, letter);
     pthread_mutex_unlock(&mailbox->lock);
+    session_retry(mailbox->session);
     if (rc)
         free(letter);
     return rc;
@@ -157,6 +159,8 @@ int mailbox_receive(struct mailbox *mailbox, uint64_t deadline, struct letter **
     pthread_mutex_lock(&mailbox->lock);
     while (!rc && !(*out = pop(&mailbox->in)))
         rc = await(mailbox, deadline);
+    if (mailbox->in.count == LETTERS_MAX / 2)
+        session_retry(mailbox->session);
     pthread_mutex_unlock(&mailbox->lock);
     return rc;
 }
@@ -165,6 +169,7 @@ void mailbox_close(struct mailbox *mailbox)
 {
     pthread_mutex_lock(&mailbox->lock);
     mailbox->closed = true;
+    session_retry(mailbox->session);
     while (!mailbox->collected && !await(mailbox, MAILBOX_FOREVER))
         continue;
     pthread_mutex_unlock(&mailbox->lock);

@@ -21,6 +21,7 @@ struct letters {
 };
 
 struct mailbox {
+    struct session *session; /* where the client's ioctl waits */
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct letters in, out;
@@ -31,7 +32,7 @@ struct mailbox {
 };
 
 /* pid is the client's, or 0 if it is out of sight. */
-void mailbox_init(struct mailbox *mailbox, pid_t pid);
+void mailbox_init(struct mailbox *mailbox, struct session *session, pid_t pid);
 void mailbox_destroy(struct mailbox *mailbox);
 
 /* For workers. Returns PACKET_NONE, PACKET_AGAIN or PACKET_CLOSED. */

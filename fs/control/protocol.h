@@ -30,7 +30,7 @@ struct control_hello {
     uint32_t unused[10];
 };
 
-#define CONTROL_HELLO _IOR('R', 0xc5, struct control_hello)
+#define CONTROL_HELLO _IOR(SESSION_IOCTL_TYPE, 0xc5, struct control_hello)
 
 /*
  * A command's bytes are a name and its NUL, then its body. It acts on the descriptor's inode or, if
@@ -85,7 +85,7 @@ struct packet {
     char bytes[PACKET_BYTES];
 };
 
-#define CONTROL_EXCHANGE _IOWR('R', 0xc6, struct packet)
+#define CONTROL_EXCHANGE _IOWR(SESSION_IOCTL_TYPE, 0xc6, struct packet)
 
 static inline size_t packet_size(const struct packet *packet)
 {

@@ -237,7 +237,7 @@ static int begin_job(struct server *server, const struct fuse_in_header *from,
                                    server->device || limited ? server->device : in->device};
     call->actor = (struct actor){.limited = limited, .uid = from->uid, .gid = from->gid};
     inode_get(call->inode = session_inode(session, from->nodeid));
-    mailbox_init(&call->mailbox, call->caller.pid);
+    mailbox_init(&call->mailbox, session, call->caller.pid);
     job->server = server;
     job->command = command;
     job->number = thread_clock();

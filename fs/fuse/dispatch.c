@@ -15,6 +15,9 @@
 /* Freeing this much takes long enough that a full mount should know that it is going on. */
 #define LONG_FORGET_BLOCKS 8192
 
+/* Not an opcode: the control channel's ioctls are counted apart from those of programs. */
+#define TYPE_CONTROL (SESSION_REQUEST_TYPES - 1)
+
 enum request_class {
     CLASS_FREE, /* touches nothing that a rollback changes in place */
     CLASS_OBSERVE,
@@ -65,6 +68,7 @@ static const struct {
     [FUSE_COPY_FILE_RANGE] = {"copy_file_range", CLASS_CHANGE},
     [OPCODE_TMPFILE] = {"tmpfile", CLASS_CHANGE},
     [OPCODE_STATX] = {"statx", CLASS_OBSERVE},
+    [TYPE_CONTROL] = {"control", CLASS_FREE},
 };
 
 /*
@@ -140,11 +144,14 @@ const char *dispatch_type_name(unsigned type)
 }
 
 /* Opcodes from the future share type 0, which has no name. */
-static unsigned type_of(uint32_t opcode)
+static unsigned type_of(const struct fuse_in_header *in)
 {
-    if (opcode == OPCODE_COPY_FILE_RANGE_64)
+    if (in->opcode == OPCODE_COPY_FILE_RANGE_64)
         return FUSE_COPY_FILE_RANGE;
-    return opcode < SESSION_REQUEST_TYPES ? opcode : 0;
+    if (in->opcode == FUSE_IOCTL &&
+        _IOC_TYPE(((const struct fuse_ioctl_in *)(in + 1))->cmd) == SESSION_IOCTL_TYPE)
+        return TYPE_CONTROL;
+    return in->opcode < TYPE_CONTROL ? in->opcode : 0;
 }
 
 static void forget(struct session *session, fuse_ino_t id, uint64_t count)
@@ -270,7 +277,7 @@ enum request_wait dispatch(struct request *request)
     struct session *const session = request->session;
     if (!request->begun) {
         request->begun = true;
-        request->type = type_of(request->in->opcode);
+        request->type = type_of(request->in);
         bridge_translate(request);
         atomic_fetch_add_explicit(
             &session->counts[cpu_slot(session->count_slots)].types[request->type].count, 1,

@@ -4,50 +4,90 @@
 #include <linux/fuse.h>
 #include <unistd.h>
 
-static int add(struct array *invalidations, int code, const void *body, size_t size,
-               struct name name)
-{
-    const size_t length = sizeof(struct fuse_out_header) + size + name.length + !!name.length;
-    char *const place = array_grow(invalidations, 1, length);
-    if (!place)
-        return -ENOMEM;
+#include "fs/core/export.h"
 
-    const struct fuse_out_header header = {(uint32_t)length, code, 0};
-    memcpy(mempcpy(mempcpy(place, &header, sizeof header), body, size), name.bytes, name.length);
+struct invalidation {
+    struct inode *inode;
+    bool settled;
+    struct fuse_out_header header; /* the message starts here; a name follows the body */
+    union {
+        struct fuse_notify_inval_entry_out entry;
+        struct fuse_notify_inval_inode_out inode;
+    } body;
+};
+
+static size_t size_for(size_t message)
+{
+    const size_t unit = alignof(struct invalidation);
+    return (offsetof(struct invalidation, header) + message + unit - 1) / unit * unit;
+}
+
+static struct invalidation *add(struct array *invalidations, struct inode *inode, int code,
+                                size_t body)
+{
+    const size_t message = sizeof(struct fuse_out_header) + body;
+    struct invalidation *const added = array_grow(invalidations, 1, size_for(message));
+    if (added) {
+        inode_get(added->inode = inode);
+        added->header = (struct fuse_out_header){(uint32_t)message, code, 0};
+    }
+    return added;
+}
+
+int invalidation_add_name(struct array *invalidations, struct inode *dir, struct name name)
+{
+    const size_t size = sizeof(struct fuse_notify_inval_entry_out);
+    struct invalidation *const added =
+        add(invalidations, dir, FUSE_NOTIFY_INVAL_ENTRY, size + name.length + 1);
+    if (!added)
+        return -ENOMEM;
+    added->body.entry.namelen = (uint32_t)name.length;
+    memcpy((char *)&added->body + size, name.bytes, name.length);
     return 0;
 }
 
-int invalidation_add_name(struct array *invalidations, uint64_t dir_id, struct name name)
+int invalidation_add_inode(struct array *invalidations, struct inode *inode, bool with_pages)
 {
-    const struct fuse_notify_inval_entry_out body = {.parent = dir_id,
-                                                     .namelen = (uint32_t)name.length};
-    return add(invalidations, FUSE_NOTIFY_INVAL_ENTRY, &body, sizeof body, name);
+    struct invalidation *const added =
+        add(invalidations, inode, FUSE_NOTIFY_INVAL_INODE, sizeof added->body.inode);
+    if (!added)
+        return -ENOMEM;
+    added->body.inode.off = with_pages ? 0 : -1;
+    return 0;
 }
 
-int invalidation_add_inode(struct array *invalidations, uint64_t id, bool with_pages)
+static struct invalidation *next(const struct array *invalidations, size_t *at)
 {
-    const struct fuse_notify_inval_inode_out body = {.ino = id, .off = with_pages ? 0 : -1};
-    return add(invalidations, FUSE_NOTIFY_INVAL_INODE, &body, sizeof body, name_of(""));
+    if (*at == invalidations->count)
+        return NULL;
+    struct invalidation *const found = (struct invalidation *)(invalidations->bytes + *at);
+    *at += size_for(found->header.len);
+    return found;
 }
 
-int invalidation_send(int connection, char *invalidations, size_t length)
+int invalidation_send(const struct session *session, int connection, struct array *invalidations)
 {
-    struct fuse_out_header header;
-    for (size_t at = 0; at + sizeof header <= length; at += header.len) {
-        memcpy(&header, invalidations + at, sizeof header);
-        if (header.len < sizeof header || header.len > length - at)
-            return -EPROTO;
-        if (header.unique)
+    size_t at = 0;
+    for (struct invalidation *each; (each = next(invalidations, &at));) {
+        /* A reply that is on its way counts as knowing, so what comes after this is fresh. */
+        if (each->settled || (each->settled = !export_knows(session->fs, each->inode)))
             continue;
 
-        if (write(connection, invalidations + at, header.len) < 0) {
-            /* The kernel does not have it, or not yet. */
-            if (errno != ENOENT && errno != ENOTDIR)
-                return -errno;
-        } else if (header.error == FUSE_NOTIFY_INVAL_ENTRY) {
-            header.unique = 1;
-            memcpy(invalidations + at, &header, sizeof header);
-        }
+        const bool of_name = each->header.error == FUSE_NOTIFY_INVAL_ENTRY;
+        *(of_name ? &each->body.entry.parent : &each->body.inode.ino) =
+            session_node_id(session, each->inode);
+        if (write(connection, &each->header, each->header.len) >= 0)
+            each->settled = of_name;
+        else if (errno != ENOENT && errno != ENOTDIR) /* the kernel does not have it, or not yet */
+            return -errno;
     }
     return 0;
+}
+
+void invalidation_free(struct fs *fs, struct array *invalidations)
+{
+    size_t at = 0;
+    for (const struct invalidation *each; (each = next(invalidations, &at));)
+        inode_put(fs, each->inode);
+    array_free(invalidations);
 }

@@ -1,14 +1,19 @@
-/* The messages that tell the kernel what has become stale. notifier.h sends them safely. */
+/*
+ * The messages that tell the kernel what has become stale. notifier.h sends them safely.
+ * Each holds a reference to its inode, and is left out if the kernel has forgotten that meanwhile.
+ */
 #pragma once
-
-#include <stdint.h>
 
 #include "base/array.h"
 #include "dcache/name.h"
+#include "fs/fuse/session.h"
 
 /* These append an invalidation to an array of bytes. */
-int invalidation_add_name(struct array *invalidations, uint64_t dir_id, struct name name);
-int invalidation_add_inode(struct array *invalidations, uint64_t id, bool with_pages);
+int invalidation_add_name(struct array *invalidations, struct inode *dir, struct name name);
+int invalidation_add_inode(struct array *invalidations, struct inode *inode, bool with_pages);
 
-/* Writes them to the kernel, and marks those that need not be written a second time. */
-int invalidation_send(int connection, char *invalidations, size_t length);
+/* Writes them to the kernel, and marks those that need not be written again. Takes no lock. */
+int invalidation_send(const struct session *session, int connection, struct array *invalidations);
+
+/* Context: no lock held. */
+void invalidation_free(struct fs *fs, struct array *invalidations);

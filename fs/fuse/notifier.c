@@ -21,6 +21,7 @@
 #define NOT_SENT 1
 
 struct delivery {
+    const struct session *session;
     int connection;
     bool shared;  /* connection is the daemon's own, not a clone */
     int lifeline; /* a pipe that hangs up when the daemon is gone */
@@ -74,8 +75,8 @@ static int deliver(void *argument)
     if (close_between(0, low) && close_between(low + 1, high) && close_between(high + 1, INT_MAX) &&
         clone(stand_guard, delivery->guard_stack + STACK_BYTES,
               CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD, delivery) > 0)
-        delivery->rc = invalidation_send(delivery->connection, delivery->invalidations->bytes,
-                                         delivery->invalidations->count);
+        delivery->rc =
+            invalidation_send(delivery->session, delivery->connection, delivery->invalidations);
     return (int)syscall(SYS_exit_group, 0);
 }
 
@@ -101,13 +102,13 @@ static int send_from_process(const struct session *session, struct array *invali
     }
     const int cloned = session_clone_connection(session);
     delivery->connection = cloned < 0 ? session->connection : cloned;
+    delivery->session = session;
     delivery->shared = cloned < 0;
     delivery->lifeline = lifeline[0];
     delivery->invalidations = invalidations;
     delivery->rc = NOT_SENT;
 
-    /* Without an exit signal it is invisible to a program that uses the library and calls wait().
-     */
+    /* Without an exit signal, a program that uses the library and calls wait() cannot see it. */
     const pid_t pid =
         clone(deliver, delivery->stack + STACK_BYTES, CLONE_VM | CLONE_VFORK, delivery);
     if (pid > 0)
@@ -125,7 +126,5 @@ static int send_from_process(const struct session *session, struct array *invali
 int notifier_send(const struct session *session, struct array *invalidations)
 {
     const int rc = invalidations->count ? send_from_process(session, invalidations) : 0;
-    return rc == NOT_SENT
-               ? invalidation_send(session->connection, invalidations->bytes, invalidations->count)
-               : rc;
+    return rc == NOT_SENT ? invalidation_send(session, session->connection, invalidations) : rc;
 }

@@ -34,6 +34,7 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     fs_usage(fs, &usage);
     session->config.prefetch = config->prefetch && config->device && !usage.mem && !config->crash;
 
+    sem_init(&session->retry, 0, 0);
     session->ended = eventfd(0, EFD_CLOEXEC);
     session->stir = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     session->counts = cpu_slots_new(sizeof *session->counts, &session->count_slots);
@@ -94,6 +95,13 @@ void session_stir(struct session *session)
 {
     if (!atomic_load(&session->stirred) && !atomic_exchange(&session->stirred, true))
         eventfd_write(session->stir, 1);
+}
+
+void session_retry(struct session *session)
+{
+    int posted;
+    if (sem_getvalue(&session->retry, &posted) || !posted)
+        sem_post(&session->retry);
 }
 
 void session_stat(const struct session *session, const struct inode *inode, struct stat *out)

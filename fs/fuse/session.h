@@ -1,6 +1,7 @@
 /* What the threads that serve one filesystem on one FUSE connection share. */
 #pragma once
 
+#include <semaphore.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -50,6 +51,8 @@ struct greeting {
     uint32_t words[64];
 };
 
+#define SESSION_IOCTL_TYPE 'R' /* of the control channel's ioctls */
+
 /* How the control channel takes part in requests. */
 struct session_control {
     void *context;
@@ -72,6 +75,7 @@ struct session {
     struct session_config config;
     int connection;  /* the descriptor of channels[0] */
     int ended, stir; /* eventfds: the kernel has ended the connection; see session_stir() */
+    sem_t retry;     /* see session_retry() */
     uid_t owner;
     unsigned threads;      /* workers, besides which there may be a colocated one */
     uint64_t kernel_flags; /* those of its INIT request */
@@ -109,6 +113,9 @@ int session_clone_connection(const struct session *session);
 
 /* Tells the housekeeping that memory may have been freed. */
 void session_stir(struct session *session);
+
+/* Has the requests that wait tried again now, and not at their next turn. */
+void session_retry(struct session *session);
 
 /* A node id is an inode's address, which the kernel's reference keeps valid. */
 static inline struct inode *session_inode(const struct session *session, fuse_ino_t id)

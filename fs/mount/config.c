@@ -16,6 +16,7 @@
 #include "fs/archive/identity.h"
 #include "fs/data/spill.h"
 
+// NOLINTNEXTLINE(misc-redundant-expression): two layers happen to agree
 _Static_assert(QUANTITY_MAX == FS_LIMIT_MAX && OPTIONS_MEM_MIN == FS_MEM_MIN,
                "the options allow what a filesystem takes");
 _Static_assert(OPTIONS_THREADS_MAX <= SESSION_THREADS_MAX, "a session has room for every worker");

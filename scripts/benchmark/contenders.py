@@ -100,7 +100,8 @@ class Daemon(Contender):
 
 class Bindfs(Daemon):
     def command(self, backing: Path, mountpoint: Path) -> list[Word]:
-        return ["bindfs", "-f", *(["--no-allow-other"] if os.geteuid() else []), backing, mountpoint]
+        private = ["--no-allow-other"] if os.geteuid() else []
+        return ["bindfs", "-f", *private, backing, mountpoint]
 
 
 class Overlay(Daemon):

@@ -36,6 +36,7 @@ static struct name next_name(const char **path)
 }
 
 /* All that walk_attr() does but check sequence counts. Returns the node, or NULL. */
+// NOLINTNEXTLINE(misc-no-recursion): WALK_LINKS_MAX bounds it
 FIND_FLATTEN static const struct node *resolve(const struct tree *tree, const struct node *at,
                                                const char *path, unsigned *links)
 {

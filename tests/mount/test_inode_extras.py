@@ -23,7 +23,8 @@ def birth(path):
     found = ctypes.create_string_buffer(256)
     checked(libc.statx(-100, os.fsencode(path), 0, STATX_BTIME, found))
     seconds, nanoseconds = struct.unpack_from("qI", found, 80)
-    return seconds * 10**9 + nanoseconds if struct.unpack_from("I", found)[0] & STATX_BTIME else None
+    known = struct.unpack_from("I", found)[0] & STATX_BTIME
+    return seconds * 10**9 + nanoseconds if known else None
 
 
 def test_a_file_keeps_its_birth_time_and_a_clone_gets_its_own(mount):

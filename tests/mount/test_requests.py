@@ -16,7 +16,8 @@ ROUNDS = 50
 def requests_during(mount, work):
     """The requests of each type that ROUNDS calls of work cause, less those of asking."""
     def counts():
-        return Counter({name: entry["count"] for name, entry in mount.stats()["requests"].items()})
+        return Counter({name: entry["count"] for name, entry in mount.stats()["requests"].items()
+                        if name != "control"})
     counts()
     first, second = counts(), counts()
     for _ in range(ROUNDS):

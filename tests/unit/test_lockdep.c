@@ -1,4 +1,8 @@
 /* A broken locking contract ends a checked build. Only such builds have this program. */
+#ifndef RCUFS_LOCKDEP
+#define RCUFS_LOCKDEP /* for the linter, which takes another build's flags */
+#endif
+
 #include <sys/prctl.h>
 
 #include "base/rcu.h"

@@ -1,13 +1,12 @@
 #include "fs/archive/load/unpack.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <errno.h>
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/thread.h"
+#include "fs/archive/load/libarchive.h"
 #include "fs/archive/load/place.h"
 #include "fs/archive/load/zipindex.h"
 #include "fs/core/inode.h"
@@ -17,6 +16,7 @@ enum {
     ROOM = 64 * 1024,
     ROOM_PER_BYTE = 16, /* of a header: libarchive keeps several copies, some in wide characters */
     ROOM_PER_ZIP_MEMBER = 256,
+    ROOM_FOR_LIBRARIES = 64 << 20,
 };
 
 struct unpacking {
@@ -62,7 +62,7 @@ static int archive_failure(struct unpacking *self)
     if (self->input_failure)
         return self->input_failure;
     self->archive_failed = true;
-    return archive_errno(self->archive) == ENOMEM ? -ENOMEM : -EBADMSG;
+    return libarchive.archive_errno(self->archive) == ENOMEM ? -ENOMEM : -EBADMSG;
 }
 
 static int explain(struct unpacking *self, int rc, const char *path)
@@ -81,9 +81,9 @@ static int explain(struct unpacking *self, int rc, const char *path)
     case -EILSEQ:
     case -EBADMSG:
         reason = "the archive is damaged";
-        if (self->archive_failed && archive_error_string(self->archive)) {
+        if (self->archive_failed && libarchive.archive_error_string(self->archive)) {
             (void)snprintf(detailed, sizeof detailed, "the archive is damaged or unsupported: %s",
-                           error_quote(archive_error_string(self->archive)).text);
+                           error_quote(libarchive.archive_error_string(self->archive)).text);
             reason = detailed;
         }
         break;
@@ -111,20 +111,23 @@ static int unpack_data(struct unpacking *self, struct archive_entry *entry, stru
         const void *bytes;
         size_t length;
         la_int64_t offset;
-        const int status = archive_read_data_block(self->archive, &bytes, &length, &offset);
+        const int status =
+            libarchive.archive_read_data_block(self->archive, &bytes, &length, &offset);
         if (status != ARCHIVE_OK)
             return status == ARCHIVE_EOF ? 0 : archive_failure(self);
         if (!length)
             continue;
         if (offset < 0 || length > (uint64_t)(INT64_MAX - offset))
             return -EFBIG;
-        if (first && (uint64_t)archive_entry_size(entry) > self->extractor->limits.size &&
-            !archive_entry_sparse_count(entry))
+        if (first &&
+            (uint64_t)libarchive.archive_entry_size(entry) > self->extractor->limits.size &&
+            !libarchive.archive_entry_sparse_count(entry))
             return -ENOSPC;
 
         int rc = extractor_write(self->extractor, inode, bytes, length, (uint64_t)offset);
         if (!rc && self->zip.count) {
-            self->extractor->progress.done = (uint64_t)archive_filter_bytes(self->archive, 0);
+            self->extractor->progress.done =
+                (uint64_t)libarchive.archive_filter_bytes(self->archive, 0);
             rc = progress_step(&self->extractor->progress, 0);
         }
         if (rc)
@@ -178,25 +181,27 @@ static int describe_member(struct unpacking *self, struct archive_entry *entry)
 {
     struct member *const member = &self->member;
     *member = (struct member){
-        .mode = archive_entry_mode(entry),
-        .uid = archive_entry_uid(entry),
-        .gid = archive_entry_gid(entry),
-        .size = (uint64_t)archive_entry_size(entry),
-        .rdev = archive_entry_rdev(entry),
-        .target = archive_entry_symlink(entry),
-        .atime = time_from(archive_entry_atime_is_set(entry), archive_entry_atime(entry),
-                           archive_entry_atime_nsec(entry)),
-        .mtime = time_from(archive_entry_mtime_is_set(entry), archive_entry_mtime(entry),
-                           archive_entry_mtime_nsec(entry)),
+        .mode = libarchive.archive_entry_mode(entry),
+        .uid = libarchive.archive_entry_uid(entry),
+        .gid = libarchive.archive_entry_gid(entry),
+        .size = (uint64_t)libarchive.archive_entry_size(entry),
+        .rdev = libarchive.archive_entry_rdev(entry),
+        .target = libarchive.archive_entry_symlink(entry),
+        .atime = time_from(libarchive.archive_entry_atime_is_set(entry),
+                           libarchive.archive_entry_atime(entry),
+                           libarchive.archive_entry_atime_nsec(entry)),
+        .mtime = time_from(libarchive.archive_entry_mtime_is_set(entry),
+                           libarchive.archive_entry_mtime(entry),
+                           libarchive.archive_entry_mtime_nsec(entry)),
     };
-    self->hard_link = archive_entry_hardlink(entry);
+    self->hard_link = libarchive.archive_entry_hardlink(entry);
     if (self->zip.count) {
         const int rc = zipindex_next(&self->zip, &member->mode);
         if (rc)
             return rc;
         self->path = self->zip.name.bytes;
     } else {
-        self->path = archive_entry_pathname(entry);
+        self->path = libarchive.archive_entry_pathname(entry);
         apply_withheld(self);
     }
     if (!self->path)
@@ -216,7 +221,7 @@ static int unpack_link(struct unpacking *self, struct archive_entry *entry)
         return rc;
 
     rc = extractor_link(self->extractor, self->place.dir, self->place.name, inode);
-    if (!rc && S_ISREG(inode_mode(inode)) && archive_entry_size(entry) > 0) {
+    if (!rc && S_ISREG(inode_mode(inode)) && libarchive.archive_entry_size(entry) > 0) {
         /* pax lets any of a file's links carry the data. */
         rc = unpack_data(self, entry, inode);
         if (!rc)
@@ -266,15 +271,16 @@ static int unpack_next(struct unpacking *self, size_t room)
     if (!has_room(room))
         return -ENOMEM;
     struct archive_entry *entry;
-    const int status = archive_read_next_header(self->archive, &entry);
+    const int status = libarchive.archive_read_next_header(self->archive, &entry);
     /* In the C locale a name that is not ASCII draws this warning, and is kept as it is. */
-    if (status != ARCHIVE_OK && (status != ARCHIVE_WARN || archive_errno(self->archive) != EILSEQ))
+    if (status != ARCHIVE_OK &&
+        (status != ARCHIVE_WARN || libarchive.archive_errno(self->archive) != EILSEQ))
         return archive_failure(self);
 
     int rc = describe_member(self, entry);
     if (!rc)
         rc = unpack_member(self, entry);
-    if (!rc && archive_read_data_skip(self->archive) != ARCHIVE_OK)
+    if (!rc && libarchive.archive_read_data_skip(self->archive) != ARCHIVE_OK)
         rc = archive_failure(self);
     if (!rc)
         self->path = NULL;
@@ -284,14 +290,14 @@ static int unpack_next(struct unpacking *self, size_t room)
 /* Context: the feed has the first member. */
 static int unpack_tar(struct unpacking *self)
 {
-    if (!has_room(0) || archive_read_support_format_tar(self->archive) != ARCHIVE_OK)
+    if (!has_room(0) || libarchive.archive_read_support_format_tar(self->archive) != ARCHIVE_OK)
         return -ENOMEM;
-    if (archive_read_open(self->archive, self, NULL, deliver, NULL) != ARCHIVE_OK)
+    if (libarchive.archive_read_open(self->archive, self, NULL, deliver, NULL) != ARCHIVE_OK)
         return archive_failure(self);
     int rc;
     do {
         rc = unpack_next(self, ROOM_PER_BYTE * self->feed.headers.count);
-        if (!rc && (uint64_t)archive_filter_bytes(self->archive, 0) != self->feed.fed)
+        if (!rc && (uint64_t)libarchive.archive_filter_bytes(self->archive, 0) != self->feed.fed)
             rc = -EBADMSG; /* the two disagree on where the member ends */
     } while (!rc && (rc = tarfeed_next(&self->feed)) > 0);
     return rc;
@@ -305,9 +311,9 @@ static int unpack_zip(struct unpacking *self, int fd)
     if (rc || !zip->count)
         return rc;
     if (!has_room(ZIP_CHUNK) ||
-        archive_read_support_format_zip_seekable(self->archive) != ARCHIVE_OK)
+        libarchive.archive_read_support_format_zip_seekable(self->archive) != ARCHIVE_OK)
         return -ENOMEM;
-    if (archive_read_open_fd(self->archive, fd, ZIP_CHUNK) != ARCHIVE_OK)
+    if (libarchive.archive_read_open_fd(self->archive, fd, ZIP_CHUNK) != ARCHIVE_OK)
         return archive_failure(self);
     while (!rc && zip->next < zip->count)
         rc = unpack_next(self, ROOM_PER_BYTE * zip->longest +
@@ -338,16 +344,21 @@ static int unpack_input(struct unpacking *self)
 
 int unpack_archive(struct extractor *extractor, int fd)
 {
+    const char *const missing = libarchive_load();
+    if (missing)
+        return has_room(ROOM_FOR_LIBRARIES) ? extractor_refuse(extractor, -ELIBACC, NULL, missing)
+                                            : extractor_fail(extractor, -ENOMEM, NULL);
+
     /* In any other locale libarchive would convert or normalise names. */
     const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain)
         return extractor_fail(extractor, -ENOMEM, NULL);
     const locale_t previous = uselocale(plain);
 
-    struct unpacking self = {.extractor = extractor, .archive = archive_read_new()};
+    struct unpacking self = {.extractor = extractor, .archive = libarchive.archive_read_new()};
     int rc = self.archive ? input_new(fd, &extractor->progress, &self.feed.input) : -ENOMEM;
     rc = rc ? extractor_fail(extractor, rc, NULL) : unpack_input(&self);
-    (void)archive_read_free(self.archive);
+    (void)libarchive.archive_read_free(self.archive);
     place_free(extractor, &self.place);
     zipindex_free(&self.zip);
     tarfeed_free(&self.feed);

@@ -1,12 +1,11 @@
 #include "fs/archive/load/unpack.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 
 #include "fs/archive/facl.h"
+#include "fs/archive/load/libarchive.h"
 #include "fs/core/xattr.h"
 
 #define XATTR_RECORD "SCHILY.xattr."
@@ -54,7 +53,7 @@ int unpack_xattrs(struct extractor *extractor, const struct tarfeed *feed,
                   struct archive_entry *entry, struct inode *inode)
 {
     /* libarchive has only the records in bsdtar's own format, which usually repeat the others. */
-    const bool from_bsdtar = archive_entry_xattr_reset(entry);
+    const bool from_bsdtar = libarchive.archive_entry_xattr_reset(entry);
     const struct record *record;
     int rc = 0;
     for (size_t i = 0; !rc && (record = tarfeed_record(feed, i)); i++)
@@ -63,7 +62,7 @@ int unpack_xattrs(struct extractor *extractor, const struct tarfeed *feed,
     const char *name;
     const void *value;
     size_t size;
-    while (!rc && archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK)
+    while (!rc && libarchive.archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK)
         rc = name ? extractor_xattr(extractor, inode, name, value, size) : 0;
     return rc;
 }

@@ -37,6 +37,7 @@ struct waiter {
 };
 
 struct wait_queue {
+    struct session *session;
     pthread_mutex_t lock; /* a leaf */
     struct queue timed, cold;
     size_t bytes;
@@ -73,11 +74,6 @@ static void retry(struct wait_queue *waiting, struct request *request)
         request->failure = file_wait(request->session->fs, &request->progress);
     request->may_block = request->wait == WAIT_DATA;
     (void)dispatch(request);
-}
-
-static void doze(void)
-{
-    nanosleep(&(struct timespec){.tv_nsec = RETRY_NS}, NULL);
 }
 
 /* Context: the lock. */
@@ -118,7 +114,7 @@ void wait_queue_add(struct wait_queue *waiting, struct request *request)
         retry(waiting, request);
     while (request->wait && !defer(waiting, request)) {
         if (request->wait != WAIT_DATA)
-            doze();
+            nanosleep(&(struct timespec){.tv_nsec = RETRY_NS}, NULL);
         retry(waiting, request);
     }
 }
@@ -167,7 +163,8 @@ static void *run(void *argument)
             attend(waiter, pop(&queue->requests));
         } else {
             pthread_mutex_unlock(&waiting->lock);
-            doze();
+            const struct timespec until = thread_timespec(thread_clock() + RETRY_NS);
+            (void)sem_clockwait(&waiting->session->retry, CLOCK_MONOTONIC, &until);
             pthread_mutex_lock(&waiting->lock);
 
             CDS_LIST_HEAD(due);
@@ -187,6 +184,7 @@ int wait_queue_start(struct session *session, struct wait_queue **out)
     if (!waiting)
         return -ENOMEM;
     *waiting = (struct wait_queue){
+        .session = session,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .timed = {CDS_LIST_HEAD_INIT(waiting->timed.requests), PTHREAD_COND_INITIALIZER},
         .cold = {CDS_LIST_HEAD_INIT(waiting->cold.requests), PTHREAD_COND_INITIALIZER},
