@@ -83,10 +83,37 @@ static void note_rollback(void *context)
     crash_forget(call->session->crash);
 }
 
-static int note_path(void *context, const char *path)
+static int note_children(void *context, struct inode *dir, const char *path)
 {
     struct call *const call = context;
+    uintptr_t *const key = array_grow(&call->directories, sizeof *key, 1);
+    if (!key)
+        return -ENOMEM;
+    *key = (uintptr_t)dir;
     return array_append(&call->paths, path, strlen(path) + 1);
+}
+
+static int note_path(void *context, const char *path)
+{
+    return note_children(context, NULL, path);
+}
+
+/* Dropping a name has waited for the callers in its directory, so the client need not. */
+static void shorten_barrier(struct call *call)
+{
+    struct map locked = {0};
+    invalidation_list_locked(&call->invalidations, &locked);
+    const uintptr_t *key = call->directories.items;
+    size_t kept = 0;
+    for (size_t at = 0, size; at < call->paths.count; at += size, key++) {
+        size = strlen(call->paths.bytes + at) + 1;
+        if (!*key || !map_number(&locked, *key)) {
+            memmove(call->paths.bytes + kept, call->paths.bytes + at, size);
+            kept += size;
+        }
+    }
+    call->paths.count = kept;
+    map_free(&locked);
 }
 
 /*
@@ -96,7 +123,8 @@ static int note_path(void *context, const char *path)
  */
 static int send_again(struct call *call)
 {
-    if (!ask_for(call, PACKET_BARRIER, &call->paths) &&
+    shorten_barrier(call);
+    if (call->paths.count && !ask_for(call, PACKET_BARRIER, &call->paths) &&
         call_await_done(call, thread_clock() + BARRIER_NS) == -ETIMEDOUT) {
         (void)notifier_send(call->session, &call->invalidations);
         (void)call_await_done(call, MAILBOX_FOREVER);
@@ -110,8 +138,8 @@ int call_publish(struct call *call, int (*change)(struct call *, const struct in
     if (rc)
         return rc;
 
-    const struct invalidator invalidator = {note_name, note_inode, note_path,
-                                            call,      note_pages, note_rollback};
+    const struct invalidator invalidator = {note_name,  note_inode,    note_path,    call,
+                                            note_pages, note_rollback, note_children};
     rwlock_lock(&call->daemon->publishing);
     rc = mailbox_is_cancelled(&call->mailbox) ? -ECANCELED : change(call, &invalidator);
     if (!rc)
@@ -121,6 +149,7 @@ int call_publish(struct call *call, int (*change)(struct call *, const struct in
         rc = send_again(call);
     invalidation_free(call->session->fs, &call->invalidations);
     array_free(&call->paths);
+    array_free(&call->directories);
     return rc;
 }
 

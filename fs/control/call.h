@@ -33,6 +33,7 @@ struct call {
     struct error error;
     void *context;                     /* the command's own */
     struct array invalidations, paths; /* for call_publish() */
+    struct array directories;          /* likewise: by path, an address, or 0 if it has moved */
     struct inode *stage;               /* while call_graft() waits */
     struct letter *input;              /* what call_read() has begun */
     size_t input_read;

@@ -8,7 +8,8 @@
 
 struct invalidation {
     struct inode *inode;
-    bool settled;
+    bool settled;                  /* it need not be sent again */
+    bool locked;                   /* the kernel has dropped the name */
     struct fuse_out_header header; /* the message starts here; a name follows the body */
     union {
         struct fuse_notify_inval_entry_out entry;
@@ -77,11 +78,22 @@ int invalidation_send(const struct session *session, int connection, struct arra
         *(of_name ? &each->body.entry.parent : &each->body.inode.ino) =
             session_node_id(session, each->inode);
         if (write(connection, &each->header, each->header.len) >= 0)
-            each->settled = of_name;
+            each->settled = each->locked = of_name;
         else if (errno != ENOENT && errno != ENOTDIR) /* the kernel does not have it, or not yet */
             return -errno;
     }
     return 0;
+}
+
+void invalidation_list_locked(const struct array *invalidations, struct map *directories)
+{
+    size_t at = 0;
+    for (const struct invalidation *each; (each = next(invalidations, &at));) {
+        struct map_slot *const slot =
+            each->locked ? map_at(directories, (uintptr_t)each->inode) : NULL;
+        if (slot)
+            slot->number = 1;
+    }
 }
 
 void invalidation_free(struct fs *fs, struct array *invalidations)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/array.h"
+#include "base/map.h"
 #include "dcache/name.h"
 #include "fs/fuse/session.h"
 
@@ -14,6 +15,12 @@ int invalidation_add_inode(struct array *invalidations, struct inode *inode, boo
 
 /* Writes them to the kernel, and marks those that need not be written again. Takes no lock. */
 int invalidation_send(const struct session *session, int connection, struct array *invalidations);
+
+/*
+ * Adds the address of each directory whose lock the kernel has taken to drop a name, as far as
+ * memory allows. Whoever was at work there before has finished.
+ */
+void invalidation_list_locked(const struct array *invalidations, struct map *directories);
 
 /* Context: no lock held. */
 void invalidation_free(struct fs *fs, struct array *invalidations);

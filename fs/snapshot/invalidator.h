@@ -18,4 +18,6 @@ struct invalidator {
     int (*stale_pages)(void *context, struct inode *inode);
     /* May be NULL. A rollback has been applied, and no other change has followed yet. */
     void (*rolled_back)(void *context);
+    /* May be NULL. In place of stale_path, for a directory that keeps its name. */
+    int (*stale_children)(void *context, struct inode *dir, const char *path);
 };

@@ -174,7 +174,7 @@ static int plan_subdirectory(struct plan *plan, struct position saved, struct ed
                                       : restore(plan, saved.inode, COPY_RESTORED, &member->target);
     if (rc || member->target == edit.old)
         return rc;
-    member->disturbed = true;
+    member->moves = member->disturbed = true;
     inode_get(edit.next = member->target);
     return add_naming(plan, edit, dentry_name(saved.entry));
 }

@@ -26,7 +26,8 @@ struct member {
     uint64_t additions;
     bool differs;   /* it stays, but its attributes or its names are not the snapshot's */
     bool edited;    /* an entry of it changes */
-    bool disturbed; /* that, or it moves, or a subdirectory differs */
+    bool moves;     /* it gets another name */
+    bool disturbed; /* either of those, or a subdirectory differs */
     bool covered;   /* something is mounted on it or above it */
     bool carries;   /* something is mounted on it or below it */
 };

@@ -31,8 +31,11 @@ static int tell_path(const struct plan *plan, size_t index, const struct invalid
 
     struct array path = {0};
     int rc = plan_path(plan, index, false, &path);
+    const struct member *const member = plan_member(plan, index);
     if (!rc)
-        rc = invalidator->stale_path(invalidator->context, path.bytes);
+        rc = member->moves || !invalidator->stale_children
+                 ? invalidator->stale_path(invalidator->context, path.bytes)
+                 : invalidator->stale_children(invalidator->context, member->target, path.bytes);
     array_free(&path);
     return rc;
 }

@@ -398,14 +398,14 @@ static void a_witness_hears_what_the_export_knows_and_can_call_it_off(void)
         EBUSY);
     assert_fails(snapshot_rollback(
                      rig->fs, (struct snapshot_key){fs_root(rig->fs), NULL, "start"},
-                     &(struct invalidator){hear_name, refuse_inode, hear_path, heard, NULL, NULL}),
+                     &(struct invalidator){hear_name, refuse_inode, hear_path, .context = heard}),
                  ECANCELED);
     rig_expect_tree(rig, "/", DESCRIBE_ALL, before);
 
     g_string_truncate(heard, 0);
     assert_ok(snapshot_rollback(
         rig->fs, (struct snapshot_key){fs_root(rig->fs), NULL, "start"},
-        &(struct invalidator){hear_name, hear_inode, hear_path, heard, NULL, NULL}));
+        &(struct invalidator){hear_name, hear_inode, hear_path, .context = heard}));
     g_assert_cmpstr(heard->str, ==, "known . ./a ");
     rig_free(rig);
 }
