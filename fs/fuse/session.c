@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/utsname.h>
 #include <syslog.h>
 #include <unistd.h>
 
@@ -13,6 +14,14 @@
 #include "fs/core/export.h"
 #include "fs/core/inode.h"
 #include "fs/crash/crash.h"
+
+/* Linux 6.19, 7.0 and the first releases of 7.1 ignore the invalidation of a missing name. */
+static bool kernel_forgets_missing(void)
+{
+    struct utsname kernel;
+    return !uname(&kernel) &&
+           (strverscmp(kernel.release, "6.19") < 0 || strverscmp(kernel.release, "7.2") >= 0);
+}
 
 int session_new(struct fs *fs, int connection, const struct session_config *config,
                 struct session **out)
@@ -33,6 +42,8 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     struct fs_usage usage;
     fs_usage(fs, &usage);
     session->config.prefetch = config->prefetch && config->device && !usage.mem && !config->crash;
+
+    session->caches_missing = kernel_forgets_missing();
 
     sem_init(&session->retry, 0, 0);
     session->ended = eventfd(0, EFD_CLOEXEC);

@@ -80,6 +80,7 @@ struct session {
     unsigned threads;      /* workers, besides which there may be a colocated one */
     uint64_t kernel_flags; /* those of its INIT request */
     bool initialised;
+    bool caches_missing; /* the kernel may cache that a name does not exist */
     atomic_bool stopping;
     atomic_bool stirred;            /* something changed since housekeeping last looked */
     _Atomic uint64_t last_loss;     /* when a lost page was last logged */

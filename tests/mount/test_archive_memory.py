@@ -1,6 +1,7 @@
 """A load that runs out of memory ends with an error, wherever that happens."""
 
 import io
+import re
 import zipfile
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import archives
 from archives import member, tar_bytes
 from files import PAGE
-from harness import GIB, KIB, ME, MIB
+from harness import GIB, KIB, ME, MIB, need_root
 
 stash = archives.stash
 
@@ -45,11 +46,28 @@ def test_a_load_fails_cleanly_under_every_memory_cap(rcufs, mountpoint, stash, k
 
     data, step = ARCHIVES[kind]
     words = ("mount", "-f", mountpoint(), "-o", f"size=16m,load={stash(data)}")
-    for cap in range(high + 4 * PAGE, high + 16 * MIB, step):
+
+    def is_enough(cap):
         result = capped(cap, *words)
         assert result.returncode == 1 and result.stderr.startswith("rcufs: "), (cap, result)
-        if "'..'" in result.stderr:
-            assert cap > high + 4 * PAGE
-            return
-        assert "Cannot allocate memory" in result.stderr
-    pytest.fail("no cap was enough")
+        assert "'..'" in result.stderr or "Cannot allocate memory" in result.stderr, (cap, result)
+        return "'..'" in result.stderr
+
+    # Most of the way is the room that libarchive's libraries take.
+    least = high + 4 * PAGE
+    enough = next(cap for cap in range(least, least + 128 * MIB, MIB) if is_enough(cap))
+    closely = [is_enough(cap) for cap in range(enough - max(2 * MIB, 128 * step), enough, step)
+               if cap >= least]
+    assert not closely[0]
+
+
+def test_only_a_load_needs_libarchive(rcufs, stash):
+    need_root("to cover the library")
+    archive = stash(tar_bytes(member("file")))
+    shown = ME.run("env", "LD_DEBUG=files", rcufs, "run", "-o", f"load={archive}", "true").stderr
+    library = re.search(r"calling init: (.*/libarchive\.so.*)", shown)[1]
+    without = ["unshare", "-m", "sh", "-ec", 'mount --bind /dev/null "$0"; exec "$@"', library,
+               rcufs, "run"]
+    ME.run(*without, "true")
+    result = ME.run(*without, "-o", f"load={archive}", "true", check=False)
+    assert result.returncode == 125 and "libarchive.so" in result.stderr

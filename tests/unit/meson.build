@@ -13,7 +13,7 @@ programs = {
   'misses': [],
   'snapshot': ['dcache_insert', 'dcache_replace', 'dcache_remove'],
   'library': [],
-  'dispatch': [],
+  'dispatch': ['uname'],
   'readers': ['pool_alloc', 'pages_alloc', 'malloc', 'calloc', 'realloc', 'aligned_alloc', 'free'],
   'faults': ['pool_alloc', 'pages_alloc', 'malloc', 'calloc', 'realloc', 'aligned_alloc', 'mmap64'],
 }

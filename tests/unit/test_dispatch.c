@@ -1,10 +1,20 @@
 /* dispatch(), with messages made here and a socket in the kernel's place. */
 #include <errno.h>
 #include <sys/socket.h>
+#include <sys/utsname.h>
 
 #include "fs/core/freeze.h"
 #include "fs/fuse/dispatch.h"
 #include "tests/unit/rig.h"
+
+static const char *kernel_release = "6.12.0";
+
+int __wrap_uname(struct utsname *out);
+int __wrap_uname(struct utsname *out)
+{
+    (void)g_strlcpy(out->release, kernel_release, sizeof out->release);
+    return 0;
+}
 
 struct bed {
     struct rcufs *rig;
@@ -187,11 +197,34 @@ static void a_write_waits_for_the_space_that_a_forget_brings(void)
     bed_free(bed);
 }
 
+static void a_missing_name_is_not_cached_where_that_is_for_good(void)
+{
+    static const struct {
+        const char *release;
+        int error;
+    } kernels[] = {{"5.15.0-91-generic", 0},
+                   {"6.2.0", 0},
+                   {"6.18.44", 0},
+                   {"6.19.0-rc1", -ENOENT},
+                   {"7.0.0-14-generic", -ENOENT},
+                   {"7.1.3", -ENOENT},
+                   {"7.2.0", 0},
+                   {"7.10.1", 0},
+                   {"10.0.0", 0}};
+    for (size_t i = 0; i < G_N_ELEMENTS(kernels); i++) {
+        kernel_release = kernels[i].release;
+        struct bed *const bed = bed_new((struct rig_config){0});
+        g_assert_cmpint(ask(bed, FUSE_LOOKUP, FUSE_ROOT_ID, NULL, 0, "none"), ==, kernels[i].error);
+        bed_free(bed);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     TEST("dispatch", a_file_is_made_written_found_and_read);
     TEST("dispatch", a_missing_name_is_cached_and_cannot_be_removed);
+    TEST("dispatch", a_missing_name_is_not_cached_where_that_is_for_good);
     TEST("dispatch", an_unknown_opcode_is_refused_and_harms_nothing);
     TEST("dispatch", a_change_waits_for_a_freeze_and_a_lookup_does_not);
     TEST("dispatch", a_write_waits_for_the_space_that_a_forget_brings);

@@ -59,7 +59,7 @@ static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
     (void)parent;
     struct inode *inode = NULL;
     const int rc = look_up(request_current(), name, &inode);
-    if (rc == -ENOENT) {
+    if (rc == -ENOENT && request_current()->session->caches_missing) {
         /* Unlike an error, the kernel caches node id 0. */
         static const struct fuse_entry_param missing = {.entry_timeout = CACHE_SECONDS};
         fuse_reply_entry(req, &missing);
