@@ -122,7 +122,7 @@ static int add_wait(struct view *view, struct inode *dir)
     (void)!getrandom(&secret, sizeof secret, GRND_NONBLOCK);
     char name[32];
     (void)snprintf(name, sizeof name, ".rcufs-%" PRIx64, secret);
-    return invalidation_add_name(&view->waits, session_node_id(view->session, dir), name_of(name));
+    return invalidation_add_name(&view->waits, dir, name_of(name));
 }
 
 /* Returns a reference, or NULL. */
@@ -180,7 +180,7 @@ static int note_edge(void *context, const char *path, bool covered)
 static void forget_table(struct view *view)
 {
     array_free(&view->steps);
-    array_free(&view->waits);
+    invalidation_free(view->session->fs, &view->waits);
     view->has_top = view->unsure = false;
 }
 

@@ -16,7 +16,7 @@ struct invalidator {
     void *context;
     /* As stale_inode, and a file's pages too. */
     int (*stale_pages)(void *context, struct inode *inode);
-    /* May be NULL. A rollback has been applied, and no other change has followed yet. */
+    /* May be NULL. A rollback has been applied, and its freeze still holds the old subtree. */
     void (*rolled_back)(void *context);
     /* May be NULL. In place of stale_path, for a directory that keeps its name. */
     int (*stale_children)(void *context, struct inode *dir, const char *path);
