@@ -1,9 +1,11 @@
 #include "base/host/host.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 bool host_line(const char *path, const char *prefix, char *out, size_t size)
 {
@@ -33,6 +35,22 @@ bool host_number(const char *path, const char *prefix, int base, uint64_t *out)
 {
     char text[32];
     return host_line(path, prefix, text, sizeof text) && parse_number(text, base, out);
+}
+
+long host_field(const char *path, unsigned spaces)
+{
+    char text[1024] = "";
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -1;
+    (void)!read(fd, text, sizeof text - 1);
+    close(fd);
+
+    const char *const name_end = strrchr(text, ')');
+    const char *at = name_end ? name_end : text;
+    for (; at && spaces; spaces--)
+        at = strchr(at + 1, ' ');
+    return at ? strtol(at, NULL, 10) : -1;
 }
 
 bool host_find_id(const char *database, const char *name, uint64_t *out)

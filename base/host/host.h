@@ -11,5 +11,8 @@ bool host_line(const char *path, const char *prefix, char *out, size_t size);
 /* As host_line(), for a number in the given base. */
 bool host_number(const char *path, const char *prefix, int base, uint64_t *out);
 
+/* The number that follows so many spaces after the last ')', or the start, of a file; or -1. */
+long host_field(const char *path, unsigned spaces);
+
 /* Looks name up in "/etc/passwd" or "/etc/group". NSS would not work in a static binary. */
 bool host_find_id(const char *database, const char *name, uint64_t *out);

@@ -121,12 +121,10 @@ static int start(struct state *state)
 
     const sigset_t ending = process_ending_signals();
     pthread_sigmask(SIG_BLOCK, &ending, NULL);
-    if (plan->kind == DAEMON_DETACHED) {
-        (void)setsid();
-        (void)prctl(PR_SET_PDEATHSIG, 0, 0, 0, 0);
-    } else if (plan->kind == DAEMON_ATTENDED) {
+    if (plan->kind != DAEMON_FOREGROUND)
         process_leave_job();
-    }
+    if (plan->kind == DAEMON_DETACHED)
+        (void)prctl(PR_SET_PDEATHSIG, 0, 0, 0, 0);
 
     rc = make_directory(plan, report->path, &report->error);
     if (rc < 0)
@@ -209,10 +207,8 @@ static int live(const struct daemon_plan *plan, int channel)
     if (started) {
         detach(&state);
         const bool wanted = channel < 0 || send_report(&state);
-        if (wanted) {
-            process_defer_to_callers(service_session(state.service)->ended);
+        if (wanted)
             (void)process_await(service_session(state.service)->ended);
-        }
         report->rc = stop(&state, wanted && is_worth_saving(&state));
     }
 

@@ -104,25 +104,6 @@ void process_leave_job(void)
     (void)signal(SIGTTOU, SIG_IGN); /* in case the terminal is there and /dev/tty is not */
 }
 
-void process_defer_to_callers(int ended)
-{
-    enum {
-        TRIES = 50,
-        PAUSE_MILLISECONDS = 100, /* the kernel takes ten such changes a second, from everybody */
-    };
-    static const char quarter[] = "6"; /* a nice value */
-    const int group =
-        getsid(0) == getpid() ? open("/proc/self/autogroup", O_WRONLY | O_CLOEXEC) : -1;
-    if (group < 0)
-        return;
-    for (int tries = 0; write(group, quarter, sizeof quarter - 1) < 0 && errno == EAGAIN; tries++) {
-        if (tries == TRIES || process_pending_end() ||
-            poll(&(struct pollfd){ended, POLLIN, 0}, 1, PAUSE_MILLISECONDS))
-            break;
-    }
-    close(group);
-}
-
 static void list_if_inherited(GArray *descriptors, int fd)
 {
     /* One that came through exec is not close-on-exec. */

@@ -26,13 +26,6 @@ pid_t process_fork(int death_signal, int *channel);
 /* Leaves the caller's job and terminal, so that the signals of neither reach this process. */
 void process_leave_job(void);
 
-/*
- * The scheduler may group processes by session. A worker cannot yield to a caller in another group,
- * and would spin away half of the CPU that they share. So a process that leads its session lowers
- * that group's weight. Gives up once ended is readable, or an ending signal is pending.
- */
-void process_defer_to_callers(int ended);
-
 /* The inherited descriptors, apart from the standard streams. Call it before opening any. */
 GArray *process_list_inherited(void);
 

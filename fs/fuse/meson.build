@@ -14,6 +14,7 @@ engine_sources += files(
   'ops/fsync.c',
   'ops/names.c',
   'ops/setid.c',
+  'transport/autogroup.c',
   'transport/colocation.c',
   'transport/loop.c',
   'transport/misses.c',

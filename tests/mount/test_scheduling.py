@@ -1,13 +1,15 @@
 """Where and in which class the daemon's threads run."""
 
 import contextlib
+import json
 import os
 import re
+import time
 from pathlib import Path
 
 import pytest
 
-from harness import (MNT_DETACH, MS_BIND, ROOT, USER, as_root, libc, need_root, slept, sys_mount,
+from harness import (MNT_DETACH, MS_BIND, ROOT, USER, libc, need_root, slept, sys_mount,
                      wait_until)
 
 CPUS = sorted(os.sched_getaffinity(0))
@@ -97,13 +99,33 @@ def group_nice(pid):
         pytest.skip("this kernel does not group processes by session")
 
 
-def test_a_daemon_with_a_session_of_its_own_defers_to_its_callers(mount, user):
-    fs = mount("", user, prefix=["setsid"])
-    wait_until(lambda: group_nice(fs.pid) > 0, "a lower weight")
+def call_for(seconds, path, alone):
+    if alone:
+        os.setsid()
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        os.statvfs(path)
 
 
-@as_root
-def test_a_daemon_leaves_the_weight_of_a_shared_session_alone(mount, user):
-    fs = mount("", user, prefix=["setsid", "sh", "-c", '"$@"; exit', "sh"])
-    wait_until(lambda: slept([fs], 0.1), "the daemon to settle")
-    assert group_nice(fs.pid) == 0
+@pytest.mark.parametrize("launcher", [[], ["setsid", "--wait"]], ids=["shell", "setsid"])
+def test_a_daemon_defers_to_callers_in_another_session(rcufs, mountpoint, user, launcher):
+    if len(CPUS) < 2:
+        pytest.skip("needs two CPUs")
+    path = mountpoint(user)
+    user.run(*launcher, rcufs, path)
+    daemon = json.loads(user.run(rcufs, "stats", "--json", path).stdout)["pid"]
+    if not launcher:
+        user.call(call_for, 0.5, path, False)
+        assert os.getsid(daemon) == os.getsid(0)
+    ours = group_nice(os.getpid())
+    wait_until(lambda: user.call(call_for, 0.3, path, True) or group_nice(daemon) > 0,
+               "a lower weight")
+    assert os.getsid(daemon) == os.getpgid(daemon) == daemon
+    assert group_nice(os.getpid()) == ours
+    user.run(rcufs, "unmount", path)
+
+
+def test_a_daemon_in_another_process_group_stays_there(mount):
+    fs = mount("", prefix=["setsid", "sh", "-c", '"$@"; exit', "sh"])
+    fs.call(call_for, 1, ".", False)
+    assert group_nice(fs.pid) == 0 and os.getsid(fs.pid) != fs.pid

@@ -1,14 +1,12 @@
 #include "fs/fuse/transport/colocation.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/host/host.h"
 #include "base/thread.h"
 
 /* Requests in a tick. A slower caller spends little of its time on trips. */
@@ -27,35 +25,18 @@ bool colocation_is_reversible(void)
            !setpriority(PRIO_PROCESS, 0, nice);
 }
 
-/* The number that follows so many spaces after the last ')', or the start, of a file; or -1. */
-static long read_field(const char *path, unsigned spaces)
-{
-    char text[1024] = "";
-    const int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return -1;
-    (void)!read(fd, text, sizeof text - 1);
-    close(fd);
-
-    const char *const name_end = strrchr(text, ')');
-    const char *at = name_end ? name_end : text;
-    for (; at && spaces; spaces--)
-        at = strchr(at + 1, ' ');
-    return at ? strtol(at, NULL, 10) : -1;
-}
-
 static long cpu_of(pid_t thread)
 {
     /* Under task/, or the kernel would add up the times of all its process's threads. */
     char path[64];
     (void)snprintf(path, sizeof path, "/proc/%d/task/%d/stat", thread, thread);
-    return read_field(path, 37);
+    return host_field(path, 37);
 }
 
 /* The governor, the caller and its worker may all be running. */
 static bool machine_is_crowded(void)
 {
-    return read_field("/proc/loadavg", 3) > MAX(sysconf(_SC_NPROCESSORS_ONLN), 2) + 1;
+    return host_field("/proc/loadavg", 3) > MAX(sysconf(_SC_NPROCESSORS_ONLN), 2) + 1;
 }
 
 static bool follow(struct colocation *colocation, pid_t caller)

@@ -11,6 +11,7 @@
 
 #include "base/thread.h"
 #include "fs/fuse/dispatch.h"
+#include "fs/fuse/transport/autogroup.h"
 #include "fs/fuse/transport/colocation.h"
 #include "fs/fuse/transport/optional.h"
 #include "fs/fuse/transport/poller.h"
@@ -60,6 +61,7 @@ struct loop {
     bool governed;
     uint64_t callers_before;
     struct colocation colocation;
+    struct autogroup autogroup;
     struct worker workers[];
 };
 
@@ -258,6 +260,9 @@ static bool review(struct loop *loop)
         callers |= atomic_exchange(&worker->callers, 0);
         behind += atomic_exchange(&worker->backlog, false);
     }
+
+    if (caller && loop->spin && loop->session->config.daemon)
+        autogroup_review(&loop->autogroup, caller);
 
     /* A caller counts from its second tick, or a run of short commands would look like a crowd. */
     const unsigned steady = (unsigned)__builtin_popcountll(callers & loop->callers_before);
