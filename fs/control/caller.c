@@ -82,6 +82,8 @@ static int read_groups(const struct caller *caller, struct actor *actor)
         else if (text_begins(line, "Groups:"))
             confirmed += !(rc = add_groups(actor, line + strlen("Groups:")));
     }
+    if (!rc && !feof(status))
+        rc = -errno;
     free(line);
     (void)fclose(status);
     return rc ? rc : confirmed == 3 ? 0 : -ESRCH;

@@ -18,12 +18,14 @@
 static int ask_about_snapshot(struct control *control, struct control_request *request,
                               const char *verb, const char *name, struct error *error)
 {
-    static const struct meaning meanings[] = {
+    const bool taking = request->type == COMMAND_SNAPSHOT;
+    const struct meaning meanings[] = {
         {-EINVAL, "a name is 1 to 255 bytes of UTF-8 without control characters"},
         {-EEXIST, "it exists already"},
-        {-ENOENT, "there is no such snapshot"},
+        {-ENOENT, taking ? "the directory has been removed" : "there is no such snapshot"},
         {-ENOSPC,
-         "no space left: a snapshot takes as many inodes as the tree, and its xattrs again"},
+         taking ? "no space left: a snapshot takes as many inodes as the tree, and its xattrs again"
+                : "no space left: the mount is far over its limits"},
         {-E2BIG, "the list of changes is over 256 MiB"},
         {-EBUSY, MOUNTED},
         {0},
@@ -33,7 +35,9 @@ static int ask_about_snapshot(struct control *control, struct control_request *r
     request->size = strlen(request->body) + 1;
     request->doing = doing;
     request->meanings = meanings;
-    return control_ask(control, request, error);
+    const int rc = control_ask(control, request, error);
+    request->meanings = NULL;
+    return rc;
 }
 
 int control_snapshot(struct control *control, const char *name, bool replace, struct error *error)

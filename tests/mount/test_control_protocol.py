@@ -9,16 +9,16 @@ import struct
 
 import pytest
 
-from files import acl, fails, opened
-from harness import need_root, wait_until
+from files import acl, fails, noise, opened, write
+from harness import MIB, need_root, wait_until
 from trees import contents
 
 HEADER, PACKET_BYTES = struct.Struct("QIi2QII"), 16320
 HELLO = 2 << 30 | 64 << 16 | ord("R") << 8 | 0xC5
 EXCHANGE = 3 << 30 | (HEADER.size + PACKET_BYTES) << 16 | ord("R") << 8 | 0xC6
-SNAPSHOT, EMPTY, CLONE, LOAD = 3, 8, 9, 10
+SNAPSHOT, EMPTY, CLONE, LOAD, SAVE_TARGET = 3, 8, 9, 10, 12
 POLL, INPUT, DONE, CANCEL = range(100, 104)
-AGAIN, GRAFT, PROVE, RESULT = 201, 207, 208, 209
+AGAIN, PROGRESS, GRAFT, PROVE, RESULT = 201, 204, 207, 208, 209
 RECORD = struct.Struct("IIQQQIIII4q")
 DATA, ENTRY, XATTR, END = range(4)
 
@@ -161,3 +161,13 @@ def test_callers_out_of_sight_do_not_take_each_others_proofs(mount):
             return results
     need_root("to give the daemon a PID namespace")
     assert mount(prefix=["unshare", "--pid", "--kill-child"]).call(interleave) == [0, 0]
+
+
+def test_progress_does_not_pile_up_until_a_stopped_client_holds_up_the_save(mount, scratch):
+    def save_unheard():
+        write("file", noise(8 * MIB))
+        with opened(".", os.O_RDONLY) as fd:
+            call = exchange(fd, SAVE_TARGET, body=b"\0")[0]
+            wait_until((scratch / "out.tar.xz").exists, "the save", 50)
+            return list(iter(lambda: exchange(fd, POLL, call)[1], RESULT))
+    assert mount(f"save={scratch}/out.tar.xz").call(save_unheard).count(PROGRESS) <= 1

@@ -77,6 +77,8 @@ def test_each_directory_has_its_own_snapshots_and_keeps_them_when_renamed(inside
     assert contents("two") == {"moved": None, "moved/file": b"one"}
     write("file")
     assert "Not a directory" in refusal(inside, "snapshot", "file", "s")
+    assert "has been removed" in inside.sh(
+        f"mkdir gone; cd gone; rmdir ../gone; ! {inside.binary} snapshot . s 2>&1")
 
 
 def test_replace_keeps_the_old_snapshot_unless_the_new_one_fits(mount):

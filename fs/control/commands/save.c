@@ -9,6 +9,16 @@ static bool report(void *context, uint64_t done, uint64_t total)
            !mailbox_send(&call->mailbox, PACKET_PROGRESS, (uint64_t[]){done, total}, NULL, 0);
 }
 
+/* A client that is stopped must not hold up a save that others wait for. */
+static bool report_if_heard(void *context, uint64_t done, uint64_t total)
+{
+    struct mailbox *const mailbox = &((struct call *)context)->mailbox;
+    pthread_mutex_lock(&mailbox->lock);
+    const bool unheard = mailbox->out.count;
+    pthread_mutex_unlock(&mailbox->lock);
+    return unheard ? !mailbox_is_cancelled(mailbox) : report(context, done, total);
+}
+
 int control_do_save(struct call *call)
 {
     if (call->numbers[0] > COMPRESSION_BZIP2)
@@ -36,8 +46,8 @@ int control_do_save_target(struct call *call)
         return 0;
 
     rwlock_lock(&call->daemon->saving);
-    const int rc =
-        target_save(call->daemon->save, session->fs, &(struct meter){report, call}, &call->error);
+    const int rc = target_save(call->daemon->save, session->fs,
+                               &(struct meter){report_if_heard, call}, &call->error);
     rwlock_unlock(&call->daemon->saving);
     return rc;
 }
