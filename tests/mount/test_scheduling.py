@@ -127,5 +127,6 @@ def test_a_daemon_defers_to_callers_in_another_session(rcufs, mountpoint, user, 
 
 def test_a_daemon_in_another_process_group_stays_there(mount):
     fs = mount("", prefix=["setsid", "sh", "-c", '"$@"; exit', "sh"])
+    daemon = fs.stats()["pid"]
     fs.call(call_for, 1, ".", False)
-    assert group_nice(fs.pid) == 0 and os.getsid(fs.pid) != fs.pid
+    assert group_nice(daemon) == 0 and os.getsid(daemon) == os.getpgid(daemon) == fs.pid
