@@ -46,7 +46,7 @@ def test_every_command_has_help(rcufs, command):
     (["stat", "a"], "did you mean 'stats'"),
     (["docter"], "did you mean 'doctor'"),
     (["snapshot", "a"], "name is missing"),
-    (["snapshot", "--list", "a", "b"], "mount point alone"),
+    (["snapshot", "--list", "a", "b"], "the directory alone"),
     (["resize", "a", "big"], "'big'"),
     (["resize", "a", "0"], "'0'"),
     (["save", "a", "-"], "standard output"),

@@ -198,12 +198,14 @@ def test_what_a_mount_covers_stays_hidden(host):
 
 def test_renaming_what_leads_to_a_mount_uncovers_nothing(host):
     host.sh("cd pool/job; mkdir -p tree/{one,two}/a; touch tree/one/a/secret")
-    swap = ("import ctypes\n"
-            "while True: ctypes.CDLL(None).renameat2(-100, b'tree/one', -100, b'tree/two', 2)")
+    # The kernel itself would detach the mount if this were killed in the middle of a rename.
+    swap = ("import ctypes, os\n"
+            "while not os.path.exists('stop'):\n"
+            "    ctypes.CDLL(None).renameat2(-100, b'tree/one', -100, b'tree/two', 2)")
     assert host.container((None, f"{WORK}/tree/one/a", "tmpfs")).sh(f"""
         python3 -c "{swap}" &
         for round in {{1..300}}; do rcufs clone tree copy 2>/dev/null && break; done
-        kill $!; find . -name secret""") == ""
+        touch stop; wait; find . -name secret""") == ""
 
 
 @pytest.mark.parametrize("host", ["root"], indirect=True)
