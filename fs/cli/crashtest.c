@@ -152,7 +152,11 @@ static int crashtest_main(struct arguments *arguments)
 
     const sigset_t ending = process_ending_signals();
     sigprocmask(SIG_BLOCK, &ending, &test.plan.mask);
-    struct transient mount = {.plan = {DAEMON_ATTENDED, &arguments->options, DIRECTORY_TEMPORARY}};
+    struct transient mount = {
+        .plan = {.kind = DAEMON_ATTENDED,
+                 .options = &arguments->options,
+                 .directory = DIRECTORY_TEMPORARY},
+    };
     if (transient_start(&mount) < 0)
         return mount.signal ? STATUS_SIGNALLED + mount.signal : STATUS_RUN_FAILED;
 

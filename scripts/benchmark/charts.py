@@ -10,13 +10,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
 from . import techniques
-from .contenders import BINDFS, OVERLAY, RCUFS, TMPFS
+from .contenders import BINDFS, CONFINED, OVERLAY, RCUFS, SETSID, TMPFS
+from .metadata import NOXATTR
 from .results import Results
+from .throughput import NOCOLOCATE, NOPREFETCH
 
 Series = dict[str, dict[int, list[float]]]  # samples by line and x
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 PALETTE = ("#0072b2", "#555555", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
+VARIANTS = (CONFINED, SETSID, NOCOLOCATE, NOPREFETCH, NOXATTR)
 MARKERS = "os^vDPX"
 OVERVIEW = re.compile(r"dbench-\d+|fio-\w+-\d+k|private-2/[a-z]+|untar(-hogs)?|git/[a-z]+|build")
 
@@ -26,7 +29,8 @@ def contenders(results: Results) -> list[str]:
     names = dict.fromkeys((RCUFS, TMPFS, BINDFS, OVERLAY))
     for name, row in results.rows.items():
         if OVERVIEW.fullmatch(name):
-            names |= dict.fromkeys(who for who in row.samples if "=" not in who)
+            names |= dict.fromkeys(who for who in row.samples
+                                   if "=" not in who and who not in VARIANTS)
     return list(names)
 
 

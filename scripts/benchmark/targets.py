@@ -3,7 +3,7 @@
 import operator
 from dataclasses import dataclass
 
-from .contenders import RCUFS, TMPFS
+from .contenders import CONFINED, RCUFS, SETSID, TMPFS
 from .crashes import STRICT
 from .results import PEER, Results
 from .techniques import row_name
@@ -47,17 +47,20 @@ class Target:
 
 
 TARGETS = [
-    *(Target(f"dbench-{clients}", ">=", 0.40, TMPFS) for clients in (1, 2, 8)),
-    *(Target(f"dbench-{clients}", ">=", 4, PEER) for clients in (1, 2)),
+    *(Target(row, ">=", 0.9, rival) for row in ("dbench-1", "untar")
+      for rival in (CONFINED, BEFORE)),
+    Target("dbench-2", ">=", 0.9, RCUFS, SETSID),
     Target("dbench-1", ">=", 0.8, RCUFS, MANY_THREADS),
     Target("dbench-2", ">=", 0.97, RCUFS, UNREACHED_BUDGET),
-    Target("dbench-2", ">=", 0.97, BEFORE),
+    *(Target(f"dbench-{clients}", ">=", 0.97, BEFORE) for clients in (2, 8)),
     Target("fio-cached-8k", ">=", 0.9, TMPFS),
-    Target("fio-random-8k", ">=", 1.8, PEER),
+    Target("fio-random-8k", ">=", 2, PEER),
+    Target("fio-random-8k", ">=", 0.2, TMPFS),
+    *(Target(row, ">=", 0.5, TMPFS) for row in ("first-cat", "first-cc")),
     Target("fio-write-1024k", ">=", 1.5, PEER),
     Target("fio-verify", ">=", 1),
-    Target("untar", ">=", 3, PEER),
     Target("untar-hogs", ">=", 1, PEER),
+    Target("longest-wait", "<=", 100),
     Target("idle", "<=", 0),
     Target("memory/per-empty-file", "<=", 400),
     Target("memory/kept-after-removal", "<=", 32),
@@ -78,6 +81,7 @@ TARGETS = [
     Target("spill-10x/growth", "<=", 0.5),
     Target("compress", ">=", 2.5),
     Target("cgroup/finished", ">=", 1),
+    Target(row_name("lookup", 1), ">=", 0.9, "one lock", "RCU walk"),
     Target(row_name("library", 1), ">=", 5, "stat(2) on tmpfs", "stat"),
     *(Target(row_name("library", 2), ">=", 1.8, variant, variant, row_name("library", 1))
       for variant in ("stat", "create and unlink", "cached read")),

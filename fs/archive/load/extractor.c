@@ -139,6 +139,7 @@ static int replace(struct fs *fs, struct inode *dir, struct name name, const str
             return 0;
         inode_put(fs, *out);
     }
+    *out = NULL;
     const int rc = remove_name(fs, dir, name);
     return rc ? rc : names_create(fs, dir, name, what, out);
 }
