@@ -182,7 +182,7 @@ static int visit(struct explorer *explorer, uint64_t point)
 static int visit_points(struct explorer *explorer)
 {
     const uint64_t points = explorer->summary.points;
-    g_autofree uint64_t *left = g_new(uint64_t, points);
+    uint64_t *const left = g_new(uint64_t, points);
     for (uint64_t point = 0; point < points; point++)
         left[point] = point;
 
@@ -205,6 +205,7 @@ static int visit_points(struct explorer *explorer)
         }
         count = kept;
     }
+    g_free(left);
     return rc;
 }
 

@@ -30,6 +30,7 @@ struct fs {
     struct multilist all;  /* every inode, named or not */
     struct statistics statistics;
     struct rwsem writers;
+    struct handles handles;
     _Atomic uint64_t closed_changes; /* clones and rollbacks, which fs_enter() does not count */
     _Atomic uint64_t generations;    /* the latest one handed out */
     _Atomic uint64_t epoch;          /* no snapshot has this generation, or a later one */
@@ -39,7 +40,6 @@ struct fs {
     bool noxattr;
     atomic_bool mounted;
 
-    struct handles handles;
     struct rwlock freeze_lock; /* also held to change mounted */
     uint32_t freezes;
     struct rwlock snapshot_lock;
