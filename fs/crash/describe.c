@@ -235,7 +235,9 @@ static void word_all(struct describing *describing)
     unsigned left = describing->count;
     for (uint64_t number = log->next; number-- > log->oldest;) {
         const struct record *const record = log_at(log, number);
-        if (record && record_is_names(record)) {
+        if (!record)
+            continue;
+        if (record_is_names(record)) {
             describing->point.record = record;
             for (unsigned i = 0; i < record->names.count; i++) {
                 const struct slot *const slot = &record->names.slots[i];
@@ -244,7 +246,7 @@ static void word_all(struct describing *describing)
                               (struct place){slot->dir->inode->node.ino, slot->name});
             }
         }
-        if (record && number == describing->choice->point) {
+        if (number == describing->choice->point) {
             word_point(describing, record);
             for (struct loss *loss = describing->losses; loss < describing->losses + left; loss++)
                 loss->last_name = quote_place(

@@ -122,12 +122,13 @@ def test_seeds_reach_every_allowed_state_of_a_small_change(namespace, rcufs, scr
            'cd "$RCUFS_DIR"; printf newer > b; mv b a')
     contents = ["", "00000", "newer"]
     assert sorted((scratch / "seen").read_text().splitlines()) == sorted(
-        ["a=old ", *(f"a={data} " for data in contents), *(f"a=old b={data} " for data in contents)])
+        ["a=old ", *(f"a={data} " for data in contents),
+         *(f"a=old b={data} " for data in contents)])
 
 
 @KINDS
 @pytest.mark.parametrize("number", range(max(ROUNDS // 20, 1)))
-def test_every_state_of_a_crashtest_is_allowed_at_its_point(namespace, rcufs, scratch, kind, number):
+def test_each_state_of_a_crashtest_is_allowed_at_its_point(namespace, rcufs, scratch, kind, number):
     """The check names the mount and waits, while this process looks at it."""
     budget = f",mem=1m,spill={scratch}" if number % 2 else ""
     setup = ('cd "$RCUFS_DIR"; mkdir -p a/b b; seq 30000 > a/a; seq 300 > c; ln c b/c; '

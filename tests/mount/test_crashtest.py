@@ -39,9 +39,10 @@ def losses(result):
 
 @pytest.mark.parametrize("kind", ["strict", "journal"])
 def test_a_rename_without_fsync_can_leave_an_empty_file(crashtest, user, kind):
-    result = crashtest(CARELESS, WHOLE + " || { wc -c f; exit 3; }", "-o", f"crash={kind}", user=user)
-    assert losses(result) == ["the growth of 'd/t' (later 'd/f') to 4 bytes, which leaves it empty; "
-                              "an fsync of 'd/t' would have kept it"]
+    result = crashtest(CARELESS, WHOLE + " || { wc -c f; exit 3; }", "-o", f"crash={kind}",
+                       user=user)
+    assert losses(result) == ["the growth of 'd/t' (later 'd/f') to 4 bytes, which leaves it "
+                              "empty; an fsync of 'd/t' would have kept it"]
     assert result.stdout.startswith("FAILED: a crash at the end of the command (point 2 of 2")
     assert "The check exited with status 3:\n    0 f\n" in result.stdout
 
@@ -92,7 +93,8 @@ def test_a_failure_that_needs_no_loss_says_so(crashtest):
 def test_each_state_is_checked_once_with_the_output_so_far(crashtest, scratch):
     command = ("echo 1; sync f; sync f; echo 2 > /dev/stdout; echo 3 >> /dev/stdout; : > g; sync .;"
                "echo 4; echo no >&2")
-    result = crashtest(command, f'echo $(cat "$RCUFS_OUTPUT"; ls) >> {scratch}/seen; rm f; : > junk')
+    result = crashtest(command,
+                       f'echo $(cat "$RCUFS_OUTPUT"; ls) >> {scratch}/seen; rm f; : > junk')
     assert result.stdout.startswith("passed: 4 distinct states, from 4 crash points")
     assert sorted((scratch / "seen").read_text().splitlines()) == [
         "1 2 3 4 f g", "1 2 3 f", "1 2 3 f g", "1 f"]
@@ -109,7 +111,8 @@ def test_a_long_run_is_sampled_from_start_to_end(crashtest, scratch):
 def test_points_that_did_not_fit_are_reported(crashtest):
     result = crashtest("for n in $(seq 8); do head -c 1M /dev/urandom > f; sync f; done", "true",
                        "-o", "size=8m", "--seeds", 0)
-    assert result.returncode == 0 and re.search(r"The first \d of the points were not", result.stdout)
+    assert result.returncode == 0
+    assert re.search(r"The first \d of the points were not", result.stdout)
 
 
 def test_a_removal_elsewhere_hides_no_loss(crashtest):

@@ -50,7 +50,8 @@ OPERATIONS = {
 @pytest.mark.parametrize("op", OPERATIONS)
 def test_a_rule_fails_its_operation_alone_and_that_changes_nothing(inside, op):
     def state():
-        return {path.name: (path.read_bytes(), path.stat().st_ctime_ns) for path in Path().iterdir()}
+        return {path.name: (path.read_bytes(), path.stat().st_ctime_ns)
+                for path in Path().iterdir()}
 
     durable(inside, dict.fromkeys("fgi", b"old"))
     before = state()
@@ -264,7 +265,8 @@ def test_the_list_shows_each_rule_safely(mount):
     fs.sh("mkdir d")
     first, second = fs.rcufs("fault", "--list", fs.path).stdout.splitlines()
     assert "\033" not in first and first.startswith("--op write,unlink --path 'a")
-    assert first.endswith(" --errno ENOSPC --after 2 --times 3 --chance 0.5 --seed 9: fired 0 times")
+    assert first.endswith(" --errno ENOSPC --after 2 --times 3 --chance 0.5 --seed 9: "
+                          "fired 0 times")
     assert second == "--op mkdir --delay 1: fired 1 time"
 
 
