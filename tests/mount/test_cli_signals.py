@@ -210,6 +210,7 @@ def stopped(number, by):
             record += [job.command.wait(), job.peer and by != "kill" and job.peer.wait()]
             job.resume()
             record.append(job.command.ask("1") if job.terminal is None else job.reads(job.command))
+            wait_until(lambda: state(job.command.child) == "S", "run to have resumed too")
         return record
     return event
 

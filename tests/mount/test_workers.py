@@ -68,7 +68,7 @@ def test_a_parked_request_is_answered_on_the_descriptor_that_it_came_from(mount,
 
 
 def test_workers_without_descriptors_serve_and_then_sleep(mount):
-    fs = mount(ROOMY, prefix=["prlimit", "--nofile=18"])
+    fs = mount(ROOMY, prefix=["prlimit", "--nofile=16"])
     for _ in range(2):
         fs.call(stall_a_worker)
         serve_a_crowd(fs)

@@ -72,11 +72,11 @@ def test_any_other_failure_of_apt_ends_the_wait(apt_get):
 
 
 @pytest.mark.parametrize("row, unit, samples, value, verdict", [
-    ("untar", "ms", {"rcufs": [9, 10, 99], "bindfs": [30], "fuse-overlayfs": [50]}, 3, "met"),
-    ("untar", "ms", {"rcufs": [10], "bindfs": [50], "fuse-overlayfs": [20]}, 2, "MISSED"),
-    ("dbench-1", "MB/s", {"rcufs": [90], "bindfs": [10], "fuse-overlayfs": [30]}, 3, "MISSED"),
-    ("dbench-1", "MB/s", {"rcufs": [90], "bindfs": [10], "other": [80]}, 9, "met"),
-    ("dbench-1", "MB/s", {"rcufs": [90], "tmpfs": [10]}, None, "not measured"),
+    ("untar-hogs", "ms", {"rcufs": [9, 10, 99], "bindfs": [30], "fuse-overlayfs": [50]}, 3, "met"),
+    ("untar-hogs", "ms", {"rcufs": [10], "bindfs": [50], "fuse-overlayfs": [5]}, 0.5, "MISSED"),
+    ("fio-random-8k", "MiB/s", {"rcufs": [9], "bindfs": [1], "fuse-overlayfs": [6]}, 1.5, "MISSED"),
+    ("fio-random-8k", "MiB/s", {"rcufs": [90], "bindfs": [10], "other": [80]}, 9, "met"),
+    ("fio-random-8k", "MiB/s", {"rcufs": [90], "tmpfs": [10]}, None, "not measured"),
 ])
 def test_targets_compare_medians_with_the_better_peer(row, unit, samples, value, verdict):
     results = Results({})
