@@ -81,8 +81,9 @@ static void op_init(void *context, struct fuse_conn_info *connection)
     request_current()->greeted = true;
     bridge_negotiate(connection, FUSE_CAP_ASYNC_READ | FUSE_CAP_DONT_MASK | FUSE_CAP_IOCTL_DIR |
                                      FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
-                                     FUSE_CAP_ASYNC_DIO | FUSE_CAP_EXPORT_SUPPORT |
-                                     FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_EXPLICIT_INVAL_DATA |
+                                     FUSE_CAP_EXPORT_SUPPORT | FUSE_CAP_CACHE_SYMLINKS |
+                                     FUSE_CAP_EXPLICIT_INVAL_DATA |
+                                     (session->async_direct ? FUSE_CAP_ASYNC_DIO : 0U) |
                                      (fs_hides_xattrs(session->fs) ? 0U : FUSE_CAP_POSIX_ACL));
     connection->max_write = TRANSFER_MAX;
     connection->max_background = 64;

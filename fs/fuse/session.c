@@ -15,12 +15,10 @@
 #include "fs/core/inode.h"
 #include "fs/crash/crash.h"
 
-/* Linux 6.19, 7.0 and the first releases of 7.1 ignore the invalidation of a missing name. */
-static bool kernel_forgets_missing(void)
+static bool kernel_is_before(const char *release)
 {
     struct utsname kernel;
-    return !uname(&kernel) &&
-           (strverscmp(kernel.release, "6.19") < 0 || strverscmp(kernel.release, "7.2") >= 0);
+    return uname(&kernel) || strverscmp(kernel.release, release) < 0;
 }
 
 int session_new(struct fs *fs, int connection, const struct session_config *config,
@@ -43,7 +41,10 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     fs_usage(fs, &usage);
     session->config.prefetch = config->prefetch && config->device && !usage.mem && !config->crash;
 
-    session->caches_missing = kernel_forgets_missing();
+    /* Linux 6.19, 7.0 and the first releases of 7.1 ignore the invalidation of a missing name. */
+    session->caches_missing = kernel_is_before("6.19") || !kernel_is_before("7.2");
+    /* Older kernels may keep a page that was read ahead during an asynchronous direct write. */
+    session->async_direct = !session->config.prefetch || !kernel_is_before("7.3");
 
     sem_init(&session->retry, 0, 0);
     session->ended = eventfd(0, EFD_CLOEXEC);

@@ -81,6 +81,7 @@ struct session {
     uint64_t kernel_flags; /* those of its INIT request */
     bool initialised;
     bool caches_missing; /* the kernel may cache that a name does not exist */
+    bool async_direct;   /* it may send O_DIRECT requests without waiting for each */
     atomic_bool stopping;
     atomic_bool stirred;            /* something changed since housekeeping last looked */
     _Atomic uint64_t last_loss;     /* when a lost page was last logged */

@@ -101,6 +101,11 @@ static int prepare(struct service *service, const struct options *options, const
                    struct error *error)
 {
     const bool has_path = mountpoint && path_descriptor(mountpoint) < 0;
+    /* Asking for ACLs is what makes the kernel check permissions, whatever the parent chose. */
+    if (mountpoint && !has_path && options->noxattr)
+        return error_set(error, -EINVAL,
+                         "noxattr cannot be used on an inherited descriptor: the kernel might "
+                         "then check no permissions");
     if (has_path) {
         const int rc = resolve_mountpoint(mountpoint, service->path, error);
         if (rc < 0)

@@ -38,6 +38,19 @@ def test_an_inherited_descriptor_is_served_without_privilege(rcufs, mountpoint):
     assert not harness.is_mounted(path)
 
 
+def test_noxattr_is_refused_on_an_inherited_descriptor(rcufs, mountpoint):
+    """Without ACLs, nothing would make the kernel check permissions on this mount."""
+    harness.need_root("to mount on the daemon's behalf")
+    path = mountpoint()
+    with open("/dev/fuse", "r+b", buffering=0) as file:
+        harness.sys_mount("rcufs", path, "fuse.rcufs", options=f"fd={file.fileno()},"
+                          "rootmode=40000,user_id=0,group_id=0,allow_other")
+        result = ROOT.run(rcufs, f"/dev/fd/{file.fileno()}", "-o", "noxattr", check=False,
+                          pass_fds=[file.fileno()])
+    harness.libc.umount2(os.fsencode(path), harness.MNT_DETACH)
+    assert result.returncode == 1 and "noxattr" in result.stderr and "permissions" in result.stderr
+
+
 @pytest.mark.parametrize("device, cause", [
     ("/dev/null", "not a descriptor of /dev/fuse"), ("/dev/fuse", "not mounted"),
 ])

@@ -1,18 +1,21 @@
 """Reading around a random reader's misses: when it happens, and that it harms nobody."""
 
 import contextlib
+import ctypes
 import fcntl
 import mmap
 import os
 import random
 import signal
+import struct
 import time
 from pathlib import Path
 
 import pytest
 
 from files import KILLED, PAGE, PUNCH_HOLE, fails, fallocate, noise, opened, stored, uncache, write
-from harness import MIB, MNT_DETACH, MS_BIND, as_root, descendants, libc, sys_mount, wait_until
+from harness import (MIB, MNT_DETACH, MS_BIND, as_root, checked, descendants, libc, sys_mount,
+                     wait_until)
 
 SIZE = 4 * MIB
 PAGES = SIZE // PAGE
@@ -98,6 +101,80 @@ def test_direct_reads_holes_and_leased_files_are_left_alone(mount):
     await_prefetching(fs)
     fs.sh(f"truncate -s 0 f; truncate -s {SIZE} f")
     assert requests_for_a_pass(fs, bytes(SIZE)) == PAGES
+
+
+@pytest.mark.parametrize("disguise", ["an O_PATH descriptor", "many locks"])
+def test_a_lease_is_found_behind(mount, disguise):
+    def leased_pass():
+        if disguise == "an O_PATH descriptor":
+            os.open("f", os.O_PATH)
+        with opened_for_random_reads() as fd:
+            for byte in range(200 * (disguise == "many locks")):
+                fcntl.lockf(fd, fcntl.LOCK_SH, 1, 2 * byte)
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            read_at_random(fd)
+            return fcntl.fcntl(fd, fcntl.F_GETLEASE)
+
+    fs = mount()
+    fs.call(write, "f", CONTENT)
+    await_prefetching(fs)
+    assert fs.call(leased_pass) == fcntl.F_WRLCK
+
+
+@contextlib.contextmanager
+def asynchronous_writer(name):
+    """Gives a function that writes one page by io_submit(2) with O_DIRECT, and waits for it."""
+    setup, collect, submit = {"x86_64": (206, 208, 209), "aarch64": (0, 4, 2)}[os.uname().machine]
+    context, page, one = ctypes.c_ulong(), mmap.mmap(-1, PAGE), ctypes.c_long(1)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+    checked(libc.syscall(setup, 1, ctypes.byref(context)))
+
+    def write_page(data, offset):
+        page[:] = data
+        control = ctypes.create_string_buffer(
+            struct.pack("=16xHhIQQq16x", 1, 0, fd, address, PAGE, offset))
+        event = (ctypes.c_int64 * 4)()
+        checked(libc.syscall(submit, context, one, ctypes.byref(ctypes.pointer(control))))
+        checked(libc.syscall(collect, context, one, one, event, None))
+        assert event[2] == PAGE
+
+    with opened(name, os.O_WRONLY | os.O_DIRECT) as fd:
+        yield write_page
+
+
+def test_no_prefetched_page_outlives_an_asynchronous_direct_write(mount):
+    def write_even_pages(seconds):
+        dice, deadline = random.Random(1), time.monotonic() + seconds
+        with asynchronous_writer("f") as write_page, opened_for_random_reads() as fd:
+            while time.monotonic() < deadline:
+                at, data = 2 * dice.randrange(PAGES // 2) * PAGE, dice.randbytes(PAGE)
+                write_page(data, at)
+                assert os.pread(fd, PAGE, at) == data
+
+    def read_odd_pages():
+        dice = random.Random(2)
+        with opened_for_random_reads() as fd:
+            while True:
+                uncache(fd)
+                for _ in range(64):
+                    os.pread(fd, PAGE, (2 * dice.randrange(PAGES // 2) + 1) * PAGE)
+
+    fs = mount()
+    fs.call(write, "f", CONTENT)
+    await_prefetching(fs)
+    reader = fs.start(read_odd_pages)
+    try:
+        fs.call(write_even_pages, 3)
+    finally:
+        reader.kill()
+
+
+def test_a_helper_is_not_in_the_daemons_process_group(mount):
+    """A member of that group would keep the daemon from taking a session of its own."""
+    fs = mount()
+    fs.call(write, "f", CONTENT)
+    await_prefetching(fs)
+    assert {os.getpgid(pid) == pid for pid in helpers(fs)} == {True}
 
 
 def test_prefetching_never_undoes_a_change(mount):

@@ -95,12 +95,17 @@ static bool launch_helper(struct attendant *attendant)
 
     char name[] = PREFETCH_HELPER_NAME;
     posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
     pid_t helper;
     posix_spawn_file_actions_init(&actions);
-    const bool launched =
-        !posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO) &&
-        !posix_spawn_file_actions_addclosefrom_np(&actions, STDOUT_FILENO) &&
-        !posix_spawn(&helper, "/proc/self/exe", &actions, NULL, (char *[]){name, NULL}, environ);
+    posix_spawnattr_init(&attributes);
+    /* A member of the daemon's process group would keep it from calling setsid(2). */
+    const bool launched = !posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP) &&
+                          !posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO) &&
+                          !posix_spawn_file_actions_addclosefrom_np(&actions, STDOUT_FILENO) &&
+                          !posix_spawn(&helper, "/proc/self/exe", &actions, &attributes,
+                                       (char *[]){name, NULL}, environ);
+    posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     if (!launched) {

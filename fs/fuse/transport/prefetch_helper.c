@@ -29,17 +29,33 @@ static bool is_ordered(int dir, const char *name, const struct prefetch_order *o
            makedev(file.stx_dev_major, file.stx_dev_minor) == order->device;
 }
 
-/* Opening the file would break the lease, and signal its holder. */
-static bool is_leased(const struct prefetch_order *order, const char *number)
+enum descriptor {
+    DESCRIPTOR_UNRELATED,
+    DESCRIPTOR_PLAIN,
+    DESCRIPTOR_MAYBE_LEASED, /* opening the file would break the lease, and signal its holder */
+};
+
+/* A write lease excludes every other open, but for O_PATH, so the first real one tells. */
+static enum descriptor examine(int table, const char *number, const struct prefetch_order *order)
 {
+    if (!is_ordered(table, number, order))
+        return DESCRIPTOR_UNRELATED;
     char text[4096];
     (void)snprintf(text, sizeof text, "/proc/%" PRIu64 "/fdinfo/%s", order->thread, number);
     const int fd = open(text, O_RDONLY);
     if (fd < 0)
-        return true;
+        return DESCRIPTOR_MAYBE_LEASED;
     const ssize_t length = read(fd, text, sizeof text);
     close(fd);
-    return length <= 0 || memmem(text, (size_t)length, "LEASE", strlen("LEASE"));
+    /* Leases are listed last, after any number of locks. */
+    if (length <= 0 || length == sizeof text)
+        return DESCRIPTOR_MAYBE_LEASED;
+    text[length] = '\0';
+
+    const char *const flags = strstr(text, "flags:");
+    if (!flags || strtoul(flags + strlen("flags:"), NULL, 8) & O_PATH)
+        return DESCRIPTOR_UNRELATED;
+    return strstr(text, "LEASE") ? DESCRIPTOR_MAYBE_LEASED : DESCRIPTOR_PLAIN;
 }
 
 /* The number may come to mean a device or a FIFO, so it is checked again before a real open. */
@@ -63,12 +79,11 @@ static int open_ordered(const struct prefetch_order *order, uint64_t deadline)
     if (!table)
         return -1;
 
-    const struct dirent *entry;
-    while ((entry = readdir(table)) && !is_ordered(dirfd(table), entry->d_name, order) &&
-           thread_clock() < deadline)
-        continue;
-    const int fd =
-        entry && !is_leased(order, entry->d_name) ? reopen(dirfd(table), entry->d_name, order) : -1;
+    const struct dirent *entry = NULL;
+    enum descriptor found = DESCRIPTOR_UNRELATED;
+    while (found == DESCRIPTOR_UNRELATED && thread_clock() < deadline && (entry = readdir(table)))
+        found = examine(dirfd(table), entry->d_name, order);
+    const int fd = found == DESCRIPTOR_PLAIN ? reopen(dirfd(table), entry->d_name, order) : -1;
     closedir(table);
     return fd;
 }
