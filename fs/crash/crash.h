@@ -12,6 +12,8 @@
  *     rebuild.h  a tree with those undone, which publish.h puts in the live one's place
  *     replay.h   for crashtest: the same at any earlier point of a recorded run
  *
+ * fault.h has the rules that make operations fail or wait.
+ *
  * Lock order: base/lockdep.h.
  */
 #pragma once
