@@ -166,7 +166,7 @@ def mount(request, mountpoint, tmpfs):
     """
     with contextlib.ExitStack() as mounted:
         def make(options="", user=harness.ME, **how):
-            if request.config.getoption("--tmpfs"):
+            if request.config.getoption("--tmpfs", False):
                 return tmpfs(options, user)
             made = harness.Mount(request.getfixturevalue("rcufs"), mountpoint(user), user,
                                  options, **how)
