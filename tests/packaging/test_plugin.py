@@ -317,3 +317,11 @@ def test_crashes_and_faults_take_their_arguments(suite):
             with pytest.raises(RcufsError, match="rcufs: .*levitate"):
                 rcufs_fault("levitate", errno="EIO")
     """)
+
+
+def test_a_tests_snapshot_does_not_reach_the_next(suite):
+    suite.run("""
+        @pytest.mark.parametrize("turn", range(2))
+        def test(fresh_tree, turn):
+            subprocess.run(["rcufs", "snapshot", fresh_tree("fixtures/site"), "mine"], check=True)
+    """)

@@ -27,19 +27,20 @@ class CannotMount(Exception):
     """This machine or user can mount nothing, whatever the options."""
 
 
-def run(*words: object) -> None:
+def run(*words: object) -> str:
     command = [str(word) for word in words]
     try:
-        result = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
                                 stderr=subprocess.PIPE, env=ENVIRONMENT, errors="replace")
     except FileNotFoundError:
         raise RcufsError(command, f"{command[0]} is not installed") from None
     if result.returncode:
         raise RcufsError(command, result.stderr.strip() or f"status {result.returncode}")
+    return result.stdout
 
 
-def rcufs(*arguments: object) -> None:
-    run(RCUFS or "rcufs", *arguments)
+def rcufs(*arguments: object) -> str:
+    return run(RCUFS or "rcufs", *arguments)
 
 
 def mount(path: Path, *options: str) -> None:

@@ -21,7 +21,7 @@ from .commands import RcufsError, rcufs, run
 from .janitor import remove_by_hand
 from .workspace import Store, Workspace
 
-SNAPSHOT = "fresh"
+SNAPSHOT = "pytest_rcufs"
 
 
 def is_held_open(tree: Path) -> bool:
@@ -97,7 +97,9 @@ class Trees:
         renamed = self._new_name()
         try:
             tree.rename(renamed)
-            if renamed.lstat().st_ino == inode:
+            # A snapshot that the test took would outlast the rollback.
+            if renamed.lstat().st_ino == inode and \
+                    rcufs("snapshot", "--list", renamed) == f"{SNAPSHOT}\n":
                 rcufs("rollback", renamed, SNAPSHOT)
                 self._idle[template].append(renamed)
                 return
