@@ -5,10 +5,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -68,6 +70,32 @@ void location_close(struct location *location)
     if (location->dir >= 0)
         (void)close(location->dir);
     location->dir = AT_FDCWD;
+}
+
+void location_directory(const struct location *location, char out[PATH_MAX])
+{
+    char link[32];
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", location->dir);
+    const ssize_t length = readlink(link, out, PATH_MAX);
+    out[length > 0 && length < PATH_MAX ? length : 0] = '\0';
+}
+
+int location_revive(const struct location *location, const char *directory)
+{
+    struct stat old, new;
+    if (fstat(location->dir, &old) || old.st_nlink)
+        return 0;
+
+    /* A symlink could lead into the mount that is being saved. */
+    const struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
+                                 .resolve = RESOLVE_NO_SYMLINKS};
+    const int dir = (int)syscall(SYS_openat2, AT_FDCWD, directory, &how, sizeof how);
+    if (dir < 0)
+        return -ENOENT;
+    const bool revived =
+        !fstat(dir, &new) && new.st_dev == old.st_dev &&dup3(dir, location->dir, O_CLOEXEC) >= 0;
+    (void)close(dir);
+    return revived ? 0 : -ENOENT;
 }
 
 static bool is_same(const struct stat *a, const struct stat *b)

@@ -14,5 +14,14 @@ struct location {
 int location_open(const char *path, struct location *out);
 void location_close(struct location *location);
 
+/* The absolute path of its directory, without symlinks. Empty if /proc cannot tell. */
+void location_directory(const struct location *location, char out[PATH_MAX]);
+
+/*
+ * If its directory has been removed, moves to the one that is now at that path on the same
+ * filesystem, under the same descriptor number. Returns -ENOENT if there is none.
+ */
+int location_revive(const struct location *location, const char *directory);
+
 /* Whether it lies under the directory path, by whatever route either was named. */
 bool location_is_under(const struct location *location, const char *path);

@@ -237,6 +237,30 @@ def test_unmount_unmounts_only_once_it_has_saved(mount, tmpfs, user):
     assert saved_text(disk.path / "out.tar", "small") == "kept\n"
 
 
+def test_a_save_goes_to_a_directory_that_was_made_again(mount, tmpfs, user):
+    out = tmpfs("size=1m", user).path / "out"
+    user.run("mkdir", out, out.with_name("other"))
+    fs = mount(f"save={out}/a.tar", user)
+    fs.sh("echo kept > small")
+    for script in ("rmdir out", "ln -s other out"):
+        user.run("sh", "-c", script, cwd=out.parent)
+        done = fs.rcufs("unmount", fs.path, check=False)
+        assert done.returncode == 1 and "its directory has been removed" in done.stderr
+    user.run("sh", "-c", "rm out; mkdir out", cwd=out.parent)
+    fs.unmount()
+    assert saved_text(out / "a.tar", "small") == "kept\n"
+
+
+def test_a_save_that_is_not_permitted_is_not_blamed_on_the_caller(mount, tmpfs, user):
+    harness.need_root("to make a directory immutable")
+    disk = tmpfs("size=1m", user)
+    fs = mount(f"save={disk.path}/a.tar", user)
+    ROOT.run("chattr", "+i", disk.path)
+    done = fs.rcufs("unmount", fs.path, check=False)
+    ROOT.run("chattr", "-i", disk.path)
+    assert "a.tar': Operation not permitted; the mount stays" in done.stderr
+
+
 @pytest.fixture
 def trickle(scratch):
     """A fifo that delivers a long archive slowly."""

@@ -16,6 +16,7 @@
 
 struct target {
     struct location location;
+    char directory[PATH_MAX]; /* the location's */
     struct quoted path;
     enum compression compression;
     mode_t mode;  /* of a new file, under the umask that target_open() met */
@@ -190,6 +191,7 @@ static int prepare(struct target *target, const char *path, const char *mountpoi
     if (rc)
         return rc;
 
+    location_directory(&target->location, target->directory);
     target->unnamed = true;
     if (!try_draft(target))
         return 0;
@@ -259,6 +261,8 @@ int target_replace(struct target *target, target_writer *write, void *context, s
     struct draft draft = {.fd = -1};
     struct error cause = {""};
     const bool stream = target_is_stream(target);
+    if (!stream && location_revive(&target->location, target->directory))
+        return refuse(target, -ENOENT, "its directory has been removed", error);
     int rc = stream ? 0 : draft_open(target, S_IRUSR | S_IWUSR, &draft);
     if (!rc)
         rc = write(context, stream ? target->stream : draft.fd, target->compression, &cause);

@@ -9,7 +9,7 @@ struct target;
 /*
  * Checks that path can be written, and that it does not lie at or under mountpoint (which may be
  * NULL). Holds its directory open, so later calls depend on neither the working directory nor
- * the mounts.
+ * the mounts, unless it is removed and made again.
  */
 int target_open(const char *path, const char *mountpoint, struct target **out, struct error *error);
 

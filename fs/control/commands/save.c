@@ -49,5 +49,5 @@ int control_do_save_target(struct call *call)
     const int rc = target_save(call->daemon->save, session->fs,
                                &(struct meter){report_if_heard, call}, &call->error);
     rwlock_unlock(&call->daemon->saving);
-    return rc;
+    return rc == -EPERM ? -EACCES : rc; /* EPERM tells the client that it is not the owner */
 }
