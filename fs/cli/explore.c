@@ -12,6 +12,7 @@
 
 #include "base/text.h"
 #include "fs/cli/keeper.h"
+#include "fs/cli/message.h"
 #include "fs/cli/process.h"
 #include "fs/crash/random.h"
 
@@ -274,6 +275,9 @@ static void report_success(const struct explorer *explorer)
            " seed%s\n",
            explorer->checked, plural(explorer->checked), points, plural(points),
            explorer->plan->seeds, plural(explorer->plan->seeds));
+    if (explorer->checked == 1 && points == 1 && explorer->plan->seeds)
+        message_print("warning: the command left nothing for a crash to lose; does it write under "
+                      "$RCUFS_DIR?");
     if (explorer->visited < summary->points)
         printf("This was a sample: %" PRIu64 " of the points had every seed. Raise --states (now "
                "%" PRIu64 ") to check more.\n",

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "fs/cli/command.h"
 #include "fs/cli/message.h"
@@ -113,6 +114,16 @@ static const char *strip_directory(const char *glob, const char *directory)
                : NULL;
 }
 
+/* With the mount point "db", "db/a" may mean "a", unless the mount has a "db" of its own. */
+static bool repeats_mountpoint(const char *glob, const char *mountpoint, const char *resolved)
+{
+    g_autofree char *typed = g_canonicalize_filename(mountpoint, "/");
+    const char *const rest =
+        strip_directory(glob + (g_str_has_prefix(glob, "./") ? 2 : 0), typed + 1);
+    g_autofree char *twin = g_build_filename(resolved, typed, NULL);
+    return *mountpoint != '/' && typed[1] && rest && *rest && access(twin, F_OK) != 0;
+}
+
 /* People also start a path with the mount point, a slash or a dot. */
 static int set_glob(struct fault_rule *rule, const char *glob, const char *mountpoint,
                     struct error *error)
@@ -123,6 +134,11 @@ static int set_glob(struct fault_rule *rule, const char *glob, const char *mount
         return rc;
     if (!*glob)
         return error_set(error, -EINVAL, "the rule could never fire: its path is empty");
+    if (repeats_mountpoint(glob, mountpoint, resolved))
+        return error_set(error, -EINVAL,
+                         "--path starts at the mount's root: leave the mount point out of %s, or "
+                         "put a slash in front if the mount will have such a directory",
+                         error_quote(glob).text);
 
     g_autofree char *typed = g_canonicalize_filename(mountpoint, NULL);
     const char *const inside = strip_directory(glob, resolved) ?: strip_directory(glob, typed);

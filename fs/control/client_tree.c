@@ -30,7 +30,8 @@ static int ask_about_snapshot(struct control *control, struct control_request *r
         {-EBUSY, MOUNTED},
         {0},
     };
-    g_autofree char *doing = g_strdup_printf("%s snapshot %s", verb, error_quote(name).text);
+    g_autofree char *doing = g_strdup_printf("%s snapshot %s of %s", verb, error_quote(name).text,
+                                             error_quote(control->path).text);
     request->body = strlen(name) <= SNAPSHOT_NAME_MAX ? name : "";
     request->size = strlen(request->body) + 1;
     request->doing = doing;
@@ -138,7 +139,8 @@ static int ask_to_graft(struct control *control, struct control_request request,
     request.size = sizeof *destination;
     request.destination = &dir;
     request.meanings = meanings;
-    rc = rc ? control_explain(&request, rc, "", error) : control_ask(control, &request, error);
+    rc = rc ? control_explain(&request, rc, dir < 0 ? parent : "", error)
+            : control_ask(control, &request, error);
     if (dir >= 0)
         close(dir);
     return rc;
@@ -153,9 +155,13 @@ int control_clone(const char *source, const char *destination, bool into, struct
     control_split(destination, &parent, &name);
 
     struct control *control;
-    struct stat ignored;
-    if (lstat(source, &ignored) && errno != ENOTCONN)
-        return error_system(error, -errno, "cannot %s", doing);
+    const struct control_request request = {COMMAND_CLONE, .doing = doing};
+    struct stat found = {.st_mode = S_IFDIR};
+    if (lstat(source, &found) && errno != ENOTCONN)
+        return control_explain(&request, -errno, source, error);
+    if (!into && !S_ISDIR(found.st_mode) && g_str_has_suffix(destination, "/"))
+        return error_set(error, -ENOTDIR, "cannot %s: only a directory's name may end in a slash",
+                         doing);
     int rc = (into ? control_open : control_open_nofollow)(source, &control, error);
     if (rc == -ENOTTY && !control_open(into ? destination : parent, &control, NULL)) {
         control_close(control);
@@ -163,8 +169,7 @@ int control_clone(const char *source, const char *destination, bool into, struct
     }
     if (rc)
         return rc;
-    rc = ask_to_graft(control, (struct control_request){COMMAND_CLONE, .doing = doing},
-                      into ? destination : parent, into ? "" : name,
+    rc = ask_to_graft(control, request, into ? destination : parent, into ? "" : name,
                       &(struct control_destination){0}, error);
     control_close(control);
     return rc;
@@ -220,7 +225,8 @@ int control_remove(const char *path, struct error *error)
     g_autofree char *parent = NULL;
     g_autofree char *name = NULL;
     control_split(path, &parent, &name);
-    if (!*path)
+    struct stat ignored;
+    if (!*path || (lstat(path, &ignored) && errno == ENOTDIR)) /* as in "file/" */
         return 0;
     if (!name_is_component(name_of(name)))
         return error_set(error, -EINVAL, "cannot %s: name it from outside", doing);

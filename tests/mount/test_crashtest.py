@@ -47,6 +47,12 @@ def test_a_rename_without_fsync_can_leave_an_empty_file(crashtest, user, kind):
     assert "The check exited with status 3:\n    0 f\n" in result.stdout
 
 
+def test_a_command_that_leaves_the_mount_alone_gets_a_warning(crashtest):
+    idle, busy = crashtest("true", WHOLE), crashtest(CAREFUL, WHOLE)
+    assert (idle.returncode, busy.returncode, busy.stderr) == (0, 0, "")
+    assert "does it write under $RCUFS_DIR?" in idle.stderr
+
+
 def test_without_an_fsync_of_the_directory_the_old_contents_can_return(crashtest):
     command = "echo new > t; sync t; mv t f; echo saved"
     assert crashtest(command, WHOLE).returncode == 0

@@ -117,6 +117,20 @@ def test_a_path_runs_from_the_root_however_it_is_typed(inside, glob):
     assert [append(name) for name in ("db/1.wal", "db/1.dat", "1.wal")] == [errno.EIO, 0, 0]
 
 
+def test_a_path_that_repeats_a_relative_mount_point_is_ambiguous(inside):
+    name = inside.path.name
+
+    def rule(glob):
+        return inside.user.run(inside.binary, "fault", name, "--op=write", "--errno=EIO",
+                               "--path", glob, cwd=inside.path.parent, check=False)
+    for glob in (f"{name}/a", f"./{name}/a"):
+        assert "leave the mount point out" in rule(glob).stderr
+    assert rule(f"/{name}/b").returncode == 0
+    os.mkdir(name)
+    assert rule(f"{name}/a").returncode == 0
+    assert [append(path) for path in (f"{name}/a", f"{name}/b", "a")] == [errno.EIO, errno.EIO, 0]
+
+
 @as_root
 @strict
 def test_a_path_follows_renames_links_rollbacks_and_crashes(inside):

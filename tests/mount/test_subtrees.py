@@ -225,6 +225,20 @@ def test_what_is_open_in_a_removed_tree_is_as_after_rm(inside):
                 attempt("file", dir_fd=sub)
 
 
+def test_a_slash_after_a_files_name_means_what_it_does_to_rm_and_cp(inside):
+    write("file", b"kept")
+    inside.rcufs("remove", "file/")
+    assert "slash" in refusal(inside, "clone", "file", "copy/")
+    assert contents() == {"file": b"kept"}
+
+
+def test_a_refusal_names_the_path_at_fault(inside):
+    os.mkdir("dir")
+    assert "(at 'nothing')" in refusal(inside, "clone", "nothing", "copy")
+    assert "(at 'nowhere" in refusal(inside, "clone", "dir", "nowhere/copy")
+    assert "snapshot 's' of 'dir': there is no" in refusal(inside, "rollback", "dir", "s")
+
+
 def test_remove_goes_on_after_a_path_that_it_refuses(inside, scratch):
     inside.sh("mkdir -p dir/sub; touch last")
     write(scratch / "elsewhere")
