@@ -265,12 +265,14 @@ def churn(draws):
     os.rmdir(f"tree/d{draws.randrange(2)}/missing{draws.random()}")
 
 
-def caught_notifying(fs, command):
+def caught_notifying(fs, command, crowd):
     """Starts the command until its notifier is seen at work. Returns the client and notifiers."""
     for _ in range(30):
+        crowd.tell(Crowd.PAUSE)
         fs.sh("mkdir -p tree/d0 tree/d1")
         for name in NAMES:
             os.mknod(fs.path / "tree" / name)
+        crowd.tell(Crowd.RUN)
         client = fs.user.popen(fs.binary, *command, cwd=fs.path / "tree", stderr=subprocess.PIPE)
         while client.poll() is None:
             if found := notifiers(fs):
@@ -286,8 +288,8 @@ def test_a_kill_in_the_middle_of_a_command_leaves_no_caller_hung(mount, command,
     fs = mount(prefix=["setsid"])
     tree = fs.path / "tree"
     fs.sh(f"mkdir -p tree/d0 tree/d1; {fs.binary} snapshot tree s")
-    with Crowd(fs, [churn, churn], RACED.union(KILLED)):
-        client, helpers = caught_notifying(fs, command)
+    with Crowd(fs, [churn, churn], RACED.union(KILLED)) as crowd:
+        client, helpers = caught_notifying(fs, command, crowd)
         with contextlib.suppress(ProcessLookupError):
             os.kill({"client": client.pid, "notifier": helpers[0], "daemon": fs.pid,
                      "daemon's group": -fs.pid}[victim], signal.SIGKILL)
