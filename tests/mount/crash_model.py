@@ -311,6 +311,8 @@ class Driver:
                 self.before_point()
                 mapping.flush()
                 self.model.fsync(ino, True)
+        # Before Linux 6.16, munmap only queues the page. A close waits for it.
+        os.close(os.dup(descriptor))
 
     def truncate(self):
         _, descriptor, file = self.any_file()

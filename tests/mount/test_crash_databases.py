@@ -126,6 +126,8 @@ def test_postgresql_survives_a_failed_fsync_unless_it_retries(mount, template, s
     fs.sh(f"echo data_sync_retry = {retries} >> postgresql.conf")
     with cluster.running("immediate"):
         cluster.query(insert(1))
+        # The first read sets a hint bit, which logs the whole page. Later, that would save the row.
+        assert cluster.query("select n from t") == "1"
         table = cluster.query("select pg_relation_filepath('t')")
         fs.rcufs("fault", fs.path, "--op", "fsync", "--path", table, "--errno", "EIO", "--times", 1)
         assert not checkpoints()

@@ -3,7 +3,7 @@
 import errno
 import mmap
 import os
-import threading
+import subprocess
 import time
 from pathlib import Path
 
@@ -246,19 +246,17 @@ def test_delayed_requests_hold_up_nothing_else_and_can_be_released(inside, relea
     names = [f"slow{number}" for number in range(8)]
     durable(inside, dict.fromkeys(names, b""))
     add(inside, "--op write --path slow* --delay 60000")
-    results = []
-    threads = [threading.Thread(target=lambda name=name: results.append(append(name)))
-               for name in names]
-    for thread in threads:
-        thread.start()
+    # Not threads: each command would inherit their files, and before Linux 6.16 a close waits.
+    writers = [inside.user.popen("sh", "-c", f"env printf x >> {name}", cwd=inside.path,
+                                 env={"LC_ALL": "C"}, stderr=subprocess.PIPE) for name in names]
     wait_until(lambda: fired(inside) == [8], "the writers")
     assert append("quick") == 0
     inside.rcufs("snapshot", inside.path, "s")
-    assert results == []
+    assert [writer.poll() for writer in writers] == [None] * 8
     inside.rcufs(*release, inside.path)
-    for thread in threads:
-        thread.join()
-    assert results == [errno.EIO if release == ["crash"] else 0] * 8
+    for writer in writers:
+        failed = b"Input/output error" in writer.communicate()[1]
+        assert (failed, writer.returncode) == ((True, 1) if release == ["crash"] else (False, 0))
 
 
 def test_a_daemon_with_a_delayed_request_ends_at_once(mount):
