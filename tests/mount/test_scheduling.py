@@ -94,9 +94,11 @@ def test_other_workers_take_over_when_the_cpu_is_wanted(colocating):
 
 def group_nice(pid):
     try:
-        return int(re.search(r"nice (-?\d+)", Path(f"/proc/{pid}/autogroup").read_text())[1])
+        group = Path(f"/proc/{pid}/autogroup").read_text()
     except FileNotFoundError:
         pytest.skip("this kernel does not group processes by session")
+    # The first process's session has no group of its own, and the file is empty there.
+    return int(re.search(r"nice (-?\d+)", group)[1]) if group else 0
 
 
 def call_for(seconds, path, alone):
