@@ -110,6 +110,14 @@ def outcome(operation, side, user):
         return errno.errorcode[error.errno]
 
 
+def supports(path, xattr):
+    try:
+        os.getxattr(path, xattr)
+    except OSError as error:
+        return error.errno != errno.ENOTSUP
+    return True
+
+
 class Operations:
     """Draws operations, mostly ones that suit the model tree as it stands."""
 
@@ -118,6 +126,8 @@ class Operations:
         self.fallocate_modes = [0, files.KEEP_SIZE] * reserves + [files.PUNCH_HOLE]
         self.random = random.Random(seed)
         self.model = model
+        # tmpfs has user attributes from Linux 6.6.
+        self.xattrs = [name for name in XATTRS if supports(model.place.path, name)]
         self.pool = files.noise(2 * FILE_SIZE, seed) + files.prose(2 * FILE_SIZE, seed)
         self.entries = []
 
@@ -216,13 +226,14 @@ class Operations:
             (2, on_path(os.lchown), lambda: (self.old(), *self.ids())),
             (4, utime, lambda: (self.old(), self.random.randrange(SET_TIMES_END))),
             (3, on_path(os.setxattr), lambda: (
-                self.old(), self.pick(*XATTRS), self.data(self.pick(0, 1, 50, 2000)),
+                self.old(), self.pick(*self.xattrs), self.data(self.pick(0, 1, 50, 2000)),
                 self.pick(0, 0, os.XATTR_CREATE, os.XATTR_REPLACE))),
             (2, on_path(os.setxattr), lambda: (
                 self.old(), self.pick(files.ACCESS_ACL, files.DEFAULT_ACL), self.acl())),
             (2, on_path(os.removexattr), lambda: (
-                self.old(), self.pick(*XATTRS, files.ACCESS_ACL, files.DEFAULT_ACL))),
-            (2, on_path(os.getxattr), lambda: (self.old(), self.pick(*XATTRS, files.ACCESS_ACL))),
+                self.old(), self.pick(*self.xattrs, files.ACCESS_ACL, files.DEFAULT_ACL))),
+            (2, on_path(os.getxattr), lambda: (
+                self.old(), self.pick(*self.xattrs, files.ACCESS_ACL))),
             (1, on_path(os.listxattr, sorted), lambda: (self.old(),)),
             (3, on_path(os.listdir, sorted), lambda: (self.old(directory),)),
             (4, on_path(os.stat, describe), lambda: (self.old(),)),
@@ -231,6 +242,11 @@ class Operations:
         [(_, function, drawn)] = self.random.choices(table, [row[0] for row in table])
         arguments = drawn()
         user = self.pick(ROOT, ROOT, USER, OTHER)
+        # When others remove an ACL, tmpfs can clear the setgid bit. ext4 and rcufs leave it.
+        if arguments[1:] == (files.ACCESS_ACL,) and function.__name__ == "removexattr":
+            with contextlib.suppress(OSError):
+                if os.stat(self.model.at(arguments[0])).st_mode & stat.S_ISGID:
+                    user = ROOT
         shown = ", ".join(f"<{len(each)} bytes>" if isinstance(each, bytes) else ascii(each)
                           for each in arguments).replace("n" * 255, "n*255")
         return (f"{user.name}: {function.__name__}({shown})", user,

@@ -123,6 +123,16 @@ def test_setting_an_acl_keeps_setgid_only_for_the_groups_members(owner, mode):
     assert (cached_permissions("f"), permissions("f")) == (mode, mode)
 
 
+@as_root
+def test_removing_an_acl_keeps_setgid():
+    os.mkdir("d")
+    os.setxattr("d", ACCESS_ACL, acl(7, 5, 0, 5, users=[(1, 5)]))
+    os.chown("d", USER.uid, TEAM)
+    os.chmod("d", 0o2755)
+    USER.call(os.removexattr, "d", ACCESS_ACL)
+    assert (os.listxattr("d"), cached_permissions("d"), permissions("d")) == ([], 0o2755, 0o2755)
+
+
 def append(path):
     with opened(path, os.O_WRONLY | os.O_APPEND) as fd:
         os.write(fd, b"+")
