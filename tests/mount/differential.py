@@ -110,12 +110,8 @@ def outcome(operation, side, user):
         return errno.errorcode[error.errno]
 
 
-def supports(path, xattr):
-    try:
-        os.getxattr(path, xattr)
-    except OSError as error:
-        return error.errno != errno.ENOTSUP
-    return True
+def supports(side, xattr):
+    return outcome(lambda side: os.getxattr(side.place.path, xattr), side, ROOT) != "ENOTSUP"
 
 
 class Operations:
@@ -127,7 +123,7 @@ class Operations:
         self.random = random.Random(seed)
         self.model = model
         # tmpfs has user attributes from Linux 6.6.
-        self.xattrs = [name for name in XATTRS if supports(model.place.path, name)]
+        self.xattrs = [name for name in XATTRS if supports(model, name)]
         self.pool = files.noise(2 * FILE_SIZE, seed) + files.prose(2 * FILE_SIZE, seed)
         self.entries = []
 
