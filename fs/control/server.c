@@ -141,6 +141,17 @@ static void *run_job(void *argument)
     return NULL;
 }
 
+static void start_job(struct job *job)
+{
+    const int rc = thread_start(&job->thread, "rcufs-call", run_job, job);
+    if (!rc)
+        job->has_thread = true;
+    else if (job->command->essential)
+        run_job(job);
+    else
+        end_job(job, error_system(&job->call.error, rc, "the daemon cannot start a thread"));
+}
+
 static void free_job(struct job *job)
 {
     if (job->has_thread)
@@ -171,13 +182,10 @@ static void *manage(void *argument)
             *place = job->next;
         job->state = JOB_RUNNING;
         pthread_mutex_unlock(&server->daemon.lock);
-        int rc = 0;
         if (ended)
             free_job(job);
-        else if (!(rc = thread_start(&job->thread, "rcufs-call", run_job, job)))
-            job->has_thread = true;
         else
-            end_job(job, rc);
+            start_job(job);
         pthread_mutex_lock(&server->daemon.lock);
     }
     pthread_mutex_unlock(&server->daemon.lock);

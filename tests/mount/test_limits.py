@@ -5,6 +5,7 @@ import itertools
 import mmap
 import os
 import resource
+import tarfile
 import time
 
 import pytest
@@ -271,6 +272,23 @@ def test_a_daemon_survives_a_cap_set_while_it_serves(mount, user):
     cap = fs.proc_status("VmSize") + 40 * MIB
     user.call(resource.prlimit, fs.pid, resource.RLIMIT_AS, (cap, cap))
     fs.call(exhaust_memory)
+
+
+@as_user
+@pytest.mark.parametrize("flags", [[], ["--no-save"]], ids=["saving", "not saving"])
+def test_a_daemon_that_cannot_start_a_thread_says_so_and_unmounts(mount, user, scratch, flags):
+    archive = scratch / "out.tar"
+    fs = mount(f"save={archive}", user)
+    fs.call(write, "f", b"kept")
+    user.call(resource.prlimit, fs.pid, resource.RLIMIT_NPROC, (0, 0))
+    assert "cannot start a thread" in fs.rcufs("stats", fs.path, check=False).stderr
+    fs.rcufs("unmount", *flags, fs.path)
+    assert fs.wait() == 0
+    if flags:
+        assert not archive.exists()
+    else:
+        with tarfile.open(archive) as saved:
+            assert [saved.extractfile(each).read() for each in saved if each.isfile()] == [b"kept"]
 
 
 @as_root

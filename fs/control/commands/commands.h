@@ -20,6 +20,8 @@ enum {
 struct control_command {
     call_command *run;
     unsigned needs;
+    /* Runs even if no thread can be started for it. It must not wait for input or a reader. */
+    bool essential;
 };
 
 /* NULL if that is no command. */
