@@ -146,7 +146,7 @@ static void start_job(struct job *job)
     const int rc = thread_start(&job->thread, "rcufs-call", run_job, job);
     if (!rc)
         job->has_thread = true;
-    else if (job->command->essential)
+    else if (job->command->needs & NEEDS_NO_THREAD)
         run_job(job);
     else
         end_job(job, error_system(&job->call.error, rc, "the daemon cannot start a thread"));

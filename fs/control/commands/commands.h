@@ -15,13 +15,12 @@ enum {
     NEEDS_ACTOR = 1 << 3,     /* the command reads or changes a tree in its name */
     NEEDS_DIRECTORY = 1 << 4, /* that is a directory's */
     NEEDS_DRAIN = 1 << 5,     /* the pages of mappings that are gone have been stored */
+    NEEDS_NO_THREAD = 1 << 6, /* it runs even if none can start, so never waits for a stream */
 };
 
 struct control_command {
     call_command *run;
     unsigned needs;
-    /* Runs even if no thread can be started for it. It must not wait for input or a reader. */
-    bool essential;
 };
 
 /* NULL if that is no command. */

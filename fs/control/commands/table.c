@@ -15,8 +15,8 @@ static const struct control_command commands[] = {
     [COMMAND_CLONE] = {control_do_clone, NEEDS_ACTOR | NEEDS_DRAIN},
     [COMMAND_LOAD] = {control_do_load, 0},
     [COMMAND_SAVE] = {control_do_save, NEEDS_OWNER | READS_TREE},
-    [COMMAND_SAVE_TARGET] = {control_do_save_target, NEEDS_OWNER | NEEDS_DRAIN, .essential = true},
-    [COMMAND_WITHHOLD] = {control_do_withhold, NEEDS_OWNER | NEEDS_ROOT, .essential = true},
+    [COMMAND_SAVE_TARGET] = {control_do_save_target, NEEDS_OWNER | NEEDS_DRAIN | NEEDS_NO_THREAD},
+    [COMMAND_WITHHOLD] = {control_do_withhold, NEEDS_OWNER | NEEDS_ROOT | NEEDS_NO_THREAD},
     [COMMAND_CRASH] = {control_do_crash, NEEDS_OWNER | NEEDS_ROOT | NEEDS_WRITABLE},
     [COMMAND_FAULT] = {control_do_fault, NEEDS_OWNER | NEEDS_ROOT | NEEDS_WRITABLE},
 };
