@@ -6,6 +6,8 @@ set -euo pipefail
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # Debian's, which sees the python3-* packages even when PATH leads to another.
 PYTHON=/usr/bin/python3
+# shellcheck disable=SC2034 # for the scripts that fetch and boot kernels
+CACHE=${XDG_CACHE_HOME:-~/.cache}/rcufs
 
 die() {
     printf '%s: %s\n' "${0##*/}" "$*" >&2

@@ -34,6 +34,13 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "options(text): mount options for the inside fixture")
     config.addinivalue_line("markers", "unsanitized: left out under ASan, as a test must be that "
                             "traces the daemon, replaces its malloc, or caps or measures memory")
+    config.addinivalue_line("markers", "guest: runs only in the virtual machine of test-kernel")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not harness.IN_GUEST:
+        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("guest")])
+        items[:] = [item for item in items if not item.get_closest_marker("guest")]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -25,6 +25,8 @@ BUILD = Path(os.environ.get("RCUFS_BUILD", SOURCE / "build")).resolve()
 IS_ROOT = os.geteuid() == 0
 # Multiplies every time limit, for a machine as slow as an emulated one.
 TIME_SCALE = float(os.environ.get("RCUFS_TIME_SCALE", 1))
+# Whether this is the virtual machine of scripts/test-kernel, which a test may do anything to.
+IN_GUEST = "RCUFS_GUEST" in os.environ
 
 CLONE_NEWNS = 0x20000
 MS_NOSUID, MS_NODEV, MS_REMOUNT, MS_NOATIME = 2, 4, 0x20, 0x400
@@ -56,6 +58,12 @@ def need_programs(*names):
     for name in names:
         if not shutil.which(name):
             pytest.skip(f"{name} is not installed")
+
+
+def need_filesystem(kind):
+    if kind not in Path("/proc/filesystems").read_text().split():
+        if not shutil.which("modprobe") or ME.run("modprobe", "-n", kind, check=False).returncode:
+            pytest.skip(f"this kernel has no {kind} filesystem")
 
 
 def library_directories(program):
