@@ -196,7 +196,7 @@ static void await_callers(int top, const char *path)
 /* getcwd() fails in a directory that has moved until somebody has looked it up again. */
 static void look_up(int top, const char *path)
 {
-    (void)faccessat(top, path, F_OK, 0);
+    (void)!faccessat(top, path, F_OK, 0);
 }
 
 /* Only the type counts, since the daemon puts the staged inode in the new one's place. */
@@ -270,6 +270,10 @@ static int react(struct dialogue *self, struct error *error)
         return report_done(self, make_entries(self));
     case PACKET_PROVE:
         return report_done(self, prove_writable(self->control->fd, packet->numbers[0]));
+    case PACKET_FLUSH:
+        /* Its error may be about any file of the mount. The daemon knows which pages it lost. */
+        (void)!syncfs(self->control->fd);
+        return report_done(self, 0);
     default:
         return 0;
     }

@@ -5,6 +5,7 @@ engine_sources += files(
   'client_mount.c',
   'client_tree.c',
   'crash_client.c',
+  'flush.c',
   'mailbox.c',
   'server.c',
   'commands/clone.c',

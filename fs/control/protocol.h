@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include <assert.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/ioctl.h>
@@ -18,7 +19,7 @@
 #include "fs/fuse/session.h"
 
 #define CONTROL_MAGIC UINT32_C(0x72637566)
-#define CONTROL_VERSION 2
+#define CONTROL_VERSION 3
 
 /* Its size and its first two fields are the same in every version. */
 struct control_hello {
@@ -71,9 +72,11 @@ enum packet_type {
     PACKET_PROVE,    /* call fchown(descriptor, -1, -1), which a read-only mount refuses; or
  with numbers[0], only look whether it is read-only */
     PACKET_RESULT,   /* code; the bytes are its cause or, with numbers[0], the path at fault */
+    PACKET_FLUSH,    /* call syncfs(descriptor) */
 };
 
-#define PACKET_BYTES 16320 /* an ioctl carries less than 16 KiB */
+/* An ioctl's number holds its size: in 14 bits on most machines, and in 13 on PowerPC and MIPS. */
+#define PACKET_BYTES ((1 << _IOC_SIZEBITS) - 64)
 
 struct packet {
     uint64_t call;
@@ -86,6 +89,8 @@ struct packet {
 };
 
 #define CONTROL_EXCHANGE _IOWR(SESSION_IOCTL_TYPE, 0xc6, struct packet)
+
+static_assert(sizeof(struct packet) < 1 << _IOC_SIZEBITS, "an ioctl's number holds the size");
 
 static inline size_t packet_size(const struct packet *packet)
 {

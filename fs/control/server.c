@@ -7,6 +7,7 @@
 
 #include "base/thread.h"
 #include "fs/control/commands/commands.h"
+#include "fs/control/flush.h"
 #include "fs/core/names.h"
 #include "fs/fuse/request.h"
 #include "fs/snapshot/stage.h"
@@ -113,8 +114,8 @@ static int prepare(struct job *job)
 
     if (!rc && needs & NEEDS_DIRECTORY && !S_ISDIR(inode_mode(call->inode)))
         rc = -ENOTDIR;
-    if (!rc && needs & NEEDS_DRAIN)
-        drain_wait(call->session);
+    if (!rc && needs & NEEDS_FLUSH)
+        rc = flush_mappings(call);
     return rc;
 }
 

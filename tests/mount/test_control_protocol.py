@@ -18,7 +18,7 @@ HELLO = 2 << 30 | 64 << 16 | ord("R") << 8 | 0xC5
 EXCHANGE = 3 << 30 | (HEADER.size + PACKET_BYTES) << 16 | ord("R") << 8 | 0xC6
 SNAPSHOT, EMPTY, CLONE, LOAD, SAVE_TARGET = 3, 8, 9, 10, 12
 POLL, INPUT, DONE, CANCEL = range(100, 104)
-AGAIN, PROGRESS, GRAFT, PROVE, RESULT = 201, 204, 207, 208, 209
+AGAIN, PROGRESS, GRAFT, PROVE, RESULT, FLUSH = 201, 204, 207, 208, 209, 210
 RECORD = struct.Struct("IIQQQIIII4q")
 DATA, ENTRY, XATTR, END = range(4)
 
@@ -34,7 +34,7 @@ def exchange(fd, kind, call=0, body=b"", length=None):
 def finish(fd, call):
     """Claims to do all that the daemon asks for, and returns the result."""
     while (answer := exchange(fd, POLL, call))[1] != RESULT:
-        if answer[1] == GRAFT:
+        if answer[1] in (GRAFT, FLUSH):
             exchange(fd, DONE, call)
     return answer[2]
 
@@ -49,7 +49,7 @@ def record(kind, ino, parent=1, body=b"", mode=stat.S_IFREG | 0o644, nanoseconds
 
 def test_the_first_ioctl_tells_any_release_the_version(inside):
     with opened(".", os.O_RDONLY) as fd:
-        assert struct.unpack_from("II", fcntl.ioctl(fd, HELLO, bytes(64))) == (0x72637566, 2)
+        assert struct.unpack_from("II", fcntl.ioctl(fd, HELLO, bytes(64))) == (0x72637566, 3)
 
 
 def test_packets_that_make_no_sense_are_refused(inside):
@@ -104,7 +104,7 @@ def test_calls_that_are_left_hanging_end_with_their_client(fs):
     def abandon():
         fd = os.open(".", os.O_RDONLY)
         for _ in range(32):
-            exchange(fd, CLONE, body=destination(b"copy"))
+            exchange(fd, DONE, exchange(fd, CLONE, body=destination(b"copy"))[0])
     fs.call(abandon)
     wait_until(lambda: fs.stats()["inodes"] == 1, "the copies to be dropped")
 
@@ -168,6 +168,7 @@ def test_progress_does_not_pile_up_until_a_stopped_client_holds_up_the_save(moun
         write("file", noise(8 * MIB))
         with opened(".", os.O_RDONLY) as fd:
             call = exchange(fd, SAVE_TARGET, body=b"\0")[0]
+            exchange(fd, DONE, call)
             wait_until((scratch / "out.tar.xz").exists, "the save", 50)
             return list(iter(lambda: exchange(fd, POLL, call)[1], RESULT))
     assert mount(f"save={scratch}/out.tar.xz").call(save_unheard).count(PROGRESS) <= 1

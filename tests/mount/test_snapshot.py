@@ -262,7 +262,7 @@ def test_files_without_a_name_outlive_a_rollback_and_are_in_no_snapshot(inside):
     assert_holds("file", b"named")
 
 
-def test_a_mapping_is_rolled_back_once_it_is_synced(inside):
+def test_a_mapping_stays_on_the_file_that_a_rollback_replaces(inside):
     write("file", bytes(PAGE))
     with opened("file") as fd, mmap.mmap(fd, PAGE) as mapping:
         mapping[:3] = b"old"

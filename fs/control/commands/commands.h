@@ -14,7 +14,7 @@ enum {
     NEEDS_WRITABLE = 1 << 2,  /* and by a mount that is not read-only */
     NEEDS_ACTOR = 1 << 3,     /* the command reads or changes a tree in its name */
     NEEDS_DIRECTORY = 1 << 4, /* that is a directory's */
-    NEEDS_DRAIN = 1 << 5,     /* the pages of mappings that are gone have been stored */
+    NEEDS_FLUSH = 1 << 5,     /* the dirty pages of mappings have been stored */
     NEEDS_NO_THREAD = 1 << 6, /* it runs even if none can start, so never waits for a stream */
 };
 
