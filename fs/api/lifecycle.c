@@ -48,7 +48,8 @@ int rcufs_mount(struct rcufs *fs, const char *mountpoint)
     } else {
         if (!realpath(mountpoint, fs->mountpoint))
             *fs->mountpoint = '\0';
-        rc = service_start(fs->fs, &fs->options, mountpoint, &fs->service, &last_error);
+        rc = service_start(fs->fs, &fs->options, mountpoint, SERVICE_PLAIN, &fs->service,
+                           &last_error);
     }
     pthread_mutex_unlock(&fs->lifecycle);
     return rc;

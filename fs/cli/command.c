@@ -196,12 +196,10 @@ static int parse_flags(const struct command *command, int argc, char **argv, str
         while (flag_code(flag) != code)
             flag++;
         const unsigned bit = flag->bit;
-        if (command_value(out, bit) && !(bit & (FLAG_OPTIONS | FLAG_AT)))
+        if (command_value(out, bit) && bit != FLAG_OPTIONS)
             return command_misused(command, "--%s is given twice", flag->name);
         out->values[g_bit_nth_lsf(bit, -1)] = optarg;
         out->flags |= bit;
-        if (bit == FLAG_AT)
-            out->at = optarg;
         struct error error;
         if (bit == FLAG_OPTIONS && options_parse(&out->options, optarg, &error) < 0) {
             message_print("%s", error.text);

@@ -40,7 +40,6 @@ enum {
 struct arguments {
     unsigned flags; /* FLAG_* that were given */
     struct options options;
-    const char *at;
     const char *values[32]; /* see command_value() */
     char **operands;        /* ends with NULL */
     int count;

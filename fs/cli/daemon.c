@@ -24,7 +24,6 @@
 #include "fs/control/commands/commands.h"
 #include "fs/mount/config.h"
 #include "fs/mount/path.h"
-#include "fs/mount/service.h"
 
 struct state {
     const struct daemon_plan *plan;
@@ -78,8 +77,9 @@ static int start_sweeper(const struct state *state, struct error *error)
 static int fill(struct state *state, struct error *error)
 {
     const struct daemon_plan *const plan = state->plan;
-    int rc = service_check(plan->options,
-                           plan->directory == DIRECTORY_GIVEN ? plan->mountpoint : NULL, error);
+    int rc =
+        service_check(plan->options, plan->directory == DIRECTORY_GIVEN ? plan->mountpoint : NULL,
+                      plan->mode, error);
     if (rc == 0 && plan->options->auto_unmount && plan->kind != DAEMON_ATTENDED)
         rc = start_sweeper(state, error);
     if (rc < 0)
@@ -129,7 +129,8 @@ static int start(struct state *state)
     rc = make_directory(plan, report->path, &report->error);
     if (rc < 0)
         return rc;
-    rc = service_start(state->fs, plan->options, report->path, &state->service, &report->error);
+    rc = service_start(state->fs, plan->options, report->path, plan->mode, &state->service,
+                       &report->error);
     if (rc < 0) {
         report->no_route = rc == -EPERM;
         (void)daemon_remove_directory(plan, report->path, NULL);

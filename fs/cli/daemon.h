@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/core/fs.h"
+#include "fs/mount/service.h"
 #include "fs/options/options.h"
 
 enum daemon_kind {
@@ -22,6 +23,7 @@ struct daemon_plan {
     enum daemon_directory directory;
     const char *mountpoint;
     bool save_on_success; /* save= needs daemon_judge()'s word, and that no byte was lost */
+    enum service_mode mode;
 };
 
 struct daemon_report {

@@ -43,6 +43,24 @@ static bool try_serving(const struct options *options)
     return print_finding("serving", rc, &report.error);
 }
 
+/* In a child, whose namespace must not change what the other trials find. */
+static bool try_covering(const struct options *options)
+{
+    (void)fflush(stdout);
+    const pid_t pid = fork();
+    if (pid == 0) {
+        struct error error;
+        int rc = namespace_isolate(&error);
+        if (rc == 0)
+            rc = scratch_try(route_by_syscall, options, &error);
+        const bool works = print_finding("private namespace", rc, &error);
+        (void)fflush(stdout);
+        _exit(!works);
+    }
+    int status;
+    return pid > 0 && waitpid(pid, &status, 0) == pid && status == 0;
+}
+
 /* There is no way back out of the namespace, so this comes last. */
 static bool try_namespace(const struct options *options)
 {
@@ -61,6 +79,7 @@ static int doctor_main(struct arguments *arguments)
     bool mounts = false;
     bool runs = false;
     bool serves = false;
+    bool covers = false;
     if (print_finding("/dev/fuse", route_check_device(&error), &error)) {
         mounts = try_route("mount(2)", route_by_syscall, options);
         if (try_route(HELPER_NAME, route_by_helper, options) && !mounts) {
@@ -70,6 +89,7 @@ static int doctor_main(struct arguments *arguments)
             (void)try_route("-o allow_other", route_by_helper, &shared);
         }
         serves = mounts && try_serving(options);
+        covers = try_covering(options);
         runs = try_namespace(options);
         if (runs && !mounts)
             serves = try_serving(options);
@@ -83,6 +103,10 @@ static int doctor_main(struct arguments *arguments)
         puts("\n`rcufs run` works here, in a user namespace. `rcufs mount` needs a fix above.");
     else
         puts("\nrcufs cannot mount here. One working route is enough.");
+    if (serves)
+        puts(covers ? "`rcufs run --at DIR` keeps its job away from the files that are in DIR."
+                    : "`rcufs run --at DIR` refuses a DIR that has files, for want of a private "
+                      "namespace.");
     return serves ? 0 : STATUS_FAILED;
 }
 

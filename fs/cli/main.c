@@ -45,15 +45,25 @@ static bool is_from_mount(int argc, char **argv)
     return argc == 5 && strcmp(argv[3], "-o") == 0;
 }
 
-/* The commands after "save" have names that scripts may already use for a source or a directory. */
+/* The commands after "save" have names that an older fstab may use for a source. */
 static bool is_mount_in_disguise(const struct command *command, int argc, char **argv)
 {
     for (size_t i = 0; commands[i] != &command_save; i++)
         if (commands[i] == command)
             return false;
-    const bool bare = argc == 2 || (argc == 4 && strcmp(argv[2], "-o") == 0);
-    return command != &command_save &&
-           (is_from_mount(argc, argv) || (bare && access(argv[1], F_OK) == 0));
+    return command != &command_save && is_from_mount(argc, argv) && argv[2][0] == '/';
+}
+
+/* For a line that starts with a flag: "rcufs -o size=1g run make" has the form of a mount. */
+static int mount_unless_command(struct arguments *arguments)
+{
+    const char *const word = arguments->operands[0];
+    if (!find_command(word))
+        return command_mount.main(arguments);
+    message_print("the command '%s' must come before the flags; for a mount, start with `rcufs "
+                  "mount`",
+                  word);
+    return STATUS_USAGE;
 }
 
 /* "rcufs stat DIR" has the form of a mount whose source is "stat". */
@@ -99,8 +109,11 @@ static int dispatch(int argc, char **argv)
         return command_main(command, argc - 1, argv + 1);
 
     const char *const intended = command ? NULL : find_intended(argc, argv);
+    struct command mount = command_mount;
+    if (word[0] == '-')
+        mount.main = mount_unless_command;
     if (!intended)
-        return command_main(&command_mount, argc, argv);
+        return command_main(&mount, argc, argv);
     message_print("unknown command %s; did you mean '%s'?", error_quote(word).text, intended);
     return STATUS_USAGE;
 }

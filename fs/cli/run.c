@@ -3,13 +3,15 @@
  *
  * This process, the daemon and the command, with the aides in job.h. Whichever of the first two
  * outlives the other removes the mount and its directory. The daemon has a process group of its
- * own, so that killing the whole job spares it for that.
+ * own, so that killing the whole job spares it for that. A mount over a directory with contents is
+ * the exception: see cover.h.
  */
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "fs/cli/command.h"
+#include "fs/cli/cover.h"
 #include "fs/cli/message.h"
 #include "fs/cli/process.h"
 #include "fs/cli/transient.h"
@@ -33,7 +35,8 @@ static enum daemon_directory choose_directory(const char *at)
 
 static int run_main(struct arguments *arguments)
 {
-    if (arguments->at && path_descriptor(arguments->at) >= 0)
+    const char *const at = command_value(arguments, FLAG_AT);
+    if (at && path_descriptor(at) >= 0)
         return command_misused(&command_run, "--at takes a directory, not a descriptor");
     const bool on_success = arguments->flags & FLAG_SAVE_ON_SUCCESS;
     if (on_success && !*arguments->options.save)
@@ -48,8 +51,8 @@ static int run_main(struct arguments *arguments)
     };
     sigprocmask(SIG_BLOCK, &ending, &command.mask);
     struct transient run = {
-        .plan = {DAEMON_ATTENDED, &arguments->options, choose_directory(arguments->at),
-                 arguments->at, on_success},
+        .plan = {DAEMON_ATTENDED, &arguments->options, choose_directory(at), at, on_success,
+                 at && cover_is_needed(at) ? SERVICE_COVERING : SERVICE_PLAIN},
     };
     if (transient_start(&run) < 0)
         return run.signal ? STATUS_SIGNALLED + run.signal : STATUS_RUN_FAILED;

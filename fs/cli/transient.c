@@ -7,12 +7,21 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "fs/cli/cover.h"
 #include "fs/cli/message.h"
 #include "fs/cli/mounted.h"
 #include "fs/cli/process.h"
 #include "fs/cli/scratch.h"
 #include "fs/mount/namespace.h"
 #include "fs/options/quantity.h"
+
+static void abandon_daemon(const struct transient *mount)
+{
+    daemon_judge(&mount->daemon, false);
+    (void)kill(mount->daemon.pid, SIGTERM);
+    (void)waitpid(mount->daemon.pid, NULL, 0);
+    close(mount->daemon.channel);
+}
 
 /* Leaves no daemon unless it returns 0. */
 static int start_daemon(struct transient *mount)
@@ -24,12 +33,8 @@ static int start_daemon(struct transient *mount)
 
     mount->signal = process_await(mount->daemon.channel);
     rc = mount->signal ? -EINTR : daemon_receive(&mount->daemon, &mount->ready);
-    if (rc < 0) {
-        daemon_judge(&mount->daemon, false);
-        (void)kill(mount->daemon.pid, SIGTERM);
-        (void)waitpid(mount->daemon.pid, NULL, 0);
-        close(mount->daemon.channel);
-    }
+    if (rc < 0)
+        abandon_daemon(mount);
     return rc;
 }
 
@@ -40,8 +45,26 @@ static bool is_known_routeless(struct transient *mount)
     return *options->load && scratch_try(route_by_any, options, &mount->ready.error) == -EPERM;
 }
 
+static int start_covering(struct transient *mount)
+{
+    struct error *const error = &mount->ready.error;
+    struct cover *cover = NULL;
+    int rc = cover_begin(mount->plan.mountpoint, &cover, error);
+    if (rc == 0)
+        rc = start_daemon(mount);
+    if (rc == 0 && (rc = cover_move_in(cover, error)) < 0)
+        abandon_daemon(mount);
+    cover_free(cover);
+    if (rc < 0 && !mount->signal)
+        message_print("%s", error->text);
+    return rc;
+}
+
 int transient_start(struct transient *mount)
 {
+    if (mount->plan.mode == SERVICE_COVERING)
+        return start_covering(mount);
+
     struct error *const error = &mount->ready.error;
     int rc = -EPERM;
     mount->ready.no_route = is_known_routeless(mount);
@@ -119,8 +142,9 @@ bool transient_finish(struct transient *mount, struct sibling *daemon, bool summ
 
     /* What a daemon leaves if it was killed, or if its connection was aborted. */
     struct error error;
-    if (mounted_clear_dead(mount->ready.path, &error) < 0 ||
-        (rc < 0 && daemon_remove_directory(&mount->plan, mount->ready.path, &error) < 0))
+    if (mount->plan.mode == SERVICE_PLAIN &&
+        (mounted_clear_dead(mount->ready.path, &error) < 0 ||
+         (rc < 0 && daemon_remove_directory(&mount->plan, mount->ready.path, &error) < 0)))
         message_print("%s", error.text);
     return rc == 0 && daemon->status == 0 && !report.usage.lost && !unsaved;
 }

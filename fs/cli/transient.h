@@ -13,7 +13,7 @@ struct transient {
 
 /*
  * Context: the ending signals are blocked. Mounts as the plan says by any route, a user namespace
- * included. Prints why, if it fails.
+ * included; with SERVICE_COVERING, as cover.h describes. Prints why, if it fails.
  */
 int transient_start(struct transient *mount);
 

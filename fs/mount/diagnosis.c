@@ -68,7 +68,8 @@ static bool blame_restriction(struct error *out)
 {
     return setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", 1) &&
            say(out, "AppArmor restricts unprivileged user namespaces" FIX
-                    "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0, or install fuse3");
+                    "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0, or give rcufs an "
+                    "AppArmor profile with the rule 'userns,'");
 }
 
 static bool blame_apparmor(struct error *out)
@@ -229,4 +230,14 @@ void diagnosis_namespace(int code, struct error *out)
     else if (!(code == -EACCES && blame_restriction(out)) && !blame_chroot(out) &&
              !blame_confinement(code, out) && !blame_restriction(out))
         (void)error_system(out, code, "cannot make one");
+}
+
+void diagnosis_propagation(int code, struct error *out)
+{
+    if (code == -EINVAL)
+        say(out,
+            "the root of this chroot is not a mount point, so mounts cannot be kept private" FIX
+            "bind-mount that directory on itself before entering it");
+    else
+        diagnosis_syscall(code, out);
 }

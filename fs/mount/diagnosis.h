@@ -22,3 +22,6 @@ void diagnosis_helper(int code, const struct error *said, struct error *out);
 
 /* code is what making a user namespace, or mapping ids in it, gave. */
 void diagnosis_namespace(int code, struct error *out);
+
+/* code is what changing the propagation of the root's mount gave, in a new mount namespace. */
+void diagnosis_propagation(int code, struct error *out);

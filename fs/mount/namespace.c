@@ -2,10 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -108,4 +111,28 @@ int namespace_enter(struct error *error)
         return 0;
     diagnosis_namespace(rc, error);
     return -EPERM;
+}
+
+int namespace_isolate(struct error *error)
+{
+    if (unshare(CLONE_NEWNS) < 0 && namespace_enter(error) < 0)
+        return -EPERM;
+    /*
+     * Not MS_PRIVATE: automounts must still arrive, and a filesystem that is unmounted outside must
+     * not stay busy here. A mount that arrives at a covered path goes beneath the cover.
+     */
+    if (mount("none", "/", NULL, MS_REC | MS_SLAVE, NULL) == 0)
+        return 0;
+    diagnosis_propagation(-errno, error);
+    return -EPERM;
+}
+
+int namespace_shield(const char *path, struct error *error)
+{
+    const bool may_unmount =
+        geteuid() == 0 || prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_IS_SET, CAP_SYS_ADMIN, 0, 0) == 1;
+    if (!may_unmount || mount("rcufs-shield", path, "tmpfs", MS_RDONLY, "mode=0") == 0)
+        return 0;
+    return error_system(error, -errno, "cannot mount a tmpfs to protect the files in %s",
+                        error_quote(path).text);
 }

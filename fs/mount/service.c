@@ -13,12 +13,14 @@
 #include "fs/core/setattr.h"
 #include "fs/fuse/transport/transport.h"
 #include "fs/mount/config.h"
+#include "fs/mount/namespace.h"
 #include "fs/mount/path.h"
 #include "fs/mount/route.h"
 #include "fs/mount/save_lock.h"
 
 struct service {
     struct fs *fs;
+    enum service_mode mode;
     struct session *session;
     struct server *server;
     struct transport transport;
@@ -78,13 +80,14 @@ int service_new_fs(const struct options *options, const struct meter *meter, str
     return 0;
 }
 
-static int resolve_mountpoint(const char *mountpoint, char path[PATH_MAX], struct error *error)
+static int resolve_mountpoint(struct service *service, const char *mountpoint, struct error *error)
 {
+    char *const path = service->path;
     const struct quoted name = error_quote(mountpoint);
     int rc = path_resolve(mountpoint, path);
     struct mounts_place place;
-    if (rc == 0 && mounts_locate(path, &place) == 0 && place.is_root &&
-        mounts_is_rcufs(place.device))
+    if (rc == 0 && service->mode == SERVICE_PLAIN && mounts_locate(path, &place) == 0 &&
+        place.is_root && mounts_is_rcufs(place.device))
         return error_set(error, -EBUSY,
                          "cannot mount on %s: rcufs is already mounted there; `rcufs unmount` "
                          "removes it, even if its daemon is dead",
@@ -107,7 +110,7 @@ static int prepare(struct service *service, const struct options *options, const
                          "noxattr cannot be used on an inherited descriptor: the kernel might "
                          "then check no permissions");
     if (has_path) {
-        const int rc = resolve_mountpoint(mountpoint, service->path, error);
+        const int rc = resolve_mountpoint(service, mountpoint, error);
         if (rc < 0)
             return rc;
         char spill[PATH_MAX];
@@ -122,9 +125,10 @@ static int prepare(struct service *service, const struct options *options, const
                                  error);
 }
 
-int service_check(const struct options *options, const char *mountpoint, struct error *error)
+int service_check(const struct options *options, const char *mountpoint, enum service_mode mode,
+                  struct error *error)
 {
-    struct service trial = {0};
+    struct service trial = {.mode = mode};
     const int rc = prepare(&trial, options, mountpoint, error);
     target_close(trial.target);
     return rc;
@@ -149,7 +153,8 @@ static bool follow_move(void *context, const struct mounts_entry *entry)
  */
 static int remove_mount(struct service *service, bool lazy, struct error *error)
 {
-    if (!*service->path || !route_is_mounted(service->connection))
+    if (!*service->path || service->mode == SERVICE_COVERING ||
+        !route_is_mounted(service->connection))
         return 0;
     if (service->device && !is_mounted_at(service, service->path) &&
         !mounts_each(follow_move, service))
@@ -209,15 +214,18 @@ static int serve(struct service *service, const struct options *options, struct 
 }
 
 int service_start(struct fs *fs, const struct options *options, const char *mountpoint,
-                  struct service **out, struct error *error)
+                  enum service_mode mode, struct service **out, struct error *error)
 {
     struct service *const service = calloc(1, sizeof *service);
     if (!service)
         return error_system(error, -ENOMEM, "cannot mount");
     service->fs = fs;
+    service->mode = mode;
     service->connection = -1;
 
     int rc = prepare(service, options, mountpoint, error);
+    if (rc == 0 && mode == SERVICE_COVERING)
+        rc = namespace_shield(service->path, error);
     if (rc == 0)
         rc = attach(service, options, mountpoint, error);
     if (rc == 0)

@@ -17,6 +17,12 @@
 
 struct service;
 
+enum service_mode {
+    SERVICE_PLAIN,
+    /* After namespace_isolate(): the mount hides files from a job, so it stays when it is dead. */
+    SERVICE_COVERING,
+};
+
 /* A new filesystem, filled from load=. meter may be NULL, here and below. */
 int service_new_fs(const struct options *options, const struct meter *meter, struct fs **out,
                    struct error *error);
@@ -25,7 +31,8 @@ int service_new_fs(const struct options *options, const struct meter *meter, str
  * The checks of service_start(), for a caller that would rather fail before a long load.
  * mountpoint is NULL if it has yet to be made.
  */
-int service_check(const struct options *options, const char *mountpoint, struct error *error);
+int service_check(const struct options *options, const char *mountpoint, enum service_mode mode,
+                  struct error *error);
 
 /*
  * Mounts fs by the first route that works, and returns once it is served. A mountpoint of the form
@@ -33,7 +40,7 @@ int service_check(const struct options *options, const char *mountpoint, struct 
  * Returns -EPERM if no route works, with the causes and their fixes in error.
  */
 int service_start(struct fs *fs, const struct options *options, const char *mountpoint,
-                  struct service **out, struct error *error);
+                  enum service_mode mode, struct service **out, struct error *error);
 
 /* Borrowed until service_stop(). */
 struct session *service_session(const struct service *service);

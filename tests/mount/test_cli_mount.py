@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import tarfile
@@ -104,6 +105,41 @@ def test_a_bad_mount_point_is_named(rcufs, scratch, user, name, cause):
     done = user.run(rcufs, name, cwd=scratch, check=False)
     assert done.returncode == 1
     assert f"'{name}'" in done.stderr and cause in done.stderr
+
+
+def command_help(rcufs):
+    """Each command's name, and what its --help prints."""
+    names = set(re.findall(r"^  rcufs \[?([a-z]+)", ME.run(rcufs, "--help").stdout, re.MULTILINE))
+    assert {"mount", "crash", "fault"} <= names
+    return {name: ME.run(rcufs, name, "--help").stdout for name in names}
+
+
+def test_a_command_without_its_argument_never_mounts_on_a_directory_of_its_name(rcufs, scratch):
+    for name in [*command_help(rcufs), "umount"]:
+        (scratch / name).mkdir()
+        lines = [[name, "-o", "size=1m"], ["-o", "size=1m", name], ["-o", "size=1m", name, name]]
+        for words in lines + [[name]] * (name != "doctor"):
+            done = ME.run(rcufs, *words, cwd=scratch, check=False)
+            assert done.returncode in (2, 125) and done.stderr, words
+            assert not harness.mounts_under(scratch)
+
+
+@pytest.mark.parametrize("words", [["load", "{}", "-o", "size=1m"], ["./load"], ["mount", "load"]])
+def test_a_commands_name_can_still_be_a_source_or_a_mount_point(rcufs, scratch, words):
+    path = scratch / "load"
+    path.mkdir()
+    ME.run(rcufs, *[word.format(path) for word in words], cwd=scratch)
+    assert is_mounted(path)
+    ME.run(rcufs, "unmount", path)
+
+
+def test_every_flag_that_holds_one_value_is_refused_a_second(rcufs, scratch):
+    flags = [(name, flag) for name, text in command_help(rcufs).items()
+             for flag in re.findall(r"^ {6}(--[a-z-]+) [A-Z]", text, re.MULTILINE)]
+    assert {("run", "--at"), ("crash", "--seed")} <= set(flags)
+    for name, flag in flags:
+        done = ME.run(rcufs, name, flag, "1", f"{flag}=2", "true", cwd=scratch, check=False)
+        assert done.returncode in (2, 125) and f"{flag} is given twice" in done.stderr
 
 
 def test_a_second_mount_does_not_hide_the_first(fs):

@@ -7,6 +7,8 @@ import pytest
 import manual
 from harness import ROOT, USER, Place, library_directories, mounts_under, need_programs, need_root
 
+FUSE_MAGIC = 0x65735546
+
 # Takes the options that the recipe gives, and refuses any other.
 DOCKER = r"""#!/bin/bash
 set -eu
@@ -97,9 +99,9 @@ def test_a_checkout_moves_into_memory_and_is_left_as_it_was(project, scratch, pa
     [script] = recipe("A checkout moved into memory")
     project.sh(r"""
         echo source >file
-        printf 'check:\n\t(findmnt -no FSTYPE -T .; pwd; cat file) >report.xml; rm file\n' >Makefile
+        printf 'check:\n\t(stat -fc %%t .; pwd; cat file) >report.xml; rm file\n' >Makefile
     """)
     project.run("sh", "-ec", script, env={"PATH": path, "RESULTS": scratch})
-    assert (scratch / "report.xml").read_text() == f"fuse.rcufs\n{project.path}\nsource\n"
+    assert (scratch / "report.xml").read_text() == f"{FUSE_MAGIC:x}\n{project.path}\nsource\n"
     assert sorted(os.listdir(project.path)) == ["Makefile", "file"]
     assert mounts_under(project.path) == []

@@ -1,0 +1,154 @@
+#include "fs/cli/cover.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "fs/cli/process.h"
+#include "fs/mount/namespace.h"
+#include "fs/mount/path.h"
+#include "fs/mount/route.h"
+
+/* A descriptor of a directory that the job will inherit. */
+struct inherited {
+    int fd;
+    char path[PATH_MAX];
+};
+
+struct cover {
+    char path[PATH_MAX];
+    char working_directory[PATH_MAX];
+    GArray *inherited;
+};
+
+bool cover_is_needed(const char *path)
+{
+    DIR *const directory = opendir(path);
+    if (!directory)
+        return errno != ENOENT && errno != ENOTDIR && errno != ENOTCONN;
+    const struct dirent *entry;
+    do {
+        errno = 0;
+        entry = readdir(directory);
+    } while (entry && (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..")));
+    const bool needed = entry || (errno && errno != ENOTCONN);
+    closedir(directory);
+    return needed;
+}
+
+/* It may belong to a filesystem that does not answer, so only the kernel's cache is asked. */
+static bool is_inherited_directory(int fd)
+{
+    struct statx found;
+    return fcntl(fd, F_GETFD) == 0 &&
+           statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &found) == 0 &&
+           S_ISDIR(found.stx_mode);
+}
+
+static int list_directories(struct cover *cover, struct error *error)
+{
+    g_autoptr(GArray) descriptors = process_list_inherited();
+    g_array_append_vals(descriptors, ((int[]){STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}), 3);
+    for (unsigned i = 0; i < descriptors->len; i++) {
+        struct inherited each = {.fd = g_array_index(descriptors, int, i)};
+        if (!is_inherited_directory(each.fd))
+            continue;
+        char link[32];
+        (void)snprintf(link, sizeof link, "/proc/self/fd/%d", each.fd);
+        if (readlink(link, each.path, sizeof each.path - 1) < 0)
+            return error_system(error, -errno, "cannot tell which directory descriptor %d names",
+                                each.fd);
+        g_array_append_val(cover->inherited, each);
+    }
+    return 0;
+}
+
+static int prepare(struct cover *cover, const char *path, struct error *error)
+{
+    const struct quoted name = error_quote(path);
+    int rc = path_resolve(path, cover->path);
+    if (rc < 0)
+        return error_system(error, rc, "cannot mount on %s", name.text);
+    if (!strcmp(cover->path, "/"))
+        return error_set(error, -EINVAL, "cannot mount on %s: it is the root directory", name.text);
+    if (!getcwd(cover->working_directory, sizeof cover->working_directory))
+        return error_system(error, -errno, "cannot tell whether the working directory is in %s",
+                            name.text);
+    if ((rc = list_directories(cover, error)) < 0)
+        return rc;
+
+    struct error cause;
+    if (route_check_device(&cause) < 0)
+        return error_set(error, -EPERM, "cannot mount: %s", cause.text);
+    if (namespace_isolate(&cause) < 0)
+        return error_set(error, -EPERM,
+                         "cannot mount over the files in %s: only a private mount namespace keeps "
+                         "the job away from them\n  private namespace: %s\n"
+                         "    or: mount on an empty directory, and fill that with -o load=",
+                         name.text, cause.text);
+    return 0;
+}
+
+int cover_begin(const char *path, struct cover **out, struct error *error)
+{
+    struct cover *const cover = g_new0(struct cover, 1);
+    cover->inherited = g_array_new(false, false, sizeof(struct inherited));
+    const int rc = prepare(cover, path, error);
+    if (rc < 0)
+        cover_free(cover);
+    else
+        *out = cover;
+    return rc;
+}
+
+static bool is_same_file(int one, int other)
+{
+    struct stat a;
+    struct stat b;
+    return !fstat(one, &a) && !fstat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+/* Opens the same path again in this namespace, under the same number. */
+static int reopen(const struct cover *cover, const struct inherited *each)
+{
+    const int flags = (fcntl(each->fd, F_GETFL) & O_PATH) | O_DIRECTORY | O_CLOEXEC;
+    const int fd = open(each->path, flags);
+    if (fd < 0)
+        return -errno;
+    int rc = path_within(each->path, cover->path) || is_same_file(fd, each->fd) ? 0 : -ESTALE;
+    /* This process keeps the original open until it ends, since it may hold the caller's flock. */
+    if (!rc && (fcntl(each->fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) < 0 || dup2(fd, each->fd) < 0))
+        rc = -errno;
+    close(fd);
+    return rc;
+}
+
+int cover_move_in(const struct cover *cover, struct error *error)
+{
+    if (path_within(cover->working_directory, cover->path) && chdir(cover->working_directory) < 0)
+        return error_system(error, -errno,
+                            "the mount covers the working directory, and the job cannot enter %s "
+                            "in it",
+                            error_quote(cover->working_directory).text);
+    for (unsigned i = 0; i < cover->inherited->len; i++) {
+        const struct inherited *const each = &g_array_index(cover->inherited, struct inherited, i);
+        const int rc = reopen(cover, each);
+        if (rc < 0)
+            return error_system(error, rc,
+                                "close descriptor %d, which could lead the job beneath the mount; "
+                                "cannot open %s again in its place",
+                                each->fd, error_quote(each->path).text);
+    }
+    return 0;
+}
+
+void cover_free(struct cover *cover)
+{
+    if (cover)
+        g_array_unref(cover->inherited);
+    g_free(cover);
+}
