@@ -13,7 +13,7 @@ import pytest
 import archives
 from archives import directory, hard_link, member, symlink, tar_bytes
 from files import ACCESS_ACL, DEFAULT_ACL, PAGE, acl, noise, permissions, read, write
-from harness import ME, MIB, OTHER, ROOT, USER, as_root, need_programs
+from harness import KIB, ME, MIB, OTHER, ROOT, USER, as_root, need_programs
 from trees import (NAMES, PIB, contents, describe, dig, layout, make_assorted, make_socket,
                    make_sparse)
 
@@ -372,4 +372,4 @@ def test_busybox_stores_holes_as_zeros_and_its_archive_loads(mount, scratch):
     ME.run("sh", "-c", "truncate -s 1M f && echo end >> f && busybox tar cf f.tar f", cwd=scratch)
     fs = mount(f"load={scratch / 'f.tar'}")
     assert (fs.path / "f").read_bytes() == bytes(MIB) + b"end\n"
-    assert fs.stats()["used"] == MIB + PAGE
+    assert fs.stats()["used"] == 64 * KIB + PAGE  # the blocks of zeros are shared

@@ -44,9 +44,9 @@ def test_a_zip_a_pipe_and_a_directory_of_the_same_mount_load(fs, scratch):
 
 
 def make_tar(scratch, size):
-    write(scratch / "file", noise(size))
     with tarfile.open(scratch / "a.tar", "w") as archive:
-        for name in ("first", "second"):
+        for seed, name in enumerate(("first", "second")):
+            write(scratch / "file", noise(size, seed))
             archive.add(scratch / "file", name)
     return scratch / "a.tar"
 
@@ -54,7 +54,7 @@ def make_tar(scratch, size):
 def test_more_than_the_memory_budget_loads(mount, scratch):
     fs = mount(f"mem=1m,spill={scratch}")
     load(fs, make_tar(scratch, 6 * MIB))
-    assert fs.call(read, "new/second") == noise(6 * MIB) and fs.stats()["spilled"] > 0
+    assert fs.call(read, "new/first") == noise(6 * MIB) and fs.stats()["spilled"] > 0
 
 
 @pytest.mark.parametrize("options, keep, cause", [

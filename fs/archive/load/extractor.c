@@ -10,7 +10,6 @@
 #include "fs/archive/facl.h"
 #include "fs/archive/load/transfer.h"
 #include "fs/core/acl.h"
-#include "fs/core/file.h"
 #include "fs/core/inode.h"
 #include "fs/core/names.h"
 #include "fs/core/setattr.h"
@@ -26,7 +25,10 @@ struct postponed {
 int extractor_open(struct extractor *extractor)
 {
     fs_usage(extractor->fs, &extractor->limits);
-    const int rc = identity_open(&extractor->identity);
+    extractor->dedup = dedup_new(extractor->fs);
+    const int rc = extractor->dedup ? identity_open(&extractor->identity) : -ENOMEM;
+    if (rc)
+        dedup_free(extractor->dedup);
     return rc ? extractor_fail(extractor, rc, NULL) : 0;
 }
 
@@ -107,6 +109,9 @@ static int apply_postponed(struct fs *fs, const struct postponed *postponed)
 
 int extractor_close(struct extractor *extractor, int rc)
 {
+    if (!rc && (rc = dedup_flush(extractor->dedup)) != 0)
+        (void)extractor_fail(extractor, rc, NULL);
+    dedup_free(extractor->dedup);
     for (struct postponed *next; (next = map_drain(&extractor->postponed));) {
         if (!rc && (rc = apply_postponed(extractor->fs, next)) != 0)
             (void)extractor_fail(extractor, rc, NULL);
@@ -124,23 +129,25 @@ bool extractor_admits(const struct extractor *extractor, mode_t mode)
 }
 
 /* Context: inside fs_enter(). */
-static int remove_name(struct fs *fs, struct inode *dir, struct name name)
+static int remove_name(struct extractor *extractor, struct inode *dir, struct name name)
 {
-    const int rc = names_unlink(fs, dir, name);
-    return rc == -EISDIR || rc == -EPERM ? names_rmdir(fs, dir, name) : rc;
+    dedup_forget(extractor->dedup);
+    const int rc = names_unlink(extractor->fs, dir, name);
+    return rc == -EISDIR || rc == -EPERM ? names_rmdir(extractor->fs, dir, name) : rc;
 }
 
 /* Context: inside fs_enter(). */
-static int replace(struct fs *fs, struct inode *dir, struct name name, const struct creation *what,
-                   struct inode **out)
+static int replace(struct extractor *extractor, struct inode *dir, struct name name,
+                   const struct creation *what, struct inode **out)
 {
+    struct fs *const fs = extractor->fs;
     if (S_ISDIR(what->mode) && !names_lookup(fs, dir, name, out)) {
         if (S_ISDIR(inode_mode(*out)))
             return 0;
         inode_put(fs, *out);
     }
     *out = NULL;
-    const int rc = remove_name(fs, dir, name);
+    const int rc = remove_name(extractor, dir, name);
     return rc ? rc : names_create(fs, dir, name, what, out);
 }
 
@@ -171,7 +178,7 @@ int extractor_create(struct extractor *extractor, struct inode *dir, struct name
     if (rc == -EEXIST || (rc == -ENOSPC && !names_lookup(extractor->fs, dir, name, out))) {
         if (rc == -ENOSPC)
             inode_put(extractor->fs, *out);
-        rc = replace(extractor->fs, dir, name, &what, out);
+        rc = replace(extractor, dir, name, &what, out);
     }
     fs_leave(extractor->fs, pass);
     return rc;
@@ -192,7 +199,7 @@ int extractor_link(struct extractor *extractor, struct inode *dir, struct name n
             return 0;
     }
     const unsigned pass = fs_enter(extractor->fs);
-    int rc = taken ? remove_name(extractor->fs, dir, name) : 0;
+    int rc = taken ? remove_name(extractor, dir, name) : 0;
     if (!rc)
         rc = names_link(extractor->fs, dir, name, inode);
     fs_leave(extractor->fs, pass);
@@ -202,17 +209,8 @@ int extractor_link(struct extractor *extractor, struct inode *dir, struct name n
 int extractor_write(struct extractor *extractor, struct inode *inode, const void *bytes,
                     size_t length, uint64_t offset)
 {
-    if (extractor->sink)
-        return transfer_data(extractor->sink, inode, bytes, length, offset);
-
-    struct progress progress = {0};
-    int rc;
-    do {
-        const unsigned pass = fs_enter(extractor->fs);
-        rc = file_write(extractor->fs, inode, bytes, length, offset, &progress);
-        fs_leave(extractor->fs, pass);
-    } while (rc == -EWOULDWAIT && (rc = file_wait(extractor->fs, &progress)) == 0);
-    return rc;
+    return extractor->sink ? transfer_data(extractor->sink, inode, bytes, length, offset)
+                           : dedup_write(extractor->dedup, inode, bytes, length, offset);
 }
 
 static void choose_owner(const struct identity *identity, const struct member *member,
@@ -232,6 +230,10 @@ static void choose_owner(const struct identity *identity, const struct member *m
 
 int extractor_settle(struct extractor *extractor, struct inode *inode, const struct member *member)
 {
+    const int rc = dedup_flush(extractor->dedup);
+    if (rc)
+        return rc;
+
     const unsigned times = (member->atime.tv_nsec == UTIME_OMIT ? 0U : CHANGE_ATIME) |
                            (member->mtime.tv_nsec == UTIME_OMIT ? 0U : CHANGE_MTIME);
     struct inode_change what = {
@@ -255,6 +257,7 @@ int extractor_settle(struct extractor *extractor, struct inode *inode, const str
             return -ENOMEM;
         postponed->times = what;
         postponed->times.fields = times;
+        extractor->default_acls -= postponed->default_acl.count;
         array_free(&postponed->default_acl);
     }
     return change(extractor->fs, inode, &what);
@@ -268,8 +271,11 @@ static int set_acl(struct extractor *extractor, struct inode *inode, bool access
     if (!access && !postponed)
         return -ENOMEM;
     struct array now = {0}, *const acl = access ? &now : &postponed->default_acl;
+    extractor->default_acls -= acl->count;
     array_free(acl);
     int rc = facl_admit(value, size, &extractor->identity, acl);
+    if (!access && (extractor->default_acls += acl->count) > extractor->limits.size)
+        return -ENOSPC;
     if (!rc && access)
         rc = set_xattr(extractor->fs, inode, XATTR_ACL_ACCESS, now.bytes, now.count);
     array_free(&now);

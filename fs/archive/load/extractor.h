@@ -12,6 +12,7 @@
 #include "base/map.h"
 #include "dcache/name.h"
 #include "fs/archive/identity.h"
+#include "fs/archive/load/dedup.h"
 #include "fs/archive/progress.h"
 #include "fs/archive/sink.h"
 #include "fs/core/fs.h"
@@ -25,7 +26,9 @@ struct extractor {
     struct progress_meter progress;
     const char *source; /* for messages */
     struct error *error;
-    struct map postponed; /* by directory: what it gets last */
+    struct dedup *dedup;
+    struct map postponed;  /* by directory: what it gets last */
+    uint64_t default_acls; /* their bytes there, which are charged only at the end */
 };
 
 struct member {
@@ -58,6 +61,7 @@ int extractor_create(struct extractor *extractor, struct inode *dir, struct name
 int extractor_link(struct extractor *extractor, struct inode *dir, struct name name,
                    struct inode *inode);
 
+/* A failure to store the bytes may show only in a later call, or in extractor_settle(). */
 int extractor_write(struct extractor *extractor, struct inode *inode, const void *bytes,
                     size_t length, uint64_t offset);
 

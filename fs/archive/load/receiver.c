@@ -6,13 +6,11 @@
 #include "base/thread.h"
 #include "fs/archive/load/transfer.h"
 #include "fs/core/names.h"
-#include "fs/core/xattrs.h"
 
 struct receiver {
     struct extractor *extractor;
     struct map inodes; /* the sender's number -> a reference */
     bool has_top;
-    uint64_t default_acls; /* their bytes, which are charged only at the end */
     struct transfer_record record;
     char bytes[TRANSFER_BYTES_MAX + 2]; /* the record's, and two NULs */
 };
@@ -88,9 +86,6 @@ static int receive_xattr(struct receiver *self, struct inode *inode)
     const size_t name_size = strlen(self->bytes) + 1;
     if (name_size > self->record.length)
         return -EPROTO;
-    if (!strcmp(self->bytes, XATTR_ACL_DEFAULT) &&
-        (self->default_acls += self->record.length - name_size) > self->extractor->limits.size)
-        return -ENOSPC;
     return inode ? extractor_xattr(self->extractor, inode, self->bytes, self->bytes + name_size,
                                    self->record.length - name_size)
                  : 0;

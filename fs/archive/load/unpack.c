@@ -107,6 +107,9 @@ static int explain(struct unpacking *self, int rc, const char *path)
 
 static int unpack_data(struct unpacking *self, struct archive_entry *entry, struct inode *inode)
 {
+    /* A zip member's decompressor may keep all that it has put out, so size= bounds that too. */
+    const uint64_t size = self->extractor->limits.size;
+    const uint64_t longest = self->zip.count ? size : dedup_longest_file(size);
     for (bool first = true;; first = false) {
         const void *bytes;
         size_t length;
@@ -119,9 +122,10 @@ static int unpack_data(struct unpacking *self, struct archive_entry *entry, stru
             continue;
         if (offset < 0 || length > (uint64_t)(INT64_MAX - offset))
             return -EFBIG;
-        if (first &&
-            (uint64_t)libarchive.archive_entry_size(entry) > self->extractor->limits.size &&
+        if (first && (uint64_t)libarchive.archive_entry_size(entry) > longest &&
             !libarchive.archive_entry_sparse_count(entry))
+            return -ENOSPC;
+        if (self->zip.count && (uint64_t)offset + length > longest)
             return -ENOSPC;
 
         int rc = extractor_write(self->extractor, inode, bytes, length, (uint64_t)offset);

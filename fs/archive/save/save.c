@@ -9,6 +9,7 @@
 #include <sys/param.h>
 
 #include "base/map.h"
+#include "fs/archive/save/fit.h"
 #include "fs/archive/save/pax.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
@@ -236,8 +237,12 @@ int save_stream(struct save *save, struct error *error)
         output_open(&self->pax.output, save->fd, save->sink, save->compression, &self->progress);
     if (!rc)
         rc = frozen_take(fs, save->top, save->actor, &root, &save->change_count);
+    int unfit = 0;
     if (!rc) {
-        rc = save_without_signals(self, root);
+        if (!save->unchecked)
+            unfit = fit_check(fs, root, save->size ? save->size : usage.size, error);
+        if (!unfit)
+            rc = save_without_signals(self, root);
         frozen_drop(fs, root);
     }
     if (rc && self->path.count)
@@ -252,5 +257,5 @@ int save_stream(struct save *save, struct error *error)
     array_free(&self->levels);
     pax_free(&self->pax);
     free(self);
-    return rc;
+    return unfit ? unfit : rc;
 }

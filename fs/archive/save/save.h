@@ -16,8 +16,13 @@ struct save {
     const struct sink *sink; /* takes the place of fd */
     int fd;
     enum compression compression;
+    uint64_t size;         /* the size= that it must load under, or 0 for the present one */
+    bool unchecked;        /* write it even if it would not load under the mount's limits */
     uint64_t change_count; /* afterwards, names the instant */
 };
 
-/* Context: outside fs_enter(). Writes one instant of top's tree as a pax archive. */
+/*
+ * Context: outside fs_enter(). Writes one instant of top's tree as a pax archive.
+ * Writes nothing, and returns -EFBIG, if that would not load again: see fit.h.
+ */
 int save_stream(struct save *save, struct error *error);
