@@ -108,6 +108,7 @@ def test_a_tree_survives_tar_and_rsync(inside, sources):
 @as_user
 @pytest.mark.time_limit(180)
 def test_rcufs_builds_on_rcufs(fs, sources, rcufs):
+    """Without a compiler cache, which would do the work elsewhere and needs a home to write in."""
     need_programs("meson", "ninja")
     version = fs.sh(f"""
         cp -r {sources} sources
@@ -115,7 +116,7 @@ def test_rcufs_builds_on_rcufs(fs, sources, rcufs):
         ninja -C build fs/cli/rcufs >&2
         ninja -C build -n fs/cli/rcufs | grep 'no work to do' >&2
         build/fs/cli/rcufs --version
-    """, env={"TMPDIR": fs.path})
+    """, env={"TMPDIR": fs.path, "CC": "cc", "CCACHE_DISABLE": 1})
     assert version == fs.run(rcufs, "--version").stdout
 
 

@@ -12,14 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from files import KILLED, PAGE, noise, opened, read, write
+from files import KILLED, PAGE, fails, noise, opened, read, write
 from harness import MIB, descendants, wait_until
 from trees import contents, describe
 
 # What a program may meet when a name is removed or replaced under it.
 RACED = {errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.EISDIR, errno.ESTALE}
 NAMES = [f"d{top}/f{number}" for top in range(3) for number in range(6)]
-EXTRA_NAMES = [f"d{number % 2}/new{number}" for number in range(1500)]
 ROUNDS = int(os.environ.get("RCUFS_RACE_ROUNDS", 10))  # raise it for a soak
 CONFIGURATIONS = ["threads=4", "threads=1", "size=256m,mem=1m,spill={}"]
 
@@ -231,59 +230,71 @@ def test_commands_can_run_at_the_same_time(populated):
     assert fs.call(contents) == expected
 
 
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
+def states(pid):
+    """The state of each of a process's threads that has not ended, as a letter."""
+    found = set()
+    with contextlib.suppress(OSError):
+        for task in os.listdir(f"/proc/{pid}/task"):
+            status = Path(f"/proc/{pid}/task/{task}/stat").read_text()
+            found.add(status.rpartition(")")[2].split()[0])
+    return found - {"Z"}
 
 
-def prepare_long_rollback(fs):
-    fs.rcufs("snapshot", fs.path, "s")
-    fs.call(lambda: [os.mknod(name) for name in EXTRA_NAMES])
+class StalledRollback:
+    """A rollback that has changed the daemon's tree, and cannot yet tell the kernel.
+
+    It has to drop a name from d0. A delayed mkdir holds that directory's lock, and two more wait
+    for the lock, so that they send their requests only after the first has its answer.
+    """
+
+    def __init__(self, fs):
+        fs.rcufs("snapshot", fs.path, "s")
+        fs.call(write, "d0/later")
+        fs.rcufs("fault", fs.path, "--op", "mkdir", "--delay", 60000)
+        self.callers = []
+        for number in range(3):
+            caller = fs.start(os.mkdir, f"d0/directory{number}")
+            self.callers.append(caller)
+            wait_until(lambda: "fired 1 time" in fs.rcufs("fault", "--list", fs.path).stdout,
+                       "the first mkdir to be delayed")
+            if number:
+                wait_until(lambda: states(caller.pid) == {"D"}, "a mkdir to wait for the lock")
+
+        self.command = fs.user.popen(fs.binary, "rollback", fs.path, "s")
+        wait_until(lambda: not fs.rcufs("diff", fs.path, "s").stdout, "the tree to be rolled back")
+        wait_until(lambda: not any("R" in states(pid) for top in (fs.pid, self.command.pid)
+                                   for pid in [top, *descendants(top)]), "the rollback to stall")
+        assert self.command.poll() is None
+        assert all(states(caller.pid) for caller in self.callers)
 
 
-def notifiers(fs):
-    found = []
-    for pid in descendants(fs.pid):
-        with contextlib.suppress(OSError):
-            found += [pid] * (Path(f"/proc/{pid}/comm").read_text() == "fuse-notifier\n")
-    return found
-
-
-def start_rollback(fs, delay):
-    """Returns the command, delay seconds after the daemon has started the helper that notifies."""
-    command = fs.user.popen(fs.binary, "rollback", fs.path, "s")
-    while command.poll() is None and not notifiers(fs):
-        pass
-    time.sleep(delay)
-    return command
-
-
-@pytest.mark.parametrize("delay", [0.001, 0.01])
 @pytest.mark.parametrize("options", ["threads=4", "threads=1"])
-def test_killing_the_daemon_in_a_rollback_leaves_nobody_hung(mount, user, options, delay):
+def test_killing_the_daemon_in_a_rollback_leaves_nobody_hung(mount, user, options):
     fs = mount(options, user)
     fs.call(populate)
-    prepare_long_rollback(fs)
-    with Crowd(fs, [browse, scribble, shuffle, shuffle], RACED.union(KILLED)):
-        command = start_rollback(fs, delay)
-        helpers = notifiers(fs)
+    with Crowd(fs, [browse, browse], RACED.union(KILLED)):
+        rollback = StalledRollback(fs)
+        helpers = descendants(fs.pid)
         fs.daemon.kill()
         assert fs.wait() == -signal.SIGKILL
-        command.wait(10)
-        wait_until(lambda: not any(map(is_alive, helpers)), "the helper to end")
+        for caller in rollback.callers:
+            with fails(*KILLED):
+                caller.result()
+        assert rollback.command.wait() == 1
+        wait_until(lambda: not any(map(states, helpers)), "the daemon's helpers to end")
     fs.rcufs("unmount", fs.path)
 
 
 def test_killing_the_command_in_a_rollback_leaves_a_working_mount(fs):
     fs.call(populate)
     expected = fs.call(survey)
-    prepare_long_rollback(fs)
-    with Crowd(fs, [look, browse]):
-        command = start_rollback(fs, 0)
-        command.kill()
-        command.wait()
+    with Crowd(fs, [browse, browse]):
+        rollback = StalledRollback(fs)
+        rollback.command.kill()
+        assert rollback.command.wait() == -signal.SIGKILL
+        fs.rcufs("fault", "--clear", fs.path)
+        for caller in rollback.callers:
+            caller.result()
+        wait_until(lambda: not fs.call(os.path.lexists, "d0/later"), "the kernel to be told")
     fs.rcufs("rollback", fs.path, "s")
     assert fs.call(survey) == expected
-    assert not fs.call(lambda: any(map(os.path.lexists, EXTRA_NAMES)))
