@@ -1,5 +1,6 @@
 /* Making, mounting and freeing a filesystem, and what acts on the whole of it. */
 #include <stdlib.h>
+#include <syslog.h>
 
 #include "fs/api/api.h"
 
@@ -13,6 +14,18 @@ const char *rcufs_error(void)
     return last_error.text;
 }
 
+static void log_note(const char *note)
+{
+    syslog(LOG_WARNING, "rcufs: %s", note);
+}
+
+static int load_and_tell(struct fs *fs, struct inode *top, const char *file)
+{
+    const int rc = save_lock_load(&(struct load){fs, top, NULL, NULL}, file, &last_error);
+    rescue_tell(file, log_note);
+    return rc;
+}
+
 int rcufs_new(const char *options, struct rcufs **out)
 {
     struct rcufs *const fs = malloc(sizeof *fs);
@@ -22,7 +35,11 @@ int rcufs_new(const char *options, struct rcufs **out)
     options_init(&fs->options);
 
     int rc = options_parse(&fs->options, options, &last_error);
-    if (rc || (rc = service_new_fs(&fs->options, NULL, &fs->fs, &last_error)))
+    if (!rc)
+        rc = service_new_fs(&fs->options, NULL, &fs->fs, &last_error);
+    if (*fs->options.load)
+        rescue_tell(fs->options.load, log_note);
+    if (rc)
         free(fs);
     else
         *out = fs;
@@ -34,7 +51,7 @@ void rcufs_free(struct rcufs *fs)
     if (!fs)
         return;
     if (fs->service)
-        (void)service_stop(fs->service, NULL, &last_error);
+        (void)service_stop(fs->service, NULL, &(struct rescue){0}, &last_error);
     (void)fs_free(fs->fs);
     free(fs);
 }
@@ -61,7 +78,7 @@ int rcufs_unmount(struct rcufs *fs)
     int rc = fs->service ? service_unmount(fs->service, NULL, &last_error)
                          : error_set(&last_error, -EINVAL, "the filesystem is not mounted");
     if (!rc) {
-        rc = service_stop(fs->service, NULL, &last_error);
+        rc = service_stop(fs->service, NULL, &(struct rescue){0}, &last_error);
         fs->service = NULL;
     }
     pthread_mutex_unlock(&fs->lifecycle);
@@ -72,8 +89,7 @@ int rcufs_load(struct rcufs *fs, const char *file)
 {
     pthread_mutex_lock(&fs->lifecycle);
     const int rc = fs->service ? error_set(&last_error, -EBUSY, "the filesystem is mounted")
-                               : save_lock_load(&(struct load){fs->fs, fs_root(fs->fs), NULL, NULL},
-                                                file, &last_error);
+                               : load_and_tell(fs->fs, fs_root(fs->fs), file);
     pthread_mutex_unlock(&fs->lifecycle);
     return rc;
 }
@@ -100,7 +116,7 @@ static int load_at(struct fs *fs, const char *file, const char *path)
         return error_system(&last_error, rc, "cannot make %s", error_quote(path).text);
     bool explained = false;
     if (!(rc = stage_make_directory(fs, fs->uid, fs->gid, &top))) {
-        explained = (rc = save_lock_load(&(struct load){fs, top, NULL, NULL}, file, &last_error));
+        explained = (rc = load_and_tell(fs, top, file));
         if (rc)
             stage_free(fs, top);
         else

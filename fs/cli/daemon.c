@@ -116,6 +116,8 @@ static int start(struct state *state)
     const struct daemon_plan *const plan = state->plan;
     struct daemon_report *const report = &state->report;
     int rc = fill(state, &report->error);
+    if (*plan->options->load)
+        rescue_tell(plan->options->load, message_warn);
     if (rc < 0)
         return rc;
 
@@ -170,6 +172,22 @@ static bool is_worth_saving(const struct state *state)
     return !usage.lost;
 }
 
+/* Stays until some place has room for the files, or a signal says to give them up. */
+static void await_rescue(struct state *state, struct rescue *rescue)
+{
+    enum {
+        LONGEST_PAUSE_SECONDS = 300, /* each attempt fills the disks to the brim for a moment */
+    };
+    const sigset_t ending = process_ending_signals();
+    while (sigtimedwait(&ending, NULL, &(struct timespec){0}) > 0)
+        continue; /* the signal that ended the mount */
+    syslog(LOG_ERR, "%s", state->report.error.text);
+    for (time_t pause = 1; rescue->pending; pause = MIN(2 * pause, LONGEST_PAUSE_SECONDS)) {
+        rescue->patient = sigtimedwait(&ending, NULL, &(struct timespec){.tv_sec = pause}) < 0;
+        rescue_save(rescue, state->fs, NULL, &state->report.error);
+    }
+}
+
 static int stop(struct state *state, bool saving)
 {
     struct daemon_report *const report = &state->report;
@@ -180,9 +198,13 @@ static int stop(struct state *state, bool saving)
 
     int rc = 0;
     if (saving) {
+        /* `run` must return, and its caller hears of the failure. */
+        struct rescue rescue = {.patient = state->plan->kind != DAEMON_ATTENDED};
         struct progress_line line;
-        rc = service_stop(state->service, progress_begin(&line, "Saving"), &report->error);
+        rc = service_stop(state->service, progress_begin(&line, "Saving"), &rescue, &report->error);
         progress_end(&line);
+        if (rescue.pending)
+            await_rescue(state, &rescue);
     } else {
         service_discard(state->service);
     }

@@ -7,6 +7,7 @@
 #include "fs/cli/command.h"
 #include "fs/cli/progress.h"
 #include "fs/control/client_tree.h"
+#include "fs/mount/rescue.h"
 #include "fs/mount/save_lock.h"
 
 /* The mount's limits bound the names that are kept here, since it gets them only at the end. */
@@ -32,6 +33,7 @@ static int send_archive(void *context, const struct sink *sink, struct error *er
     rc = save_lock_load(&(struct load){fs, fs_root(fs), progress_begin(&line, "Loading"), sink},
                         operands[0], error);
     progress_end(&line);
+    rescue_tell(operands[0], message_warn);
     if (rc == 0)
         rc = transfer_tree(sink, fs);
     (void)fs_free(fs);

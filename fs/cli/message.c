@@ -13,6 +13,11 @@ void message_print(const char *format, ...)
     (void)fprintf(stderr, "rcufs: %s\n", text);
 }
 
+void message_warn(const char *text)
+{
+    message_print("warning: %s", text);
+}
+
 int message_status(int rc, const struct error *error)
 {
     if (rc >= 0)

@@ -15,5 +15,8 @@ enum {
 /* One line, after "rcufs: ". */
 void message_print(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* The same, after "warning: ". */
+void message_warn(const char *text);
+
 /* The exit status for rc, after printing error if rc is negative. */
 int message_status(int rc, const struct error *error);

@@ -4,6 +4,7 @@ engine_sources += files(
   'helper.c',
   'namespace.c',
   'path.c',
+  'rescue.c',
   'route.c',
   'save_lock.c',
   'service.c',

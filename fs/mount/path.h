@@ -7,6 +7,9 @@
 /* realpath(3) that also takes a dead mount, with or without a slash after it. */
 int path_resolve(const char *path, char out[PATH_MAX]);
 
+/* As path_resolve(), but the last components need not exist, nor what a symlink names. */
+int path_resolve_missing(const char *path, char out[PATH_MAX]);
+
 /* Whether inner is outer or lies below it. Both are resolved. */
 bool path_within(const char *inner, const char *outer);
 

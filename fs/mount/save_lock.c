@@ -16,6 +16,7 @@
 
 #include "base/thread.h"
 #include "fs/archive/load/load.h"
+#include "fs/mount/path.h"
 #include "fs/mount/route.h"
 
 enum {
@@ -26,21 +27,48 @@ enum {
     ANSWER_WAIT = 'w',
 };
 
+/* The two ways in which a socket's name tells the file. */
+enum key_kind {
+    KEY_INODE,
+    KEY_PATH,
+    KEY_KINDS,
+};
+
+struct key {
+    char text[64];
+};
+
 struct save_lock {
-    int listener;
+    struct pollfd listeners[KEY_KINDS]; /* the one for the path may be -1 */
     atomic_bool closing;
     pthread_t thread;
     pthread_mutex_t lock; /* keeps connection open while it is polled */
     int connection;       /* -1 once departed */
 };
 
+static struct key key_of_inode(const struct stat *dir, const char *name)
+{
+    struct key key;
+    (void)snprintf(key.text, sizeof key.text, "%" PRIx64 "-%" PRIx64 "-%" PRIx64,
+                   (uint64_t)dir->st_dev, (uint64_t)dir->st_ino,
+                   (uint64_t)XXH64(name, strlen(name), 0));
+    return key;
+}
+
+static struct key key_of_path(const char *path)
+{
+    struct key key;
+    (void)snprintf(key.text, sizeof key.text, "%u-%" PRIx64, geteuid(),
+                   (uint64_t)XXH64(path, strlen(path), 0));
+    return key;
+}
+
 /* All of sun_path counts in an abstract name, so the unused part is zero. */
-static struct sockaddr_un address_of(const struct stat *dir, const char *name, unsigned slot)
+static struct sockaddr_un address_of(struct key key, unsigned slot)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    (void)snprintf(address.sun_path + 1, sizeof address.sun_path - 1,
-                   "rcufs-save-%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%u", (uint64_t)dir->st_dev,
-                   (uint64_t)dir->st_ino, (uint64_t)XXH64(name, strlen(name), 0), slot);
+    (void)snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "rcufs-save-%s-%u", key.text,
+                   slot);
     return address;
 }
 
@@ -56,7 +84,9 @@ static void *answer_callers(void *context)
 {
     struct save_lock *const save_lock = context;
     while (!atomic_load(&save_lock->closing)) {
-        const int caller = accept4(save_lock->listener, NULL, NULL, SOCK_CLOEXEC);
+        (void)poll(save_lock->listeners, KEY_KINDS, -1);
+        const enum key_kind kind = save_lock->listeners[KEY_INODE].revents ? KEY_INODE : KEY_PATH;
+        const int caller = accept4(save_lock->listeners[kind].fd, NULL, NULL, SOCK_CLOEXEC);
         if (caller >= 0) {
             const char answer = is_serving(save_lock) ? ANSWER_SERVING : ANSWER_WAIT;
             (void)send(caller, &answer, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
@@ -68,41 +98,59 @@ static void *answer_callers(void *context)
     return NULL;
 }
 
-static int listen_at(int listener, const struct location *location)
+/* Returns the listener. */
+static int listen_at(struct key key)
 {
+    const int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (listener < 0)
+        return -errno;
+    int rc = -EADDRINUSE;
+    for (unsigned slot = 0; rc == -EADDRINUSE && slot < SLOTS; slot++) {
+        const struct sockaddr_un address = address_of(key, slot);
+        rc = bind(listener, (const struct sockaddr *)&address, sizeof address) ? -errno : 0;
+    }
+    if (!rc && listen(listener, SOMAXCONN))
+        rc = -errno;
+    if (rc)
+        (void)close(listener);
+    return rc ? rc : listener;
+}
+
+static void release(struct save_lock *save_lock)
+{
+    for (unsigned kind = 0; kind < KEY_KINDS; kind++)
+        if (save_lock->listeners[kind].fd >= 0)
+            (void)close(save_lock->listeners[kind].fd);
+    free(save_lock);
+}
+
+int save_lock_take(const struct target *target, int connection, struct save_lock **out)
+{
+    const struct location *const location = target_location(target);
     struct stat dir;
     if (fstat(location->dir, &dir))
         return -errno;
-    for (unsigned slot = 0; slot < SLOTS; slot++) {
-        const struct sockaddr_un address = address_of(&dir, location->name, slot);
-        if (!bind(listener, (const struct sockaddr *)&address, sizeof address))
-            return listen(listener, SOMAXCONN) ? -errno : 0;
-        if (errno != EADDRINUSE)
-            break;
-    }
-    return -errno;
-}
+    char path[PATH_MAX];
+    target_path(target, path);
 
-int save_lock_take(const struct location *location, int connection, struct save_lock **out)
-{
     struct save_lock *const save_lock = malloc(sizeof *save_lock);
     if (!save_lock)
         return -ENOMEM;
+    /* In other containers that path means other files, so its slots may run out harmlessly. */
+    const int listener = listen_at(key_of_inode(&dir, location->name));
     *save_lock = (struct save_lock){
-        .listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
+        .listeners = {[KEY_INODE] = {.fd = listener, .events = POLLIN},
+                      [KEY_PATH] = {.fd = listen_at(key_of_path(path)), .events = POLLIN}},
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .connection = connection,
     };
-    int rc = save_lock->listener < 0 ? -errno : listen_at(save_lock->listener, location);
-    if (!rc)
-        rc = thread_start(&save_lock->thread, "rcufs-save-lock", answer_callers, save_lock);
-    if (!rc) {
+    const int rc = listener < 0 ? listener
+                                : thread_start(&save_lock->thread, "rcufs-save-lock",
+                                               answer_callers, save_lock);
+    if (rc)
+        release(save_lock);
+    else
         *out = save_lock;
-        return 0;
-    }
-    if (save_lock->listener >= 0)
-        (void)close(save_lock->listener);
-    free(save_lock);
     return rc;
 }
 
@@ -116,21 +164,25 @@ void save_lock_depart(struct save_lock *save_lock)
 void save_lock_free(struct save_lock *save_lock)
 {
     atomic_store(&save_lock->closing, true);
-    (void)shutdown(save_lock->listener, SHUT_RDWR); /* wakes accept() */
+    (void)shutdown(save_lock->listeners[KEY_INODE].fd, SHUT_RDWR); /* wakes poll() */
     (void)pthread_join(save_lock->thread, NULL);
-    (void)close(save_lock->listener);
-    free(save_lock);
+    release(save_lock);
 }
 
-/* Anyone can listen on any name, so only those who could replace the file are heeded. */
+/*
+ * Anyone can listen on any name, so only those who could replace the file are heeded.
+ * Without a location, that is root and this user.
+ */
 static bool could_save(int fd, const struct location *location, const struct stat *dir)
 {
     struct ucred peer;
     socklen_t length = sizeof peer;
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length))
         return false;
-    if (peer.uid == 0 || peer.uid == geteuid() || peer.uid == dir->st_uid)
+    if (peer.uid == 0 || peer.uid == geteuid() || (location && peer.uid == dir->st_uid))
         return true;
+    if (!location)
+        return false;
 
     const bool shared = dir->st_mode & (S_IWGRP | S_IWOTH);
     struct stat file;
@@ -140,13 +192,12 @@ static bool could_save(int fd, const struct location *location, const struct sta
 }
 
 /* Returns ANSWER_WAIT or an error. Anything else means that nothing is owed. */
-static int ask(const struct location *location, const struct stat *dir, unsigned slot)
+static int ask(struct sockaddr_un address, const struct location *location, const struct stat *dir)
 {
     const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0) /* where sockets are forbidden, nobody can hold the lock either */
         return errno == EMFILE || errno == ENFILE || errno == ENOMEM ? -errno : 0;
 
-    const struct sockaddr_un address = address_of(dir, location->name, slot);
     int rc = 0;
     if (!connect(fd, (const struct sockaddr *)&address, sizeof address) &&
         could_save(fd, location, dir)) {
@@ -163,12 +214,12 @@ static int ask(const struct location *location, const struct stat *dir, unsigned
 }
 
 /* Returns -ETIMEDOUT if a daemon is silent. */
-static int await_location(const struct location *location, struct progress_meter *progress)
+static int await_key(struct key key, const struct location *location, const struct stat *dir,
+                     struct progress_meter *progress)
 {
-    struct stat dir;
-    int rc = fstat(location->dir, &dir) ? -errno : 0;
+    int rc = 0;
     for (unsigned slot = 0; rc >= 0 && slot < SLOTS; slot++)
-        while ((rc = ask(location, &dir, slot)) == ANSWER_WAIT &&
+        while ((rc = ask(address_of(key, slot), location, dir)) == ANSWER_WAIT &&
                (rc = progress_step(progress, 0)) == 0)
             (void)poll(NULL, 0, RETRY_MS);
     return rc < 0 ? rc : 0;
@@ -176,12 +227,20 @@ static int await_location(const struct location *location, struct progress_meter
 
 static int await_path(const char *path, bool saving, const struct meter *meter, struct error *error)
 {
+    struct progress_meter progress = {.meter = meter};
     struct location location;
-    if (location_open(path, &location))
-        return 0; /* nobody can be saving there, and opening it will say what is wrong */
+    const bool found = !location_open(path, &location); /* or else opening it will say why not */
     const bool stream = saving && location.descriptor >= 0;
-    const int rc = stream ? 0 : await_location(&location, &(struct progress_meter){.meter = meter});
+    struct stat dir;
+    int rc = 0;
+    if (found && !stream)
+        rc = fstat(location.dir, &dir)
+                 ? -errno
+                 : await_key(key_of_inode(&dir, location.name), &location, &dir, &progress);
     location_close(&location);
+    char resolved[PATH_MAX];
+    if (!rc && !stream && !path_resolve_missing(path, resolved))
+        rc = await_key(key_of_path(resolved), NULL, NULL, &progress);
 
     const char *const verb = saving ? "save to" : "load";
     if (rc == -ETIMEDOUT)

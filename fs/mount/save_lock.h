@@ -6,6 +6,9 @@
  * listens on an abstract socket named after the file, and tells each caller whether its connection
  * is alive. The kernel ends the connection before umount(2) returns, and frees the socket's name
  * when the daemon dies.
+ *
+ * The socket has a twin that is named after the file's path, for a directory that has been removed
+ * and perhaps made again.
  */
 #pragma once
 
@@ -18,7 +21,7 @@ struct save_lock;
  * Starts a thread. connection is the mount's /dev/fuse descriptor, borrowed until
  * save_lock_depart(). Returns -EADDRINUSE if too many mounts save there already.
  */
-int save_lock_take(const struct location *location, int connection, struct save_lock **out);
+int save_lock_take(const struct target *target, int connection, struct save_lock **out);
 
 /* Holds callers back from now on. Call it before unmounting. */
 void save_lock_depart(struct save_lock *save_lock);

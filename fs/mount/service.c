@@ -167,11 +167,13 @@ static int remove_mount(struct service *service, bool lazy, struct error *error)
 
 static int lock_target(struct service *service, const char *path, struct error *error)
 {
+    struct fs_usage usage;
+    fs_usage(service->fs, &usage);
+    target_limit(service->target, usage.size);
     target_defer(service->target, true);
     if (target_is_stream(service->target))
         return 0;
-    const int rc =
-        save_lock_take(target_location(service->target), service->connection, &service->save_lock);
+    const int rc = save_lock_take(service->target, service->connection, &service->save_lock);
     if (rc == -EADDRINUSE)
         return error_set(error, rc, "cannot save to %s: too many mounts save to it already",
                          error_quote(path).text);
@@ -255,7 +257,9 @@ int service_unmount(struct service *service, const struct meter *meter, struct e
     return rc < 0 ? rc : remove_mount(service, false, error);
 }
 
-static int end(struct service *service, bool saving, const struct meter *meter, struct error *error)
+/* Saves unless rescue is NULL. */
+static int end(struct service *service, struct rescue *rescue, const struct meter *meter,
+               struct error *error)
 {
     if (service->target)
         target_defer(service->target, false);
@@ -275,9 +279,13 @@ static int end(struct service *service, bool saving, const struct meter *meter, 
     if (service->connection >= 0)
         close(service->connection);
 
-    const int saved = saving ? save(service, meter, error) : 0;
-    if (saved < 0)
+    const int saved = rescue ? save(service, meter, error) : 0;
+    /* Before the lock goes, so that a load which waits for it finds the note. */
+    if (saved < 0) {
         rc = saved;
+        rescue_begin(rescue, service->target, error);
+        rescue_save(rescue, service->fs, meter, error);
+    }
     if (service->save_lock)
         save_lock_free(service->save_lock);
     target_close(service->target);
@@ -285,12 +293,13 @@ static int end(struct service *service, bool saving, const struct meter *meter, 
     return rc;
 }
 
-int service_stop(struct service *service, const struct meter *meter, struct error *error)
+int service_stop(struct service *service, const struct meter *meter, struct rescue *rescue,
+                 struct error *error)
 {
-    return end(service, true, meter, error);
+    return end(service, rescue, meter, error);
 }
 
 void service_discard(struct service *service)
 {
-    (void)end(service, false, NULL, NULL);
+    (void)end(service, NULL, NULL, NULL);
 }

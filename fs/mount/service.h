@@ -13,6 +13,7 @@
 
 #include "fs/archive/save/target.h"
 #include "fs/fuse/drain.h"
+#include "fs/mount/rescue.h"
 #include "fs/options/options.h"
 
 struct service;
@@ -53,9 +54,11 @@ int service_unmount(struct service *service, const struct meter *meter, struct e
 
 /*
  * Detaches the mount if it is still there, busy or not, stops serving, and writes save= unless it
- * is up to date. Frees service whatever it returns; fs stays whole.
+ * is up to date. If that fails, it makes a first attempt at a rescue, and error tells of both.
+ * Frees service whatever it returns; fs stays whole.
  */
-int service_stop(struct service *service, const struct meter *meter, struct error *error);
+int service_stop(struct service *service, const struct meter *meter, struct rescue *rescue,
+                 struct error *error);
 
 /* As service_stop(), but leaves save= as it was. */
 void service_discard(struct service *service);

@@ -266,3 +266,16 @@ def test_copies_up_to_the_bound_on_indexes_load_again(kept):
                 copy_range(old, new, BLOCK, 0, number << 24)
         assert used() == MIB
     reloaded(kept, "size=1m", make)
+
+
+def test_a_mount_that_has_grown_keeps_the_old_archive(kept, mount, cache, scratch):
+    fs = reloaded(kept, "size=1m", lambda: write("a", b"old"))
+    before = read(cache)
+    fs.rcufs("resize", fs.path, "4m")
+    fs.call(write, "a", noise(2 * MIB))
+    done = fs.rcufs("unmount", fs.path, check=False)
+    assert done.returncode == 1 and f"needs size={2 * MIB}" in done.stderr
+    assert read(cache) == before
+    fs.rcufs("save", fs.path, scratch / "all.tar")
+    assert mount(f"size=4m,load={scratch}/all.tar").call(read, "a") == noise(2 * MIB)
+    fs.sh("rm a")

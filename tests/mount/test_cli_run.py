@@ -12,11 +12,13 @@ import pytest
 
 import confine
 import harness
+import rescues
 from harness import ME, ROOT, USER, wait_until
 from terminal import Terminal
 from test_cli_mount import is_running, saved_text
 
 pytestmark = pytest.mark.usefixtures("namespace")
+rescues_cleared = rescues.rescues_cleared
 
 
 class Runner:
@@ -369,7 +371,7 @@ def test_save_on_success_keeps_the_archive_when_cut_short(runner, scratch, victi
     assert (scratch / "out.tar").read_text() == "previous"
 
 
-def test_a_failed_save_fails_the_run(runner, scratch):
+def test_a_failed_save_fails_the_run(runner, scratch, rescues_cleared):
     (scratch / "out").mkdir()
     done = runner.run("-o", "save=out/x.tar", "rmdir", "out")
     assert done.returncode == 125 and "cannot save to 'out/x.tar'" in done.stderr

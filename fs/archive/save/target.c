@@ -19,9 +19,10 @@ struct target {
     char directory[PATH_MAX]; /* the location's */
     struct quoted path;
     enum compression compression;
-    mode_t mode;  /* of a new file, under the umask that target_open() met */
-    bool unnamed; /* drafts can be O_TMPFILE, which a crash does not leave behind */
-    int stream;   /* or -1 */
+    mode_t mode;   /* of a new file, under the umask that target_open() met */
+    bool unnamed;  /* drafts can be O_TMPFILE, which a crash does not leave behind */
+    int stream;    /* or -1 */
+    uint64_t size; /* see target_limit(), or 0 */
     atomic_bool deferred, withheld;
 
     pthread_mutex_t lock; /* one target_save() at a time, and what the last one wrote */
@@ -308,13 +309,25 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
     int rc = 0;
     (void)pthread_mutex_lock(&target->lock);
     if (!is_current(target, fs)) {
-        struct save save = {.fs = fs, .top = fs_root(fs), .meter = meter};
+        struct save save = {.fs = fs, .top = fs_root(fs), .meter = meter, .size = target->size};
         rc = target_replace(target, write_directly, &save, error);
         target->saved = !rc && !fstatat(at->dir, at->name, &target->saved_file, 0);
         target->saved_count = save.change_count;
     }
     (void)pthread_mutex_unlock(&target->lock);
     return rc;
+}
+
+void target_limit(struct target *target, uint64_t size)
+{
+    target->size = size;
+}
+
+int target_salvage(struct target *target, struct fs *fs, const struct meter *meter,
+                   struct error *error)
+{
+    struct save save = {.fs = fs, .top = fs_root(fs), .meter = meter, .unchecked = true};
+    return target_replace(target, write_directly, &save, error);
 }
 
 void target_defer(struct target *target, bool deferred)
@@ -330,6 +343,18 @@ void target_withhold(struct target *target, bool withheld)
 const struct location *target_location(const struct target *target)
 {
     return &target->location;
+}
+
+void target_path(const struct target *target, char out[PATH_MAX])
+{
+    char current[PATH_MAX];
+    struct stat dir;
+    location_directory(&target->location, current);
+    const bool removed = fstat(target->location.dir, &dir) || !dir.st_nlink;
+    const char *const directory = removed ? target->directory : current;
+    if (!*directory || snprintf(out, PATH_MAX, "%s/%s", directory[1] ? directory : "",
+                                target->location.name) >= PATH_MAX)
+        *out = '\0';
 }
 
 void target_close(struct target *target)

@@ -26,6 +26,13 @@ int target_replace(struct target *target, target_writer *write, void *context, s
 int target_save(struct target *target, struct fs *fs, const struct meter *meter,
                 struct error *error);
 
+/* Has target_save() refuse a tree that would not load under that size=, not the present one. */
+void target_limit(struct target *target, uint64_t size);
+
+/* target_replace() with whatever fs holds, even if that would not load under its limits. */
+int target_salvage(struct target *target, struct fs *fs, const struct meter *meter,
+                   struct error *error);
+
 /* A stream cannot take an archive back, so while it is deferred target_save() sends it none. */
 void target_defer(struct target *target, bool deferred);
 
@@ -34,6 +41,12 @@ void target_withhold(struct target *target, bool withheld);
 
 /* Borrowed. Context: target is not a stream. */
 const struct location *target_location(const struct target *target);
+
+/*
+ * The file's absolute path as it now is, or as it was if its directory has been removed. Empty if
+ * /proc cannot tell. Context: target is not a stream.
+ */
+void target_path(const struct target *target, char out[PATH_MAX]);
 
 /* target may be NULL. */
 void target_close(struct target *target);

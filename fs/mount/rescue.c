@@ -1,0 +1,260 @@
+#include "fs/mount/rescue.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <time.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/host/cgroup.h"
+#include "fs/mount/path.h"
+
+/* The places after the home do not depend on the environment, which a later load may not share. */
+static const char *const shared_parents[] = {"/var/tmp", "/tmp", "/dev/shm"};
+
+enum {
+    PLACE_HOME,
+    PLACES = 1 + sizeof shared_parents / sizeof *shared_parents,
+    NAME_TAIL = 128, /* how much of the archive's name its rescue keeps, for the suffix's sake */
+    PLACE_BYTES = PATH_MAX - NAME_MAX - 1,
+};
+
+struct place {
+    int dir; /* or -1 */
+    char path[PLACE_BYTES];
+};
+
+struct name {
+    char text[NAME_MAX + 1];
+};
+
+static bool name_home_place(char path[PLACE_BYTES], bool making)
+{
+    const char *const state = secure_getenv("XDG_STATE_HOME");
+    const bool chosen = state && *state == '/';
+    const char *const base = chosen ? state : secure_getenv("HOME");
+    /* Under sudo, the variables may still name the first user's directories. */
+    struct stat found;
+    if (!base || *base != '/' || stat(base, &found) || found.st_uid != geteuid() ||
+        snprintf(path, PLACE_BYTES, "%s%s/rcufs", base, chosen ? "" : "/.local/state") >=
+            PLACE_BYTES)
+        return false;
+    for (char *slash = path + strlen(base); making && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        (void)mkdir(path, S_IRWXU);
+        *slash = '/';
+    }
+    return true;
+}
+
+/* Anyone can make a directory of that name in /tmp, so only a private one of this user's counts. */
+static int open_place(unsigned index, bool making, struct place *out)
+{
+    out->dir = -1;
+    if (index != PLACE_HOME)
+        (void)snprintf(out->path, sizeof out->path, "%s/rcufs-unsaved-%u",
+                       shared_parents[index - 1], geteuid());
+    else if (!name_home_place(out->path, making))
+        return -ENOENT;
+    if (making && mkdir(out->path, S_IRWXU) && errno != EEXIST)
+        return -errno;
+
+    const int dir = open(out->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (dir < 0)
+        return -errno;
+    struct stat found;
+    if (fstat(dir, &found) || found.st_uid != geteuid() || found.st_mode & (S_IRWXG | S_IRWXO)) {
+        (void)close(dir);
+        return -EACCES;
+    }
+    out->dir = dir;
+    return 0;
+}
+
+/* How the names of all notes about that archive start. */
+static struct name name_notes(const char *archive)
+{
+    struct name name;
+    (void)snprintf(name.text, sizeof name.text, ".note-%016" PRIx64,
+                   (uint64_t)XXH64(archive, strlen(archive), 0));
+    return name;
+}
+
+void rescue_begin(struct rescue *rescue, const struct target *target, const struct error *cause)
+{
+    rescue->cause = *cause;
+    if (!target_is_stream(target))
+        target_path(target, rescue->archive);
+    struct tm now;
+    if (gmtime_r(&(time_t){time(NULL)}, &now))
+        (void)strftime(rescue->time, sizeof rescue->time, "%Y%m%dT%H%M%SZ", &now);
+}
+
+/* A second copy in memory could bring the OOM killer, which would take the first one too. */
+static bool would_crowd_memory(const struct place *place, struct fs *fs)
+{
+    struct statfs filesystem;
+    struct fs_usage usage;
+    fs_usage(fs, &usage);
+    return !fstatfs(place->dir, &filesystem) && filesystem.f_type == TMPFS_MAGIC &&
+           usage.used > cgroup_memory() / 4;
+}
+
+static int write_archive(const struct rescue *rescue, unsigned index, struct fs *fs,
+                         const struct meter *meter, char path[PATH_MAX])
+{
+    struct place place;
+    int rc = open_place(index, true, &place);
+    if (rc)
+        return rc;
+
+    const char *name = *rescue->archive ? strrchr(rescue->archive, '/') + 1 : "stream.tar";
+    if (strlen(name) > NAME_TAIL)
+        name += strlen(name) - NAME_TAIL;
+    /* The draft is renamed over this empty file, so two rescues never choose one name. */
+    const int length =
+        snprintf(path, PATH_MAX, "%s/%s-XXXXXX-%.*s", place.path, rescue->time, NAME_TAIL, name);
+    const bool crowded = would_crowd_memory(&place, fs);
+    (void)close(place.dir);
+    if (crowded || length >= PATH_MAX)
+        return crowded ? -ENOSPC : -ENAMETOOLONG;
+    const int fd = mkostemps(path, (int)strlen(name) + 1, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    (void)close(fd);
+
+    struct target *target;
+    if (!(rc = target_open(path, NULL, &target, NULL))) {
+        rc = target_salvage(target, fs, meter, NULL);
+        target_close(target);
+    }
+    if (rc)
+        (void)unlink(path);
+    return rc;
+}
+
+/* A note holds the rescued archive's path, a NUL, and the text. It replaces an earlier attempt's.
+ */
+static bool write_note(const struct rescue *rescue, unsigned index, const char *kept,
+                       const char *text)
+{
+    struct place place;
+    if (open_place(index, true, &place))
+        return false;
+    struct name name;
+    (void)snprintf(name.text, sizeof name.text, "%.32s-%s-%d", name_notes(rescue->archive).text,
+                   rescue->time, getpid());
+    const int fd =
+        openat(place.dir, name.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    const bool written = fd >= 0 && dprintf(fd, "%s%c%s", kept, '\0', text) > 0 && !fsync(fd);
+    if (fd >= 0)
+        (void)close(fd);
+    if (written)
+        (void)fsync(place.dir);
+    else
+        (void)unlinkat(place.dir, name.text, 0);
+    (void)close(place.dir);
+    return written;
+}
+
+static void leave_note(const struct rescue *rescue, const char *kept, const struct error *outcome)
+{
+    char text[RESCUE_NOTE_BYTES];
+    (void)snprintf(text, sizeof text, "%s lacks the changes of a mount that ended at %s: %s%s",
+                   error_quote(rescue->archive).text, rescue->time, outcome->text,
+                   *kept ? "; move or remove that file to end this warning" : "");
+    /* Two copies, since /var/tmp may be private to a service, and HOME may change. */
+    for (unsigned index = 0; index < PLACES; index++)
+        if (write_note(rescue, index, kept, text) && index != PLACE_HOME)
+            break;
+}
+
+void rescue_save(struct rescue *rescue, struct fs *fs, const struct meter *meter,
+                 struct error *outcome)
+{
+    char kept[PATH_MAX];
+    bool lacks_room = false;
+    int rc = -ENOENT;
+    for (unsigned index = 0; rc && index < PLACES; index++) {
+        rc = write_archive(rescue, index, fs, meter, kept);
+        lacks_room |= rc == -ENOSPC || rc == -EDQUOT;
+    }
+
+    /* `rcufs unmount` waits for a daemon that writes to a stream, so that daemon must not stay. */
+    rescue->pending = rc && lacks_room && rescue->patient && *rescue->archive;
+    const char *const cause = rescue->cause.text;
+    if (!rc)
+        (void)error_set(outcome, 0, "%s; the files are kept in %s", cause, error_quote(kept).text);
+    else if (rescue->pending)
+        (void)error_set(outcome, 0,
+                        "%s; the files are only in the memory of process %d, which waits for room "
+                        "in ~/.local/state or /var/tmp until it is signalled",
+                        cause, getpid());
+    else
+        (void)error_set(outcome, 0,
+                        "%s; no copy could be written elsewhere, so the changes are lost", cause);
+    if (*rescue->archive)
+        leave_note(rescue, rc ? "" : kept, outcome);
+}
+
+static bool is_later(struct timespec one, struct timespec other)
+{
+    return one.tv_sec != other.tv_sec ? one.tv_sec > other.tv_sec : one.tv_nsec > other.tv_nsec;
+}
+
+/* Removes the note if it no longer holds. listener may be NULL. */
+static void read_note(int dir, const char *name, const char *archive, rescue_listener *listener)
+{
+    const int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    char kept[PATH_MAX + RESCUE_NOTE_BYTES + 2] = "";
+    struct stat note;
+    struct stat now;
+    const bool whole = read(fd, kept, sizeof kept - 2) > 0 && !fstat(fd, &note);
+    (void)close(fd);
+    if (!whole)
+        return;
+
+    const bool stale = *kept ? access(kept, F_OK) && errno == ENOENT
+                             : !stat(archive, &now) && is_later(now.st_mtim, note.st_mtim);
+    if (stale)
+        (void)unlinkat(dir, name, 0);
+    else if (listener)
+        listener(kept + strlen(kept) + 1);
+}
+
+void rescue_tell(const char *path, rescue_listener *listener)
+{
+    char archive[PATH_MAX];
+    if (path_resolve_missing(path, archive) < 0)
+        return;
+    const struct name prefix = name_notes(archive);
+
+    DIR *listings[PLACES] = {0};
+    for (unsigned index = 0; index < PLACES; index++) {
+        struct place place;
+        if (!open_place(index, false, &place) && !(listings[index] = fdopendir(place.dir)))
+            (void)close(place.dir);
+        for (const struct dirent *entry; listings[index] && (entry = readdir(listings[index]));) {
+            if (strncmp(entry->d_name, prefix.text, strlen(prefix.text)) != 0)
+                continue;
+            bool told = false;
+            for (unsigned earlier = 0; earlier < index; earlier++)
+                told |= listings[earlier] &&
+                        !faccessat(dirfd(listings[earlier]), entry->d_name, F_OK, 0);
+            read_note(place.dir, entry->d_name, archive, told ? NULL : listener);
+        }
+    }
+    for (unsigned index = 0; index < PLACES; index++)
+        if (listings[index])
+            (void)closedir(listings[index]);
+}
