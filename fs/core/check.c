@@ -12,8 +12,9 @@ struct recount {
     struct error *error;
     struct map names;     /* inode -> entries that name it */
     struct map owners;    /* block -> index slots that hold it */
+    struct map live;      /* block -> those of them that are not a snapshot's */
     struct map snapshots; /* directory -> those taken of it */
-    uint64_t inodes, space, index, orphans;
+    uint64_t inodes, space, index, orphans, live_space;
     int rc;
 };
 
@@ -68,6 +69,8 @@ static void count_blocks(struct recount *recount, const struct inode *inode)
         space += block_space(block);
         if (count(recount, &recount->owners, block, 1) == 1)
             recount->space += block_space(block);
+        if (!inode->data.in_snapshot && count(recount, &recount->live, block, 1) == 1)
+            recount->live_space += block_space(block);
         expect(recount, ino, "the set of uncharged pages",
                block->written.mask & ~(unsigned)block->charged, 0);
     }
@@ -90,7 +93,9 @@ static bool count_inode(void *context, struct multilist_item *item)
     if (S_ISREG(attr.mode))
         expect(recount, node->ino, "the size", attr.size, inode->data.size);
     count_blocks(recount, inode);
-    recount->space += inode_own_space(inode) + xattrs_space(inode->xattrs);
+    const uint64_t metadata = inode_own_space(inode) + xattrs_space(inode->xattrs);
+    recount->space += metadata;
+    recount->live_space += inode->data.in_snapshot ? 0 : metadata;
     recount->orphans += inode->orphan;
     return recount->rc;
 }
@@ -133,11 +138,14 @@ int check_fs(struct fs *fs, struct error *error)
            recount.inodes);
     expect(&recount, FS_ROOT_INO, "the total of space", counter_read(&fs->store.space).used,
            recount.space);
+    expect(&recount, FS_ROOT_INO, "the space that snapshots alone hold",
+           (uint64_t)fs->store.snapshot_space, recount.space - recount.live_space);
     expect(&recount, FS_ROOT_INO, "the total of indexes", counter_read(&fs->store.index).used,
            recount.index);
     expect(&recount, FS_ROOT_INO, "the total of orphans", orphans, recount.orphans);
     map_free(&recount.names);
     map_free(&recount.owners);
+    map_free(&recount.live);
     map_free(&recount.snapshots);
     return recount.rc;
 }

@@ -189,6 +189,17 @@ void inode_orphan(struct fs *fs, struct inode *inode, struct node_attr *attr)
     statistics_add(&fs->statistics, FS_ORPHANS_MADE, 1);
 }
 
+static int64_t metadata_space(const struct inode *inode)
+{
+    return (int64_t)(inode_own_space(inode) + xattrs_space(inode->xattrs));
+}
+
+void inode_enter_snapshot(struct fs *fs, struct inode *inode)
+{
+    data_enter_snapshot(&fs->store, &inode->data);
+    fs->store.snapshot_space += metadata_space(inode);
+}
+
 void inode_release(struct tree *tree, struct node *node)
 {
     struct fs *const fs = caa_container_of(tree, struct fs, tree);
@@ -201,6 +212,8 @@ void inode_release(struct tree *tree, struct node *node)
         handles_remove(&fs->handles, node);
     if (inode_is_dir(inode))
         dcache_release(tree, node);
+    if (inode->data.in_snapshot)
+        fs->store.snapshot_space -= metadata_space(inode);
     data_clear(&fs->store, &inode->data);
     xattrs_free(fs, inode->xattrs);
     ranges_clear(&tree->pool, &inode->cached_holes);

@@ -114,6 +114,9 @@ void inode_orphan(struct fs *fs, struct inode *inode, struct node_attr *attr);
 /* The tree's release function. */
 void inode_release(struct tree *tree, struct node *node);
 
+/* Context: nobody else knows it. Counts its space as a snapshot's. It never changes again. */
+void inode_enter_snapshot(struct fs *fs, struct inode *inode);
+
 /* The part of size= that it takes apart from data and xattrs. */
 uint64_t inode_own_space(const struct inode *inode);
 

@@ -40,15 +40,41 @@ struct block *block_new(struct store *store)
 {
     struct block *const block = pool_alloc(store->pool, sizeof *block);
     if (block)
-        *block = (struct block){
-            .owners = 1, .holds = 1, LOCKDEP(.lock.class = LOCK_BLOCK, .mover.class = LOCK_MOVER)};
+        *block = (struct block){.owners = 1,
+                                .live_owners = 1,
+                                .holds = 1,
+                                LOCKDEP(.lock.class = LOCK_BLOCK, .mover.class = LOCK_MOVER)};
     return block;
 }
 
+void block_enter_snapshot(struct store *store, struct block *block)
+{
+    if (atomic_fetch_sub(&block->live_owners, 1) == 1)
+        store->snapshot_space += (int64_t)block_space(block);
+}
+
+void block_leave_snapshot(struct store *store, struct block *block)
+{
+    if (!atomic_fetch_add(&block->live_owners, 1))
+        store->snapshot_space -= (int64_t)block_space(block);
+}
+
+void block_own(struct store *store, struct block *block)
+{
+    atomic_fetch_add(&block->owners, 1);
+    block_leave_snapshot(store, block);
+}
+
+/* A sole owner cannot be joined meanwhile, so it need not write to the shared total. */
 void block_disown(struct store *store, struct block *block)
 {
+    const bool shared = block_is_shared(block);
+    if (shared)
+        block_enter_snapshot(store, block);
     if (atomic_fetch_sub(&block->owners, 1) > 1)
         return;
+    if (shared) /* the other owners have gone since */
+        block_leave_snapshot(store, block);
     counter_release(&store->space, block_space(block));
     block_release(store, block);
 }

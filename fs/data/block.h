@@ -27,7 +27,8 @@ struct block {
         struct retired retired;
         struct multilist_item item;
     };
-    _Atomic uint64_t owners; /* index slots; together they have one hold */
+    _Atomic uint64_t owners;      /* index slots; together they have one hold */
+    _Atomic uint64_t live_owners; /* those that are not a snapshot's */
     _Atomic uint32_t holds;
     struct rwlock lock, mover;
     struct layout written; /* the pages that hold data, in any form; all others read as zeros */
@@ -85,12 +86,14 @@ static inline bool block_is_readable(const struct block *block)
 /* Returns an empty block with one owner, or NULL. */
 struct block *block_new(struct store *store);
 
-/* Context: the lock of a file that owns it. */
-static inline void block_own(struct block *block)
-{
-    atomic_fetch_add(&block->owners, 1);
-}
+/* Context: the lock of a file that owns it. The new owner is live. */
+void block_own(struct store *store, struct block *block);
 
+/* These turn one owner into a snapshot's and back, and keep store->snapshot_space up to date. */
+void block_enter_snapshot(struct store *store, struct block *block);
+void block_leave_snapshot(struct store *store, struct block *block);
+
+/* Drops a live owner. */
 void block_disown(struct store *store, struct block *block);
 
 void block_release(struct store *store, struct block *block);

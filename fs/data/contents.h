@@ -8,6 +8,7 @@
 struct data {
     struct index index;
     _Atomic uint64_t size;
-    uint64_t space; /* bytes charged for its blocks, shared or not */
-    seqcount seq;   /* odd during a change */
+    uint64_t space;   /* bytes charged for its blocks, shared or not */
+    seqcount seq;     /* odd during a change */
+    bool in_snapshot; /* see data_enter_snapshot() */
 };

@@ -299,7 +299,7 @@ static int share_block(struct store *store, struct block *block, struct data *to
                        uint64_t overdraft)
 {
     if (block)
-        block_own(block);
+        block_own(store, block);
     const int rc = install(store, to, number, index_find(&to->index, number), block, overdraft);
     if (rc && block)
         block_disown(store, block);
@@ -378,11 +378,22 @@ int data_share(struct store *store, const struct data *from, struct data *to, ui
     return 0;
 }
 
-void data_clear(struct store *store, struct data *data)
+void data_enter_snapshot(struct store *store, struct data *data)
 {
     struct block *block;
     for (uint64_t number = 0; (block = index_next(&data->index, &number)); number++)
+        block_enter_snapshot(store, block);
+    data->in_snapshot = true;
+}
+
+void data_clear(struct store *store, struct data *data)
+{
+    struct block *block;
+    for (uint64_t number = 0; (block = index_next(&data->index, &number)); number++) {
+        if (data->in_snapshot)
+            block_leave_snapshot(store, block);
         drop(store, data, number, block);
+    }
 }
 
 /* The first offset from offset on that is in one of pages, which are a block's; or UINT64_MAX. */

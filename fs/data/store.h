@@ -12,7 +12,8 @@ struct store {
     struct deferred *deferred;
     struct counter space; /* size= */
     struct counter index; /* bytes of block indexes; limits only sharing, which space does not */
-    _Atomic uint64_t reserve; /* how far an urgent operation may overdraw space */
+    _Atomic uint64_t reserve;       /* how far an urgent operation may overdraw space */
+    _Atomic int64_t snapshot_space; /* the part of space that snapshots alone hold */
     struct pages pages;
     struct cold *cold; /* NULL without a memory budget */
 };

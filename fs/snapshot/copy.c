@@ -39,6 +39,8 @@ int copy_inode(struct fs *fs, struct inode *from, enum copy_purpose purpose, str
         inode_put(fs, copy);
         return rc;
     }
+    if (purpose == COPY_SNAPSHOT)
+        inode_enter_snapshot(fs, copy);
     if (purpose != COPY_CLONE) {
         copy->lineage = from->lineage;
         copy->generation = generation;

@@ -8,7 +8,6 @@
 #include "fs/snapshot/copy.h"
 #include "fs/snapshot/diff.h"
 #include "fs/snapshot/rollback.h"
-#include "walk/subtree.h"
 
 static bool name_is_valid(const char *name)
 {
@@ -142,50 +141,10 @@ int snapshot_diff(struct fs *fs, struct snapshot_key key, struct array *changes)
     return rc;
 }
 
-/* seen counts the names of each file that has several, and the snapshots' shares of each block. */
-static int add_space(const struct inode *inode, struct map *seen, uint64_t *bytes)
+/* The total can be below zero for a moment, while two threads pass a block back and forth. */
+uint64_t snapshot_space(struct fs *fs)
 {
-    struct map_slot *slot;
-    if (inode->node.refs > 1 && !inode_is_dir(inode) &&
-        (!(slot = map_at(seen, (uintptr_t)inode)) || slot->number++))
-        return slot ? 0 : -ENOMEM;
-
-    *bytes += inode_own_space(inode) + xattrs_space(inode->xattrs);
-    const struct block *block;
-    for (uint64_t number = 0; (block = index_next(&inode->data.index, &number)); number++) {
-        if (!(slot = map_at(seen, (uintptr_t)block)))
-            return -ENOMEM;
-        if (++slot->number == block->owners)
-            *bytes += block_space(block);
-    }
-    return 0;
-}
-
-static int add_tree_space(struct inode *inode, struct map *seen, uint64_t *bytes)
-{
-    struct subtree subtree = {0};
-    int rc;
-    void *unused;
-    for (const struct dentry *entry;; inode = inode_of(dentry_node(entry))) {
-        if (!(rc = add_space(inode, seen, bytes)) && inode_is_dir(inode))
-            rc = subtree_enter(&subtree, &inode->node, NULL);
-        if (rc || !(entry = subtree_next(&subtree, &unused)))
-            break;
-    }
-    subtree_end(&subtree);
-    return rc;
-}
-
-int snapshot_space(struct fs *fs, uint64_t *bytes)
-{
-    struct map seen = {0};
-    int rc = 0;
-    *bytes = 0;
     fs_prune_snapshots(fs);
-    rwlock_lock(&fs->snapshot_lock);
-    for (const struct snapshot *at = fs->snapshots; at && !rc; at = at->next)
-        rc = add_tree_space(at->root, &seen, bytes);
-    rwlock_unlock(&fs->snapshot_lock);
-    map_free(&seen);
-    return rc;
+    const int64_t bytes = fs->store.snapshot_space;
+    return bytes > 0 ? (uint64_t)bytes : 0;
 }

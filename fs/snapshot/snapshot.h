@@ -33,5 +33,5 @@ int snapshot_rollback(struct fs *fs, struct snapshot_key key,
 /* changes is as for diff_trees(). */
 int snapshot_diff(struct fs *fs, struct snapshot_key key, struct array *changes);
 
-/* The part of size= that deleting every snapshot would free. */
-int snapshot_space(struct fs *fs, uint64_t *bytes);
+/* The part of size= that deleting every snapshot would free. It is a running total. */
+uint64_t snapshot_space(struct fs *fs);

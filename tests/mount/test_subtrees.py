@@ -185,6 +185,37 @@ def test_stats_show_the_space_that_snapshots_alone_hold(inside):
     assert (inside.stats()["snapshot_space"], used()) == (0, MIB)
 
 
+def test_the_space_of_snapshots_follows_rollbacks_clones_and_xattrs(inside):
+    def held():
+        return inside.stats()["snapshot_space"]
+    os.mkdir("dir")
+    write("dir/file", noise(MIB))
+    os.symlink("x" * 200, "dir/link")
+    os.setxattr("dir/file", "user.note", bytes(1000))
+    metadata = inside.stats()["used"] - MIB
+    rcufs(inside, "snapshot", "dir", "s")
+    rcufs(inside, "clone", "dir/file", "copy")
+    os.truncate("dir/file", 0)
+    assert held() == metadata > 0
+    os.truncate("copy", MIB // 2)
+    assert held() == metadata + MIB // 2
+    rcufs(inside, "rollback", "dir", "s")
+    assert held() == metadata
+    rcufs(inside, "remove", "dir")
+    wait_until(lambda: held() == 0, "the snapshot to go with its directory")
+
+
+@pytest.mark.unsanitized
+def test_stats_keep_no_record_of_each_block_in_the_snapshots(mount):
+    fs = mount("size=16g")
+    with opened(fs.path / "reserved", os.O_WRONLY | os.O_CREAT) as fd:
+        os.posix_fallocate(fd, 0, 8 * harness.GIB)
+    rcufs(fs, "snapshot", ".", "s")
+    before = fs.proc_status("VmHWM")
+    fs.stats()
+    assert fs.proc_status("VmHWM") - before < MIB
+
+
 def test_remove_takes_trees_files_and_snapshots_and_frees_their_space(inside):
     make_tree("tree")
     os.chmod("tree/a", 0o500)

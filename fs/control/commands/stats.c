@@ -27,6 +27,6 @@ int control_do_stats(struct call *call)
 {
     struct control_stats stats;
     control_measure(call->session, &stats);
-    const int rc = snapshot_space(call->session->fs, &stats.snapshot_space);
-    return rc ? rc : array_append(&call->result, &stats, sizeof stats);
+    stats.snapshot_space = snapshot_space(call->session->fs);
+    return array_append(&call->result, &stats, sizeof stats);
 }
