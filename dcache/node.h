@@ -61,7 +61,8 @@ struct node {
         };
         const char *target; /* a symlink's; lives as long as the node's memory */
     };
-    uint8_t kind; /* enum node_kind; never changes */
+    uint8_t kind;              /* enum node_kind; never changes */
+    _Atomic uint32_t observer; /* for the layer above; starts as 0 */
 };
 
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): rename has a line of its own

@@ -1,6 +1,10 @@
 #include "fs/core/export.h"
 
+#include "fs/core/fs.h"
 #include "fs/core/inode_impl.h"
+
+/* Several threads, or one that cannot be told from others. */
+#define OBSERVER_ANY UINT32_MAX
 
 bool export_begin(struct fs *fs)
 {
@@ -28,7 +32,7 @@ static void forget_pages(struct fs *fs, struct inode *inode)
 {
     rwlock_lock(&inode->node.lock);
     if (!atomic_load(&inode->lookups)) {
-        inode->maybe_mapped = false;
+        inode->cache_marks = 0;
         inode->mtime_kept_until = 0;
         if (inode->cached_holes) {
             struct node_attr attr;
@@ -47,7 +51,12 @@ void export_forget(struct fs *fs, struct inode *inode, uint64_t count)
         return;
     if (atomic_fetch_sub(&inode->lookups, count) == count)
         forget_pages(fs, inode);
+    /* What else holds on to a removed directory is most likely a snapshot of it. */
+    const bool may_have_snapshots =
+        inode_is_dir(inode) && !inode->node.parent && inode->node.refs > count;
     node_put_many(&fs->tree, &inode->node, count);
+    if (may_have_snapshots && fs->mounted)
+        fs_try_prune_snapshots(fs);
     deferred_poll(&fs->tree.deferred);
 }
 
@@ -67,6 +76,7 @@ void export_end(struct fs *fs)
 {
     struct inode *known = NULL;
     rwlock_lock(&fs->freeze_lock);
+    atomic_store(&fs->mounted, false);
     multilist_find(&fs->all, collect, &known);
     while (known) {
         struct inode *const inode = known;
@@ -74,7 +84,6 @@ void export_end(struct fs *fs)
         inode->claims = 0;
         export_forget(fs, inode, atomic_load(&inode->lookups));
     }
-    atomic_store(&fs->mounted, false);
     rwlock_unlock(&fs->freeze_lock);
 }
 
@@ -122,7 +131,37 @@ void fs_note_refusal(struct fs *fs)
     statistics_add(&fs->statistics, FS_REFUSALS, 1);
 }
 
-void fs_note_loss(struct fs *fs, uint64_t bytes)
+void export_mark(struct inode *inode, enum cache_mark mark)
 {
-    statistics_add(&fs->statistics, FS_LOST, (int64_t)bytes);
+    if (!export_has_mark(inode, mark))
+        inode->cache_marks |= (uint8_t)mark;
+}
+
+bool export_has_mark(const struct inode *inode, unsigned marks)
+{
+    return inode->cache_marks & marks;
+}
+
+void export_observe(struct inode *inode, uint32_t thread)
+{
+    const uint32_t own = thread ? thread : OBSERVER_ANY;
+    uint32_t seen = inode->node.observer;
+    while (seen != own && seen != OBSERVER_ANY &&
+           !atomic_compare_exchange_weak(&inode->node.observer, &seen, seen ? OBSERVER_ANY : own))
+        continue;
+}
+
+/*
+ * An exchange, and never a plain load: an observer that comes after it must see the change that
+ * came before it.
+ */
+bool export_take_observers(struct inode *inode, uint32_t thread)
+{
+    const uint32_t seen = atomic_exchange(&inode->node.observer, 0);
+    return seen && seen != thread;
+}
+
+void export_widen_reserve(struct fs *fs, uint64_t bytes)
+{
+    store_widen_reserve(&fs->store, bytes);
 }

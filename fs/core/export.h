@@ -37,6 +37,29 @@ bool fs_has_orphans(struct fs *fs);
 /* How many files have been removed so far. */
 uint64_t fs_orphans_made(struct fs *fs);
 
-/* For fs_usage(): an operation ended in ENOSPC; a mapping's bytes could not be stored. */
+/* For fs_usage(): an operation ended in ENOSPC. */
 void fs_note_refusal(struct fs *fs);
-void fs_note_loss(struct fs *fs, uint64_t bytes);
+
+/* What is known of the cache's use of a file, until the cache forgets it. */
+enum cache_mark {
+    CACHE_MAYBE_MAPPED = 1 << 0, /* see file_keep_mtime() */
+    CACHE_WROTE_BACK = 1 << 1,   /* pages of a mapping of it have arrived */
+    CACHE_PREFETCHED = 1 << 2,
+};
+
+void export_mark(struct inode *inode, enum cache_mark mark);
+
+/* Whether it has any of the marks. */
+bool export_has_mark(const struct inode *inode, unsigned marks);
+
+/* Call it before reading attributes on behalf of a thread, whose id is 0 if that is not known. */
+void export_observe(struct inode *inode, uint32_t thread);
+
+/*
+ * Call it after a change. Returns whether any thread but this one has been given the attributes
+ * since the previous call. With a thread of 0, every observer counts.
+ */
+bool export_take_observers(struct inode *inode, uint32_t thread);
+
+/* Lets a mapping's pages overdraw size= by at least this much, which the cache may hold unseen. */
+void export_widen_reserve(struct fs *fs, uint64_t bytes);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "fs/core/export.h"
 #include "fs/core/inode_impl.h"
 #include "fs/data/cold.h"
 #include "fs/data/view.h"
@@ -118,8 +119,8 @@ int file_view(struct fs *fs, struct inode *inode, size_t length, uint64_t offset
 {
     if (inode->node.kind != NODE_OTHER || length > DATA_VIEW_MAX)
         return -EINVAL;
-    if (writable && !atomic_load_explicit(&inode->maybe_mapped, memory_order_relaxed))
-        atomic_store(&inode->maybe_mapped, true);
+    if (writable)
+        export_mark(inode, CACHE_MAYBE_MAPPED);
 
     if (view_try_pin(&fs->store, &inode->data, offset, length, view)) {
         if (!view->holes)
@@ -150,13 +151,13 @@ static uint32_t seconds_now(void)
 void file_keep_mtime(struct inode *inode)
 {
     rwlock_assert_held(&inode->node.lock);
-    if (atomic_exchange(&inode->maybe_mapped, false))
+    if (atomic_fetch_and(&inode->cache_marks, (uint8_t)~CACHE_MAYBE_MAPPED) & CACHE_MAYBE_MAPPED)
         inode->mtime_kept_until = seconds_now() + WRITEBACK_SECONDS;
 }
 
 static bool keeps_mtime(const struct inode *inode)
 {
-    return inode->mtime_kept_until && !inode->maybe_mapped &&
+    return inode->mtime_kept_until && !export_has_mark(inode, CACHE_MAYBE_MAPPED) &&
            seconds_now() < inode->mtime_kept_until;
 }
 
@@ -188,7 +189,42 @@ int file_truncate(struct fs *fs, struct inode *inode, uint64_t size, struct prog
     int rc = check_range(inode, size, 0);
     if (!rc && !(rc = data_truncate(&fs->store, &inode->data, size, progress)))
         ranges_remove(inode->cached_holes, page_above(size), UINT64_MAX);
+    if (!rc && !size && file_is_damaged(inode))
+        inode->flags ^= INODE_DAMAGED;
     return rc;
+}
+
+void file_note_loss(struct fs *fs, struct inode *inode, uint64_t bytes)
+{
+    statistics_add(&fs->statistics, FS_LOST, (int64_t)bytes);
+    rwlock_lock(&inode->node.lock);
+    inode->flags |= INODE_DAMAGED;
+    inode_renew(fs, inode);
+    rwlock_unlock(&inode->node.lock);
+}
+
+bool file_is_damaged(const struct inode *inode)
+{
+    return inode->flags & INODE_DAMAGED;
+}
+
+struct data_cost file_cost(struct inode *inode, uint64_t offset, uint64_t length)
+{
+    rwlock_lock(&inode->node.lock);
+    const uint64_t end = MIN(offset + length, inode->data.size);
+    const struct data_cost cost =
+        offset < end ? data_cost(&inode->data, offset, end) : (struct data_cost){0};
+    rwlock_unlock(&inode->node.lock);
+    return cost;
+}
+
+bool file_next_cached_hole(struct inode *inode, uint64_t *start, uint64_t *end)
+{
+    rwlock_lock(&inode->node.lock);
+    *start = ranges_next(inode->cached_holes, *end);
+    *end = ranges_skip(inode->cached_holes, *start);
+    rwlock_unlock(&inode->node.lock);
+    return *start != UINT64_MAX;
 }
 
 static int allocate(struct fs *fs, struct inode *inode, int mode, uint64_t start, uint64_t end,
@@ -258,6 +294,7 @@ int file_copy(struct fs *fs, struct file_range from, struct file_range to, uint6
         rc = data_copy(&fs->store, (struct data_range){&from.inode->data, from.offset},
                        (struct data_range){&to.inode->data, to.offset}, length, progress);
     if (progress->done > before) {
+        to.inode->flags |= from.inode->flags & INODE_DAMAGED;
         struct node_attr attr;
         node_attr_read(&to.inode->node, &attr);
         ranges_remove(to.inode->cached_holes, page_above(to.offset),

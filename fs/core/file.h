@@ -14,6 +14,7 @@
 #pragma once
 
 #include "fs/core/fs.h"
+#include "fs/data/cost.h"
 #include "fs/data/progress.h"
 
 struct data_view;
@@ -59,3 +60,21 @@ int file_copy(struct fs *fs, struct file_range from, struct file_range to, uint6
 
 /* whence is SEEK_DATA or SEEK_HOLE. Returns the offset, or -ENXIO. */
 int64_t file_seek(struct inode *inode, uint64_t offset, int whence);
+
+/* The space that writing all of a range, as far as it lies inside the file, would take. */
+struct data_cost file_cost(struct inode *inode, uint64_t offset, uint64_t length);
+
+/* Finds the first range from *end on that was a hole when file_view() gave it out. */
+bool file_next_cached_hole(struct inode *inode, uint64_t *start, uint64_t *end);
+
+/* Counts bytes of a mapping that could not be stored, and marks the file as damaged. */
+void file_note_loss(struct fs *fs, struct inode *inode, uint64_t bytes);
+
+/* Whether pages of a mapping of it were lost. That ends when it is truncated to nothing. */
+bool file_is_damaged(const struct inode *inode);
+
+/* The error for a copy of such a file, and what it means. */
+#define EDAMAGED ENOTRECOVERABLE
+#define FILE_DAMAGED_TEXT                                                                          \
+    "a file has lost data that was written through mmap on a full mount; remove it, write it "     \
+    "anew or roll it back"

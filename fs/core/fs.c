@@ -72,15 +72,22 @@ void fs_free_snapshots(struct fs *fs, struct snapshot *list)
 {
     for (struct snapshot *snapshot; (snapshot = list); free(snapshot)) {
         list = snapshot->next;
+        fs->freeing++;
         inode_discard_tree(fs, snapshot->root);
         inode_put(fs, snapshot->dir);
+        fs->freeing--;
     }
 }
 
-void fs_prune_snapshots(struct fs *fs)
+bool fs_is_freeing(const struct fs *fs)
+{
+    return fs->freeing;
+}
+
+/* Context: snapshot_lock, which this releases. */
+static void prune_and_unlock(struct fs *fs)
 {
     struct snapshot *pruned = NULL;
-    rwlock_lock(&fs->snapshot_lock);
     for (struct snapshot **place = &fs->snapshots, *snapshot; (snapshot = *place);) {
         if (atomic_load(&snapshot->dir->node.parent)) {
             place = &snapshot->next;
@@ -92,6 +99,18 @@ void fs_prune_snapshots(struct fs *fs)
     }
     rwlock_unlock(&fs->snapshot_lock);
     fs_free_snapshots(fs, pruned);
+}
+
+void fs_prune_snapshots(struct fs *fs)
+{
+    rwlock_lock(&fs->snapshot_lock);
+    prune_and_unlock(fs);
+}
+
+void fs_try_prune_snapshots(struct fs *fs)
+{
+    if (rwlock_try_lock(&fs->snapshot_lock))
+        prune_and_unlock(fs);
 }
 
 uint64_t fs_free(struct fs *fs)
@@ -157,7 +176,7 @@ void fs_statfs(struct fs *fs, struct statvfs *out)
 {
     const struct counter_reading space = counter_read(&fs->store.space);
     const struct counter_reading inodes = counter_read(&fs->inodes);
-    const uint64_t room = fs->store.cold ? cold_room(fs->store.cold) : UINT64_MAX;
+    const uint64_t room = fs->store.cold ? cold_room(fs->store.cold, true) : UINT64_MAX;
 
     *out = (struct statvfs){
         .f_bsize = PAGE_BYTES,
@@ -170,6 +189,18 @@ void fs_statfs(struct fs *fs, struct statvfs *out)
         .f_favail = unused(inodes),
         .f_namemax = NAME_LENGTH_MAX,
     };
+}
+
+struct fs_room fs_room(struct fs *fs, bool exact)
+{
+    struct store *const store = &fs->store;
+    const uint64_t used =
+        exact ? counter_read(&store->space).used : counter_estimate(&store->space);
+    struct fs_room room = {.space = (int64_t)store->size - (int64_t)used};
+    room.certain =
+        MIN((uint64_t)MAX(room.space, 0), store->cold ? cold_room(store->cold, exact) : UINT64_MAX);
+    room.reserve = MIN(store->reserve, store->cold ? store->cold->reserve : UINT64_MAX);
+    return room;
 }
 
 void fs_usage(struct fs *fs, struct fs_usage *out)

@@ -66,6 +66,24 @@ uint64_t fs_change_count(struct fs *fs);
 void fs_statfs(struct fs *fs, struct statvfs *out);
 void fs_usage(struct fs *fs, struct fs_usage *out);
 
+struct fs_room {
+    int64_t space;    /* what is left of size; negative when it is overdrawn */
+    uint64_t certain; /* the part of that which also fits the budget, however badly it compresses */
+    uint64_t reserve; /* how much more a mapping's pages are sure to get */
+};
+
+/* Unless it is exact, this takes no lock, and may leave out a few batches of each CPU. */
+struct fs_room fs_room(struct fs *fs, bool exact);
+
+/*
+ * Frees the snapshots of removed directories, unless that would mean waiting for another command.
+ * Context: no inode's lock.
+ */
+void fs_try_prune_snapshots(struct fs *fs);
+
+/* Whether some thread is freeing snapshots, so that space is on its way. */
+bool fs_is_freeing(const struct fs *fs);
+
 /* Returns -EBUSY if more than size is in use, -EINVAL if size is out of range. */
 int fs_resize(struct fs *fs, uint64_t size);
 

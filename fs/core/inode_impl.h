@@ -16,6 +16,7 @@ enum {
     INODE_UNCHARGED = 1 << 3,  /* not counted in nr_inodes */
     INODE_HAS_HANDLE = 1 << 4, /* in fs->handles */
     INODE_KILLED = 1 << 5,     /* see known_is_killed() */
+    INODE_DAMAGED = 1 << 6,    /* see file_is_damaged() */
 };
 
 struct inode {
@@ -35,7 +36,7 @@ struct inode {
     struct data data;
     struct ranges *cached_holes; /* see file_view() */
     uint32_t mtime_kept_until;   /* seconds; see file_keep_mtime() */
-    atomic_bool maybe_mapped;    /* likewise */
+    _Atomic uint8_t cache_marks; /* enum cache_mark in export.h */
     bool orphan;                 /* has no name, and is counted in FS_ORPHANS_MADE */
     _Atomic uint8_t flags;       /* INODE_*, here and in inode.h */
     char target[];

@@ -44,6 +44,7 @@ struct fs {
     uint32_t freezes;
     struct rwlock snapshot_lock;
     struct snapshot *snapshots; /* oldest first */
+    atomic_uint freeing;        /* snapshots that are being taken apart */
 };
 
 /* Frees a list of them, which nobody else can reach. */

@@ -223,9 +223,10 @@ int cold_read(struct store *store, struct block *block, uint32_t thaws, unsigned
     return rc;
 }
 
-uint64_t cold_room(struct cold *cold)
+uint64_t cold_room(struct cold *cold, bool exact)
 {
-    const struct counter_reading memory = counter_read(&cold->memory);
-    const uint64_t taken = memory.used + EVICT_ROOM;
-    return (memory.limit > taken ? memory.limit - taken : 0) + cold->disk_room;
+    const uint64_t limit = cold->budget - cold->reserve;
+    const uint64_t taken =
+        (exact ? counter_read(&cold->memory).used : counter_estimate(&cold->memory)) + EVICT_ROOM;
+    return (limit > taken ? limit - taken : 0) + cold->disk_room;
 }

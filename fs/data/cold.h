@@ -22,5 +22,5 @@ int cold_wait(struct store *store, struct progress *progress);
 int cold_read(struct store *store, struct block *block, uint32_t thaws, unsigned start,
               unsigned end, char *out);
 
-/* How many more bytes are sure to fit, however badly they compress. */
-uint64_t cold_room(struct cold *cold);
+/* How many more bytes are sure to fit, however badly they compress. See fs_room(). */
+uint64_t cold_room(struct cold *cold, bool exact);

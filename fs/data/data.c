@@ -208,19 +208,24 @@ int data_truncate(struct store *store, struct data *data, uint64_t size, struct 
     return rc;
 }
 
-/* The space that reserving [start, end) takes: for new pages, and for copies of shared blocks. */
-static uint64_t reserve_cost(const struct data *data, uint64_t start, uint64_t end)
+struct data_cost data_cost(const struct data *data, uint64_t start, uint64_t end)
 {
-    uint64_t cost = page_above(end) - page_below(start);
+    struct data_cost cost = {page_above(end) - page_below(start), 0};
     const struct block *block;
     for (uint64_t number = start / BLOCK_BYTES;
          (block = index_next(&data->index, &number)) && number * BLOCK_BYTES < end; number++) {
         const struct span span = span_in(number, start, end);
-        cost -=
+        cost.holes -=
             (uint64_t)mask_count(block_pages(span.start, span.end) & block->charged) * PAGE_BYTES;
-        cost += block_is_shared(block) ? block_space(block) : 0;
+        cost.copies += block_is_shared(block) ? block_space(block) : 0;
     }
     return cost;
+}
+
+static uint64_t reserve_cost(const struct data *data, uint64_t start, uint64_t end)
+{
+    const struct data_cost cost = data_cost(data, start, end);
+    return cost.holes + cost.copies;
 }
 
 static int unshare_range(struct store *store, struct data *data, uint64_t first, uint64_t end,

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "fs/data/contents.h"
+#include "fs/data/cost.h"
 
 #define DATA_SIZE_MAX ((uint64_t)INT64_MAX)
 
@@ -21,6 +22,9 @@ int data_truncate(struct store *store, struct data *data, uint64_t size, struct 
 /* Zeroes [start, end). The pages inside become holes, which stay reserved if keep_reserved. */
 int data_erase(struct store *store, struct data *data, uint64_t start, uint64_t end,
                bool keep_reserved, struct progress *progress);
+
+/* What writing all of [start, end) would take. */
+struct data_cost data_cost(const struct data *data, uint64_t start, uint64_t end);
 
 /* Not under a budget. Charges and unshares [start, end), so that writing there cannot fail. */
 int data_reserve(struct store *store, struct data *data, uint64_t start, uint64_t end,

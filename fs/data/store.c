@@ -10,16 +10,23 @@ static uint64_t index_limit(uint64_t size)
     return size / 8 + MIB;
 }
 
-static uint64_t reserve_for(uint64_t size)
+static void set_size(struct store *store, uint64_t size)
 {
-    return MIN(MAX(size / 8, 8 * MIB), 256 * MIB);
+    store->size = size;
+    store->reserve = MAX(MIN(MAX(size / 8, 8 * MIB), 256 * MIB), store->least_reserve);
+}
+
+void store_widen_reserve(struct store *store, uint64_t bytes)
+{
+    store->least_reserve = bytes;
+    set_size(store, store->size);
 }
 
 int store_init(struct store *store, struct deferred *deferred, uint64_t size, uint64_t mem)
 {
     store->pool = deferred->pool;
     store->deferred = deferred;
-    store->reserve = reserve_for(size);
+    set_size(store, size);
 
     int rc = counter_init(&store->space, size, MIB / 4);
     if (!rc)
@@ -49,7 +56,7 @@ bool store_resize(struct store *store, uint64_t size)
         return false;
     /* Indexes that are already past the new bound keep the old one. */
     (void)counter_set_limit(&store->index, index_limit(size));
-    store->reserve = reserve_for(size);
+    set_size(store, size);
     return true;
 }
 

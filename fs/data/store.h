@@ -10,8 +10,10 @@ struct cold;
 struct store {
     struct pool *pool;
     struct deferred *deferred;
-    struct counter space; /* size= */
-    struct counter index; /* bytes of block indexes; limits only sharing, which space does not */
+    struct counter space;  /* size= */
+    struct counter index;  /* bytes of block indexes; limits only sharing, which space does not */
+    _Atomic uint64_t size; /* the limit of space, for readers that take no lock */
+    uint64_t least_reserve;
     _Atomic uint64_t reserve;       /* how far an urgent operation may overdraw space */
     _Atomic int64_t snapshot_space; /* the part of space that snapshots alone hold */
     struct pages pages;
@@ -26,6 +28,9 @@ uint64_t store_destroy(struct store *store);
 
 /* Fails if more than size is in use. */
 bool store_resize(struct store *store, uint64_t size);
+
+/* Keeps the reserve at bytes or more, whatever the size. */
+void store_widen_reserve(struct store *store, uint64_t bytes);
 
 /* Gives unused memory back to the system. */
 void store_trim(struct store *store);

@@ -64,9 +64,9 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 }
 
 /* Nobody is waiting for a mapping's pages, so this is the only word that anybody gets. */
-static void report_loss(struct session *session, const struct inode *inode, uint64_t bytes, int rc)
+static void report_loss(struct session *session, struct inode *inode, uint64_t bytes, int rc)
 {
-    fs_note_loss(session->fs, bytes);
+    file_note_loss(session->fs, inode, bytes);
 
     const uint64_t now = thread_clock();
     uint64_t last = session->last_loss;

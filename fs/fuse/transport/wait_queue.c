@@ -51,9 +51,10 @@ struct wait_queue {
 static void judge_space(struct wait_queue *waiting, struct request *request)
 {
     const struct session *const session = request->session;
+    fs_try_prune_snapshots(session->fs);
     const uint64_t now = thread_clock();
     const uint64_t removals = fs_orphans_made(session->fs);
-    if (session->long_forgets)
+    if (session->long_forgets || fs_is_freeing(session->fs))
         request->space_until = now + SPACE_WAIT_NS;
     else if (!request->space_until)
         request->space_until =
