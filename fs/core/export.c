@@ -1,6 +1,5 @@
 #include "fs/core/export.h"
 
-#include "fs/core/fs.h"
 #include "fs/core/inode_impl.h"
 
 /* Several threads, or one that cannot be told from others. */

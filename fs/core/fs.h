@@ -75,12 +75,6 @@ struct fs_room {
 /* Unless it is exact, this takes no lock, and may leave out a few batches of each CPU. */
 struct fs_room fs_room(struct fs *fs, bool exact);
 
-/*
- * Frees the snapshots of removed directories, unless that would mean waiting for another command.
- * Context: no inode's lock.
- */
-void fs_try_prune_snapshots(struct fs *fs);
-
 /* Whether some thread is freeing snapshots, so that space is on its way. */
 bool fs_is_freeing(const struct fs *fs);
 

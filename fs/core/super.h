@@ -52,3 +52,6 @@ void fs_free_snapshots(struct fs *fs, struct snapshot *list);
 
 /* Context: no lock held. Deletes the snapshots of directories that have been removed. */
 void fs_prune_snapshots(struct fs *fs);
+
+/* The same, unless that would mean waiting for a command. Context: no inode's lock. */
+void fs_try_prune_snapshots(struct fs *fs);

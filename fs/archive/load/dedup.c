@@ -139,7 +139,7 @@ static int attach(struct dedup *dedup, struct block *equal)
                          : 0;
     if (!rc) {
         if (equal) {
-            block_own(equal);
+            block_own(&fs->store, equal);
             inode->data.space += block_space(equal);
         }
         data_extend(&inode->data, dedup->open.number * BLOCK_BYTES + dedup->end);

@@ -9,6 +9,7 @@
 #include "base/thread.h"
 #include "fs/core/export.h"
 #include "fs/core/file.h"
+#include "fs/core/super.h"
 #include "fs/fuse/dispatch.h"
 
 #define COLD_THREADS 4
