@@ -12,10 +12,7 @@
 #define REGISTRY_ROOM ((size_t)256 << 10)
 #define SETTLING_NS 100000000
 
-#ifdef __SANITIZE_THREAD__
 char rcu_annotation;
-#endif
-
 _Thread_local bool rcu_registered;
 static _Thread_local unsigned unregistered_depth __attribute__((tls_model("initial-exec")));
 static atomic_uint unregistered_readers;
@@ -76,5 +73,5 @@ void rcu_grace_period(void)
     urcu_bp_synchronize_rcu();
     while (atomic_fetch_add(&unregistered_readers, 0))
         usleep(100);
-    RCU_ANNOTATE(acquire);
+    tsan_acquire(&rcu_annotation);
 }

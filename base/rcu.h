@@ -10,20 +10,14 @@
 #include <urcu/urcu-bp.h>
 
 #include "base/lockdep.h"
-
-#ifdef __SANITIZE_THREAD__
-#include <sanitizer/tsan_interface.h>
-extern char rcu_annotation;
-#define RCU_ANNOTATE(order) __tsan_##order(&rcu_annotation)
-#else
-#define RCU_ANNOTATE(order) ((void)0)
-#endif
+#include "base/tsan.h"
 
 /* Registers the calling thread. Returns false without memory. */
 bool rcu_thread_register(void);
 
 /* For this header alone. */
 extern _Thread_local bool rcu_registered __attribute__((tls_model("initial-exec")));
+extern char rcu_annotation;
 void rcu_unregistered_begin(void);
 void rcu_unregistered_end(void);
 
@@ -43,7 +37,7 @@ static inline void rcu_section_begin(void)
 static inline void rcu_section_end(void)
 {
     lockdep_assert(lockdep_rcu_depth--);
-    RCU_ANNOTATE(release);
+    tsan_release(&rcu_annotation);
     if (__builtin_expect(rcu_registered, true))
         urcu_bp_read_unlock();
     else
