@@ -107,27 +107,66 @@ static int remember(struct plan *plan, const struct inode *file, struct inode *m
     return slot ? 0 : -ENOMEM;
 }
 
-/* A rename or a link is a change, so an untouched file can only be where the snapshot has it. */
+static struct inode *match_of(const struct plan *plan, const struct inode *file)
+{
+    return (struct inode *)(uintptr_t)map_number(&plan->linked, (uintptr_t)file);
+}
+
+/* One name of a saved file that has several, at which the live file may stay. */
+struct kept_name {
+    struct position saved;
+    struct edit edit;
+};
+
+static int keep_file(struct plan *plan, struct position saved, struct edit edit)
+{
+    if (!has_several_names(saved.inode))
+        return has_several_names(edit.old) ? remember(plan, edit.old, saved.inode) : 0;
+    struct kept_name *const kept = array_grow(&plan->kept_names, sizeof *kept, 1);
+    if (!kept || remember(plan, edit.old, saved.inode))
+        return -ENOMEM;
+    *kept = (struct kept_name){saved, edit};
+    return remember(plan, saved.inode, edit.old);
+}
+
+static int link_copy(struct plan *plan, struct position saved, struct edit edit)
+{
+    inode_get(edit.next = match_of(plan, saved.inode));
+    edit.links = true;
+    return add_naming(plan, edit, dentry_name(saved.entry));
+}
+
+/*
+ * A rename or a link is a change, so an untouched file can only be where the snapshot has it. It
+ * may still lack a name, if that name's directory has left the tree. A live file never gains a
+ * link, which ln(1) might refuse the actor: all of its names get a copy instead.
+ */
 static int plan_file(struct plan *plan, struct position saved, struct edit edit)
 {
-    const bool several = has_several_names(saved.inode);
-    edit.next = (struct inode *)(uintptr_t)map_number(&plan->linked, (uintptr_t)saved.inode);
+    const struct inode *const match = match_of(plan, saved.inode);
+    if (match
+            ? match == edit.old
+            : edit.old && compare_is_untouched(edit.old, saved.inode) && !match_of(plan, edit.old))
+        return keep_file(plan, saved, edit);
+    const bool match_is_copy = match && !match_of(plan, match);
+    if (match_is_copy)
+        return link_copy(plan, saved, edit);
+
+    int rc = restore(plan, saved.inode, COPY_RESTORED, &edit.next);
+    if (!rc)
+        rc = add_naming(plan, edit, dentry_name(saved.entry));
+    return rc || !has_several_names(saved.inode) ? rc : remember(plan, saved.inode, edit.next);
+}
+
+/* Gives the copy to the names that were passed before their file turned out to need one. */
+static int revise_kept_names(struct plan *plan)
+{
+    const struct kept_name *const names = plan->kept_names.items;
     int rc = 0;
-    if (edit.next) {
-        if (edit.next == edit.old)
-            return 0;
-        edit.links = true;
-        inode_get(edit.next);
-    } else if (edit.old && compare_is_untouched(edit.old, saved.inode) &&
-               !map_number(&plan->linked, (uintptr_t)edit.old)) {
-        if (has_several_names(edit.old))
-            rc = remember(plan, edit.old, saved.inode);
-        return rc || !several ? rc : remember(plan, saved.inode, edit.old);
-    } else if ((rc = restore(plan, saved.inode, COPY_RESTORED, &edit.next))) {
-        return rc;
-    }
-    rc = add_naming(plan, edit, dentry_name(saved.entry));
-    return rc || !several ? rc : remember(plan, saved.inode, edit.next);
+    for (size_t i = 0; i < plan->kept_names.count && !rc; i++)
+        if (match_of(plan, names[i].saved.inode) != names[i].edit.old)
+            rc = link_copy(plan, names[i].saved, names[i].edit);
+    return rc;
 }
 
 /* The live member for a saved directory, preferably the one in its place; or 0. */
@@ -197,7 +236,7 @@ static int plan_names(struct plan *plan, struct inode *saved_top)
             rc = subtree_enter(&subtree, &saved.inode->node, companion_of(index));
     }
     subtree_end(&subtree);
-    return rc;
+    return rc ? rc : revise_kept_names(plan);
 }
 
 static int plan_removals(struct plan *plan, size_t index)
@@ -274,6 +313,7 @@ void plan_free(struct plan *plan)
     }
     array_free(&plan->edits);
     array_free(&plan->members);
+    array_free(&plan->kept_names);
     map_free(&plan->indexes);
     map_free(&plan->lineages);
     map_free(&plan->linked);

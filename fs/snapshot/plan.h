@@ -37,7 +37,7 @@ struct edit {
     struct dentry *entry; /* in the directory or, without old, a new one */
     struct inode *old;    /* what it names now, or NULL */
     struct inode *next;   /* a reference to what it will name, or NULL */
-    bool links;           /* next is a file that has another name */
+    bool links;           /* next is a restored file that has another name */
 };
 
 /* Starts zeroed, but for the first two. */
@@ -48,6 +48,7 @@ struct plan {
     struct map indexes;  /* live directory -> its member */
     struct map lineages; /* -> its last live member */
     struct map linked;   /* a file with several names, of either tree -> its match in the other */
+    struct array kept_names; /* see plan_file() */
     bool applied;
 };
 

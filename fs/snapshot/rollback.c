@@ -54,8 +54,6 @@ static int tell(const struct plan *plan, const struct invalidator *invalidator)
         const struct edit *const edit = plan_edit(plan, i);
         if (is_known_file(plan, edit->old))
             rc = invalidator->stale_inode(invalidator->context, edit->old);
-        if (!rc && is_known_file(plan, edit->next))
-            rc = invalidator->stale_inode(invalidator->context, edit->next);
     }
     for (size_t i = 0; i < plan->members.count && !rc; i++) {
         const struct member *const member = plan_member(plan, i);
