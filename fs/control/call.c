@@ -1,15 +1,12 @@
 #include "fs/control/call.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
 #include "base/thread.h"
-#include "fs/core/names.h"
 #include "fs/crash/crash.h"
 #include "fs/fuse/notifier.h"
-#include "fs/snapshot/stage.h"
 
 #define BARRIER_NS NSEC_PER_SEC
 #define ERRNO_MAX 133
@@ -52,7 +49,7 @@ int call_await_done(struct call *call, uint64_t deadline)
     return rc;
 }
 
-static int ask_for(struct call *call, enum packet_type type, const struct array *list)
+int call_ask_for(struct call *call, enum packet_type type, const struct array *list)
 {
     const int rc = mailbox_send(&call->mailbox, PACKET_LIST, NULL, list->bytes, list->count);
     return rc ? rc : mailbox_send(&call->mailbox, type, NULL, NULL, 0);
@@ -124,7 +121,7 @@ static void shorten_barrier(struct call *call)
 static int send_again(struct call *call)
 {
     shorten_barrier(call);
-    if (call->paths.count && !ask_for(call, PACKET_BARRIER, &call->paths) &&
+    if (call->paths.count && !call_ask_for(call, PACKET_BARRIER, &call->paths) &&
         call_await_done(call, thread_clock() + BARRIER_NS) == -ETIMEDOUT) {
         (void)notifier_send(call->session, &call->invalidations);
         (void)call_await_done(call, MAILBOX_FOREVER);
@@ -150,54 +147,6 @@ int call_publish(struct call *call, int (*change)(struct call *, const struct in
     invalidation_free(call->session->fs, &call->invalidations);
     array_free(&call->paths);
     array_free(&call->directories);
-    return rc;
-}
-
-int call_aim(struct call *call)
-{
-    struct control_destination *const destination = &call->destination;
-    destination->name[sizeof destination->name - 1] = '\0';
-    destination->source[sizeof destination->source - 1] = '\0';
-    if (*destination->name && !name_is_component(name_of(destination->name)))
-        return -EINVAL;
-    if (destination->inherits_group)
-        call->actor.gid = destination->gid;
-    return 0;
-}
-
-static bool list_entry(void *context, const struct listed *entry)
-{
-    if (entry->inode) {
-        array_append(context, &(char){(char)IFTODT(entry->type)}, 1);
-        array_append(context, entry->name.bytes, entry->name.length + 1);
-    }
-    return true;
-}
-
-static void expect(struct call *call, struct inode *stage)
-{
-    pthread_mutex_lock(&call->daemon->lock);
-    call->stage = stage;
-    call->session->control.expecting += stage ? 1U : -1U;
-    pthread_mutex_unlock(&call->daemon->lock);
-}
-
-int call_graft(struct call *call, struct inode *stage)
-{
-    struct array entries = {0};
-    (void)names_list(stage, 0, list_entry, &entries);
-    expect(call, stage);
-    int rc = entries.failed ? -ENOMEM : ask_for(call, PACKET_GRAFT, &entries);
-    if (!rc)
-        rc = call_await_done(call, MAILBOX_FOREVER);
-    expect(call, NULL);
-
-    array_cut(&entries, 0);
-    (void)names_list(stage, 0, list_entry, &entries);
-    if (!rc && entries.count)
-        rc = -ESTALE;
-    array_free(&entries);
-    stage_free(call->session->fs, stage);
     return rc;
 }
 

@@ -34,7 +34,8 @@ struct call {
     void *context;                     /* the command's own */
     struct array invalidations, paths; /* for call_publish() */
     struct array directories;          /* likewise: by path, an address, or 0 if it has moved */
-    struct inode *stage;               /* while call_graft() waits */
+    struct inode *stage;               /* while graft_stage() waits */
+    char probe[32];                    /* the name that graft_aim() waits for, or empty */
     struct letter *input;              /* what call_read() has begun */
     size_t input_read;
     struct mailbox mailbox;
@@ -58,14 +59,8 @@ int call_await_done(struct call *call, uint64_t deadline);
 /* Makes a change behind the kernel's back, and has the kernel told what is stale. */
 int call_publish(struct call *call, int (*change)(struct call *, const struct invalidator *));
 
-/* Checks call->destination, and has the actor's copies take the group that they would get there. */
-int call_aim(struct call *call);
-
-/*
- * Has the client make an entry for each of the stage's, which the handler then turns into a graft.
- * So the kernel checks the right to add the name, and tells those who watch. Frees the stage.
- */
-int call_graft(struct call *call, struct inode *stage);
+/* Sends a list of texts, and then a packet that says what to do with them. */
+int call_ask_for(struct call *call, enum packet_type type, const struct array *list);
 
 /* Lets the client go with that result, if it is still there. The command may go on. */
 void call_finish(struct call *call, int rc);

@@ -160,9 +160,13 @@ static int write_input(void *context, const void *bytes, size_t length)
 static int feed(struct dialogue *self, struct error *error)
 {
     const struct control_request *const request = self->request;
+    if (!request->feed)
+        return -EPROTO;
     int rc = request->feed(request->feed_context, &(struct sink){write_input, self}, error);
     if (!rc && self->packet.length)
         rc = flush_input(self);
+    if (!rc || self->closed)
+        *error->text = '\0';
     return self->closed ? 0 : rc;
 }
 
@@ -224,6 +228,20 @@ static int make_entries(const struct dialogue *self)
     return rc;
 }
 
+/* The entry is really made only if the daemon has given the call up meanwhile. */
+static int probe(const struct dialogue *self)
+{
+    if (!self->request->destination)
+        return -EPROTO;
+    const int dir = *self->request->destination;
+    const mode_t type = (mode_t)DTTOIF(*self->packet.bytes);
+    const char *const name = self->packet.bytes + 1;
+    const int rc = make_entry(dir, type, name);
+    if (!rc)
+        (void)unlinkat(dir, name, S_ISDIR(type) ? AT_REMOVEDIR : 0);
+    return rc == -PROBE_SEEN ? 0 : rc;
+}
+
 static int prove_writable(int fd, bool trusted)
 {
     struct statvfs mount;
@@ -266,6 +284,10 @@ static int react(struct dialogue *self, struct error *error)
         self->barred = true;
         visit_paths(self, await_callers);
         return report_done(self, 0);
+    case PACKET_PROBE:
+        return report_done(self, probe(self));
+    case PACKET_FEED:
+        return feed(self, error);
     case PACKET_GRAFT:
         return report_done(self, make_entries(self));
     case PACKET_PROVE:
@@ -322,9 +344,7 @@ static int converse(struct dialogue *self, struct error *error)
 {
     struct packet *const packet = &self->packet;
     struct error cause = {""};
-    int rc = self->request->feed ? feed(self, &cause) : 0;
-    if (!rc)
-        *cause.text = '\0';
+    int rc = 0;
     while (!rc && packet->type != PACKET_RESULT && !(rc = react(self, &cause))) {
         packet->length = 0;
         rc = exchange(self, PACKET_POLL, 0);

@@ -26,13 +26,15 @@ static int ask_about_snapshot(struct control *control, struct control_request *r
         {-ENOSPC,
          taking ? "no space left: a snapshot takes as many inodes as the tree, and its xattrs again"
                 : "no space left: the mount is far over its limits"},
+        {-EDQUOT, "permission denied: a snapshot takes space, so it needs a directory in the tree "
+                  "that this user may write to"},
         {-E2BIG, "the list of changes is over 256 MiB"},
         {-EBUSY, MOUNTED},
         {0},
     };
     g_autofree char *doing = g_strdup_printf("%s snapshot %s of %s", verb, error_quote(name).text,
                                              error_quote(control->path).text);
-    request->body = strlen(name) <= SNAPSHOT_NAME_MAX ? name : "";
+    request->body = strlen(name) <= SNAPSHOT_LABEL_MAX ? name : "";
     request->size = strlen(request->body) + 1;
     request->doing = doing;
     request->meanings = meanings;
@@ -102,7 +104,7 @@ static gid_t group_of(int dir, gid_t here)
     return hello.gid;
 }
 
-/* Fails before the work is done where the graft would. name is empty for the directory itself. */
+/* Finds the usual reasons to refuse a destination. name is empty for the directory itself. */
 static int aim(int dir, const char *name, dev_t device, struct control_destination *out)
 {
     struct stat place;

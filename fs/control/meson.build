@@ -6,6 +6,7 @@ engine_sources += files(
   'client_tree.c',
   'crash_client.c',
   'flush.c',
+  'graft.c',
   'mailbox.c',
   'server.c',
   'commands/clone.c',

@@ -7,11 +7,12 @@
  * ioctl waits for more than a tenth of a second, so a client can always be killed.
  *
  * The kernel vouches for the client's ids and for the inode that its descriptor names. It checks
- * the rest when the client makes ordinary system calls: see PACKET_PROVE and PACKET_GRAFT.
+ * the rest when the client makes ordinary system calls: see PACKET_PROVE, _PROBE and _GRAFT.
  */
 #pragma once
 
 #include <assert.h>
+#include <errno.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/ioctl.h>
@@ -73,7 +74,11 @@ enum packet_type {
  with numbers[0], only look whether it is read-only */
     PACKET_RESULT,   /* code; the bytes are its cause or, with numbers[0], the path at fault */
     PACKET_FLUSH,    /* call syncfs(descriptor) */
+    PACKET_PROBE,    /* try to make this entry, given as for a graft; it fails with PROBE_SEEN */
+    PACKET_FEED,     /* send the input */
 };
+
+#define PROBE_SEEN ECANCELED
 
 /* An ioctl's number holds its size: in 14 bits on most machines, and in 13 on PowerPC and MIPS. */
 #define PACKET_BYTES ((1 << _IOC_SIZEBITS) - 64)

@@ -8,9 +8,9 @@
 #include "base/thread.h"
 #include "fs/control/commands/commands.h"
 #include "fs/control/flush.h"
+#include "fs/control/graft.h"
 #include "fs/core/names.h"
 #include "fs/fuse/request.h"
-#include "fs/snapshot/stage.h"
 
 /* Further commands wait their turn. Other users together cannot keep the owner out. */
 #define CALLS_EACH_MAX 32
@@ -345,25 +345,6 @@ static bool take_proof(void *context, const struct fuse_in_header *in)
     return taken;
 }
 
-static int graft_from(struct call *call, struct inode *dir, struct name name, mode_t type,
-                      struct inode **out)
-{
-    struct fs *const fs = call->session->fs;
-    const struct control_destination *const destination = &call->destination;
-    struct stat place;
-    inode_stat(dir, &place);
-    if (place.st_ino != destination->ino || names_lookup(fs, call->stage, name, out))
-        return -ENODATA;
-
-    int rc = (inode_mode(*out) & S_IFMT) == type ? 0 : -ENODATA;
-    if (!rc && destination->inherits_group &&
-        (!(place.st_mode & S_ISGID) || place.st_gid != destination->gid))
-        rc = -EPERM;
-    if (rc || (rc = stage_graft(fs, call->stage, dir, name)))
-        inode_put(fs, *out);
-    return rc;
-}
-
 static int graft(void *context, const struct fuse_in_header *in, const char *name, mode_t type,
                  struct inode **out)
 {
@@ -372,8 +353,8 @@ static int graft(void *context, const struct fuse_in_header *in, const char *nam
     int rc = -ENODATA;
     pthread_mutex_lock(&server->daemon.lock);
     for (struct job *job = server->jobs; job && rc == -ENODATA; job = job->next)
-        if (job->call.stage && is_from(job, in))
-            rc = graft_from(&job->call, dir, name_of(name), type, out);
+        if (is_from(job, in))
+            rc = graft_take_entry(&job->call, dir, name, type, out);
     pthread_mutex_unlock(&server->daemon.lock);
     return rc;
 }

@@ -1,7 +1,9 @@
 #include "fs/snapshot/snapshot.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "fs/core/freeze.h"
@@ -29,6 +31,22 @@ static bool belongs(const struct snapshot *snapshot, struct snapshot_key key)
     return snapshot->dir == key.dir && snapshot->maker == maker_of(key);
 }
 
+struct label {
+    char text[SNAPSHOT_LABEL_MAX + 1];
+};
+
+/* How the key's actor lists the snapshot: empty if it is hidden from them, or of another place. */
+static struct label label_of(const struct snapshot *snapshot, struct snapshot_key key)
+{
+    struct label label;
+    *label.text = '\0';
+    if (belongs(snapshot, key))
+        (void)snprintf(label.text, sizeof label.text, "%s", snapshot->name);
+    else if (snapshot->dir == key.dir && !actor_is_limited(key.actor))
+        (void)snprintf(label.text, sizeof label.text, "uid:%u:%s", snapshot->maker, snapshot->name);
+    return label;
+}
+
 /* Context: snapshot_lock. The link that points at it, or the list's last one. */
 static struct snapshot **find(struct fs *fs, struct snapshot_key key)
 {
@@ -38,16 +56,49 @@ static struct snapshot **find(struct fs *fs, struct snapshot_key key)
     return place;
 }
 
-/* Context: snapshot_lock. Returns it as a list of one, or NULL. */
-static struct snapshot *unlist(struct fs *fs, struct snapshot_key key)
+/* The same for the name that snapshot_list() gives. The actor's own snapshot comes first. */
+static struct snapshot **find_listed(struct fs *fs, struct snapshot_key key)
 {
-    struct snapshot **const place = find(fs, key);
+    struct snapshot **place = find(fs, key);
+    if (*place || !*key.name)
+        return place;
+    for (place = &fs->snapshots; *place && strcmp(label_of(*place, key).text, key.name) != 0;)
+        place = &(*place)->next;
+    return place;
+}
+
+/* Context: snapshot_lock. Returns what the link points at as a list of one, or NULL. */
+static struct snapshot *unlist(struct snapshot **place)
+{
     struct snapshot *const snapshot = *place;
     if (snapshot) {
         *place = snapshot->next;
         snapshot->next = NULL;
     }
     return snapshot;
+}
+
+/* Context: a freeze. By hand, the actor would need a directory to put its copy in. */
+static int check_room(struct fs *fs, struct inode *inode, const struct actor *actor)
+{
+    struct subtree subtree = {0};
+    int rc = 0;
+    for (void *unused; !rc;) {
+        if (inode_is_dir(inode) && !actor_cover(actor, inode)) {
+            freeze_inode(fs, inode);
+            if (actor_may(actor, inode, W_OK | X_OK))
+                break;
+            if (actor_may(actor, inode, R_OK | X_OK))
+                rc = subtree_enter(&subtree, &inode->node, NULL);
+        }
+        const struct dentry *const entry = subtree_next(&subtree, &unused);
+        if (entry)
+            inode = inode_of(dentry_node(entry));
+        else if (!rc)
+            rc = -EDQUOT;
+    }
+    subtree_end(&subtree);
+    return rc;
 }
 
 static int take(struct fs *fs, struct snapshot_key key, struct snapshot **replaced)
@@ -60,7 +111,9 @@ static int take(struct fs *fs, struct snapshot_key key, struct snapshot **replac
     memcpy(snapshot->name, key.name, name_size);
 
     freeze_begin(fs, FREEZE_WRITES);
-    const int rc = copy_tree(fs, key.dir, COPY_SNAPSHOT, key.actor, &snapshot->root);
+    int rc = actor_is_limited(key.actor) ? check_room(fs, key.dir, key.actor) : 0;
+    if (!rc)
+        rc = copy_tree(fs, key.dir, COPY_SNAPSHOT, key.actor, &snapshot->root);
     fs->epoch = ++fs->generations;
     freeze_end(fs);
     if (rc) {
@@ -68,7 +121,7 @@ static int take(struct fs *fs, struct snapshot_key key, struct snapshot **replac
         return rc;
     }
     inode_get(key.dir);
-    *replaced = unlist(fs, key);
+    *replaced = unlist(find(fs, key));
     *find(fs, key) = snapshot;
     return 0;
 }
@@ -92,7 +145,7 @@ int snapshot_take(struct fs *fs, struct snapshot_key key, bool replace)
 int snapshot_delete(struct fs *fs, struct snapshot_key key)
 {
     rwlock_lock(&fs->snapshot_lock);
-    struct snapshot *const snapshot = unlist(fs, key);
+    struct snapshot *const snapshot = unlist(find_listed(fs, key));
     rwlock_unlock(&fs->snapshot_lock);
     const int rc = snapshot ? 0 : -ENOENT;
     fs_free_snapshots(fs, snapshot);
@@ -103,9 +156,11 @@ int snapshot_list(struct fs *fs, struct snapshot_key key, struct array *names)
 {
     int rc = 0;
     rwlock_lock(&fs->snapshot_lock);
-    for (const struct snapshot *at = fs->snapshots; at && !rc; at = at->next)
-        if (belongs(at, key))
-            rc = array_append(names, at->name, strlen(at->name) + 1);
+    for (const struct snapshot *at = fs->snapshots; at && !rc; at = at->next) {
+        const struct label label = label_of(at, key);
+        if (*label.text)
+            rc = array_append(names, label.text, strlen(label.text) + 1);
+    }
     rwlock_unlock(&fs->snapshot_lock);
     return rc;
 }

@@ -11,6 +11,7 @@
 #include "fs/snapshot/invalidator.h"
 
 #define SNAPSHOT_NAME_MAX 255
+#define SNAPSHOT_LABEL_MAX (SNAPSHOT_NAME_MAX + sizeof "uid:4294967295:" - 1)
 
 /* Each directory has its own names for each limited actor, and one set for all the others. */
 struct snapshot_key {
@@ -19,11 +20,19 @@ struct snapshot_key {
     const char *name;
 };
 
-/* A name is 1 to SNAPSHOT_NAME_MAX bytes of UTF-8 without control characters, or gets -EINVAL. */
+/*
+ * A name is 1 to SNAPSHOT_NAME_MAX bytes of UTF-8 without control characters, or gets -EINVAL.
+ * A limited actor gets -EDQUOT unless it may write to some directory of the tree.
+ */
 int snapshot_take(struct fs *fs, struct snapshot_key key, bool replace);
+
+/* key.name is any that snapshot_list() gives. */
 int snapshot_delete(struct fs *fs, struct snapshot_key key);
 
-/* Appends the names, oldest first, each with its NUL. key.name is not used. */
+/*
+ * Appends the names, oldest first, each with its NUL. key.name is not used. An unlimited actor also
+ * gets those of the limited ones, as "uid:NUMBER:NAME".
+ */
 int snapshot_list(struct fs *fs, struct snapshot_key key, struct array *names);
 
 /* May take use past the limits, since files that are still open keep their space. */

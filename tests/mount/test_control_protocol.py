@@ -10,41 +10,11 @@ import struct
 import pytest
 
 from files import acl, fails, noise, opened, write
-from harness import MIB, need_root, wait_until
+from harness import MIB, OTHER, need_root, wait_until
+from packets import (AGAIN, CLONE, DATA, DONE, EMPTY, END, ENTRY, FEED, GRAFT, HELLO, INPUT, LOAD,
+                     PACKET_BYTES, POLL, PROBE, PROGRESS, PROVE, RECORD, RESULT, SAVE_TARGET,
+                     SNAPSHOT, XATTR, advance, destination, exchange, finish, record)
 from trees import contents
-
-HEADER, PACKET_BYTES = struct.Struct("QIi2QII"), 16320
-HELLO = 2 << 30 | 64 << 16 | ord("R") << 8 | 0xC5
-EXCHANGE = 3 << 30 | (HEADER.size + PACKET_BYTES) << 16 | ord("R") << 8 | 0xC6
-SNAPSHOT, EMPTY, CLONE, LOAD, SAVE_TARGET = 3, 8, 9, 10, 12
-POLL, INPUT, DONE, CANCEL = range(100, 104)
-AGAIN, PROGRESS, GRAFT, PROVE, RESULT, FLUSH = 201, 204, 207, 208, 209, 210
-RECORD = struct.Struct("IIQQQIIII4q")
-DATA, ENTRY, XATTR, END = range(4)
-
-
-def exchange(fd, kind, call=0, body=b"", length=None):
-    """Returns the answer's call, type and code."""
-    header = HEADER.pack(call, kind, 0, 0, 0, 0, len(body) if length is None else length)
-    packet = bytearray(header + body.ljust(PACKET_BYTES, b"\0"))
-    fcntl.ioctl(fd, EXCHANGE, packet)
-    return HEADER.unpack_from(packet)[:3]
-
-
-def finish(fd, call):
-    """Claims to do all that the daemon asks for, and returns the result."""
-    while (answer := exchange(fd, POLL, call))[1] != RESULT:
-        if answer[1] in (GRAFT, FLUSH):
-            exchange(fd, DONE, call)
-    return answer[2]
-
-
-def destination(name):
-    return b"\0" + struct.pack("QII256s1024s", 1, 0, 0, name, b"archive")
-
-
-def record(kind, ino, parent=1, body=b"", mode=stat.S_IFREG | 0o644, nanoseconds=0):
-    return RECORD.pack(kind, len(body), ino, parent, 0, mode, 0, 0, 0, 0, 0, 0, nanoseconds) + body
 
 
 def test_the_first_ioctl_tells_any_release_the_version(inside):
@@ -70,12 +40,50 @@ def test_a_client_that_only_claims_its_part_changes_nothing(inside):
         assert kind == PROVE
         exchange(fd, DONE, call)
         assert finish(fd, call) == -errno.EROFS
+    with opened(".", os.O_RDONLY) as fd:
         for body, number in [(destination(b"copy"), errno.ESTALE),
                              (destination(b".."), errno.EINVAL),
                              (destination(b"a/b"), errno.EINVAL),
                              (b".." + destination(b"copy"), errno.EINVAL)]:
             assert finish(fd, exchange(fd, CLONE, body=body)[0]) == -number
     assert contents() == {"dir": None, "dir/sub": None} and inside.stats()["inodes"] == 3
+
+
+@pytest.mark.parametrize("command", [CLONE, LOAD], ids=["clone", "load"])
+@pytest.mark.parametrize("cheat", ["claims it", "probes elsewhere", "sends input instead"])
+def test_nothing_is_stored_before_the_destination_is_proved(mount, command, cheat):
+    def attempt():
+        with opened(".", os.O_RDONLY) as fd:
+            call = exchange(fd, command, body=destination(b"new"))[0]
+            name = advance(fd, call, PROBE)[1:-1]
+            if cheat == "probes elsewhere":
+                os.mkdir(b"open/" + name)
+                os.rmdir(b"open/" + name)
+            if cheat == "sends input instead":
+                exchange(fd, INPUT, call, record(DATA, 2, 0, bytes(8192)))
+            else:
+                exchange(fd, DONE, call)
+            return finish(fd, call)
+    need_root("to act as another user")
+    fs = mount("mode=755")
+    fs.sh("mkdir -m 777 open; touch {1..500}")
+    assert OTHER.call(attempt, cwd=fs.path) in (-errno.EACCES, -errno.EPROTO)
+    stats = fs.stats()
+    assert stats["peak"] == 0 and stats["peak_inodes"] < 1000
+
+
+@pytest.mark.parametrize("command", [CLONE, LOAD], ids=["clone", "load"])
+def test_a_read_only_bind_mount_gives_no_proof_of_the_destination(mount, mountpoint, command):
+    need_root("to make a bind mount")
+    fs, bound = mount(), mountpoint()
+    fs.run("mount", "--bind", "-r", fs.path, bound)
+    with opened(bound, os.O_RDONLY) as fd:
+        call = exchange(fd, command, body=destination(b"new"))[0]
+        with fails(errno.EROFS):
+            os.mkdir(advance(fd, call, PROBE)[1:-1], dir_fd=fd)
+        exchange(fd, DONE, call)
+        assert finish(fd, call) == -errno.EACCES
+    fs.run("umount", bound)
 
 
 def test_a_faulty_transfer_leaves_nothing(inside):
@@ -94,6 +102,7 @@ def test_a_faulty_transfer_leaves_nothing(inside):
     with opened(".", os.O_RDONLY) as fd:
         for records in faulty + shuffled:
             call = exchange(fd, LOAD, body=destination(b"new"))[0]
+            advance(fd, call, FEED)
             exchange(fd, INPUT, call, top + records + record(END, 0))
             code = finish(fd, call)
             assert code < 0 and (code != -errno.ESTALE or records in shuffled), records
@@ -104,7 +113,7 @@ def test_calls_that_are_left_hanging_end_with_their_client(fs):
     def abandon():
         fd = os.open(".", os.O_RDONLY)
         for _ in range(32):
-            exchange(fd, DONE, exchange(fd, CLONE, body=destination(b"copy"))[0])
+            advance(fd, exchange(fd, CLONE, body=destination(b"copy"))[0], GRAFT)
     fs.call(abandon)
     wait_until(lambda: fs.stats()["inodes"] == 1, "the copies to be dropped")
 
@@ -115,6 +124,7 @@ def transferred(*records):
     stream += record(END, 0)
     with opened(".", os.O_RDONLY) as fd:
         call = exchange(fd, LOAD, body=destination(b"new"))[0]
+        advance(fd, call, FEED)
         for at in range(0, len(stream), PACKET_BYTES):
             while exchange(fd, INPUT, call, stream[at:at + PACKET_BYTES])[1] == AGAIN:
                 pass

@@ -140,6 +140,7 @@ def test_what_can_be_read_is_cloned_and_snapshotted(shared, change):
     shared.root(change)
     shared.rcufs("clone", "tree", "home/clone")
     assert contents(shared.path / "home/clone") == contents(shared.path / "tree")
+    shared.root("mkdir -m 777 tree/a/open")
     shared.rcufs("snapshot", "tree", "s")
     assert shared.rcufs("diff", "--exit-code", "tree", "s").stdout == ""
 
@@ -185,6 +186,36 @@ def test_nothing_is_put_where_the_user_cannot_write(shared, scratch, change):
     shared.refuses("clone", "--into", "tree", "home/closed")
     shared.refuses("load", archive(scratch / "in.tar", {"name": "file"}), "home/closed/new")
     assert shared.by_hand("mkdir home/closed/new", check=False).returncode == 1
+
+
+@cases("change", UNWRITABLE)
+def test_a_user_who_can_write_nowhere_in_a_tree_takes_no_snapshot_of_it(shared, change):
+    shared.root(f"d=tree/a/closed; mkdir $d; {change}")
+    inodes = shared.fs.stats()["peak_inodes"]
+    shared.refuses("snapshot", "tree", "s")
+    assert shared.fs.stats()["peak_inodes"] == inodes
+    assert shared.rcufs("snapshot", "--list", "tree", user=ROOT).stdout == ""
+
+
+def test_the_owner_lists_and_deletes_every_users_snapshots(shared):
+    def listed(user):
+        return shared.rcufs("snapshot", "--list", "home", user=user).stdout.splitlines()
+    longest = "n" * 255
+    theirs, own = f"uid:{GUEST.uid}:{longest}", f"uid:{GUEST.uid}:s"
+    shared.root("chmod 777 home")
+    before = shared.fs.stats()["inodes"]
+    for user, name in [(GUEST, longest), (GUEST, "s"), (USER, "s"), (ROOT, own)]:
+        shared.rcufs("snapshot", "home", name, user=user)
+    assert listed(ROOT) == [theirs, own, f"uid:{USER.uid}:s", own]
+    assert listed(USER) == ["s"]
+    shared.refuses("snapshot", "--delete", "home", theirs, user=USER, causes=NO_SNAPSHOT)
+    shared.refuses("rollback", "home", theirs, user=ROOT, causes=NO_SNAPSHOT)
+
+    shared.rcufs("snapshot", "--delete", "home", own, user=ROOT)
+    assert listed(GUEST) == [longest, "s"]
+    for name in listed(ROOT):
+        shared.rcufs("snapshot", "--delete", "home", name, user=ROOT)
+    assert (listed(ROOT), shared.fs.stats()["inodes"]) == ([], before)
 
 
 def test_filling_anothers_directory_leaves_it_theirs(shared):
@@ -369,6 +400,25 @@ def test_a_rollback_changes_nothing_through_a_hard_link(shared):
         assert (link.read_text(), link.stat().st_uid) == ("top\n", GUEST.uid)
 
 
+@pytest.mark.parametrize("user", [GUEST, ROOT], ids=lambda user: user.name)
+@cases("making", {
+    "the file first": "echo one >f; mkdir -m 777 sub; ln f sub/g",
+    "the directory first": "mkdir -m 777 sub; echo one >f; ln f sub/g",
+    "names on both sides": "echo one >f; ln f e; mkdir -m 777 sub; ln f sub/g; ln f h",
+})
+def test_a_rollback_adds_no_link_to_a_file_that_is_also_outside(shared, making, user):
+    shared.root(f"mkdir -m 777 out; cd home; {making}")
+    names = [name for name, data in contents(shared.path / "home").items() if data]
+    shared.rcufs("snapshot", "home", "s", user=user)
+    shared.by_hand("mv home/sub out")
+    shared.rcufs("rollback", "home", "s", user=user)
+    inside = [(shared.path / "home" / name).stat() for name in names]
+    assert {(each.st_ino, each.st_uid, each.st_nlink) for each in inside} == {
+        (inside[0].st_ino, user.uid, len(names))}
+    outside = (shared.path / "out/sub/g").stat()
+    assert (outside.st_uid, outside.st_nlink) == (0, 1)
+
+
 @cases("change", {
     "new": "mkdir -m 711 new; touch new/secret",
     "closed": "touch tree/a/secret; chmod 711 tree/a",
@@ -397,6 +447,7 @@ def test_a_refusal_names_nothing_that_ls_would_not(shared):
 
 @pytest.mark.parametrize("maker", [USER, ROOT], ids=lambda user: user.name)
 def test_a_snapshot_is_private_to_its_maker(shared, maker):
+    shared.root("chmod 777 home")
     shared.rcufs("snapshot", "home", "s", user=maker)
     shared.by_hand("touch home/later")
     assert shared.rcufs("snapshot", "--list", "home").stdout == ""

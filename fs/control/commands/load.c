@@ -2,6 +2,7 @@
 
 #include "fs/archive/load/receiver.h"
 #include "fs/control/commands/commands.h"
+#include "fs/control/graft.h"
 #include "fs/core/export.h"
 #include "fs/snapshot/stage.h"
 
@@ -23,7 +24,9 @@ static int fill(struct call *call, struct inode *top)
 int control_do_load(struct call *call)
 {
     struct fs *const fs = call->session->fs;
-    int rc = *call->destination.name ? call_aim(call) : -EINVAL;
+    int rc = *call->destination.name ? graft_aim(call, S_IFDIR) : -EINVAL;
+    if (!rc)
+        rc = mailbox_send(&call->mailbox, PACKET_FEED, NULL, NULL, 0);
     struct inode *top;
     struct inode *stage;
     if (!rc && !(rc = stage_make_directory(fs, call->actor.uid, call->actor.gid, &top))) {
@@ -34,5 +37,5 @@ int control_do_load(struct call *call)
     }
     if (rc == -ENOSPC)
         fs_note_refusal(fs);
-    return rc ? rc : call_graft(call, stage);
+    return rc ? rc : graft_stage(call, stage);
 }

@@ -1,0 +1,119 @@
+#include "fs/control/graft.h"
+
+#include <dirent.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/random.h>
+
+#include "base/thread.h"
+#include "fs/core/names.h"
+#include "fs/snapshot/stage.h"
+
+/* The name is random, so that it is free, and tells apart callers that are out of sight. */
+static int await_probe(struct call *call, mode_t type)
+{
+    uint64_t number = thread_clock();
+    (void)!getrandom(&number, sizeof number, GRND_NONBLOCK);
+    char entry[1 + sizeof call->probe] = {(char)IFTODT(type)};
+    (void)snprintf(entry + 1, sizeof call->probe, ".rcufs-%" PRIx64, number);
+
+    pthread_mutex_lock(&call->daemon->lock);
+    memcpy(call->probe, entry + 1, sizeof call->probe);
+    call->session->control.expecting++;
+    pthread_mutex_unlock(&call->daemon->lock);
+
+    int rc = mailbox_send(&call->mailbox, PACKET_PROBE, NULL, entry, strlen(entry) + 1);
+    if (!rc)
+        rc = call_await_done(call, MAILBOX_FOREVER);
+
+    pthread_mutex_lock(&call->daemon->lock);
+    if (!rc && *call->probe)
+        rc = -EACCES;
+    *call->probe = '\0';
+    call->session->control.expecting--;
+    pthread_mutex_unlock(&call->daemon->lock);
+    return rc;
+}
+
+int graft_aim(struct call *call, mode_t type)
+{
+    struct control_destination *const destination = &call->destination;
+    destination->name[sizeof destination->name - 1] = '\0';
+    destination->source[sizeof destination->source - 1] = '\0';
+    if (*destination->name && !name_is_component(name_of(destination->name)))
+        return -EINVAL;
+    if (destination->inherits_group)
+        call->actor.gid = destination->gid;
+    return await_probe(call, type);
+}
+
+/* The client has only said which group its copies inherit. */
+static int check_group(const struct control_destination *destination, const struct stat *place)
+{
+    return destination->inherits_group &&
+                   (!(place->st_mode & S_ISGID) || place->st_gid != destination->gid)
+               ? -EPERM
+               : 0;
+}
+
+int graft_take_entry(struct call *call, struct inode *dir, const char *name, mode_t type,
+                     struct inode **out)
+{
+    struct fs *const fs = call->session->fs;
+    if (!call->stage && !*call->probe)
+        return -ENODATA;
+    struct stat place;
+    inode_stat(dir, &place);
+    if (place.st_ino != call->destination.ino)
+        return -ENODATA;
+    int rc = check_group(&call->destination, &place);
+    if (!strcmp(name, call->probe)) {
+        if (!rc)
+            *call->probe = '\0';
+        return rc ? rc : -PROBE_SEEN;
+    }
+
+    if (!call->stage || names_lookup(fs, call->stage, name_of(name), out))
+        return -ENODATA;
+    if ((inode_mode(*out) & S_IFMT) != type)
+        rc = -ENODATA;
+    if (rc || (rc = stage_graft(fs, call->stage, dir, name_of(name))))
+        inode_put(fs, *out);
+    return rc;
+}
+
+static bool list_entry(void *context, const struct listed *entry)
+{
+    if (entry->inode) {
+        array_append(context, &(char){(char)IFTODT(entry->type)}, 1);
+        array_append(context, entry->name.bytes, entry->name.length + 1);
+    }
+    return true;
+}
+
+static void expect(struct call *call, struct inode *stage)
+{
+    pthread_mutex_lock(&call->daemon->lock);
+    call->stage = stage;
+    call->session->control.expecting += stage ? 1U : -1U;
+    pthread_mutex_unlock(&call->daemon->lock);
+}
+
+int graft_stage(struct call *call, struct inode *stage)
+{
+    struct array entries = {0};
+    (void)names_list(stage, 0, list_entry, &entries);
+    expect(call, stage);
+    int rc = entries.failed ? -ENOMEM : call_ask_for(call, PACKET_GRAFT, &entries);
+    if (!rc)
+        rc = call_await_done(call, MAILBOX_FOREVER);
+    expect(call, NULL);
+
+    array_cut(&entries, 0);
+    (void)names_list(stage, 0, list_entry, &entries);
+    if (!rc && entries.count)
+        rc = -ESTALE;
+    array_free(&entries);
+    stage_free(call->session->fs, stage);
+    return rc;
+}
