@@ -183,6 +183,13 @@ int codec_run(struct codec *codec, struct flow *flow, bool finish)
     }
 }
 
+uint64_t codec_window(const struct codec *codec)
+{
+    if (codec->compression == COMPRESSION_XZ)
+        return lzma_memusage(&codec->xz);
+    return codec->compression == COMPRESSION_ZSTD ? ZSTD_sizeof_DCtx(codec->zstd_decoder) : 0;
+}
+
 void codec_free(struct codec *codec)
 {
     if (!codec)

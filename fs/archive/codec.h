@@ -8,6 +8,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 enum compression {
     COMPRESSION_NONE,
@@ -40,6 +41,10 @@ int codec_new(enum compression compression, bool encode, struct codec **out);
  * Returns CODEC_ENDED at the stream's end, 0 before it, -ENOMEM, or -EBADMSG for damaged input.
  */
 int codec_run(struct codec *codec, struct flow *flow, bool finish);
+
+/* The most memory that a decoder may come to use for its present stream; 0 if that is always
+ * little. */
+uint64_t codec_window(const struct codec *codec);
 
 /* codec may be NULL. */
 void codec_free(struct codec *codec);

@@ -21,6 +21,7 @@ engine_sources += files(
   'load/transfer.c',
   'load/unpack.c',
   'load/unpack_xattrs.c',
+  'load/zipfeed.c',
   'load/zipindex.c',
   'save/fit.c',
   'save/output.c',

@@ -14,6 +14,7 @@ enum {
     SNIFFED = 512,
     MAGIC_MAX = 6,
     USTAR_MAGIC_AT = 257,
+    WINDOW_MAX = 129 << 20, /* beyond size=; the highest levels of xz and zstd stay within it */
 };
 
 struct input {
@@ -23,6 +24,8 @@ struct input {
     const char *diagnosis;
     enum compression compression;
     struct codec *codec; /* NULL between streams */
+    uint64_t produced;   /* by that codec */
+    uint64_t window_max;
     struct progress_meter *progress;
     struct flow flow; /* its input side is what is unread of raw */
     char raw[ARCHIVE_CHUNK], plain[ARCHIVE_CHUNK];
@@ -71,7 +74,7 @@ static const char *diagnose(const char *bytes)
         {"7z\xbc\xaf", UNREAD("7z")},
         {"Rar!", UNREAD("rar")},
         {"PK\7\10", UNREAD("split zip")},
-        {"PK\3\4", "the zip archive is truncated, or over 16 KiB follow its directory"},
+        {"PK\3\4", "the zip archive is truncated, or other bytes follow its end"},
     };
     for (size_t i = 0; i < sizeof known / sizeof *known; i++)
         if (!memcmp(bytes, known[i][0], i ? strlen(known[i][0]) : 3))
@@ -79,7 +82,7 @@ static const char *diagnose(const char *bytes)
     return NULL;
 }
 
-int input_new(int fd, struct progress_meter *progress, struct input **out)
+int input_new(int fd, uint64_t size, struct progress_meter *progress, struct input **out)
 {
     struct stat attributes;
     if (fstat(fd, &attributes))
@@ -89,6 +92,7 @@ int input_new(int fd, struct progress_meter *progress, struct input **out)
         return -ENOMEM;
     input->fd = fd;
     input->spool = -1;
+    input->window_max = WINDOW_MAX + size;
     input->regular = S_ISREG(attributes.st_mode);
     input->progress = progress;
     progress->total = input->regular ? (uint64_t)attributes.st_size : 0;
@@ -163,7 +167,12 @@ ssize_t input_read(struct input *input, const char **bytes)
             rc = codec_run(input->codec, flow, false);
         if (rc < 0)
             return rc;
+        /* A window takes memory only as it fills, so a short stream may declare any size. */
+        input->produced += ARCHIVE_CHUNK - flow->out_left;
+        if (input->produced > input->window_max && codec_window(input->codec) > input->window_max)
+            return -ENOBUFS;
         if (rc == CODEC_ENDED) {
+            input->produced = 0;
             codec_free(input->codec);
             input->codec = NULL;
         } else if (input->ended && !flow->in_left && flow->out_left == ARCHIVE_CHUNK) {

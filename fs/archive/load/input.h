@@ -9,8 +9,8 @@
 
 struct input;
 
-/* Reads the first bytes, to see what fd holds. */
-int input_new(int fd, struct progress_meter *progress, struct input **out);
+/* Reads the first bytes, to see what fd holds. size is the mount's, and bounds a decompressor. */
+int input_new(int fd, uint64_t size, struct progress_meter *progress, struct input **out);
 
 bool input_is_compressed(const struct input *input);
 
@@ -19,8 +19,8 @@ const char *input_diagnosis(const struct input *input);
 
 /*
  * Points *bytes at the next bytes, valid until the next call, and returns how many; 0 at the end.
- * Compressed data gives -ENODATA if it stops short, -EBADMSG if it is damaged, and -EILSEQ if
- * something else follows its end.
+ * Compressed data gives -ENODATA if it stops short, -EBADMSG if it is damaged, -EILSEQ if
+ * something else follows its end, and -ENOBUFS if its window takes too much memory.
  */
 ssize_t input_read(struct input *input, const char **bytes);
 

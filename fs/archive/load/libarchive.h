@@ -36,7 +36,7 @@
     X(archive_read_new)                                                                            \
     X(archive_read_next_header)                                                                    \
     X(archive_read_open)                                                                           \
-    X(archive_read_open_fd)                                                                        \
+    X(archive_read_set_seek_callback)                                                              \
     X(archive_read_support_format_tar)                                                             \
     X(archive_read_support_format_zip_seekable)
 

@@ -1,5 +1,6 @@
 #include "fs/archive/load/tarfeed.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,10 +8,17 @@
 #include <tar.h>
 
 #include "base/text.h"
+#include "fs/archive/bounds.h"
 #include "fs/archive/ustar.h"
 
 enum {
-    HEADERS_MAX = 1 << 30, /* a file's xattrs cannot reach this */
+    MIB = 1 << 20,
+    BODY_MAX = 1024 * MIB, /* of any header; a file's xattrs cannot reach this */
+    LONG_NAME_MAX = MIB,   /* as much as libarchive takes */
+    NUMBER_MAX = 32,       /* the digits of a record's length */
+    KEY_BEGINNING = 32,    /* enough of a key to tell its kind */
+    RECORD_COST = 48,      /* the memory that a withheld record takes beside its text */
+    OLD_MAP_NUMBER = 12,   /* bytes for each number in GNU tar's old sparse map */
 };
 
 static const char zeros[PAX_BLOCK];
@@ -45,20 +53,30 @@ static ssize_t take_block(struct tarfeed *feed, struct ustar *block)
     return (ssize_t)size;
 }
 
-/* Appends a header's body, with its padding. */
-static int take_body(struct tarfeed *feed, uint64_t size, struct array *to)
+/* Appends exactly size bytes, or passes over them if to is NULL. */
+static int take_bytes(struct tarfeed *feed, uint64_t size, struct array *to)
 {
-    if (size > HEADERS_MAX || to->count > HEADERS_MAX)
-        return -EBADMSG;
-    for (size = roundup(size, PAX_BLOCK); size && !to->failed;) {
+    while (size) {
         const char *bytes;
         const ssize_t length = take(feed, size, &bytes);
         if (length <= 0)
             return length ? (int)length : -ENODATA;
-        array_append(to, bytes, (size_t)length);
+        if (to && array_append(to, bytes, (size_t)length))
+            return -ENOMEM;
         size -= (size_t)length;
     }
-    return to->failed ? -ENOMEM : 0;
+    return 0;
+}
+
+static int exceed(struct tarfeed *feed, const char *what)
+{
+    feed->excess = what;
+    return -EMSGSIZE;
+}
+
+static bool is_xattr(const char *key)
+{
+    return text_begins(key, "SCHILY.xattr.") || text_begins(key, "SCHILY.acl.");
 }
 
 /* What libarchive gets in place of a record that begins at key, or NULL for the record itself. */
@@ -69,21 +87,97 @@ static const char *stand_in(const char *key)
         return "9 path=x\n";
     if (text_begins(key, "linkpath="))
         return "14 linkpath=x\n";
-    return text_begins(key, "SCHILY.xattr.") || text_begins(key, "SCHILY.acl.") ||
-                   text_begins(key, "mtime=-") || text_begins(key, "atime=-") ||
-                   text_begins(key, "GNU.sparse.realsize=") || text_begins(key, "comment=")
+    return is_xattr(key) || text_begins(key, "mtime=-") || text_begins(key, "atime=-") ||
+                   text_begins(key, "GNU.sparse.realsize=")
                ? ""
                : NULL;
+}
+
+/* The bytes of each kind of record in one extended header. */
+struct tally {
+    bool global;
+    uint64_t xattrs, withheld, passed;
+};
+
+/* Counts a record of that length, whose key begins at key, before it is read. */
+static int admit(struct tarfeed *feed, struct tally *tally, const char *key, uint64_t length)
+{
+    if (tally->global)
+        return (tally->passed += length) > MIB ? exceed(feed, "a pax global header is over 1 MiB")
+                                               : 0;
+    if (is_xattr(key)) {
+        if (length > MIB)
+            return exceed(feed, "an xattr or an ACL is over 1 MiB");
+        /* The margin is for their text form, and for those that this user's load passes over. */
+        return (tally->xattrs += length + RECORD_COST) > feed->size + 4 * (uint64_t)MIB
+                   ? exceed(feed, "a member's xattrs do not fit in size=")
+                   : 0;
+    }
+    if (stand_in(key))
+        return length > BOUND_PATH + NUMBER_MAX + KEY_BEGINNING ||
+                       (tally->withheld += length + RECORD_COST) > 2 * BOUND_PATH + MIB
+                   ? exceed(feed, "a member's path or link is over 16 MiB")
+                   : 0;
+    return (tally->passed += length) > 8 * (uint64_t)MIB
+               ? exceed(feed, "a member's pax records are over 8 MiB")
+               : 0;
+}
+
+/* Appends one record of at most *left bytes to the text, unless it is a comment or padding. */
+static int take_record(struct tarfeed *feed, struct tally *tally, uint64_t *left)
+{
+    struct array *const text = &feed->text;
+    const size_t start = text->count;
+    size_t taken = 0;
+    int rc;
+    do {
+        if (taken == MIN(*left, NUMBER_MAX))
+            return -EBADMSG;
+        if ((rc = take_bytes(feed, 1, text)))
+            return rc;
+        taken++;
+    } while (text->bytes[start] && (taken < 2 || text->bytes[text->count - 1] != ' ' ||
+                                    !isdigit((unsigned char)text->bytes[text->count - 2])));
+
+    const bool padding = !text->bytes[start];
+    const uint64_t length = padding ? *left : strtoull(text->bytes + start, NULL, 10);
+    if (length > *left || length < taken)
+        return -EBADMSG;
+    *left -= length;
+    const uint64_t beginning = MIN(length - taken, KEY_BEGINNING);
+    const uint64_t rest = length - taken - beginning;
+    if ((rc = take_bytes(feed, beginning, text)))
+        return rc;
+
+    const char *const key = text->bytes + start + taken;
+    if (!padding && !text_begins(key, "comment="))
+        return (rc = admit(feed, tally, key, length)) ? rc : take_bytes(feed, rest, text);
+    if (rest && ((rc = take_bytes(feed, rest - 1, NULL)) || (rc = take_bytes(feed, 1, text))))
+        return rc;
+    rc = padding || text->bytes[text->count - 1] == '\n' ? 0 : -EBADMSG;
+    array_cut(text, start);
+    return rc;
+}
+
+/* Reads an extended header's body into the text. */
+static int take_text(struct tarfeed *feed, uint64_t size, bool global)
+{
+    struct tally tally = {.global = global};
+    int rc = 0;
+    array_cut(&feed->text, 0);
+    for (uint64_t left = size; left && !rc;)
+        rc = take_record(feed, &tally, &left);
+    return rc ? rc : take_bytes(feed, -size % PAX_BLOCK, NULL);
 }
 
 /* Reads records of the form "LENGTH key=value\n". Sets *stored if one gives the member's size. */
 static int take_records(struct tarfeed *feed, uint64_t size, struct array *passed, uint64_t *stored)
 {
-    array_cut(&feed->text, 0);
     array_cut(&feed->withheld, 0);
     array_cut(passed, 0);
-    const int rc = take_body(feed, size, &feed->text);
-    for (char *at = feed->text.bytes, *key; !rc && size && *at;) {
+    const int rc = take_text(feed, size, passed == &feed->global);
+    size = feed->text.count;
+    for (char *at = feed->text.bytes, *key; !rc && size;) {
         const uint64_t length = strtoull(at, &key, 10);
         if (length > size || *key++ != ' ' || key >= at + length || at[length - 1] != '\n')
             return -EBADMSG;
@@ -94,7 +188,7 @@ static int take_records(struct tarfeed *feed, uint64_t size, struct array *passe
             *stored = strtoull(equals + 1, NULL, 10);
 
         const char *const other = stand_in(key);
-        if (!other || (passed == &feed->global && !text_begins(key, "comment="))) {
+        if (!other || passed == &feed->global) {
             array_append(passed, at, length);
         } else {
             const struct record record = {key, equals + 1, (size_t)(end - equals - 1)};
@@ -122,7 +216,9 @@ static int finish_headers(struct tarfeed *feed, const struct ustar *header, uint
     }
     array_append(headers, header, PAX_BLOCK);
     feed->body = roundup(stored, PAX_BLOCK);
-    feed->headers_due = true;
+    feed->headers_due = feed->in_map = true;
+    feed->old_map = header->type == 'S';
+    feed->map_numbers = 0;
     return headers->failed ? -ENOMEM : 1;
 }
 
@@ -167,6 +263,15 @@ static int find_header(struct tarfeed *feed, struct ustar *header, bool within_m
     return length < 0 || length == PAX_BLOCK ? -EBADMSG : -ENODATA;
 }
 
+/* A member needs two at most: its path and its link. */
+static int take_long_name(struct tarfeed *feed, const struct ustar *header, uint64_t size)
+{
+    if (size > LONG_NAME_MAX || feed->headers.count > 4 * (size_t)LONG_NAME_MAX)
+        return exceed(feed, "a GNU long name is over 1 MiB");
+    array_append(&feed->headers, header, PAX_BLOCK);
+    return take_bytes(feed, roundup(size, PAX_BLOCK), &feed->headers);
+}
+
 int tarfeed_next(struct tarfeed *feed)
 {
     uint64_t stored = UINT64_MAX;
@@ -180,6 +285,8 @@ int tarfeed_next(struct tarfeed *feed)
             return rc;
         feed->begun = true;
         const uint64_t size = ustar_number(header.size, sizeof header.size);
+        if (size > BODY_MAX && header.type && strchr("gxXAV", header.type))
+            return exceed(feed, "a header is over 1 GiB");
         switch (header.type) {
         case 'g':
             rc = take_records(feed, size, &feed->global, &stored);
@@ -190,16 +297,12 @@ int tarfeed_next(struct tarfeed *feed)
             break;
         case 'K': /* GNU tar's long names */
         case 'L':
-            array_append(&feed->headers, &header, PAX_BLOCK);
-            rc = take_body(feed, size, &feed->headers);
+            rc = take_long_name(feed, &header, size);
             break;
         case 'A': /* a Solaris ACL, and a volume's label */
-        case 'V': {
-            const size_t length = feed->headers.count;
-            rc = take_body(feed, size, &feed->headers);
-            array_cut(&feed->headers, length);
+        case 'V':
+            rc = take_bytes(feed, roundup(size, PAX_BLOCK), NULL);
             break;
-        }
         default:
             /* Without GNU tar's magic, libarchive would pass over the map and close the holes. */
             if (header.type == 'S' && !feed->local.count && header.magic[TMAGLEN - 1] != ' ')
@@ -212,20 +315,39 @@ int tarfeed_next(struct tarfeed *feed)
     }
 }
 
+/* The last piece of a map may hold data too, but libarchive asks for no more after that one. */
+static void count_map(struct tarfeed *feed, const char *bytes, size_t length)
+{
+    if (feed->old_map)
+        feed->map_numbers += length / OLD_MAP_NUMBER;
+    else
+        for (size_t i = 0; i < length; i++)
+            feed->map_numbers += bytes[i] == '\n';
+}
+
 ssize_t tarfeed_read(struct tarfeed *feed, const char **bytes)
 {
     ssize_t length = (ssize_t)feed->headers.count;
     *bytes = feed->headers.bytes;
     if (!feed->headers_due) {
+        if (feed->in_map && feed->map_numbers / 2 > bound_extents(feed->size))
+            return exceed(feed, "a sparse member has too many holes for size=");
         /* The size leaves out the blocks of an old sparse map, so a few more may be wanted. */
         length = take(feed, feed->body ? feed->body : PAX_BLOCK - feed->fed % PAX_BLOCK, bytes);
         if (length <= 0)
             return length ? length : -ENODATA;
         feed->body -= MIN(feed->body, (uint64_t)length);
+        if (feed->in_map)
+            count_map(feed, *bytes, (size_t)length);
     }
     feed->headers_due = false;
     feed->fed += (uint64_t)length;
     return length;
+}
+
+void tarfeed_begin_data(struct tarfeed *feed)
+{
+    feed->in_map = false;
 }
 
 const struct record *tarfeed_record(const struct tarfeed *feed, size_t index)

@@ -8,11 +8,12 @@
 #include "base/thread.h"
 #include "fs/archive/load/libarchive.h"
 #include "fs/archive/load/place.h"
+#include "fs/archive/load/zipfeed.h"
 #include "fs/archive/load/zipindex.h"
 #include "fs/core/inode.h"
 
 enum {
-    ZIP_CHUNK = 64 * 1024,
+    ZIP_HEADER_MAX = 1 << 20, /* a member's header, with a symlink's target */
     ROOM = 64 * 1024,
     ROOM_PER_BYTE = 16, /* of a header: libarchive keeps several copies, some in wide characters */
     ROOM_PER_ZIP_MEMBER = 256,
@@ -24,6 +25,7 @@ struct unpacking {
     struct archive *archive;
     struct tarfeed feed;
     struct zipindex zip; /* has no members if the archive is a tar */
+    struct zipfeed zipfeed;
     int input_failure;   /* which libarchive only knows as "fatal" */
     bool archive_failed; /* as opposed to the input or the filesystem */
     bool skipped;        /* a member was not admitted, and links to it may follow */
@@ -48,13 +50,22 @@ static la_ssize_t deliver(struct archive *archive, void *context, const void **o
     (void)archive;
     struct unpacking *const self = context;
     const char *bytes = NULL;
-    const ssize_t length = tarfeed_read(&self->feed, &bytes);
+    const ssize_t length =
+        self->zip.count ? zipfeed_read(&self->zipfeed, &bytes) : tarfeed_read(&self->feed, &bytes);
     *out = bytes;
     if (length >= 0)
         return length;
     if (!self->input_failure)
         self->input_failure = (int)length;
     return ARCHIVE_FATAL;
+}
+
+static la_int64_t seek(struct archive *archive, void *context, la_int64_t offset, int whence)
+{
+    (void)archive;
+    struct unpacking *const self = context;
+    const int64_t position = zipfeed_seek(&self->zipfeed, offset, whence);
+    return position < 0 ? ARCHIVE_FATAL : position;
 }
 
 static int archive_failure(struct unpacking *self)
@@ -86,6 +97,18 @@ static int explain(struct unpacking *self, int rc, const char *path)
                            error_quote(libarchive.archive_error_string(self->archive)).text);
             reason = detailed;
         }
+        break;
+    case -EMSGSIZE:
+        reason =
+            self->zip.count ? "a zip member's header or symlink is over 1 MiB" : self->feed.excess;
+        break;
+    case -ENOBUFS:
+        reason = "its compression window is over 128 MiB and does not fit in size=";
+        break;
+    case -EMLINK:
+        if (self->zip.next)
+            return extractor_fail(self->extractor, rc, path);
+        reason = "the zip directory has more members than nr_inodes= allows, or is over 2 GiB";
         break;
     case -EPROTONOSUPPORT:
         reason = "a sparse member is in a format that libarchive does not read";
@@ -275,7 +298,11 @@ static int unpack_next(struct unpacking *self, size_t room)
     if (!has_room(room))
         return -ENOMEM;
     struct archive_entry *entry;
+    /* libarchive reads a zip archive's directory along with the first header. */
+    self->zipfeed.allowance = ZIP_HEADER_MAX + (self->zip.next ? 0 : self->zip.stored);
     const int status = libarchive.archive_read_next_header(self->archive, &entry);
+    self->zipfeed.allowance = UINT64_MAX;
+    tarfeed_begin_data(&self->feed);
     /* In the C locale a name that is not ASCII draws this warning, and is kept as it is. */
     if (status != ARCHIVE_OK &&
         (status != ARCHIVE_WARN || libarchive.archive_errno(self->archive) != EILSEQ))
@@ -311,13 +338,14 @@ static int unpack_tar(struct unpacking *self)
 static int unpack_zip(struct unpacking *self, int fd)
 {
     struct zipindex *const zip = &self->zip;
-    int rc = zipindex_open(zip, fd);
+    int rc = zipindex_open(zip, fd, self->extractor->limits.nr_inodes);
     if (rc || !zip->count)
         return rc;
-    if (!has_room(ZIP_CHUNK) ||
+    if (zipfeed_open(&self->zipfeed, fd, zip->end) || !has_room(0) ||
+        libarchive.archive_read_set_seek_callback(self->archive, seek) != ARCHIVE_OK ||
         libarchive.archive_read_support_format_zip_seekable(self->archive) != ARCHIVE_OK)
         return -ENOMEM;
-    if (libarchive.archive_read_open_fd(self->archive, fd, ZIP_CHUNK) != ARCHIVE_OK)
+    if (libarchive.archive_read_open(self->archive, self, NULL, deliver, NULL) != ARCHIVE_OK)
         return archive_failure(self);
     while (!rc && zip->next < zip->count)
         rc = unpack_next(self, ROOM_PER_BYTE * zip->longest +
@@ -359,12 +387,15 @@ int unpack_archive(struct extractor *extractor, int fd)
         return extractor_fail(extractor, -ENOMEM, NULL);
     const locale_t previous = uselocale(plain);
 
-    struct unpacking self = {.extractor = extractor, .archive = libarchive.archive_read_new()};
-    int rc = self.archive ? input_new(fd, &extractor->progress, &self.feed.input) : -ENOMEM;
+    const uint64_t size = extractor->limits.size;
+    struct unpacking self = {
+        .extractor = extractor, .archive = libarchive.archive_read_new(), .feed.size = size};
+    int rc = self.archive ? input_new(fd, size, &extractor->progress, &self.feed.input) : -ENOMEM;
     rc = rc ? extractor_fail(extractor, rc, NULL) : unpack_input(&self);
     (void)libarchive.archive_read_free(self.archive);
     place_free(extractor, &self.place);
     zipindex_free(&self.zip);
+    zipfeed_free(&self.zipfeed);
     tarfeed_free(&self.feed);
     input_free(self.feed.input);
 

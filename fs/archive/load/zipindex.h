@@ -13,16 +13,21 @@
 
 /* Starts zeroed. */
 struct zipindex {
-    unsigned char *directory;
-    struct array members; /* pointers into directory, in the order that libarchive reads them */
+    uint64_t end;           /* of the archive, without its comment */
+    struct array directory; /* the members' records, without their comments */
+    uint64_t stored;        /* the directory's length in the file */
+    struct array members;   /* pointers into directory, in the order that libarchive reads them */
     size_t count, next;
     size_t longest; /* of the members' records */
     mode_t umask;
     struct array name;
 };
 
-/* Returns -ENOEXEC if fd does not end as a zip archive does. */
-int zipindex_open(struct zipindex *zip, int fd);
+/*
+ * Returns -ENOEXEC if fd does not end as a zip archive does, and -EMLINK if the archive has far
+ * more members than nr_inodes, or a directory of over 2 GiB.
+ */
+int zipindex_open(struct zipindex *zip, int fd, uint64_t nr_inodes);
 
 /* Context: next < count. Moves name on to the next member, and corrects libarchive's *mode. */
 int zipindex_next(struct zipindex *zip, mode_t *mode);
