@@ -10,6 +10,7 @@
 #include "fs/snapshot/copy.h"
 #include "fs/snapshot/diff.h"
 #include "fs/snapshot/rollback.h"
+#include "walk/subtree.h"
 
 static bool name_is_valid(const char *name)
 {
