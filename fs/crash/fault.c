@@ -16,7 +16,8 @@
 
 /*
  * A read that has failed. If it was readahead, the kernel says nothing and asks again for the one
- * page that a caller needs. That is the same operation, so it fails likewise, and is not counted.
+ * folio that a caller needs. That is the same operation, so it fails likewise, and is not counted.
+ * A folio is a page, or from Linux 7.4 on up to all that the readahead asked for.
  */
 struct echo {
     uint64_t ino, start, end;
@@ -228,8 +229,10 @@ static int take_echo(struct fault_table *table, const struct fault_request *requ
     for (struct echo *echo = table->echoes; echo < table->echoes + ECHOES; echo++) {
         if (echo->ino == request->targets[0].inode->node.ino && request->offset >= echo->start &&
             request->offset < echo->end) {
+            /* A request may stop at the end of the file, short of its last page's. */
+            const uint64_t end = roundup(echo->end, (uint64_t)getpagesize());
             echo->ino = 0;
-            return request->length <= (uint64_t)getpagesize() ? echo->error : 0;
+            return request->length <= end - request->offset ? echo->error : 0;
         }
     }
     return 0;
