@@ -9,7 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "fs/cli/command.h"
@@ -18,6 +20,7 @@
 #include "fs/cli/message.h"
 #include "fs/cli/process.h"
 #include "fs/cli/save.h"
+#include "fs/cli/scratch.h"
 #include "fs/cli/transient.h"
 #include "fs/mount/save_lock.h"
 
@@ -28,7 +31,6 @@ struct crashtest {
     const struct arguments *arguments;
     struct exploration plan;
     const char *directory;
-    struct target *save; /* or NULL */
     struct keeper setup, command;
     struct error error;
 };
@@ -96,6 +98,52 @@ static int run_command(struct crashtest *test)
                      error_quote(test->arguments->operands[0]).text, rc);
 }
 
+struct saved {
+    int rc;
+    struct error error;
+};
+
+static _Noreturn void be_saver(const struct crashtest *test, bool trial, int channel)
+{
+    (void)setpgid(0, 0);
+    (void)signal(SIGTTOU, SIG_IGN);
+    struct saved saved = {0};
+    struct target *target = NULL;
+    saved.rc = save_lock_open_target(command_value(test->arguments, FLAG_SAVE), test->directory,
+                                     &target, &saved.error);
+    /* A stream has no temporary file, and a write to it may block for good. */
+    if (!saved.rc && target_is_stream(target))
+        sigprocmask(SIG_SETMASK, &test->plan.mask, NULL);
+    if (!saved.rc && !trial)
+        saved.rc = target_replace(target, save_write_archive, test->plan.control, &saved.error);
+    target_close(target);
+    _exit(send(channel, &saved, sizeof saved, MSG_NOSIGNAL) < 0);
+}
+
+/*
+ * Writes --save's archive, or only tries whether it could. That happens in a child outside the job,
+ * which hears of any end of this process as SIGTERM, and so always removes its temporary file.
+ */
+static int save_tree(struct crashtest *test, bool trial)
+{
+    int channel;
+    const pid_t saver = process_fork(SIGTERM, &channel);
+    if (saver == 0)
+        be_saver(test, trial, channel);
+    if (saver < 0)
+        return error_system(&test->error, -errno, "cannot start the process that saves");
+
+    if (process_await(channel))
+        (void)kill(saver, SIGTERM);
+    struct saved saved;
+    if (recv(channel, &saved, sizeof saved, 0) != sizeof saved)
+        saved.rc = error_set(&saved.error, -ECHILD, "lost the process that saves");
+    (void)waitpid(saver, NULL, 0);
+    close(channel);
+    test->error = saved.error;
+    return saved.rc;
+}
+
 /* Returns as explore() does. */
 static int test_on_mount(struct crashtest *test)
 {
@@ -106,17 +154,15 @@ static int test_on_mount(struct crashtest *test)
     if (rc < 0)
         return rc;
     if (file)
-        rc = save_lock_open_target(file, test->directory, &test->save, &test->error);
+        rc = save_tree(test, true);
     if (!rc && !(rc = run_command(test)))
         rc = explore(&test->plan, &test->error);
     (void)fflush(stdout);
 
-    if (rc > 0 && file &&
-        !(rc = target_replace(test->save, save_write_archive, test->plan.control, &test->error))) {
+    if (rc > 0 && file && !(rc = save_tree(test, false))) {
         printf("That tree is saved in %s.\n", error_quote(file).text);
         rc = 1;
     }
-    g_clear_pointer(&test->save, target_close);
     g_clear_pointer(&test->plan.output, g_bytes_unref);
     control_close(test->plan.control);
     return rc;
@@ -170,6 +216,8 @@ static int crashtest_main(struct arguments *arguments)
     daemon_judge(&mount.daemon, false);
     const bool sound = transient_finish(&mount, &daemon, false);
     if (signal) {
+        /* The daemon may have had the signal too, and gone while a program still wrote here. */
+        (void)scratch_remove(test.directory, NULL);
         process_obey(signal);
         return STATUS_SIGNALLED + signal;
     }

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <glib.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -215,6 +216,18 @@ static int stop(struct state *state, bool saving)
     return rc < 0 ? rc : removed;
 }
 
+/*
+ * A dead parent's keepers hold its end of the channel until they have killed their programs. One of
+ * those could otherwise make the mount point again, after it has been removed.
+ */
+static void await_keepers(int channel)
+{
+    enum {
+        PATIENCE_MILLISECONDS = 5000, /* a program may be waiting for a request that is delayed */
+    };
+    (void)poll(&(struct pollfd){.fd = channel}, 1, PATIENCE_MILLISECONDS);
+}
+
 static int live(const struct daemon_plan *plan, int channel)
 {
     /* A write that fails must be an error, not the end of everything in the mount. */
@@ -222,6 +235,7 @@ static int live(const struct daemon_plan *plan, int channel)
     (void)signal(SIGXFSZ, SIG_IGN);
     openlog("rcufs", plan->kind == DAEMON_DETACHED ? LOG_PID : LOG_PERROR, LOG_DAEMON);
 
+    const pid_t parent = getppid();
     g_autoptr(GArray) inherited = process_list_inherited();
     struct state state = {.plan = plan, .channel = channel, .inherited = inherited};
     struct daemon_report *const report = &state.report;
@@ -232,6 +246,8 @@ static int live(const struct daemon_plan *plan, int channel)
         const bool wanted = channel < 0 || send_report(&state);
         if (wanted)
             (void)process_await(service_session(state.service)->ended);
+        if (plan->kind == DAEMON_ATTENDED && getppid() != parent)
+            await_keepers(channel);
         report->rc = stop(&state, wanted && is_worth_saving(&state));
     }
 

@@ -14,6 +14,7 @@
 #include "fs/cli/keeper.h"
 #include "fs/cli/message.h"
 #include "fs/cli/process.h"
+#include "fs/cli/scratch.h"
 #include "fs/crash/random.h"
 
 enum {
@@ -304,21 +305,29 @@ static int run_checks(struct explorer *explorer)
 int explore(const struct exploration *plan, struct error *error)
 {
     struct explorer explorer = {.plan = plan, .error = error, .start = g_get_monotonic_time()};
-    g_autofree char *path = g_build_filename(g_get_tmp_dir(), "rcufs-output-XXXXXX", NULL);
+    struct scratch scratch;
+    int rc = scratch_begin(&scratch, error);
+    if (rc < 0)
+        return rc;
+    g_autofree char *path = g_build_filename(scratch.path, "output", NULL);
     /* As readable as a shell's redirection would make it, for a check that changes its user. */
-    explorer.output = g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0644);
-    if (explorer.output < 0)
-        return error_system(error, -errno, "cannot make a file in %s",
-                            error_quote(g_get_tmp_dir()).text);
+    (void)chmod(scratch.path, 0711);
+    explorer.output = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    if (explorer.output < 0) {
+        rc =
+            error_system(error, -errno, "cannot make a file in %s", error_quote(scratch.path).text);
+        scratch_end(&scratch);
+        return rc;
+    }
 
     explorer.nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    const int rc = explorer.nothing < 0 || setenv("RCUFS_OUTPUT", path, 1) < 0
-                       ? error_system(error, -errno, "cannot run the check")
-                       : run_checks(&explorer);
+    rc = explorer.nothing < 0 || setenv("RCUFS_OUTPUT", path, 1) < 0
+             ? error_system(error, -errno, "cannot run the check")
+             : run_checks(&explorer);
     if (explorer.nothing >= 0)
         close(explorer.nothing);
     close(explorer.output);
-    (void)unlink(path);
+    scratch_end(&scratch);
     g_clear_pointer(&explorer.said, g_bytes_unref);
     return rc;
 }

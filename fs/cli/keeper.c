@@ -59,9 +59,15 @@ static _Noreturn void keep(const struct keeper_plan *plan, int report)
     sigprocmask(SIG_BLOCK, &awaited, NULL);
     (void)prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
 
-    const pid_t program = fork();
-    if (program == 0)
+    /* The program stays in the job's group, and starts only once this process has left it. */
+    int gate;
+    const pid_t program = process_fork(0, &gate);
+    if (program == 0) {
+        (void)!read(gate, &(char){0}, 1);
         execute(plan);
+    }
+    (void)setpgid(0, 0);
+    close(gate);
     while (program > 0 && sigwaitinfo(&awaited, NULL) != SIGTERM) {
         int status;
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {

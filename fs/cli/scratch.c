@@ -6,10 +6,14 @@
 #include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <sys/vfs.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/host/mounts.h"
+#include "fs/cli/mounted.h"
+#include "fs/cli/process.h"
 #include "fs/mount/path.h"
 
 static int make_in(const char *parent, char path[PATH_MAX])
@@ -82,17 +86,71 @@ int scratch_remove(const char *path, struct error *error)
     return 0;
 }
 
+struct made {
+    int rc;
+    struct error error;
+    char path[PATH_MAX];
+};
+
+/* The channel ends once the parent, and each keeper that it has forked, has gone or said so. */
+static _Noreturn void sweep(int channel)
+{
+    enum {
+        ATTEMPTS = 10, /* a mount helper that the parent ran may still be at work */
+        PAUSE_MICROSECONDS = 50000,
+    };
+    process_leave_job();
+    const sigset_t ending = process_ending_signals();
+    sigprocmask(SIG_BLOCK, &ending, NULL);
+
+    struct made made = {0};
+    made.rc = scratch_make(made.path, &made.error);
+    (void)send(channel, &made, sizeof made, MSG_NOSIGNAL);
+    (void)recv(channel, &(char){0}, 1, 0);
+    for (int attempt = 0; made.rc == 0 && attempt < ATTEMPTS; attempt++) {
+        if (mounted_clear_dead(made.path, NULL) == 0 && scratch_remove(made.path, NULL) == 0)
+            break;
+        (void)usleep(PAUSE_MICROSECONDS);
+    }
+    _exit(0);
+}
+
+int scratch_begin(struct scratch *scratch, struct error *error)
+{
+    if ((scratch->sweeper = process_fork(0, &scratch->channel)) == 0)
+        sweep(scratch->channel);
+    if (scratch->sweeper < 0)
+        return error_system(error, -errno, "cannot make a temporary directory");
+
+    struct made made;
+    if (recv(scratch->channel, &made, sizeof made, 0) != sizeof made)
+        made.rc = error_set(&made.error, -ECHILD, "cannot make a temporary directory");
+    if (made.rc < 0) {
+        scratch_end(scratch);
+        return error_set(error, made.rc, "%s", made.error.text);
+    }
+    (void)g_strlcpy(scratch->path, made.path, sizeof scratch->path);
+    return 0;
+}
+
+void scratch_end(const struct scratch *scratch)
+{
+    (void)shutdown(scratch->channel, SHUT_WR);
+    (void)waitpid(scratch->sweeper, NULL, 0);
+    close(scratch->channel);
+}
+
 int scratch_try(route_function *route, const struct options *options, struct error *error)
 {
-    char path[PATH_MAX];
-    int rc = scratch_make(path, error);
+    struct scratch scratch;
+    int rc = scratch_begin(&scratch, error);
     if (rc < 0)
         return rc;
-    rc = route(options, path, error);
+    rc = route(options, scratch.path, error);
     if (rc >= 0) {
         close(rc);
-        rc = route_unmount(path, true, error);
+        rc = route_unmount(scratch.path, true, error);
     }
-    (void)scratch_remove(path, NULL);
+    scratch_end(&scratch);
     return rc;
 }

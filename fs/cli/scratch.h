@@ -1,4 +1,4 @@
-/* Temporary mount points. */
+/* Temporary directories, most of them mount points. */
 #pragma once
 
 #include "fs/mount/route.h"
@@ -8,6 +8,18 @@ int scratch_make(char path[PATH_MAX], struct error *error);
 
 /* Removes one whose mount is gone, with whatever has been written there since. */
 int scratch_remove(const char *path, struct error *error);
+
+/* One that is made and removed by a process of its own, so that no kill of this one leaves it. */
+struct scratch {
+    pid_t sweeper;
+    int channel;
+    char path[PATH_MAX];
+};
+
+int scratch_begin(struct scratch *scratch, struct error *error);
+
+/* Returns once it is gone, with its contents or a dead mount on it. */
+void scratch_end(const struct scratch *scratch);
 
 /* Mounts by route on a temporary directory, and undoes it all. Fails as route does. */
 int scratch_try(route_function *route, const struct options *options, struct error *error);

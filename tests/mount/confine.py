@@ -18,7 +18,8 @@ from harness import checked, libc, sys_mount
 
 PR_SET_SECCOMP, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 22, 24, 38
 CAP_SYS_ADMIN = 21
-SYSCALLS = {"x86_64": {"mount": 165, "unshare": 272}, "aarch64": {"mount": 40, "unshare": 97}}
+SYSCALLS = {"x86_64": {"mount": 165, "unshare": 272, "linkat": 265},
+            "aarch64": {"mount": 40, "unshare": 97, "linkat": 37}}
 
 
 def confined(user, *steps):

@@ -1,15 +1,20 @@
 """`rcufs crashtest`"""
 
+import contextlib
+import errno
 import os
 import re
+import shutil
 import signal
+import subprocess
 import tarfile
 from pathlib import Path
 
 import pytest
 
+import confine
 import harness
-from harness import ME, wait_until
+from harness import ME, ROOT, USER, wait_until
 from terminal import Terminal
 
 WHOLE = "grep -qx -e old -e new f"
@@ -198,3 +203,68 @@ def test_a_terminal_shows_progress_and_an_interrupt_leaves_nothing(namespace, rc
         terminal.type(b"\x03")
         assert terminal.process.wait() == -signal.SIGINT
     wait_until(lambda: os.listdir(scratch) == [], "the clean-up")
+
+
+def processes_with(temporary):
+    """Those whose TMPDIR is that directory."""
+    found = []
+    for file in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if b"TMPDIR=%s\0" % bytes(temporary) in file.read_bytes():
+                found.append(int(file.parent.name))
+    return found
+
+
+@pytest.fixture
+def temporary(namespace, scratch):
+    """A TMPDIR, in which the test must leave no file and no mount, and with it no process."""
+    path = scratch / "tmp"
+    path.mkdir()
+    path.chmod(0o777)
+    yield path
+    try:
+        wait_until(lambda: not processes_with(path), "every process to end")
+        assert not harness.mounts_under(path) and not os.listdir(path)
+    finally:
+        for pid in processes_with(path):
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+@pytest.mark.parametrize("stage", ["setup", "command", "check"])
+def test_a_kill_leaves_nothing(rcufs, scratch, temporary, user, stage, kill):
+    scripts = {"setup": "setsid sleep 600 &", "command": "true", "check": "true", stage: f"""
+        setsid sh -c 'while :; do mkdir -p "$RCUFS_DIR/d"; done' &
+        setsid sh -c 'sleep 600 & : >{scratch}/started; wait' & wait"""}
+    with user.popen(rcufs, "crashtest", "--setup", scripts["setup"], "--check", scripts["check"],
+                    "sh", "-c", scripts["command"], env={"TMPDIR": temporary},
+                    stderr=subprocess.DEVNULL, start_new_session=True) as process:
+        wait_until((scratch / "started").exists, f"the {stage}")
+        kill(process.pid, signal.SIGKILL)
+
+
+def test_a_kill_while_it_tries_a_route_leaves_nothing(rcufs, scratch, temporary):
+    helper = f'#!/bin/sh\n: >{scratch}/started; exec sleep 600\n'
+    step = confine.replaced(shutil.which("fusermount3"), helper, scratch, 0o755)
+    with ROOT.popen(rcufs, "crashtest", "-o", "load=/dev/null", "--check", "true", "true",
+                    env={"TMPDIR": temporary}, start_new_session=True,
+                    **confine.confined(USER, step)) as process:
+        wait_until((scratch / "started").exists, "the helper")
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_a_kill_while_it_saves_leaves_nothing(rcufs, mountpoint, temporary):
+    """The disk cannot give an O_TMPFILE a name, so the temporary file has one from the start."""
+    disk = mountpoint()
+    with ROOT.popen(rcufs, "crashtest", "--setup", 'head -c 16M /dev/urandom >"$RCUFS_DIR/f"',
+                    "--check", "false", "--save", disk / "out.tar.xz", "true",
+                    env={"TMPDIR": temporary}, stdout=subprocess.DEVNULL, start_new_session=True,
+                    **confine.confined(ROOT, confine.refusing("linkat", errno.EPERM))) as process:
+        def has_draft():
+            with contextlib.suppress(FileNotFoundError):
+                return any(each.stat().st_size for each in disk.iterdir())
+        wait_until(has_draft, "the temporary file", 30)
+        os.killpg(process.pid, signal.SIGKILL)
+    wait_until(lambda: not processes_with(temporary), "every process to end")
+    assert not os.listdir(disk)
