@@ -163,6 +163,82 @@ def test_a_tree_is_rolled_back_unless_something_could_still_write_to_it(suite):
     assert len({first, third, unshared, other}) == 4
 
 
+LEFTOVER = """
+    import sys
+
+    # How a process takes hold of the tree, and what it does once the next test has begun.
+    HOLDS = {
+        "directory": ("os.chdir(tree + '/a')", "open('../index.html', 'w')"),
+        "descriptor": ("fd = os.open(page, os.O_RDWR)", "os.write(fd, b'late')"),
+        "directory's descriptor": ("fd = os.open(tree, os.O_PATH)",
+                                   "os.unlink('index.html', dir_fd=fd)"),
+        "mapping": ("fd = os.open(page, os.O_RDWR); pages = mmap.mmap(fd, 0); os.closerange(3, 9)",
+                    "pages[:4] = b'late'; pages.flush()"),
+        "path": ("pass", "os.makedirs(tree, exist_ok=True); open(page, 'w')"),
+        "concealed": ("os.chdir(tree); ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)",  # not dumpable
+                      "open('index.html', 'w')"),
+        "bind mount": ("libc = ctypes.CDLL(None); "
+                       "assert not libc.unshare(0x20000) or not libc.unshare(0x10020000); "
+                       "assert not libc.mount(tree.encode(), b'/mnt', None, 0x1000, None)",
+                       "open('/mnt/index.html', 'w')"),
+    }
+    SERVANT = '''if 1:
+        import contextlib, ctypes, mmap, os, sys
+        print(flush=True)
+        tree = input(); page = tree + "/index.html"
+        exec(sys.argv[1]); print(flush=True); input()
+        with contextlib.suppress(OSError):
+            exec(sys.argv[2])
+    '''
+
+    @pytest.fixture(scope="module", params=[
+        (kind, early) for kind in HOLDS for early in (False, True)
+        if (kind, early) != ("concealed", True)], ids=str)
+    def servant(request):
+        kind, early = request.param
+        started = []
+
+        def get():
+            if not started:
+                started.append(subprocess.Popen([sys.executable, "-Sc", SERVANT, *HOLDS[kind]],
+                                                stdin=-1, stdout=-1, text=True))
+                assert started[0].stdout.readline()
+            return started[0]
+        if early:
+            get()
+        return get
+
+    def test_leaves_a_process(fresh_tree, servant):
+        tree = fresh_tree("fixtures/site")
+        print(tree, file=servant().stdin, flush=True)
+        assert servant().stdout.readline()
+
+    def test_is_out_of_its_reach(fresh_tree, servant):
+        tree = fresh_tree("fixtures/site")
+        servant().communicate("go\\n")
+        assert servant().returncode == 0 and listing(tree) == listing("fixtures/site")
+"""
+
+
+def test_no_process_of_one_test_reaches_the_tree_of_the_next(suite):
+    assert "26 passed" in suite.run(LEFTOVER)
+
+
+@as_user
+def test_pytest_steps_out_of_a_tree_which_is_then_reused(suite):
+    suite.run("""
+        start = Path.cwd()
+
+        @pytest.mark.parametrize("way", ["os", "monkeypatch", "os"])
+        def test(monkeypatch, fresh_tree, way):
+            assert Path.cwd() == start
+            tree = fresh_tree("fixtures/site")
+            note((tree / "run").stat().st_ino)
+            (os if way == "os" else monkeypatch).chdir(tree / "a")
+    """)
+    assert len(suite.notes()) == 3 and len(set(suite.notes())) == 1
+
+
 @as_user
 def test_a_bad_source_raises_its_cause_and_spoils_nothing(suite):
     suite.run("""

@@ -18,19 +18,28 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .commands import RcufsError, rcufs, run
+from .holders import Holders
 from .janitor import remove_by_hand
 from .workspace import Store, Workspace
 
 SNAPSHOT = "pytest_rcufs"
 
 
-def is_held_open(tree: Path) -> bool:
-    """Whether this process has a descriptor in the tree, through which it could change it later."""
-    for name in os.listdir("/proc/self/fd"):
-        with suppress(OSError):
-            if f"{os.readlink(f'/proc/self/fd/{name}')}/".startswith(f"{tree}/"):
-                return True
-    return False
+def working_directory() -> Path | None:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return None
+
+
+def step_out(tree: Path, origin: Path | None) -> None:
+    """Returns this process to origin, if a test has left it standing in the tree or nowhere."""
+    here = working_directory()
+    if here is None or here.is_relative_to(tree):
+        try:
+            os.chdir(origin or "/")
+        except OSError:
+            os.chdir("/")
 
 
 def extract(archive: Path, destination: Path) -> None:
@@ -92,17 +101,19 @@ class Trees:
                 return
         remove_by_hand(tree)
 
-    def _roll_back(self, tree: Path, inode: int, template: Path) -> None:
+    def _roll_back(self, tree: Path, inode: int, template: Path, holders: Holders) -> None:
         # A new name for each test, so that a path kept from an earlier one leads nowhere.
         renamed = self._new_name()
         try:
             tree.rename(renamed)
             # A snapshot that the test took would outlast the rollback.
-            if renamed.lstat().st_ino == inode and \
+            if renamed.lstat().st_ino == inode and not holders.may_hold(renamed) and \
                     rcufs("snapshot", "--list", renamed) == f"{SNAPSHOT}\n":
                 rcufs("rollback", renamed, SNAPSHOT)
-                self._idle[template].append(renamed)
-                return
+                # The clock of a process that has just woken lags by up to a tick, so ask again.
+                if not holders.may_hold(renamed):
+                    self._idle[template].append(renamed)
+                    return
         except (OSError, RcufsError):
             pass  # the test has removed the directory or its snapshot
         self._remove(renamed)
@@ -122,8 +133,11 @@ class Trees:
             if reuse:
                 rcufs("snapshot", tree, SNAPSHOT)
         inode = tree.stat().st_ino
+        origin = working_directory()
+        holders = Holders() if reuse else None
         yield tree
-        if reuse and not is_held_open(tree):
-            self._roll_back(tree, inode, template)
+        step_out(tree, origin)
+        if holders:
+            self._roll_back(tree, inode, template, holders)
         else:
             self._remove(tree)
