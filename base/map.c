@@ -36,6 +36,15 @@ uint64_t map_number(const struct map *map, uint64_t key)
     return map->count ? probe(map, key)->number : 0;
 }
 
+bool map_equals(const struct map *first, const struct map *second)
+{
+    for (size_t i = 0; i < first->capacity; i++)
+        if (first->slots[i].key &&
+            map_number(second, first->slots[i].key) != first->slots[i].number)
+            return false;
+    return first->count == second->count;
+}
+
 void map_free(struct map *map)
 {
     free(map->slots);

@@ -1,6 +1,7 @@
 /* A hash map whose allocations can fail, which GLib's cannot. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -22,7 +23,14 @@ struct map {
 struct map_slot *map_at(struct map *map, uint64_t key);
 /* The number stored under key, or 0. */
 uint64_t map_number(const struct map *map, uint64_t key);
+/* For two maps of numbers that are not 0. */
+bool map_equals(const struct map *first, const struct map *second);
 void map_free(struct map *map);
+
+static inline size_t map_bytes(const struct map *map)
+{
+    return map->capacity * sizeof *map->slots;
+}
 
 /* Frees a map of pointers bit by bit: returns each, then NULL. Allows no other call meanwhile. */
 void *map_drain(struct map *map);

@@ -6,6 +6,7 @@ engine_sources += files(
   'error.c',
   'map.c',
   'multilist.c',
+  'path_list.c',
   'pool.c',
   'ranges.c',
   'rwlock.c',

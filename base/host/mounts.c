@@ -11,6 +11,8 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "base/array.h"
+
 /* The kernel writes a space, a tab, a newline and a backslash as \ and three octal digits. */
 static const char *unescape(char *text)
 {
@@ -63,21 +65,35 @@ static bool parse_line(char *line, struct mounts_entry *out)
     return true;
 }
 
+/* Returns 1, 0 at the end, or an error. getline(3) would take a line of any length. */
+static int read_line(FILE *file, struct array *line, size_t *total)
+{
+    array_cut(line, 0);
+    for (char part[1024]; fgets(part, sizeof part, file);) {
+        const size_t length = strlen(part);
+        if ((*total += length) > MOUNTS_TABLE_MAX)
+            return -EFBIG;
+        if (array_append(line, part, length))
+            return -ENOMEM;
+        if (length && part[length - 1] == '\n')
+            return 1;
+    }
+    return feof(file) ? line->count > 0 : -errno;
+}
+
 int mounts_read(const char *table, mounts_visitor *visit, void *context)
 {
     FILE *const file = fopen(table, "re");
     if (!file)
         return -errno;
 
-    char *line = NULL;
-    size_t capacity = 0;
-    bool stopped = false;
-    while (!stopped && getline(&line, &capacity, file) > 0) {
-        struct mounts_entry entry;
-        stopped = parse_line(line, &entry) && visit(context, &entry);
-    }
-    const int rc = stopped ? 1 : feof(file) ? 0 : -errno;
-    free(line);
+    struct array line = {0};
+    size_t total = 0;
+    int rc;
+    for (struct mounts_entry entry; (rc = read_line(file, &line, &total)) > 0;)
+        if (parse_line(line.bytes, &entry) && visit(context, &entry))
+            break;
+    array_free(&line);
     (void)fclose(file);
     return rc;
 }

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#define MOUNTS_TABLE_MAX (32 << 20) /* a larger table gets -EFBIG */
 #define MOUNTS_RCUFS_TYPE "fuse.rcufs"
 
 struct mounts_entry {

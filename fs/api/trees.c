@@ -180,7 +180,11 @@ int rcufs_diff(struct rcufs *fs, const char *dir, const char *name,
 {
     struct array changes = {0};
     struct array order = {0};
-    int rc = act_at(fs, dir, name, VERB_DIFF, &changes);
+    struct array coded = {0};
+    int rc = act_at(fs, dir, name, VERB_DIFF, &coded);
+    if (!rc)
+        rc = diff_expand(coded.bytes, coded.count, &changes);
+    array_free(&coded);
     if (!rc)
         rc = diff_sort(&changes, &order);
     const char *const *const sorted = order.items;

@@ -54,17 +54,20 @@ static void print_json(const char *const *changes, size_t count)
     puts("]}");
 }
 
-static int print_changes(struct control_texts changes, bool json, struct error *error)
+static int print_changes(struct control_texts coded, bool json, struct error *error)
 {
+    struct array changes = {0};
     struct array order = {0};
-    const int rc =
-        diff_sort(&(struct array){.bytes = changes.bytes, .count = changes.size}, &order);
+    int rc = diff_expand(coded.bytes, coded.size, &changes);
+    if (!rc)
+        rc = diff_sort(&changes, &order);
     const char *const *const sorted = order.items;
     if (!rc && json)
         print_json(sorted, order.count);
     for (size_t i = 0; !rc && !json && i < order.count; i++)
         print_line(sorted[i]);
     array_free(&order);
+    array_free(&changes);
     return rc ? error_system(error, rc, "cannot sort the changes") : 0;
 }
 

@@ -11,6 +11,16 @@
 #define BARRIER_NS NSEC_PER_SEC
 #define ERRNO_MAX 133
 
+void call_end_turn(struct call *call)
+{
+    const struct actor *const actor = &call->actor;
+    quota_hold(&call->share, call->context_bytes + call->result.count + call->invalidations.count +
+                                 call->paths.coded.count +
+                                 call->directories.count * sizeof(uintptr_t) +
+                                 actor->groups.count * sizeof(gid_t) + map_bytes(&actor->covered) +
+                                 actor->where.count);
+}
+
 int call_read(void *context, void *bytes, size_t length)
 {
     struct call *const call = context;
@@ -87,7 +97,7 @@ static int note_children(void *context, struct inode *dir, const char *path)
     if (!key)
         return -ENOMEM;
     *key = (uintptr_t)dir;
-    return array_append(&call->paths, path, strlen(path) + 1);
+    return path_list_add(&call->paths, 0, path);
 }
 
 static int note_path(void *context, const char *path)
@@ -95,22 +105,37 @@ static int note_path(void *context, const char *path)
     return note_children(context, NULL, path);
 }
 
-/* Dropping a name has waited for the callers in its directory, so the client need not. */
+struct shortening {
+    struct map locked;
+    const uintptr_t *directory; /* that of the next path */
+    struct path_list kept;
+};
+
+static int keep_unless_locked(void *context, char tag, const char *path)
+{
+    struct shortening *const shortening = context;
+    const uintptr_t directory = *shortening->directory++;
+    return directory && map_number(&shortening->locked, directory)
+               ? 0
+               : path_list_add(&shortening->kept, tag, path);
+}
+
+/*
+ * Dropping a name has waited for the callers in its directory, so the client need not. Only a name
+ * that the kernel had counts: for any other, some kernels return without taking the lock.
+ */
 static void shorten_barrier(struct call *call)
 {
-    struct map locked = {0};
-    invalidation_list_locked(&call->invalidations, &locked);
-    const uintptr_t *key = call->directories.items;
-    size_t kept = 0;
-    for (size_t at = 0, size; at < call->paths.count; at += size, key++) {
-        size = strlen(call->paths.bytes + at) + 1;
-        if (!*key || !map_number(&locked, *key)) {
-            memmove(call->paths.bytes + kept, call->paths.bytes + at, size);
-            kept += size;
-        }
+    struct shortening shortening = {.directory = call->directories.items};
+    invalidation_list_locked(&call->invalidations, &shortening.locked);
+    const struct array *const coded = &call->paths.coded;
+    if (path_list_each(coded->bytes, coded->count, keep_unless_locked, &shortening)) {
+        path_list_free(&shortening.kept);
+    } else {
+        path_list_free(&call->paths);
+        call->paths = shortening.kept;
     }
-    call->paths.count = kept;
-    map_free(&locked);
+    map_free(&shortening.locked);
 }
 
 /*
@@ -121,7 +146,7 @@ static void shorten_barrier(struct call *call)
 static int send_again(struct call *call)
 {
     shorten_barrier(call);
-    if (call->paths.count && !call_ask_for(call, PACKET_BARRIER, &call->paths) &&
+    if (call->paths.coded.count && !call_ask_for(call, PACKET_BARRIER, &call->paths.coded) &&
         call_await_done(call, thread_clock() + BARRIER_NS) == -ETIMEDOUT) {
         (void)notifier_send(call->session, &call->invalidations);
         (void)call_await_done(call, MAILBOX_FOREVER);
@@ -132,20 +157,21 @@ static int send_again(struct call *call)
 int call_publish(struct call *call, int (*change)(struct call *, const struct invalidator *))
 {
     int rc = notifier_check(call->session, &call->error);
-    if (rc)
+    if (rc || (rc = call_take_turn(call)))
         return rc;
 
     const struct invalidator invalidator = {note_name,  note_inode,    note_path,    call,
                                             note_pages, note_rollback, note_children};
     rwlock_lock(&call->daemon->publishing);
     rc = mailbox_is_cancelled(&call->mailbox) ? -ECANCELED : change(call, &invalidator);
+    call_end_turn(call);
     if (!rc)
         rc = notifier_send(call->session, &call->invalidations);
     rwlock_unlock(&call->daemon->publishing);
     if (!rc && call->invalidations.count)
         rc = send_again(call);
     invalidation_free(call->session->fs, &call->invalidations);
-    array_free(&call->paths);
+    path_list_free(&call->paths);
     array_free(&call->directories);
     return rc;
 }
@@ -154,8 +180,10 @@ void call_finish(struct call *call, int rc)
 {
     if (call->mailbox.closed)
         return;
+    call_end_turn(call);
     if (!rc)
         rc = call_write(call, call->result.bytes, call->result.count);
+    array_free(&call->result);
 
     const struct array *const where = &call->actor.where;
     const bool placed = where->count && !where->failed;
@@ -166,5 +194,7 @@ void call_finish(struct call *call, int rc)
     result->numbers[0] = placed;
     result->length = (uint32_t)MIN(strlen(text), PACKET_BYTES - 1);
     memcpy(result->bytes, text, result->length);
+    actor_free(&call->actor);
+    call_end_turn(call);
     mailbox_close(&call->mailbox);
 }

@@ -1,10 +1,12 @@
 /* One command of one client, in the daemon. It runs on a thread of its own, and may wait. */
 #pragma once
 
+#include "base/path_list.h"
 #include "base/rwlock.h"
 #include "fs/archive/save/target.h"
 #include "fs/control/caller.h"
 #include "fs/control/mailbox.h"
+#include "fs/control/quota.h"
 #include "fs/snapshot/snapshot.h"
 
 /* What the calls to one mount share. */
@@ -13,6 +15,7 @@ struct call_daemon {
     struct target *save;      /* save=, or NULL */
     struct rwlock saving;     /* held while that is written */
     struct rwlock publishing; /* held from a rollback until the kernel knows of it */
+    struct quota quota;
 };
 
 struct call {
@@ -31,13 +34,16 @@ struct call {
 
     struct array result; /* output, sent after a success */
     struct error error;
-    void *context;                     /* the command's own */
-    struct array invalidations, paths; /* for call_publish() */
-    struct array directories;          /* likewise: by path, an address, or 0 if it has moved */
-    struct inode *stage;               /* while graft_stage() waits */
-    char probe[32];                    /* the name that graft_aim() waits for, or empty */
-    struct letter *input;              /* what call_read() has begun */
+    void *context;              /* the command's own */
+    size_t context_bytes;       /* the memory that this keeps */
+    struct array invalidations; /* for call_publish() */
+    struct path_list paths;     /* likewise */
+    struct array directories;   /* likewise: by path, an address, or 0 if it has moved */
+    struct inode *stage;        /* while graft_stage() waits */
+    char probe[32];             /* the name that graft_aim() waits for, or empty */
+    struct letter *input;       /* what call_read() has begun */
     size_t input_read;
+    struct quota_share share;
     struct mailbox mailbox;
 };
 
@@ -49,6 +55,18 @@ static inline struct snapshot_key call_key(struct call *call)
     return (struct snapshot_key){call->inode, &call->actor, call->name};
 }
 
+/*
+ * Whatever takes memory in proportion to a tree happens in a turn: see quota.h. call_publish()
+ * takes one by itself, and call_finish() ends one.
+ */
+static inline int call_take_turn(struct call *call)
+{
+    return quota_take_turn(&call->share);
+}
+
+/* Ends the turn, if any, and counts what the call keeps against its user's quota. */
+void call_end_turn(struct call *call);
+
 /* These two take the call as their context. */
 int call_read(void *context, void *bytes, size_t length);
 int call_write(void *context, const void *bytes, size_t length);
@@ -59,8 +77,9 @@ int call_await_done(struct call *call, uint64_t deadline);
 /* Makes a change behind the kernel's back, and has the kernel told what is stale. */
 int call_publish(struct call *call, int (*change)(struct call *, const struct invalidator *));
 
-/* Sends a list of texts, and then a packet that says what to do with them. */
+/* Sends a list, and then a packet that says what to do with them. */
 int call_ask_for(struct call *call, enum packet_type type, const struct array *list);
 
-/* Lets the client go with that result, if it is still there. The command may go on. */
+/* Lets the client go with that result, if it is still there. The command may go on, but
+ * not use the actor's groups and mounts. */
 void call_finish(struct call *call, int rc);

@@ -92,7 +92,7 @@ static int read_groups(const struct caller *caller, struct actor *actor)
 /* One name on the way to a mount point. A rename changes it, even one that is undone. */
 struct step {
     uint64_t entry; /* its address */
-    uint64_t seq;   /* 0 unless a rename has put it there */
+    uint32_t seq;   /* 0 unless a rename has put it there */
 };
 
 struct view {
@@ -103,7 +103,7 @@ struct view {
     unsigned cover;     /* what a mount in this table means */
     bool has_top;       /* the table has a mount that top lies in */
     bool unsure;        /* a mount point was not found, perhaps for a rename */
-    struct array steps; /* to all of its mount points */
+    struct map steps;   /* to all of its mount points: entry -> seq + 1 */
     struct array waits; /* invalidations, for await_renames() */
 };
 
@@ -125,6 +125,17 @@ static int add_wait(struct view *view, struct inode *dir)
     char name[32];
     (void)snprintf(name, sizeof name, ".rcufs-%" PRIx64, secret);
     return invalidation_add_name(&view->waits, dir, name_of(name));
+}
+
+static int add_step(struct view *view, struct inode *dir, struct step step)
+{
+    struct map_slot *const slot = map_at(&view->steps, step.entry);
+    if (!slot)
+        return -ENOMEM;
+    const uint64_t before = slot->number;
+    slot->number = step.seq + UINT64_C(1);
+    view->unsure |= before && before != slot->number;
+    return step.seq && !before ? add_wait(view, dir) : 0;
 }
 
 /* Returns a reference, or NULL. */
@@ -154,8 +165,8 @@ static int follow(struct view *view, const char *path, bool covered, struct inod
         struct step step = {0};
         name = (struct name){path, strcspn(path, "/")};
         *out = descend(fs, dir, name, &step);
-        if (covered && !(rc = array_append(&view->steps, &step, sizeof step)) && step.seq)
-            rc = add_wait(view, dir);
+        if (covered && *out)
+            rc = add_step(view, dir, step);
         inode_put(fs, dir);
     }
     return rc;
@@ -181,7 +192,8 @@ static int note_edge(void *context, const char *path, bool covered)
 
 static void forget_table(struct view *view)
 {
-    array_free(&view->steps);
+    map_free(&view->steps);
+    view->steps = (struct map){0};
     invalidation_free(view->session->fs, &view->waits);
     view->has_top = view->unsure = false;
 }
@@ -212,13 +224,11 @@ static int read_steady_table(struct view *view, const char *table, struct error 
     int rc = read_table(view, table);
     if (rc || !view->steps.count || (rc = await_renames(view, error)))
         return rc;
-    struct array before = view->steps;
-    view->steps = (struct array){0};
-    if (!(rc = read_table(view, table)) &&
-        (view->steps.count != before.count ||
-         memcmp(view->steps.bytes, before.bytes, before.count) != 0))
+    struct map before = view->steps;
+    view->steps = (struct map){0};
+    if (!(rc = read_table(view, table)) && !map_equals(&view->steps, &before))
         rc = -EAGAIN;
-    array_free(&before);
+    map_free(&before);
     return rc;
 }
 
@@ -258,6 +268,9 @@ static int refuse(const struct actor *actor, int rc, struct error *error)
 {
     if (rc == -EAGAIN)
         return error_set(error, -EBUSY, "a directory above a mount point keeps being renamed");
+    if (rc == -EFBIG)
+        return error_set(error, rc, "this process's table of mounts is over %d MiB",
+                         MOUNTS_TABLE_MAX >> 20);
     if (rc != -ESRCH && rc != -EXDEV && !is_closed(rc))
         return rc;
     return error_set(error, -EACCES, "permission denied: the daemon cannot see %s",

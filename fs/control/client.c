@@ -8,7 +8,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/path_list.h"
 #include "dcache/name.h"
+#include "fs/core/file.h"
 
 void control_split(const char *path, char **parent, char **name)
 {
@@ -170,37 +172,42 @@ static int feed(struct dialogue *self, struct error *error)
     return self->closed ? 0 : rc;
 }
 
-/* Calls visit for each text of the list, with the directory that the command acts on. */
-static void visit_paths(const struct dialogue *self, void (*visit)(int top, const char *path))
+/* Calls visit for each path of the list, with the descriptor of the directory that they start at.
+ */
+static void visit_paths(const struct dialogue *self, path_visitor *visit)
 {
     const struct control *const control = self->control;
-    const int top = openat(control->fd, control->entry ? control->entry : ".",
-                           O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    for (size_t at = 0; top >= 0 && at < self->list->len; at += strlen(self->list->str + at) + 1)
-        visit(top, self->list->str + at);
-    if (top >= 0)
+    int top = openat(control->fd, control->entry ? control->entry : ".",
+                     O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (top >= 0) {
+        (void)path_list_each(self->list->str, self->list->len, visit, &top);
         close(top);
+    }
 }
 
 /*
  * A caller holds the directory's lock until its reply has been applied. Removing a name that is too
  * long to exist waits for that lock, and does nothing else.
  */
-static void await_callers(int top, const char *path)
+static int await_callers(void *top, char tag, const char *path)
 {
+    (void)tag;
     char impossible[NAME_LENGTH_MAX + 2] = "";
     memset(impossible, 'x', NAME_LENGTH_MAX + 1);
-    const int dir = openat(top, path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    const int dir = openat(*(const int *)top, path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (dir >= 0) {
         (void)unlinkat(dir, impossible, AT_REMOVEDIR);
         close(dir);
     }
+    return 0;
 }
 
 /* getcwd() fails in a directory that has moved until somebody has looked it up again. */
-static void look_up(int top, const char *path)
+static int look_up(void *top, char tag, const char *path)
 {
-    (void)!faccessat(top, path, F_OK, 0);
+    (void)tag;
+    (void)!faccessat(*(const int *)top, path, F_OK, 0);
+    return 0;
 }
 
 /* Only the type counts, since the daemon puts the staged inode in the new one's place. */
@@ -301,10 +308,25 @@ static int react(struct dialogue *self, struct error *error)
     }
 }
 
+/* What an error means for any command. */
+static const char *usual_cause(int rc)
+{
+    switch (rc) {
+    case -ENOTCONN:
+        return "lost the daemon";
+    case -ENOBUFS:
+        return "this command was stopped or slow, and others needed its memory in the daemon";
+    case -EDAMAGED:
+        return FILE_DAMAGED_TEXT;
+    default:
+        return strerror(-rc);
+    }
+}
+
 int control_explain(const struct control_request *request, int rc, const char *where,
                     struct error *error)
 {
-    const char *cause = rc == -ENOTCONN ? "lost the daemon" : strerror(-rc);
+    const char *cause = usual_cause(rc);
     for (const struct meaning *meaning = request->meanings; meaning && meaning->code; meaning++)
         if (meaning->code == rc)
             cause = meaning->text;

@@ -16,7 +16,7 @@ struct control_texts {
 /* The names, oldest first. They are UTF-8 without control characters. */
 int control_snapshot_list(struct control *control, struct control_texts *out, struct error *error);
 
-/* The changes, as diff_trees() gives them. */
+/* The changes, as diff_trees() codes them. */
 int control_diff(struct control *control, const char *name, struct control_texts *out,
                  struct error *error);
 

@@ -103,6 +103,8 @@ int graft_stage(struct call *call, struct inode *stage)
 {
     struct array entries = {0};
     (void)names_list(stage, 0, list_entry, &entries);
+    call->context_bytes = entries.count;
+    call_end_turn(call);
     expect(call, stage);
     int rc = entries.failed ? -ENOMEM : call_ask_for(call, PACKET_GRAFT, &entries);
     if (!rc)
@@ -114,6 +116,7 @@ int graft_stage(struct call *call, struct inode *stage)
     if (!rc && entries.count)
         rc = -ESTALE;
     array_free(&entries);
+    call->context_bytes = 0;
     stage_free(call->session->fs, stage);
     return rc;
 }

@@ -10,7 +10,8 @@
 
 #include "base/thread.h"
 
-#define LETTERS_MAX 64
+#define DEEP_LETTERS 64
+#define SHALLOW_LETTERS 8
 #define LOOK_NS UINT64_C(50000000)
 #define SILENCE_NS UINT64_C(60000000000) /* after which a client that is out of sight is gone */
 
@@ -31,8 +32,9 @@ static struct letter *pop(struct letters *letters)
     return letter;
 }
 
-void mailbox_init(struct mailbox *mailbox, struct session *session, pid_t pid)
+void mailbox_init(struct mailbox *mailbox, struct session *session, pid_t pid, bool deep)
 {
+    mailbox->depth = deep ? DEEP_LETTERS : SHALLOW_LETTERS;
     mailbox->session = session;
     pthread_mutex_init(&mailbox->lock, NULL);
     pthread_cond_init(&mailbox->changed, NULL);
@@ -54,7 +56,7 @@ enum packet_type mailbox_post(struct mailbox *mailbox, const struct packet *pack
     mailbox->heard = thread_clock();
     const bool closed = mailbox->closed;
     struct letter *const letter =
-        !closed && mailbox->in.count < LETTERS_MAX ? malloc(sizeof *letter) : NULL;
+        !closed && mailbox->in.count < mailbox->depth ? malloc(sizeof *letter) : NULL;
     if (letter) {
         memcpy(&letter->packet, packet, packet_size(packet));
         push(&mailbox->in, letter);
@@ -75,7 +77,7 @@ bool mailbox_collect(struct mailbox *mailbox, struct packet *out)
         mailbox->collected = true;
     }
     /* A thread that waits for room is woken once there is plenty. */
-    if (last || (letter && mailbox->out.count == LETTERS_MAX / 2))
+    if (last || (letter && mailbox->out.count == mailbox->depth / 2))
         pthread_cond_signal(&mailbox->changed);
     pthread_mutex_unlock(&mailbox->lock);
     if (letter)
@@ -89,6 +91,14 @@ void mailbox_cancel(struct mailbox *mailbox)
 {
     pthread_mutex_lock(&mailbox->lock);
     mailbox->cancelled = true;
+    pthread_cond_signal(&mailbox->changed);
+    pthread_mutex_unlock(&mailbox->lock);
+}
+
+void mailbox_evict(struct mailbox *mailbox)
+{
+    pthread_mutex_lock(&mailbox->lock);
+    mailbox->evicted = true;
     pthread_cond_signal(&mailbox->changed);
     pthread_mutex_unlock(&mailbox->lock);
 }
@@ -108,6 +118,8 @@ static int await(struct mailbox *mailbox, uint64_t deadline)
     const uint64_t now = thread_clock();
     if (is_cancelled(mailbox))
         return -ECANCELED;
+    if (mailbox->evicted && !mailbox->closed)
+        return -ENOBUFS;
     if (now >= deadline)
         return -ETIMEDOUT;
     const struct timespec until = thread_timespec(MIN(deadline, now + LOOK_NS));
@@ -119,7 +131,7 @@ static int send_letter(struct mailbox *mailbox, struct letter *letter)
 {
     pthread_mutex_lock(&mailbox->lock);
     int rc = mailbox->cancelled ? -ECANCELED : 0;
-    while (!rc && mailbox->out.count == LETTERS_MAX)
+    while (!rc && mailbox->out.count == mailbox->depth)
         rc = await(mailbox, MAILBOX_FOREVER);
     if (!rc)
         push(&mailbox->out, letter);
@@ -159,7 +171,7 @@ int mailbox_receive(struct mailbox *mailbox, uint64_t deadline, struct letter **
     pthread_mutex_lock(&mailbox->lock);
     while (!rc && !(*out = pop(&mailbox->in)))
         rc = await(mailbox, deadline);
-    if (mailbox->in.count == LETTERS_MAX / 2)
+    if (mailbox->in.count == mailbox->depth / 2)
         session_retry(mailbox->session);
     pthread_mutex_unlock(&mailbox->lock);
     return rc;
@@ -170,6 +182,12 @@ void mailbox_close(struct mailbox *mailbox)
     pthread_mutex_lock(&mailbox->lock);
     mailbox->closed = true;
     session_retry(mailbox->session);
+    pthread_mutex_unlock(&mailbox->lock);
+}
+
+void mailbox_linger(struct mailbox *mailbox)
+{
+    pthread_mutex_lock(&mailbox->lock);
     while (!mailbox->collected && !await(mailbox, MAILBOX_FOREVER))
         continue;
     pthread_mutex_unlock(&mailbox->lock);

@@ -26,13 +26,14 @@ struct mailbox {
     pthread_cond_t changed;
     struct letters in, out;
     struct packet result; /* follows out once it is closed */
-    bool closed, collected, cancelled;
+    unsigned depth;       /* the most letters in each queue */
+    bool closed, collected, cancelled, evicted;
     int process;    /* a pidfd for the client, or -1 */
     uint64_t heard; /* when the client last came */
 };
 
-/* pid is the client's, or 0 if it is out of sight. */
-void mailbox_init(struct mailbox *mailbox, struct session *session, pid_t pid);
+/* pid is the client's, or 0 if it is out of sight. Deep queues are for an archive's speed. */
+void mailbox_init(struct mailbox *mailbox, struct session *session, pid_t pid, bool deep);
 void mailbox_destroy(struct mailbox *mailbox);
 
 /* For workers. Returns PACKET_NONE, PACKET_AGAIN or PACKET_CLOSED. */
@@ -41,12 +42,16 @@ enum packet_type mailbox_post(struct mailbox *mailbox, const struct packet *pack
 bool mailbox_collect(struct mailbox *mailbox, struct packet *out);
 /* Ends every wait of the thread, now and later, with -ECANCELED. */
 void mailbox_cancel(struct mailbox *mailbox);
+/* Likewise with -ENOBUFS, but the result still waits for the client. */
+void mailbox_evict(struct mailbox *mailbox);
 
 /* For the thread. Sends as many packets as the bytes need, and at least one. */
 int mailbox_send(struct mailbox *mailbox, enum packet_type type, const uint64_t numbers[2],
                  const void *bytes, size_t length);
 /* *out is for free(). Returns -ETIMEDOUT once thread_clock() has reached deadline. */
 int mailbox_receive(struct mailbox *mailbox, uint64_t deadline, struct letter **out);
-/* Sends the result, which the thread has filled in, and waits until the client has it. */
+/* Sends the result, which the thread has filled in. */
 void mailbox_close(struct mailbox *mailbox);
+/* Waits until the client has the result, or is gone. */
+void mailbox_linger(struct mailbox *mailbox);
 bool mailbox_is_cancelled(struct mailbox *mailbox);

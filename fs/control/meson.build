@@ -8,6 +8,7 @@ engine_sources += files(
   'flush.c',
   'graft.c',
   'mailbox.c',
+  'quota.c',
   'server.c',
   'commands/clone.c',
   'commands/crash.c',

@@ -67,9 +67,9 @@ enum packet_type {
     PACKET_CLOSED,     /* the call takes no more input; its result says why */
     PACKET_OUTPUT,
     PACKET_PROGRESS, /* numbers: done, total */
-    PACKET_LIST,     /* part of a list of texts with their NULs, for the next two */
-    PACKET_BARRIER,  /* wait for whoever is at work in each of these directories */
-    PACKET_GRAFT,    /* make each of these entries, given as a d_type byte and a name */
+    PACKET_LIST,     /* part of a list, for the next two */
+    PACKET_BARRIER,  /* wait for whoever is at work in each directory of this path_list */
+    PACKET_GRAFT,    /* make each of these entries, given as a d_type byte, a name and a NUL */
     PACKET_PROVE,    /* call fchown(descriptor, -1, -1), which a read-only mount refuses; or
  with numbers[0], only look whether it is read-only */
     PACKET_RESULT,   /* code; the bytes are its cause or, with numbers[0], the path at fault */

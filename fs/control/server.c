@@ -15,6 +15,7 @@
 /* Further commands wait their turn. Other users together cannot keep the owner out. */
 #define CALLS_EACH_MAX 32
 #define CALLS_LIMITED_MAX 128
+#define SAVES_MAX 4 /* each has a copy of the tree's inodes, and a compressor */
 #define PATIENCE_NS UINT64_C(100000000)
 
 enum job_state {
@@ -105,8 +106,10 @@ static int prepare(struct job *job)
     struct call *const call = &job->call;
     const unsigned needs = job->command->needs;
     int rc = 0;
-    if (needs & NEEDS_ACTOR)
+    if (needs & NEEDS_ACTOR && !(rc = call_take_turn(call))) {
         rc = caller_describe(&call->caller, call->session, call->inode, &call->actor, &call->error);
+        call_end_turn(call);
+    }
     if (!rc && needs_proof(job))
         rc = await_proof(job);
     if (!rc && needs & NEEDS_ACTOR && *job->entry)
@@ -116,6 +119,8 @@ static int prepare(struct job *job)
         rc = -ENOTDIR;
     if (!rc && needs & NEEDS_FLUSH)
         rc = flush_mappings(call);
+    if (!rc && needs & NEEDS_TURN)
+        rc = call_take_turn(call);
     return rc;
 }
 
@@ -126,6 +131,8 @@ static void end_job(struct job *job, int rc)
     if (job->command->run != control_do_stats)
         session_stir(call->session);
     call_finish(call, rc);
+    quota_leave(&call->share);
+    mailbox_linger(&call->mailbox);
 
     pthread_mutex_lock(&job->server->daemon.lock);
     (void)drop_proof(job);
@@ -144,6 +151,7 @@ static void *run_job(void *argument)
 
 static void start_job(struct job *job)
 {
+    quota_join(&job->call.share);
     const int rc = thread_start(&job->thread, "rcufs-call", run_job, job);
     if (!rc)
         job->has_thread = true;
@@ -158,8 +166,6 @@ static void free_job(struct job *job)
     if (job->has_thread)
         pthread_join(job->thread, NULL);
     mailbox_destroy(&job->call.mailbox);
-    actor_free(&job->call.actor);
-    array_free(&job->call.result);
     free(job->call.input);
     free(job);
 }
@@ -194,15 +200,19 @@ static void *manage(void *argument)
 }
 
 /* Context: the lock. */
-static bool has_room(const struct server *server, uid_t uid, bool limited)
+static bool has_room(const struct server *server, const struct control_command *command, uid_t uid,
+                     bool limited)
 {
     unsigned own = 0;
     unsigned others = 0;
+    unsigned alike = 0;
     for (const struct job *job = server->jobs; job; job = job->next) {
         own += job->call.caller.uid == uid;
         others += job->call.actor.limited;
+        alike += job->command == command;
     }
-    return own < CALLS_EACH_MAX && (!limited || others < CALLS_LIMITED_MAX);
+    return own < CALLS_EACH_MAX && (!limited || others < CALLS_LIMITED_MAX) &&
+           (command->run != control_do_save || alike < SAVES_MAX);
 }
 
 static int check_command(const struct control_command *command, const struct packet *in,
@@ -229,7 +239,7 @@ static int begin_job(struct server *server, const struct fuse_in_header *from,
     const int rc = check_command(command, in, limited, from->nodeid == FUSE_ROOT_ID);
     if (rc || server->stopping)
         return rc ? rc : -ENOTCONN;
-    if (!has_room(server, from->uid, limited))
+    if (!has_room(server, command, from->uid, limited))
         return PACKET_AGAIN;
     struct job *const job = calloc(1, sizeof *job);
     if (!job)
@@ -246,7 +256,10 @@ static int begin_job(struct server *server, const struct fuse_in_header *from,
                                    server->device || limited ? server->device : in->device};
     call->actor = (struct actor){.limited = limited, .uid = from->uid, .gid = from->gid};
     inode_get(call->inode = session_inode(session, from->nodeid));
-    mailbox_init(&call->mailbox, session, call->caller.pid);
+    mailbox_init(&call->mailbox, session, call->caller.pid,
+                 command->needs & NEEDS_STREAM && !limited);
+    call->share =
+        (struct quota_share){&server->daemon.quota, &call->mailbox, from->uid, .limited = limited};
     job->server = server;
     job->command = command;
     job->number = thread_clock();
@@ -364,10 +377,11 @@ int server_start(struct session *session, struct target *save, dev_t device, str
     struct server *const server = *out = malloc(sizeof *server);
     if (!server)
         return -ENOMEM;
-    *server = (struct server){.session = session,
-                              .device = device,
-                              .daemon = {PTHREAD_MUTEX_INITIALIZER, .save = save},
-                              .changed = PTHREAD_COND_INITIALIZER};
+    *server = (struct server){
+        .session = session,
+        .device = device,
+        .daemon = {PTHREAD_MUTEX_INITIALIZER, .save = save, .quota = QUOTA_INITIALIZER},
+        .changed = PTHREAD_COND_INITIALIZER};
     session->control = (struct session_control){server, answer_ioctl, 0, take_proof, graft};
     const int rc = thread_start(&server->thread, "rcufs-control", manage, server);
     server->started = !rc;

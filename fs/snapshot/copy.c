@@ -4,6 +4,7 @@
 
 #include "base/map.h"
 #include "fs/core/export.h"
+#include "fs/core/file.h"
 #include "fs/core/freeze.h"
 #include "walk/subtree.h"
 
@@ -67,10 +68,12 @@ struct copying {
 static int copy_as_actor(struct copying *copying, struct inode *from, struct inode **out)
 {
     int rc = actor_check_copy(copying->actor, from);
-    if (rc)
+    if (!rc && file_is_damaged(from))
+        rc = -EDAMAGED;
+    if (rc && copying->actor)
         (void)subtree_path(&copying->subtree, &copying->actor->where);
-    else if (!(rc = copy_inode(copying->fs, from, copying->purpose, out)) &&
-             copying->purpose == COPY_CLONE)
+    if (!rc && !(rc = copy_inode(copying->fs, from, copying->purpose, out)) &&
+        copying->purpose == COPY_CLONE)
         actor_adopt(copying->actor, copying->fs, *out);
     return rc;
 }

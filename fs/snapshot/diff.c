@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/path_list.h"
+#include "fs/core/file.h"
 #include "fs/core/freeze.h"
 #include "fs/snapshot/compare.h"
 #include "walk/subtree.h"
@@ -11,19 +13,20 @@ struct diff {
     struct fs *fs;
     struct actor *actor;
     struct subtree subtree; /* a directory's companion is the other tree's at that path, or NULL */
-    struct array *changes;
+    struct path_list changes;
+    struct array path; /* of the change being reported */
+    size_t expanded;   /* the size that diff_expand() will give */
 };
 
 static int report(struct diff *diff, char status)
 {
-    struct array *const changes = diff->changes;
-    array_append(changes, &status, 1);
-    if (diff->subtree.levels.count)
-        (void)subtree_path(&diff->subtree, changes);
-    else
-        array_append_text(changes, ".");
-    const int rc = array_append(changes, "", 1);
-    return changes->count > DIFF_BYTES_MAX ? -E2BIG : rc;
+    struct array *const path = &diff->path;
+    array_cut(path, 0);
+    const int rc = diff->subtree.levels.count ? subtree_path(&diff->subtree, path)
+                                              : array_append_text(path, ".");
+    if ((diff->expanded += path->count + 2) > DIFF_BYTES_MAX)
+        return -E2BIG;
+    return rc ? rc : path_list_add(&diff->changes, status, path->bytes);
 }
 
 static int check_read(struct diff *diff, struct inode *live)
@@ -46,7 +49,8 @@ static int visit_live(struct diff *diff, struct inode *live, struct inode *saved
         return rc ? rc : report(diff, 'A');
     if (compare_is_untouched(live, saved))
         return 0;
-    if (!compare_metadata(live, saved) || (!dir && !compare_outline(live, saved)))
+    if (file_is_damaged(live) || !compare_metadata(live, saved) ||
+        (!dir && !compare_outline(live, saved)))
         return report(diff, 'M');
     if (dir || (rc = check_read(diff, live)))
         return rc;
@@ -83,11 +87,28 @@ static int walk_beside(struct diff *diff, struct inode *inode, struct inode *oth
 }
 
 int diff_trees(struct fs *fs, struct inode *top, struct inode *saved, struct actor *actor,
-               struct array *changes)
+               struct array *coded)
 {
-    struct diff diff = {.fs = fs, .actor = actor, .changes = changes};
-    const int rc = walk_beside(&diff, top, saved, visit_live);
-    return rc ? rc : walk_beside(&diff, saved, top, visit_saved);
+    struct diff diff = {.fs = fs, .actor = actor};
+    int rc = walk_beside(&diff, top, saved, visit_live);
+    if (!rc && !(rc = walk_beside(&diff, saved, top, visit_saved))) {
+        *coded = diff.changes.coded;
+        diff.changes.coded = (struct array){0};
+    }
+    path_list_free(&diff.changes);
+    array_free(&diff.path);
+    return rc;
+}
+
+static int append_change(void *changes, char status, const char *path)
+{
+    array_append(changes, &status, 1);
+    return array_append(changes, path, strlen(path) + 1);
+}
+
+int diff_expand(const char *coded, size_t size, struct array *changes)
+{
+    return path_list_each(coded, size, append_change, changes);
 }
 
 static int by_path(const void *first, const void *second)

@@ -7,11 +7,14 @@
 #define DIFF_BYTES_MAX ((size_t)256 << 20)
 
 /*
- * Context: a freeze. Appends to changes, in no order: 'A', 'M' or 'D', a path from top, and a NUL.
- * Returns -E2BIG once they take more than DIFF_BYTES_MAX.
+ * Context: a freeze. Fills coded, which is empty, with the bytes of a path_list: paths from top, in
+ * no order, tagged 'A', 'M' or 'D'. Returns -E2BIG if they would expand to over DIFF_BYTES_MAX.
  */
 int diff_trees(struct fs *fs, struct inode *top, struct inode *saved, struct actor *actor,
-               struct array *changes);
+               struct array *coded);
+
+/* Appends each of those to changes: its tag, its whole path, and a NUL. */
+int diff_expand(const char *coded, size_t size, struct array *changes);
 
 /* Appends a pointer to each of those to order, sorted by path. */
 int diff_sort(const struct array *changes, struct array *order);

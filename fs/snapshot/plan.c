@@ -222,6 +222,7 @@ static int plan_names(struct plan *plan, struct inode *saved_top)
 {
     struct subtree subtree = {0};
     int rc = subtree_enter(&subtree, &saved_top->node, companion_of(0));
+    size_t previous = 0;
     void *parent;
     for (const struct dentry *entry; !rc && (entry = subtree_next(&subtree, &parent));) {
         const struct position saved = {inode_of(dentry_node(entry)), entry, (uintptr_t)parent};
@@ -230,10 +231,12 @@ static int plan_names(struct plan *plan, struct inode *saved_top)
                                  dentry_name(entry));
         edit.old = edit.entry ? inode_of(dentry_node(edit.entry)) : NULL;
         size_t index;
-        if (!inode_is_dir(saved.inode))
+        if (!inode_is_dir(saved.inode)) {
             rc = plan_file(plan, saved, edit);
-        else if (!(rc = plan_subdirectory(plan, saved, edit, &index)))
+        } else if (!(rc = plan_subdirectory(plan, saved, edit, &index))) {
+            previous = plan_member(plan, previous)->next_saved = index;
             rc = subtree_enter(&subtree, &saved.inode->node, companion_of(index));
+        }
     }
     subtree_end(&subtree);
     return rc ? rc : revise_kept_names(plan);
@@ -291,6 +294,13 @@ int plan_path(const struct plan *plan, size_t index, bool live, struct array *pa
     *start = '.';
     path->count--;
     return 0;
+}
+
+size_t plan_bytes(const struct plan *plan)
+{
+    return plan->members.count * sizeof(struct member) + plan->edits.count * sizeof(struct edit) +
+           plan->kept_names.count * sizeof(struct kept_name) + map_bytes(&plan->indexes) +
+           map_bytes(&plan->lineages) + map_bytes(&plan->linked);
 }
 
 void plan_free(struct plan *plan)

@@ -23,6 +23,7 @@ struct member {
     struct inode *target; /* live's, a reference to a copy of saved's, or NULL if it goes */
     struct inode *model;  /* NULL, or a reference to a copy whose attributes live's will take */
     size_t twin;          /* the previous live member of this lineage, or 0 */
+    size_t next_saved;    /* the next member in a walk of the saved tree, or 0 */
     uint64_t additions;
     bool differs;   /* it stays, but its attributes or its names are not the snapshot's */
     bool edited;    /* an entry of it changes */
@@ -73,6 +74,9 @@ int plan_make(struct plan *plan, struct inode *top, struct inode *saved);
 
 /* Appends a member's path from the top, in the live tree or else in the saved one. */
 int plan_path(const struct plan *plan, size_t index, bool live, struct array *path);
+
+/* About how much memory it takes, without the inodes that it refers to. */
+size_t plan_bytes(const struct plan *plan);
 
 /* Context: no lock held. Once it is applied, this frees what the tree has lost. */
 void plan_free(struct plan *plan);

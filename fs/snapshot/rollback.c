@@ -40,6 +40,20 @@ static int tell_path(const struct plan *plan, size_t index, const struct invalid
     return rc;
 }
 
+/* In the order of a walk, each path shares all that it can with the one before. */
+static int tell_paths(const struct plan *plan, const struct invalidator *invalidator)
+{
+    int rc = 0;
+    size_t index = 0;
+    do {
+        const struct member *const member = plan_member(plan, index);
+        if (member->live.inode && member->disturbed && export_knows(plan->fs, member->live.inode))
+            rc = tell_path(plan, index, invalidator);
+        index = member->next_saved;
+    } while (index && !rc);
+    return rc;
+}
+
 /* The names go first: the cache then drops what is unused below them, and has less to be told. */
 static int tell(const struct plan *plan, const struct invalidator *invalidator)
 {
@@ -62,10 +76,8 @@ static int tell(const struct plan *plan, const struct invalidator *invalidator)
         /* A directory that has moved lists another inode as "..". */
         if (!member->target || member->model || member->disturbed)
             rc = invalidator->stale_inode(invalidator->context, member->live.inode);
-        if (!rc && member->target && member->disturbed)
-            rc = tell_path(plan, i, invalidator);
     }
-    return rc;
+    return rc ? rc : tell_paths(plan, invalidator);
 }
 
 /* The top is locked throughout. */

@@ -183,14 +183,14 @@ int snapshot_rollback(struct fs *fs, struct snapshot_key key, const struct inval
     return rc;
 }
 
-int snapshot_diff(struct fs *fs, struct snapshot_key key, struct array *changes)
+int snapshot_diff(struct fs *fs, struct snapshot_key key, struct array *coded)
 {
     int rc = -ENOENT;
     rwlock_lock(&fs->snapshot_lock);
     const struct snapshot *const snapshot = *find(fs, key);
     if (snapshot) {
         freeze_begin(fs, FREEZE_WRITES);
-        rc = diff_trees(fs, key.dir, snapshot->root, key.actor, changes);
+        rc = diff_trees(fs, key.dir, snapshot->root, key.actor, coded);
         freeze_end(fs);
     }
     rwlock_unlock(&fs->snapshot_lock);

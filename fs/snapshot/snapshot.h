@@ -39,8 +39,8 @@ int snapshot_list(struct fs *fs, struct snapshot_key key, struct array *names);
 int snapshot_rollback(struct fs *fs, struct snapshot_key key,
                       const struct invalidator *invalidator);
 
-/* changes is as for diff_trees(). */
-int snapshot_diff(struct fs *fs, struct snapshot_key key, struct array *changes);
+/* coded is as for diff_trees(). */
+int snapshot_diff(struct fs *fs, struct snapshot_key key, struct array *coded);
 
 /* The part of size= that deleting every snapshot would free. It is a running total. */
 uint64_t snapshot_space(struct fs *fs);

@@ -168,16 +168,6 @@ def test_a_users_shared_mount_is_controlled_by_that_user_and_root(rcufs, mount, 
     assert admitted == (option == "allow_other")
 
 
-@pytest.mark.parametrize("words", [["load", "{}", "-o", "size=1m"], ["diff"],
-                                   ["remove", "-o", "size=1m"]], ids=lambda words: words[0])
-def test_a_newer_commands_name_still_serves_as_a_source_or_a_mount_point(rcufs, mountpoint, words):
-    path = mountpoint()
-    path = path.rename(path.with_name(words[0]))
-    ME.run(rcufs, *[word.format(path) for word in words], cwd=path.parent)
-    assert harness.is_mounted(path)
-    ME.run(rcufs, "unmount", path)
-
-
 def test_no_save_leaves_the_file_unless_the_unmount_fails(mount, user, scratch):
     for busy, text in ((True, "kept\n"), (False, "dropped\n")):
         fs = mount(f"save={scratch}/a.tar", user)

@@ -7,7 +7,7 @@ int control_do_clone(struct call *call)
 {
     struct fs *const fs = call->session->fs;
     int rc = graft_aim(call, S_ISDIR(inode_mode(call->inode)) ? S_IFDIR : S_IFREG);
-    if (rc)
+    if (rc || (rc = call_take_turn(call)))
         return rc;
 
     struct inode *stage;

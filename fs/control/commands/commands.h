@@ -16,6 +16,8 @@ enum {
     NEEDS_DIRECTORY = 1 << 4, /* that is a directory's */
     NEEDS_FLUSH = 1 << 5,     /* the dirty pages of mappings have been stored */
     NEEDS_NO_THREAD = 1 << 6, /* it runs even if none can start, so never waits for a stream */
+    NEEDS_TURN = 1 << 7,      /* it runs in a turn: see quota.h */
+    NEEDS_STREAM = 1 << 8,    /* it carries an archive */
 };
 
 struct control_command {
