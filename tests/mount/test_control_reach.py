@@ -17,7 +17,7 @@ from files import KILLED, noise, opened
 from harness import (MIB, ROOT, USER, descendants, is_mounted, library_directories, need_root,
                      wait_until)
 from refusals import assert_refused, unchanged
-from test_snapshot_races import RACED, Crowd, is_alive
+from test_snapshot_races import RACED, Crowd
 from trees import contents, describe
 
 # Who mounts, and who runs the container.
@@ -258,6 +258,12 @@ def notifiers(fs):
             if Path(f"/proc/{pid}/comm").read_text() == "fuse-notifier\n":
                 found.append(pid)
     return found
+
+
+def is_alive(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
 
 
 def churn(draws):
