@@ -24,6 +24,8 @@ endforeach
 lockdep = get_option('buildtype') == 'debug' or get_option('b_sanitize') != 'none'
 add_project_arguments(lockdep ? ['-DRCUFS_LOCKDEP'] : [], language: 'c')
 
+add_project_arguments(get_option('fuzz') ? ['-fsanitize=fuzzer-no-link'] : [], language: 'c')
+
 # Each folder adds its files to engine_sources, which the command, the library and the tests share.
 engine_sources = lockdep ? files('base/lockdep.c') : []
 subdir('base')
@@ -34,6 +36,9 @@ subdir('fs')
 if get_option('tests')
   subdir('tests')
   subdir('scripts/benchmark')
+endif
+if get_option('fuzz')
+  subdir('tests/fuzz')
 endif
 
 install_data('LICENSE', install_dir: get_option('datadir') / 'doc/rcufs')

@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+import zipfile
 
 import pytest
 
@@ -34,6 +35,19 @@ def tar_bytes(*members):
     with tarfile.open(fileobj=stream, mode="w", format=tarfile.PAX_FORMAT) as archive:
         for info, data in members:
             archive.addfile(info, io.BytesIO(data))
+    return stream.getvalue()
+
+
+def zip_of(members, comment=b"", wide=False):
+    """members are (name or ZipInfo, data). wide gives the archive zip64's end records."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive, pytest.MonkeyPatch.context() as patch:
+        for name, data in members:
+            archive.writestr(name, data)
+        archive.comment = comment
+        if wide:
+            patch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 0)
+        archive.close()
     return stream.getvalue()
 
 

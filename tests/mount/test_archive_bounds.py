@@ -1,7 +1,6 @@
 """A small archive cannot take much memory, and what is just within each bound loads."""
 
 import gzip
-import io
 import lzma
 import os
 import struct
@@ -12,7 +11,7 @@ import zlib
 import pytest
 
 import archives
-from archives import member, tar_bytes
+from archives import member, tar_bytes, zip_of
 from files import PAGE, noise, read
 from harness import KIB, ME, MIB, need_programs
 from trees import contents
@@ -78,18 +77,6 @@ def default_acls():
                     for number in range(100))
 
 
-def zip_of(members, comment=b"", wide=False):
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive, pytest.MonkeyPatch.context() as patch:
-        for name, data in members:
-            archive.writestr(name, data)
-        archive.comment = comment
-        if wide:
-            patch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 0)
-        archive.close()
-    return stream.getvalue()
-
-
 def zip_end(length, offset=0):
     return struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, 1, 1, length, offset, 0)
 
@@ -132,7 +119,7 @@ BOMBS = {
 
 @pytest.fixture
 def measured(rcufs, namespace):
-    """measured(path) loads it under size=4m. Returns the status, the message and the peak memory."""
+    """measured(path) loads it under size=4m. Returns the status, the message and the peak RSS."""
     def load(path):
         done = ME.run("/usr/bin/python3", "-c", "import os, subprocess, sys; "
                       "_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0); "

@@ -28,7 +28,7 @@ static void a_failed_readahead_fails_its_retry_whatever_the_folio(void)
     struct inode *const file = rig_create(rig, "file");
     const struct fault_rule once = {.ops = 1U << FAULT_READ, .error = EIO, .times = 1, .chance = 1};
     for (size_t i = 0; i < G_N_ELEMENTS(retries); i++) {
-        struct faults faults = {0};
+        struct faults faults = {.armed = false};
         struct error error;
         assert_ok(faults_add(&faults, rig->fs, &once, (struct fault_setting){0}, NULL, &error));
         assert_fails(judge_read(&faults, rig, file, MIB, MIB - 100), EIO);
