@@ -12,6 +12,7 @@ import inspect
 import itertools
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -110,7 +111,7 @@ def sanitizer_logs(top):
     path = top / "sanitizers"
     path.mkdir()
     path.chmod(0o777)
-    for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
+    for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
         os.environ[name] = f"{os.environ.get(name, '')}:log_path={path}/report"
     return path
 
@@ -122,7 +123,9 @@ def no_sanitizer_report(sanitizer_logs):
     for path in sanitizer_logs.iterdir():
         reports.append(path.read_text(errors="replace"))
         path.unlink()
-    assert not reports, "\n".join(reports)
+    # Printed, because pytest shows only one failure of a teardown, and the daemon's comes first.
+    print(*reports, sep="\n", end="", file=sys.stderr)
+    assert not reports, "a sanitizer has reported a fault"
 
 
 @pytest.fixture
