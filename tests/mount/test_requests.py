@@ -34,8 +34,10 @@ READS = {"stat": lambda: os.stat("link"),
          "open": lambda: os.close(os.open("a/b/file", os.O_RDONLY)),
          "read": read_file,
          "readlink": lambda: os.readlink("link"),
-         "listing": lambda: os.listdir("a/b"),
-         "missing name": lambda: os.access("a/b/missing", os.F_OK)}
+         "listing": lambda: os.listdir("a/b")}
+# The kernels in between cannot be told that a missing name has appeared.
+if not (6, 19) <= tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (7, 2):
+    READS["missing name"] = lambda: os.access("a/b/missing", os.F_OK)
 
 
 def make_tree():
