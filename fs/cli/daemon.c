@@ -23,6 +23,7 @@
 #include "fs/cli/progress.h"
 #include "fs/cli/scratch.h"
 #include "fs/control/commands/commands.h"
+#include "fs/fuse/mappings.h"
 #include "fs/mount/config.h"
 #include "fs/mount/path.h"
 
@@ -167,7 +168,7 @@ static bool is_worth_saving(const struct state *state)
     if (!worth || !plan->save_on_success)
         return worth;
 
-    drain_wait(service_session(state->service));
+    mappings_flush(service_session(state->service));
     struct fs_usage usage;
     fs_usage(state->fs, &usage);
     return !usage.lost;

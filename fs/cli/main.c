@@ -8,6 +8,7 @@
 
 #include "fs/cli/command.h"
 #include "fs/cli/message.h"
+#include "fs/fuse/guard.h"
 #include "fs/fuse/transport/prefetch.h"
 #include "fs/options/nearest.h"
 
@@ -131,6 +132,8 @@ int main(int argc, char **argv)
 {
     if (argc == 1 && strcmp(argv[0], PREFETCH_HELPER_NAME) == 0)
         return prefetch_helper_main();
+    if (argc == 2 && strcmp(argv[0], GUARD_NAME) == 0)
+        return guard_main(argv[1]);
     fill_standard_streams();
     const int status = dispatch(argc, argv);
     if (fflush(stdout) == 0 && !ferror(stdout))

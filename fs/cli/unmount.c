@@ -1,10 +1,13 @@
 /* rcufs unmount */
 #include <errno.h>
 #include <linux/securebits.h>
+#include <semaphore.h>
 #include <sys/prctl.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "base/host/mounts.h"
+#include "base/thread.h"
 #include "fs/cli/command.h"
 #include "fs/cli/ending.h"
 #include "fs/cli/holders.h"
@@ -12,11 +15,15 @@
 #include "fs/cli/mounted.h"
 #include "fs/cli/process.h"
 #include "fs/cli/progress.h"
+#include "fs/fuse/stranded.h"
 #include "fs/mount/route.h"
+#include "fs/options/quantity.h"
 
 /* A prefetch helper, or a command such as `stats --watch`, keeps the mount busy for a moment. */
 #define TRIES 10
 #define PAUSE_US 20000
+
+#define SILENCE_NS (NSEC_PER_SEC / 2)
 
 static int detach(const char *path, dev_t device, bool lazy, struct error *error)
 {
@@ -69,6 +76,8 @@ static int unmount_served(struct control *control, const char *path, unsigned fl
     sigset_t original;
     sigprocmask(SIG_BLOCK, flags & FLAG_NO_SAVE ? &signals : NULL, &original);
     int rc = settle_save(control, flags & FLAG_NO_SAVE, error);
+    struct control_stats stats;
+    (void)control_stats(control, &stats, NULL);
     const dev_t device = control->device;
     struct ending ending = ending_watch(control);
     control_close(control);
@@ -80,6 +89,10 @@ static int unmount_served(struct control *control, const char *path, unsigned fl
         message_print("the filesystem is still mounted elsewhere (by a bind mount, or in another "
                       "mount namespace), so its daemon serves on");
     ending_close(&ending);
+    if (rc == 0 && stats.usage.lost)
+        return error_set(error, -EIO,
+                         "%s is unmounted, but %s written through mmap were lost while it was full",
+                         error_quote(path).text, quantity_format(stats.usage.lost).text);
     return rc;
 }
 
@@ -92,6 +105,45 @@ static bool become(uid_t uid, gid_t gid)
     return geteuid() == 0 && uid != 0 &&
            prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP, 0, 0, 0) == 0 &&
            setresgid(gid, gid, gid) == 0 && setresuid(uid, uid, uid) == 0;
+}
+
+struct vigil {
+    const char *path;
+    dev_t device;
+    sem_t answered;
+};
+
+/* Ends the connection if the silence is that of a daemon which died and left a notifier behind. */
+static void *keep_vigil(void *argument)
+{
+    struct vigil *const vigil = argument;
+    for (;;) {
+        const struct timespec until = thread_timespec(thread_clock() + SILENCE_NS);
+        if (!sem_clockwait(&vigil->answered, CLOCK_MONOTONIC, &until))
+            return NULL;
+        if (stranded_notifier_exists(vigil->device) && route_abort(vigil->path, vigil->device)) {
+            (void)route_unmount(vigil->path, true, NULL);
+            message_print("the daemon of %s is dead, and the programs that use the mount hang; "
+                          "kill them, or have root mount fusectl on /sys/fs/fuse/connections and "
+                          "write 1 to %u/abort there",
+                          error_quote(vigil->path).text, minor(vigil->device));
+            _exit(STATUS_FAILED);
+        }
+    }
+}
+
+/* control_open() that does not hang on a mount whose daemon has died. */
+static int open_watched(const char *path, dev_t device, struct control **out, struct error *error)
+{
+    struct vigil vigil = {.path = path, .device = device};
+    pthread_t thread;
+    sem_init(&vigil.answered, 0, 0);
+    const bool watched = !thread_start(&thread, "rcufs-vigil", keep_vigil, &vigil);
+    const int rc = control_open(path, out, error);
+    sem_post(&vigil.answered);
+    if (watched)
+        pthread_join(thread, NULL);
+    return rc;
 }
 
 static int unmount(const char *argument, unsigned flags, struct error *error)
@@ -109,12 +161,14 @@ static int unmount(const char *argument, unsigned flags, struct error *error)
 
     struct control *control;
     struct error cause;
-    rc = control_open(path, &control, &cause);
+    rc = open_watched(path, place.device, &control, &cause);
     if (rc == -EACCES && become(owner.uid, owner.gid))
-        rc = control_open(path, &control, &cause);
+        rc = open_watched(path, place.device, &control, &cause);
     if (rc == 0)
         return unmount_served(control, path, flags, error);
 
+    if (rc == -ENOTCONN && listed && !mounts_is_rcufs(place.device))
+        return 0; /* forcing the connection to end has removed the mount too */
     if (!listed)
         return error_set(error, rc, "%s is not an rcufs mount", error_quote(argument).text);
     if (rc == -ENOTCONN)

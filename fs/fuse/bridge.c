@@ -8,11 +8,17 @@
 
 void bridge_amend(const struct session *session, struct iovec *parts, int count)
 {
-    if (OLD_LIBFUSE && !session->initialised && count == 2 &&
-        parts[1].iov_len > offsetof(struct fuse_init_out, flags)) {
-        struct fuse_init_out *const reply = parts[1].iov_base;
+    if (session->initialised || count != 2 ||
+        parts[1].iov_len <= offsetof(struct fuse_init_out, congestion_threshold))
+        return;
+    struct fuse_init_out *const reply = parts[1].iov_base;
+    if (OLD_LIBFUSE)
         reply->flags |= session->kernel_flags & (FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2);
-    }
+    /*
+     * From Linux 7.0, syncfs(2) passes over dirty files while the connection counts as congested.
+     * Every libfuse keeps this threshold below max_background.
+     */
+    reply->congestion_threshold = UINT16_MAX;
 }
 
 void bridge_translate(struct request *request)

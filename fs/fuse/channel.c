@@ -1,11 +1,25 @@
 #include "fs/fuse/channel.h"
 
+#include <fcntl.h>
 #include <stdalign.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
+
+#include "base/tsan.h"
 
 /* Enough for every reply of a fixed size. */
 #define GATHER_MAX 256
+
+int channel_clone(int connection)
+{
+    uint32_t original = (uint32_t)connection;
+    const int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0 || !ioctl(fd, FUSE_DEV_IOC_CLONE, &original))
+        return fd;
+    close(fd);
+    return -1;
+}
 
 void channel_close(struct channel *channel)
 {
@@ -18,6 +32,7 @@ void channel_close(struct channel *channel)
 ssize_t channel_write(int fd, const struct iovec *parts, int count)
 {
     const struct fuse_out_header *const header = parts[0].iov_base;
+    tsan_release(channel_write); /* The kernel orders a reply before the requests that follow it. */
     if (count == 1)
         return write(fd, header, parts[0].iov_len);
     if (header->len > GATHER_MAX)

@@ -20,6 +20,9 @@ struct channel {
     struct fuse_session *fuse; /* owns fd; NULL while the channel is not open */
 };
 
+/* Returns a second descriptor for the connection, with its own requests in progress, or -1. */
+int channel_clone(int connection);
+
 /* Context: every request from it has been answered. Does nothing if it is not open. */
 void channel_close(struct channel *channel);
 

@@ -8,8 +8,12 @@
 #include "fs/core/export.h"
 #include "fs/core/freeze.h"
 #include "fs/core/inode.h"
+#include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/bridge.h"
+#include "fs/fuse/errand.h"
+#include "fs/fuse/mappings.h"
 #include "fs/fuse/ops/ops.h"
+#include "fs/fuse/purge.h"
 #include "fs/fuse/screen.h"
 
 /* Freeing this much takes long enough that a full mount should know that it is going on. */
@@ -82,17 +86,32 @@ static void op_init(void *context, struct fuse_conn_info *connection)
     bridge_negotiate(connection, FUSE_CAP_ASYNC_READ | FUSE_CAP_DONT_MASK | FUSE_CAP_IOCTL_DIR |
                                      FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
                                      FUSE_CAP_EXPORT_SUPPORT | FUSE_CAP_CACHE_SYMLINKS |
-                                     FUSE_CAP_EXPLICIT_INVAL_DATA |
-                                     (session->async_direct ? FUSE_CAP_ASYNC_DIO : 0U) |
+                                     FUSE_CAP_EXPLICIT_INVAL_DATA | FUSE_CAP_ASYNC_DIO |
                                      (fs_hides_xattrs(session->fs) ? 0U : FUSE_CAP_POSIX_ACL));
     connection->max_write = TRANSFER_MAX;
     connection->max_background = 64;
 }
 
+static enum request_class class_of(const struct request *request)
+{
+    const struct fuse_ioctl_in *const ioctl = (const void *)(request->in + 1);
+    if (request->in->opcode == FUSE_IOCTL &&
+        (ioctl->cmd == FS_IOC_SETFLAGS || ioctl->cmd == FS_IOC_FSSETXATTR))
+        return CLASS_CHANGE;
+    if ((request->type == FUSE_FSYNC || request->type == FUSE_FSYNCDIR) && request->session->crash)
+        return CLASS_CHANGE;
+    return types[request->type].class;
+}
+
 static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
 {
-    if (((const struct fuse_out_header *)parts->iov_base)->unique) /* or it is a notification */
-        request_finish(request_current());
+    const struct fuse_out_header *const header = parts->iov_base;
+    struct request *const request = request_current();
+    if (header->unique && request) { /* or it is a notification */
+        if (class_of(request) == CLASS_CHANGE)
+            attribute_cache_settle_change(request, header->error);
+        request_finish(request);
+    }
     bridge_amend(context, parts, count);
     return channel_write(fd, parts, count);
 }
@@ -192,17 +211,6 @@ static void process(struct request *request)
     }
 }
 
-static enum request_class class_of(const struct request *request)
-{
-    const struct fuse_ioctl_in *const ioctl = (const void *)(request->in + 1);
-    if (request->in->opcode == FUSE_IOCTL &&
-        (ioctl->cmd == FS_IOC_SETFLAGS || ioctl->cmd == FS_IOC_FSSETXATTR))
-        return CLASS_CHANGE;
-    if ((request->type == FUSE_FSYNC || request->type == FUSE_FSYNCDIR) && request->session->crash)
-        return CLASS_CHANGE;
-    return types[request->type].class;
-}
-
 /* The second inode that a change names, or 0. */
 static fuse_ino_t other_id(const struct request *request)
 {
@@ -254,7 +262,7 @@ static struct inode *held(const struct session *session, fuse_ino_t id)
     return session_inode(session, id);
 }
 
-/* A lookup of "." comes from a file handle, so its node id can be anything. */
+/* A lookup of the inode itself comes from a file handle, so its node id can be anything. */
 static bool admit(struct request *request, enum request_class class)
 {
     const struct session *const session = request->session;
@@ -262,7 +270,7 @@ static bool admit(struct request *request, enum request_class class)
     if (class == CLASS_CHANGE && !fs_try_enter(session->fs, &request->pass))
         return false;
     const bool by_handle = in->opcode == FUSE_LOOKUP && in->nodeid != FUSE_ROOT_ID &&
-                           !strcmp((const char *)(in + 1), ".");
+                           ops_names_itself((const char *)(in + 1));
     struct inode *const first =
         by_handle ? export_recall(session->fs, in->nodeid) : held(session, in->nodeid);
     const fuse_ino_t second = other_id(request);
@@ -273,7 +281,18 @@ static bool admit(struct request *request, enum request_class class)
     return request->admitted;
 }
 
-enum request_wait dispatch(struct request *request)
+static void refuse(struct request *request, int rc)
+{
+    if (request->type != FUSE_WRITE) {
+        request_send(request, rc, NULL, 0);
+        return;
+    }
+    if (drain_bytes(request->in))
+        mappings_drop_pages(request->session, request->claimed[0], 0);
+    purge_answer(request, rc);
+}
+
+static enum request_wait handle(struct request *request)
 {
     struct session *const session = request->session;
     if (!request->begun) {
@@ -295,7 +314,7 @@ enum request_wait dispatch(struct request *request)
     request->wait = WAIT_NONE;
     const int refusal = session->crash || request->injected ? screen_refusal(request) : 0;
     if (refusal)
-        request_send(request, refusal, NULL, 0);
+        refuse(request, refusal);
     else
         process(request);
     /* A change that has to wait keeps its claims, so that no copy sees half of it. */
@@ -306,7 +325,22 @@ enum request_wait dispatch(struct request *request)
         dismiss(request, class);
     if (drain_bytes(request->in))
         session->mapped_ended += drain_bytes(request->in);
+    if (class == CLASS_CHANGE)
+        mappings_review(session);
     if (class == CLASS_CHANGE || request->type == FUSE_FORGET || request->type == FUSE_BATCH_FORGET)
         session_stir(session);
     return WAIT_NONE;
+}
+
+enum request_wait dispatch(struct request *request)
+{
+    if (!request->handled && handle(request))
+        return request->wait;
+    request->handled = true;
+
+    if (request->purge_due)
+        purge_step(request);
+    const bool pending =
+        request->purge_due || (request->errand && !errand_collect(&request->errand));
+    return request->wait = pending ? WAIT_RETRY : WAIT_NONE;
 }

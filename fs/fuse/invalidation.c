@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <linux/fuse.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "fs/core/export.h"
@@ -54,6 +55,21 @@ int invalidation_add_inode(struct array *invalidations, struct inode *inode, boo
     if (!added)
         return -ENOMEM;
     added->body.inode.off = with_pages ? 0 : -1;
+    return 0;
+}
+
+int invalidation_add_range(struct array *invalidations, struct inode *inode, uint64_t start,
+                           uint64_t end)
+{
+    end = MIN(end, INT64_MAX);
+    if (start >= end)
+        return 0;
+    struct invalidation *const added =
+        add(invalidations, inode, FUSE_NOTIFY_INVAL_INODE, sizeof added->body.inode);
+    if (!added)
+        return -ENOMEM;
+    added->body.inode.off = (int64_t)start;
+    added->body.inode.len = (int64_t)(end - start);
     return 0;
 }
 

@@ -12,6 +12,8 @@
 /* These append an invalidation to an array of bytes. */
 int invalidation_add_name(struct array *invalidations, struct inode *dir, struct name name);
 int invalidation_add_inode(struct array *invalidations, struct inode *inode, bool with_pages);
+int invalidation_add_range(struct array *invalidations, struct inode *inode, uint64_t start,
+                           uint64_t end);
 
 /* Writes them to the kernel, and marks those that need not be written again. Takes no lock. */
 int invalidation_send(const struct session *session, int connection, struct array *invalidations);

@@ -7,7 +7,7 @@
 /* Why an attempt did not reply. */
 enum request_wait {
     WAIT_NONE,
-    WAIT_RETRY, /* for a freeze, a drain or an injected delay to end */
+    WAIT_RETRY, /* for a freeze, a drain, an errand or an injected delay to end */
     WAIT_SPACE, /* for FORGETs that are on their way */
     WAIT_DATA,  /* for file_wait(), or for a thread that may read cold blocks */
 };
@@ -29,12 +29,17 @@ struct request {
 
     enum request_wait wait;
     bool may_block;
+    bool queued;    /* this is not its first attempt */
+    bool handled;   /* only what follows is left to do */
+    bool purge_due; /* see purge.h */
+    struct errand *errand;
     struct drain drain;
     struct progress progress;
     int failure;          /* what file_wait() said: the operation's result, if not 0 */
     uint64_t space_until; /* when to give up WAIT_SPACE */
     uint64_t removals;    /* fs_orphans_made() when that began */
     bool last_try;        /* no more space is on its way */
+    uint64_t held_until;  /* see mappings_admit() */
 
     /* For screen.h. */
     bool relieved;

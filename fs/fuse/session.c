@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
 #include <sys/utsname.h>
 #include <syslog.h>
 #include <unistd.h>
 
+#include "base/host/cgroup.h"
 #include "fs/core/check.h"
 #include "fs/core/export.h"
 #include "fs/core/inode.h"
@@ -43,8 +43,11 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
 
     /* Linux 6.19, 7.0 and the first releases of 7.1 ignore the invalidation of a missing name. */
     session->caches_missing = kernel_is_before("6.19") || !kernel_is_before("7.2");
-    /* Older kernels may keep a page that was read ahead during an asynchronous direct write. */
-    session->async_direct = !session->config.prefetch || !kernel_is_before("7.3");
+    session->drops_late_replies = !kernel_is_before("6.13");
+    session->drops_overwritten_pages = !kernel_is_before("7.3");
+    session->checks_nameless = kernel_is_before("6.16");
+    /* The kernel lets a FUSE mount have about a 500th of the memory dirty. */
+    export_widen_reserve(fs, cgroup_memory() / 256);
 
     sem_init(&session->retry, 0, 0);
     session->ended = eventfd(0, EFD_CLOEXEC);
@@ -76,6 +79,7 @@ void session_free(struct session *session)
 {
     const int fds[] = {session->channels[0].fuse ? -1 : session->connection, session->ended,
                        session->stir};
+    guard_dismiss(&session->guard);
     for (unsigned i = 0; i < SESSION_THREADS_MAX; i++)
         channel_close(&session->channels[i]);
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
@@ -83,6 +87,7 @@ void session_free(struct session *session)
             close(fds[i]);
     crash_free(session->crash);
     faults_free(&session->faults);
+    paths_clear(&session->paths);
     if (session->config.daemon)
         check_if_asked(session->fs);
     export_end(session->fs);
@@ -92,15 +97,7 @@ void session_free(struct session *session)
 
 int session_clone_connection(const struct session *session)
 {
-    if (session->config.covers_dev)
-        return -1;
-
-    uint32_t original = (uint32_t)session->connection;
-    const int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0 || !ioctl(fd, FUSE_DEV_IOC_CLONE, &original))
-        return fd;
-    close(fd);
-    return -1;
+    return session->config.covers_dev ? -1 : channel_clone(session->connection);
 }
 
 void session_stir(struct session *session)
@@ -114,12 +111,4 @@ void session_retry(struct session *session)
     int posted;
     if (sem_getvalue(&session->retry, &posted) || !posted)
         sem_post(&session->retry);
-}
-
-void session_stat(const struct session *session, const struct inode *inode, struct stat *out)
-{
-    inode_stat(inode, out);
-    /* Cached names and pages need no request, so only the kernel can keep others out. */
-    if (session->config.allow_root && inode == fs_root(session->fs))
-        out->st_mode &= ~(mode_t)(S_IRWXG | S_IRWXO);
 }

@@ -10,7 +10,9 @@
 #include "fs/core/fs.h"
 #include "fs/crash/durable.h"
 #include "fs/crash/fault.h"
+#include "fs/crash/paths.h"
 #include "fs/fuse/channel.h"
+#include "fs/fuse/guard.h"
 #include "fs/options/options.h"
 
 #define SESSION_THREADS_MAX 256
@@ -81,7 +83,17 @@ struct session {
     uint64_t kernel_flags; /* those of its INIT request */
     bool initialised;
     bool caches_missing; /* the kernel may cache that a name does not exist */
-    bool async_direct;   /* it may send O_DIRECT requests without waiting for each */
+    /* It ignores attributes that were overtaken, in the replies to SETATTR and LOOKUP too. */
+    bool drops_late_replies;
+    /* It drops a page that was read during an asynchronous direct write. */
+    bool drops_overwritten_pages;
+    bool checks_nameless; /* see reconnect.h, as for the next two */
+    pthread_mutex_t paths_lock;
+    struct paths paths;
+    atomic_bool has_errands; /* they may be started: see errand.h */
+    atomic_uint errands;     /* that run */
+    struct guard guard;
+    struct mappings *mappings; /* NULL unless a transport serves the session */
     atomic_bool stopping;
     atomic_bool stirred;            /* something changed since housekeeping last looked */
     _Atomic uint64_t last_loss;     /* when a lost page was last logged */
@@ -110,7 +122,7 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
 /* Closes the connection, so that whoever still uses the mount gets ENOTCONN. fs stays whole. */
 void session_free(struct session *session);
 
-/* Returns a second descriptor for the connection, with its own requests in progress, or -1. */
+/* channel_clone(), unless that would wait for this very mount. */
 int session_clone_connection(const struct session *session);
 
 /* Tells the housekeeping that memory may have been freed. */
@@ -129,6 +141,3 @@ static inline fuse_ino_t session_node_id(const struct session *session, const st
 {
     return inode == fs_root(session->fs) ? FUSE_ROOT_ID : (uintptr_t)inode;
 }
-
-/* The attributes that the kernel is shown. */
-void session_stat(const struct session *session, const struct inode *inode, struct stat *out);

@@ -111,6 +111,18 @@ int route_by_descriptor(int fd, struct error *error)
     return connection >= 0 ? connection : error_system(error, -errno, "cannot use /dev/fd/%d", fd);
 }
 
+int route_abort(const char *path, dev_t device)
+{
+    char control[64];
+    (void)snprintf(control, sizeof control, "/sys/fs/fuse/connections/%u/abort", minor(device));
+    const int fd = open(control, O_WRONLY | O_CLOEXEC);
+    const bool written = fd >= 0 && write(fd, "1", 1) == 1;
+    if (fd >= 0)
+        close(fd);
+    /* A forced unmount aborts the connection even if it then finds the mount busy. */
+    return written || !umount2(path, UMOUNT_NOFOLLOW | MNT_FORCE) || errno == EBUSY ? 0 : -errno;
+}
+
 int route_unmount(const char *path, bool lazy, struct error *error)
 {
     if (umount2(path, UMOUNT_NOFOLLOW | (lazy ? MNT_DETACH : 0)) == 0)

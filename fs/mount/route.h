@@ -29,5 +29,8 @@ int route_by_descriptor(int fd, struct error *error);
 /* Whether its filesystem is mounted anywhere, or still in use after a lazy unmount. */
 bool route_is_mounted(int connection);
 
+/* Ends the mount's connection, which fails every request. Takes fusectl, or else privilege. */
+int route_abort(const char *path, dev_t device);
+
 /* By umount(2) or the helper. Returns -EBUSY if the mount is in use, unless lazy. */
 int route_unmount(const char *path, bool lazy, struct error *error);

@@ -11,6 +11,7 @@
 #include "base/host/mounts.h"
 #include "fs/control/server.h"
 #include "fs/core/setattr.h"
+#include "fs/fuse/mappings.h"
 #include "fs/fuse/transport/transport.h"
 #include "fs/mount/config.h"
 #include "fs/mount/namespace.h"
@@ -252,7 +253,7 @@ static int save(struct service *service, const struct meter *meter, struct error
 
 int service_unmount(struct service *service, const struct meter *meter, struct error *error)
 {
-    drain_wait(service->session);
+    mappings_flush(service->session);
     const int rc = save(service, meter, error);
     return rc < 0 ? rc : remove_mount(service, false, error);
 }
@@ -266,7 +267,7 @@ static int end(struct service *service, struct rescue *rescue, const struct mete
     if (service->save_lock)
         save_lock_depart(service->save_lock);
     if (service->transport.has_housekeeper)
-        drain_wait(service->session);
+        mappings_flush(service->session);
     int rc = remove_mount(service, true, error);
     if (service->server)
         server_stop(service->server);

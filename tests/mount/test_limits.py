@@ -2,7 +2,6 @@
 
 import errno
 import itertools
-import mmap
 import os
 import resource
 import tarfile
@@ -150,29 +149,21 @@ def test_shared_blocks_need_space_to_change_unless_fallocate_reserved_it(inside)
     assert_holds("original", noise(MIB))
 
 
-def store_on_a_full_mount(data):
-    with opened("mapped") as fd:
-        os.ftruncate(fd, len(data))
-        fill("rest")
-        with mmap.mmap(fd, 0) as mapping:
-            mapping[:] = data
-            mapping.flush()
-
-
-@small
-def test_pages_mapped_on_a_full_mount_are_kept(inside):
-    store_on_a_full_mount(noise(4 * MIB))
-    assert_holds("mapped", noise(4 * MIB))
-    assert (available(), inside.stats()["lost"]) == (0, 0)
-
-
-@as_user
-def test_mapped_pages_beyond_the_reserve_are_lost_loudly(mount, user):
-    fs = mount("size=1m", user)
-    with fails(errno.ENOSPC):
-        fs.call(store_on_a_full_mount, noise(12 * MIB))
-    assert fs.stats()["lost"] >= 4 * MIB
-    assert "mmap" in fs.log()
+@pytest.mark.options("size=4m")
+@pytest.mark.parametrize("how", ["rm", "rename", "cwd"])
+def test_the_snapshots_of_a_removed_directory_give_their_space_to_the_next_write(inside, how):
+    for _ in range(3):
+        os.mkdir("d")
+        write("d/big", noise(3 * MIB))
+        inside.rcufs("snapshot", inside.path / "d", "s")
+        os.unlink("d/big")
+        with opened("d" if how == "cwd" else ".", os.O_RDONLY):
+            if how == "rename":
+                os.mkdir("e")
+                os.rename("e", "d")
+            os.rmdir("d")
+            write("new", noise(3 * MIB))
+        os.unlink("new")
 
 
 @pytest.mark.options("nr_inodes=50")

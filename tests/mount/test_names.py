@@ -10,7 +10,7 @@ import pytest
 
 from files import (EXCHANGE, NOREPLACE, WHITEOUT, assert_holds, fails, link_fd, opened, read,
                    rename, write)
-from harness import Child, as_root, libc, sys_mount
+from harness import Child, as_root, libc, need_filesystem, sys_mount
 
 pytestmark = pytest.mark.usefixtures("inside")
 
@@ -242,6 +242,7 @@ def test_a_listing_ends_while_its_entries_are_renamed():
 
 @as_root
 def test_overlayfs_takes_the_mount_as_its_upper_layer(scratch):
+    need_filesystem("overlay")
     lower, merged = scratch / "lower", scratch / "merged"
     for directory in (lower / "d", merged, "upper", "work"):
         os.makedirs(directory)

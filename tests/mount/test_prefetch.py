@@ -23,7 +23,11 @@ CONTENT = noise(SIZE)
 
 
 def helpers(mount):
-    return descendants(mount.pid)
+    found = []
+    for pid in descendants(mount.pid):
+        with contextlib.suppress(OSError):
+            found += [pid] * Path(f"/proc/{pid}/cmdline").read_text().startswith("rcufs-prefetch")
+    return found
 
 
 def reads(mount):
@@ -90,35 +94,35 @@ def test_nothing_is_prefetched_while_there_is_a_fault_rule(mount):
     await_prefetching(fs)
 
 
-def test_direct_reads_holes_and_leased_files_are_left_alone(mount):
+def test_direct_reads_and_holes_are_left_alone(mount):
     fs = mount()
     fs.call(write, "f", CONTENT)
     await_prefetching(fs)
     assert requests_for_a_pass(fs, flags=os.O_RDONLY | os.O_DIRECT) == PAGES
-    # A broken lease would end its holder with SIGIO.
-    assert requests_for_a_pass(
-        fs, prepare=lambda fd: fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)) == PAGES
-    await_prefetching(fs)
     fs.sh(f"truncate -s 0 f; truncate -s {SIZE} f")
     assert requests_for_a_pass(fs, bytes(SIZE)) == PAGES
 
 
-@pytest.mark.parametrize("disguise", ["an O_PATH descriptor", "many locks"])
-def test_a_lease_is_found_behind(mount, disguise):
-    def leased_pass():
-        if disguise == "an O_PATH descriptor":
-            os.open("f", os.O_PATH)
-        with opened_for_random_reads() as fd:
-            for byte in range(200 * (disguise == "many locks")):
-                fcntl.lockf(fd, fcntl.LOCK_SH, 1, 2 * byte)
-            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-            read_at_random(fd)
-            return fcntl.fcntl(fd, fcntl.F_GETLEASE)
+def test_a_lease_holder_is_prefetched_for_and_keeps_its_lease(mount):
+    def take_lease(fd):
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # breaking it would send a fatal SIGIO
 
     fs = mount()
     fs.call(write, "f", CONTENT)
+    wait_until(lambda: requests_for_a_pass(fs, prepare=take_lease) < PAGES / 2, "prefetching")
+
+
+def test_a_watcher_sees_only_the_readers_open_and_close(mount):
+    opens, closes = 0x20, 0x18
+    fs = mount()
+    fs.call(write, "f", CONTENT)
     await_prefetching(fs)
-    assert fs.call(leased_pass) == fcntl.F_WRLCK
+    with os.fdopen(checked(libc.inotify_init1(0)), "rb", buffering=0) as watcher:
+        checked(libc.inotify_add_watch(watcher.fileno(), bytes(fs.path / "f"), opens | closes))
+        passes = []
+        wait_until(lambda: passes.append(requests_for_a_pass(fs)) or passes[-1] < PAGES / 2,
+                   "prefetching")
+        assert len(watcher.read(MIB)) == 2 * len(passes) * struct.calcsize("iIII")
 
 
 @contextlib.contextmanager
@@ -129,17 +133,33 @@ def asynchronous_writer(name):
     address = ctypes.addressof(ctypes.c_char.from_buffer(page))
     checked(libc.syscall(setup, 1, ctypes.byref(context)))
 
-    def write_page(data, offset):
+    def write_page(data, offset, meanwhile=lambda: None):
         page[:] = data
         control = ctypes.create_string_buffer(
             struct.pack("=16xHhIQQq16x", 1, 0, fd, address, PAGE, offset))
         event = (ctypes.c_int64 * 4)()
         checked(libc.syscall(submit, context, one, ctypes.byref(ctypes.pointer(control))))
+        meanwhile()
         checked(libc.syscall(collect, context, one, one, event, None))
         assert event[2] == PAGE
 
     with opened(name, os.O_WRONLY | os.O_DIRECT) as fd:
         yield write_page
+
+
+def test_a_direct_write_is_asynchronous(mount):
+    fs = mount()
+    fs.call(write, "f", CONTENT)
+    fs.rcufs("fault", fs.path, "--op", "write", "--delay", 50000)
+
+    def check_and_release():
+        with opened(fs.path / "f", os.O_RDONLY | os.O_DIRECT) as fd:
+            page = mmap.mmap(-1, PAGE)
+            os.preadv(fd, [page], 0)
+        assert page[:] == CONTENT[:PAGE], "io_submit(2) has waited for the write"
+        fs.rcufs("fault", "--clear", fs.path)
+    with asynchronous_writer(fs.path / "f") as write_page:
+        write_page(bytes(PAGE), 0, check_and_release)
 
 
 def test_no_prefetched_page_outlives_an_asynchronous_direct_write(mount):

@@ -20,6 +20,7 @@ struct bed {
     struct rcufs *rig;
     struct session *session;
     int kernel;
+    uint32_t thread; /* that sends the requests */
     struct request request;
     struct {
         struct fuse_in_header header;
@@ -47,7 +48,8 @@ static enum request_wait submit(struct bed *bed, uint32_t opcode, uint64_t id, c
     bed->in.header = (struct fuse_in_header){.len = (uint32_t)(sizeof bed->in.header + size),
                                              .opcode = opcode,
                                              .unique = bed->in.header.unique + 2,
-                                             .nodeid = id};
+                                             .nodeid = id,
+                                             .pid = bed->thread};
     bed->request = (struct request){.session = bed->session,
                                     .channel = bed->session->channels,
                                     .in = &bed->in.header,
@@ -85,6 +87,7 @@ static struct bed *bed_new(struct rig_config config)
     int ends[2];
     assert_ok(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends));
     bed->kernel = ends[0];
+    bed->thread = 1;
     bed->rig = rig_new(config);
     assert_ok(session_new(bed->rig->fs, ends[1], &(struct session_config){0}, &bed->session));
     assert_ok(dispatch_open(bed->session->channels, bed->session, ends[1]));
@@ -219,6 +222,52 @@ static void a_missing_name_is_not_cached_where_that_is_for_good(void)
     }
 }
 
+/* Changes an xattr, and returns whether the kernel was told to ignore older replies. */
+static bool change_invalidates(struct bed *bed, uint32_t thread, uint64_t id)
+{
+    const uint32_t size_and_flags[2] = {0};
+    bed->thread = thread;
+    g_assert_cmpint(submit(bed, FUSE_SETXATTR, id, size_and_flags, sizeof size_and_flags, "user.a"),
+                    ==, WAIT_NONE);
+    g_assert_cmpint(recv(bed->kernel, &bed->out, sizeof bed->out, MSG_DONTWAIT | MSG_PEEK), >, 0);
+    const bool invalidated = !bed->out.header.unique;
+    if (invalidated) {
+        g_assert_cmpint(recv(bed->kernel, &bed->out, sizeof bed->out, MSG_DONTWAIT), >, 0);
+        g_assert_cmpint(bed->out.header.error, ==, FUSE_NOTIFY_INVAL_INODE);
+    }
+    assert_ok(reply(bed));
+    return invalidated;
+}
+
+static void stat_as(struct bed *bed, uint32_t thread, uint64_t id)
+{
+    const struct fuse_getattr_in getattr = {0};
+    bed->thread = thread;
+    assert_ok(ask(bed, FUSE_GETATTR, id, &getattr, sizeof getattr, NULL));
+}
+
+static void only_a_change_that_a_reader_may_have_raced_invalidates(void)
+{
+    struct bed *const bed = bed_new((struct rig_config){0});
+    const uint64_t id = make_file(bed, "file");
+    g_assert_false(change_invalidates(bed, 1, id));
+    g_assert_false(change_invalidates(bed, 2, id));
+    stat_as(bed, 2, id);
+    g_assert_false(change_invalidates(bed, 2, id));
+
+    stat_as(bed, 1, id);
+    g_assert_true(change_invalidates(bed, 2, id));
+    g_assert_false(change_invalidates(bed, 2, id));
+    stat_as(bed, 1, id);
+    stat_as(bed, 2, id);
+    g_assert_true(change_invalidates(bed, 2, id));
+
+    /* Threads in another PID namespace all have the number 0. */
+    stat_as(bed, 0, id);
+    g_assert_true(change_invalidates(bed, 0, id));
+    bed_free(bed);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -228,5 +277,6 @@ int main(int argc, char **argv)
     TEST("dispatch", an_unknown_opcode_is_refused_and_harms_nothing);
     TEST("dispatch", a_change_waits_for_a_freeze_and_a_lookup_does_not);
     TEST("dispatch", a_write_waits_for_the_space_that_a_forget_brings);
+    TEST("dispatch", only_a_change_that_a_reader_may_have_raced_invalidates);
     return g_test_run();
 }

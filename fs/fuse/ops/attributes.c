@@ -8,14 +8,15 @@
 #include "fs/core/setattr.h"
 #include "fs/core/xattr.h"
 #include "fs/crash/logged.h"
+#include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
 
-static void reply_attributes(fuse_req_t req, const struct inode *inode)
+static void reply_attributes(fuse_req_t req, struct inode *inode)
 {
     struct stat attributes;
-    session_stat(fuse_req_userdata(req), inode, &attributes);
-    fuse_reply_attr(req, &attributes, CACHE_SECONDS);
+    const double seconds = attribute_cache_fill(request_current(), inode, &attributes);
+    fuse_reply_attr(req, &attributes, seconds);
 }
 
 static struct statx_timestamp timestamp_of(struct timespec time)
@@ -26,14 +27,14 @@ static struct statx_timestamp timestamp_of(struct timespec time)
 void ops_statx(struct request *request)
 {
     const struct session *const session = request->session;
-    const struct inode *const inode = request->claimed[0];
+    struct inode *const inode = request->claimed[0];
     struct stat is;
-    session_stat(session, inode, &is);
+    const double seconds = attribute_cache_fill(request, inode, &is);
     /* struct fuse_statx_out, whose body has the layout of statx(2)'s. */
     struct {
         uint64_t valid_seconds, unused[3];
         struct statx body;
-    } reply = {(uint64_t)CACHE_SECONDS,
+    } reply = {(uint64_t)seconds,
                {0},
                {
                    .stx_mask = STATX_BASIC_STATS | STATX_BTIME,

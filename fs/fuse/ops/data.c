@@ -15,8 +15,11 @@
 #include "fs/core/inode.h"
 #include "fs/crash/logged.h"
 #include "fs/data/view.h"
+#include "fs/fuse/attribute_cache.h"
+#include "fs/fuse/mappings.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
+#include "fs/fuse/purge.h"
 
 #define LOSS_LOG_INTERVAL_NS UINT64_C(10000000000)
 
@@ -30,9 +33,22 @@ static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
     request_reply(req, -ENOSYS);
 }
 
+/* From now on the holes count in st_blocks, since a mapping may dirty them unseen. */
+static void expose_holes(const struct request *request, struct inode *inode, size_t size,
+                         uint64_t offset)
+{
+    const uint64_t bytes = file_cost(inode, offset, size).holes;
+    if (bytes) {
+        mappings_expose(request->session, inode, bytes);
+        attribute_cache_settle(request, inode, 0);
+    }
+}
+
 static void read_cold(fuse_req_t req, struct inode *inode, size_t size, uint64_t offset)
 {
     const struct request *const request = request_current();
+    if (request->may_block)
+        expose_holes(request, inode, size, offset);
     const ssize_t length =
         request->may_block ? file_read(request->session->fs, inode, request->scratch, size, offset)
                            : -EWOULDWAIT;
@@ -48,9 +64,17 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
     struct request *const request = request_current();
     struct inode *const inode = session_inode(request->session, id);
     const bool writable = (file->flags & O_ACCMODE) == O_RDWR;
+    if (writable && !mappings_admit(req, inode, (uint64_t)offset, size))
+        return;
+
     struct data_view view;
 
-    const int rc = file_view(request->session->fs, inode, size, (uint64_t)offset, writable, &view);
+    int rc = file_view(request->session->fs, inode, size, (uint64_t)offset, writable, &view);
+    if (!rc && view.holes) {
+        view_unpin(&view); /* no lock may be taken under a pin */
+        expose_holes(request, inode, view.length, (uint64_t)offset);
+        rc = file_view(request->session->fs, inode, size, (uint64_t)offset, writable, &view);
+    }
     if (rc == -EWOULDWAIT) {
         read_cold(req, inode, size, (uint64_t)offset);
     } else if (rc) {
@@ -63,10 +87,11 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
     }
 }
 
-/* Nobody is waiting for a mapping's pages, so this is the only word that anybody gets. */
+/* Nobody is waiting for a mapping's pages, so the file is marked for whoever would copy it. */
 static void report_loss(struct session *session, struct inode *inode, uint64_t bytes, int rc)
 {
     file_note_loss(session->fs, inode, bytes);
+    mappings_drop_pages(session, inode, 0);
 
     const uint64_t now = thread_clock();
     uint64_t last = session->last_loss;
@@ -80,15 +105,6 @@ static void report_loss(struct session *session, struct inode *inode, uint64_t b
            (uintmax_t)attributes.st_ino);
 }
 
-/* What was stored before a failure is a short count. */
-static void reply_count(fuse_req_t req, int rc, uint64_t done)
-{
-    if (rc && !done)
-        fuse_reply_err(req, -rc);
-    else
-        fuse_reply_write(req, done);
-}
-
 static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t size, off_t offset,
                      struct fuse_file_info *file)
 {
@@ -97,16 +113,26 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
     struct inode *const inode = session_inode(request->session, id);
 
     progress->urgent = file->writepage;
-    if (!file->writepage)
+    struct data_cost cost = {0};
+    if (file->writepage)
+        cost = file_cost(inode, (uint64_t)offset, size);
+    else
         setid_before_write(req, inode);
+
     const int rc = request->failure ? request->failure
                                     : logged_write(request->session->crash, request->session->fs,
                                                    inode, bytes, size, (uint64_t)offset, progress);
     if (request_defer(req, rc))
         return;
-    if (rc && progress->urgent)
+
+    if (file->writepage)
+        mappings_note_writeback(request->session, inode, (uint64_t)offset, cost);
+    if (file->writepage && rc) {
         report_loss(request->session, inode, size - progress->done, rc);
-    reply_count(req, rc, rc && progress->urgent ? 0 : progress->done);
+        progress->done = 0; /* the kernel would take a short count for a success */
+    }
+    fuse_reply_none(req);
+    purge_answer(request, rc);
 }
 
 static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,
@@ -141,8 +167,13 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
     const int rc = request->failure ? request->failure
                                     : logged_copy(session->crash, session->fs, from, to, length,
                                                   &request->progress);
-    if (!request_defer(req, rc))
-        reply_count(req, rc, request->progress.done);
+    if (request_defer(req, rc))
+        return;
+    /* What was stored before a failure is a short count. */
+    if (rc && !request->progress.done)
+        fuse_reply_err(req, -rc);
+    else
+        fuse_reply_write(req, request->progress.done);
 }
 
 static void op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence,

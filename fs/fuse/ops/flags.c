@@ -7,6 +7,7 @@
 #include "fs/core/inode.h"
 #include "fs/core/setattr.h"
 #include "fs/crash/logged.h"
+#include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/ops/ops.h"
 
 /* One of the two numberings: that of FS_IOC_GETFLAGS, or that of struct fsxattr. */
@@ -33,8 +34,8 @@ static int set_flags(fuse_req_t req, struct inode *inode, struct numbering bits,
     const struct request *const request = request_current();
     const int rc =
         logged_change(request->session->crash, request->session->fs, inode, &change, NULL);
-    /* The kernel does not expect a new ctime. Expiring attributes alone waits for no lock. */
-    fuse_lowlevel_notify_inval_inode(request->channel->fuse, request->in->nodeid, -1, 0);
+    /* The kernel does not expect a new ctime. */
+    attribute_cache_expire(request, inode);
     return rc;
 }
 

@@ -12,16 +12,18 @@
 #include "fs/core/inode.h"
 #include "fs/core/names.h"
 #include "fs/crash/logged.h"
+#include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
+#include "fs/fuse/reconnect.h"
 
 /* Gives the kernel the caller's reference. */
 static void lend(const struct session *session, struct inode *inode, struct fuse_entry_param *entry)
 {
-    session_stat(session, inode, &entry->attr);
+    entry->attr_timeout = attribute_cache_fill(request_current(), inode, &entry->attr);
     entry->ino = session_node_id(session, inode);
     entry->generation = entry->ino == FUSE_ROOT_ID ? 0 : entry->attr.st_ino;
-    entry->attr_timeout = entry->entry_timeout = CACHE_SECONDS;
+    entry->entry_timeout = CACHE_SECONDS;
     export_lend(session->fs, inode);
 }
 
@@ -40,7 +42,7 @@ static void reply_entry(fuse_req_t req, int rc, struct inode *inode,
         export_forget(session->fs, inode, 1);
 }
 
-/* The kernel asks for these two names only to make sense of a file handle. */
+/* The kernel asks for these names only to make sense of a file handle. */
 static int look_up(const struct request *request, const char *name, struct inode **out)
 {
     struct inode *const inode = request->claimed[0];
@@ -48,7 +50,7 @@ static int look_up(const struct request *request, const char *name, struct inode
         return -ESTALE;
     if (!strcmp(name, ".."))
         return names_parent(inode, out);
-    if (strcmp(name, ".") != 0)
+    if (!ops_names_itself(name))
         return names_lookup(request->session->fs, inode, name_of(name), out);
     inode_get(*out = inode);
     return 0;
@@ -57,6 +59,11 @@ static int look_up(const struct request *request, const char *name, struct inode
 static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
     (void)parent;
+    if (!strcmp(name, ".") && !reconnect_step(request_current())) {
+        request_wait(req, WAIT_RETRY);
+        return;
+    }
+
     struct inode *inode = NULL;
     const int rc = look_up(request_current(), name, &inode);
     if (rc == -ENOENT && request_current()->session->caches_missing) {
@@ -150,18 +157,22 @@ static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 }
 
 /*
- * The kernel keeps a moved directory's listing, with the old "..". Dropping it waits for nothing:
- * the kernel has the directory locked for the rename, so nobody is reading those pages.
+ * What has been renamed has a new ctime. The kernel also keeps the listing of a directory that has
+ * a new parent, with the old "..". Dropping that waits for nothing: the kernel has the directory
+ * locked for the rename, so nobody is reading those pages.
  */
-static void drop_listing(const struct request *request, struct inode *dir, struct name name)
+static void settle_moved(const struct request *request, struct inode *dir, struct name name,
+                         bool has_new_parent)
 {
     const struct session *const session = request->session;
     struct inode *moved;
     if (names_lookup(session->fs, dir, name, &moved))
         return;
-    if (S_ISDIR(inode_mode(moved)))
+    if (has_new_parent && S_ISDIR(inode_mode(moved)))
         fuse_lowlevel_notify_inval_inode(request->channel->fuse, session_node_id(session, moved), 0,
                                          0);
+    else
+        attribute_cache_settle(request, moved, request->in->pid);
     inode_put(session->fs, moved);
 }
 
@@ -179,11 +190,10 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
         .gid = fuse_req_ctx(req)->gid,
     };
     const int rc = logged_rename(session->crash, session->fs, &how);
-    if (!rc && parent != new_parent) {
-        drop_listing(request_current(), how.to_dir, how.to);
-        if (flags & RENAME_EXCHANGE)
-            drop_listing(request_current(), how.from_dir, how.from);
-    }
+    if (!rc)
+        settle_moved(request_current(), how.to_dir, how.to, parent != new_parent);
+    if (!rc && flags & RENAME_EXCHANGE)
+        settle_moved(request_current(), how.from_dir, how.from, parent != new_parent);
     request_reply(req, rc);
 }
 

@@ -3,9 +3,6 @@
 
 #include "fs/fuse/request.h"
 
-/* Only rcufs changes the tree, so the kernel may keep what it learns for good. */
-#define CACHE_SECONDS 1e9
-
 void ops_add_names(struct fuse_lowlevel_ops *ops);
 void ops_add_attributes(struct fuse_lowlevel_ops *ops);
 void ops_add_xattrs(struct fuse_lowlevel_ops *ops);
@@ -16,3 +13,12 @@ void ops_add_ioctl(struct fuse_lowlevel_ops *ops);
 /* libfuse knows TMPFILE only from 3.17, and STATX from 3.18. */
 void ops_tmpfile(fuse_req_t req, fuse_ino_t parent, mode_t mode, struct fuse_file_info *file);
 void ops_statx(struct request *request);
+
+/*
+ * Whether a LOOKUP asks for the inode that it names. The kernel calls a file "/" when it knows it
+ * only by a handle, and overlayfs has that name checked like any other.
+ */
+static inline bool ops_names_itself(const char *name)
+{
+    return (*name == '.' || *name == '/') && !name[1];
+}

@@ -6,6 +6,7 @@
 
 #include "fs/core/permission.h"
 #include "fs/crash/logged.h"
+#include "fs/fuse/attribute_cache.h"
 
 /* A request carries one group; the others are read from /proc. */
 static bool caller_is_in(void *req, uint32_t gid)
@@ -69,12 +70,11 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
     if (!drops || caller_owns_or_writes(req, inode))
         return;
 
-    /* exec goes by the kernel's cached mode. Invalidating attributes alone waits for no lock. */
+    /* exec goes by the kernel's cached mode. */
     const struct session *const session = fuse_req_userdata(req);
     (void)logged_change(session->crash, session->fs, inode, &(struct inode_change){.fields = drops},
                         NULL);
-    fuse_lowlevel_notify_inval_inode(request_current()->channel->fuse,
-                                     session_node_id(session, inode), -1, 0);
+    attribute_cache_expire(request_current(), inode);
 }
 
 /* From Linux 6.0 the kernel has done this, and it knows the caller's capabilities. */

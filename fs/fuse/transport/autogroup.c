@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/host/host.h"
+#include "base/tsan.h"
 
 #define FOREIGN_TICKS 25
 #define STAT_TERMINAL 5 /* the field of /proc/self/stat, counted from the name */
@@ -23,7 +24,8 @@ static int lead_group(void *unused)
 static bool lead_session(void)
 {
     alignas(16) char stack[32768];
-    const pid_t child = clone(lead_group, stack + sizeof stack, CLONE_VM | CLONE_VFORK, NULL);
+    const pid_t child =
+        clone_sharing_memory(lead_group, stack + sizeof stack, CLONE_VM | CLONE_VFORK, NULL);
     if (child < 0)
         return false;
     const bool led = !setpgid(0, child) && setsid() > 0;

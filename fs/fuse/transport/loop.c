@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "base/tsan.h"
 #include "fs/fuse/dispatch.h"
 #include "fs/fuse/transport/autogroup.h"
 #include "fs/fuse/transport/colocation.h"
@@ -94,6 +95,8 @@ static bool serve(struct worker *worker)
         }
         return false;
     }
+
+    tsan_acquire(channel_write); /* The request may name an inode from another thread's reply. */
 
     /* Pairs with govern(): it sees this step, or this sees that it has stopped ticking. */
     atomic_fetch_add(&worker->steps, 1);

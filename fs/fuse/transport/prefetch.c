@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "fs/core/export.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
 #include "fs/fuse/dispatch.h"
@@ -200,9 +201,15 @@ static bool is_due(struct prefetch *prefetch, const struct read_message *in, uin
 
     *order = (struct prefetch_order){prefetch->session->config.device, file.st_ino, offset,
                                      MIN(MISSES_WINDOW_BYTES, size - offset), in->header.pid};
-    /* Holes would fill the cache with zeros, and count as data for SEEK_DATA afterwards. */
-    return misses_note(&prefetch->misses, file.st_ino, window, now) &&
-           !file_has_hole(inode, offset, offset + order->length);
+    /*
+     * Holes would fill the cache with zeros, and count as data for SEEK_DATA afterwards. And the
+     * helper's close(2) would take the error that a damaged file owes to its writer.
+     */
+    if (!misses_note(&prefetch->misses, file.st_ino, window, now) || file_is_damaged(inode) ||
+        file_has_hole(inode, offset, offset + order->length))
+        return false;
+    export_mark(inode, CACHE_PREFETCHED);
+    return true;
 }
 
 bool prefetch_take(struct prefetch *prefetch, struct request *request)

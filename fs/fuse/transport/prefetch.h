@@ -2,9 +2,12 @@
  * Reading around the pages that a random reader misses, so that its next reads need no request.
  *
  * Pages are not pushed: FUSE_NOTIFY_STORE overwrites a page that a writer has filled and not yet
- * sent, and the daemon cannot know of one. Instead a helper process opens the reader's own file
- * and calls readahead(2). The kernel then asks for the missing pages under its own locks, as for
- * any reader, and the helper holds no /dev/fuse descriptor that could outlive the daemon.
+ * sent, and the daemon cannot know of one. Instead a helper process calls readahead(2).
+ * The kernel then asks for the missing pages under its own locks, as for any reader, and the helper
+ * holds no /dev/fuse descriptor that could outlive the daemon.
+ *
+ * The helper borrows the reader's own open file by pidfd_getfd(2). A second open would break leases
+ * and wake watchers, so where the helper may not trace the reader, nothing is prefetched.
  *
  * An open file keeps the mount busy. So the READ that led to an order is held back until the helper
  * has closed the file again. Only if the reader is killed meanwhile, or the helper is held up, can
@@ -26,7 +29,7 @@ struct wait_queue;
 /* To the helper, on its standard input. It answers with a bool: whether it read the range. */
 struct prefetch_order {
     uint64_t device, ino, offset, length;
-    uint64_t thread; /* that has the file open */
+    uint64_t thread; /* that is reading the file */
 };
 
 /* Unless *out stays NULL, as it does without config.prefetch, it needs prefetch_stop(). */

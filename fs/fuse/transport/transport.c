@@ -10,6 +10,8 @@
 
 #include "base/thread.h"
 #include "fs/fuse/dispatch.h"
+#include "fs/fuse/errand.h"
+#include "fs/fuse/mappings.h"
 #include "fs/fuse/transport/loop.h"
 
 #define TICK_MS 1000
@@ -52,6 +54,9 @@ static void *keep_house(void *argument)
     for (unsigned ticks = 0; !session->stopping;) {
         const bool busy = atomic_exchange(&session->stirred, false);
         if (!busy || ++ticks == BUSY_TICKS) {
+            pthread_mutex_lock(&session->paths_lock);
+            paths_clear(&session->paths);
+            pthread_mutex_unlock(&session->paths_lock);
             fs_trim(session->fs);
             ticks = 0;
         }
@@ -76,7 +81,8 @@ int transport_start(struct transport *transport, struct session *session, struct
     free(buffer);
     if (rc)
         return rc;
-    if ((rc = wait_queue_start(session, &transport->waiting)) ||
+    session->has_errands = true;
+    if ((rc = mappings_start(session)) || (rc = wait_queue_start(session, &transport->waiting)) ||
         (rc = prefetch_start(session, transport->waiting, &transport->prefetch)) ||
         (rc = loop_start(session, transport->waiting, transport->prefetch, &transport->loop)) ||
         (rc = thread_start(&transport->housekeeper, "rcufs-trim", keep_house, session)))
@@ -92,6 +98,10 @@ void transport_stop(struct transport *transport)
         eventfd_write(transport->session->stir, 1);
         pthread_join(transport->housekeeper, NULL);
     }
+    if (transport->session) {
+        errand_end_all(transport->session);
+        mappings_stop(transport->session);
+    }
     if (transport->prefetch)
         prefetch_stop(transport->prefetch);
     if (transport->loop)
@@ -99,4 +109,6 @@ void transport_stop(struct transport *transport)
     prefetch_free(transport->prefetch);
     if (transport->waiting)
         wait_queue_stop(transport->waiting);
+    if (transport->session)
+        mappings_free(transport->session);
 }

@@ -75,6 +75,7 @@ static void retry(struct wait_queue *waiting, struct request *request)
     else if (request->wait == WAIT_DATA && request->in->opcode != FUSE_READ)
         request->failure = file_wait(request->session->fs, &request->progress);
     request->may_block = request->wait == WAIT_DATA;
+    request->queued = true;
     (void)dispatch(request);
 }
 

@@ -1,0 +1,83 @@
+#include "fs/fuse/caller_state.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+
+#include "base/host/host.h"
+#include "base/text.h"
+
+/* A thread that has sent its READ may take a moment to fall asleep. */
+#define LOOKS_MAX 16
+
+static bool is_read(long call)
+{
+    return call == SYS_read || call == SYS_pread64 || call == SYS_readv || call == SYS_preadv ||
+           call == SYS_preadv2;
+}
+
+int caller_state_descriptor(pid_t thread)
+{
+    char path[32];
+    char line[64];
+    (void)snprintf(path, sizeof path, "/proc/%d/syscall", thread);
+    for (unsigned look = 0; look < LOOKS_MAX && host_line(path, "", line, sizeof line); look++) {
+        if (!text_begins(line, "running")) {
+            char *arguments;
+            const long call = strtol(line, &arguments, 10);
+            return is_read(call) ? (int)(strtoul(arguments, NULL, 16) & INT_MAX) : -1;
+        }
+        sched_yield();
+    }
+    return -1;
+}
+
+static bool is_reading(pid_t thread, uint64_t ino)
+{
+    const int fd = caller_state_descriptor(thread);
+    char path[48];
+    uint64_t found;
+    (void)snprintf(path, sizeof path, "/proc/%d/fdinfo/%d", thread, fd);
+    return fd >= 0 && host_number(path, "ino:", 10, &found) && found == ino;
+}
+
+/* A line reads "first-end rw-s offset major:minor ino path", in hexadecimal but for ino. */
+static bool maps_for_writing(const char *line, const struct file_span *span)
+{
+    char *at;
+    const uint64_t first = strtoull(line, &at, 16);
+    const uint64_t length = *at ? strtoull(at + 1, &at, 16) - first : 0;
+    if (strlen(at) < strlen(" rw-s") || at[2] != 'w' || at[4] != 's')
+        return false;
+
+    const uint64_t offset = strtoull(at + strlen(" rw-s"), &at, 16);
+    const unsigned major = (unsigned)strtoul(at, &at, 16);
+    const unsigned minor = *at ? (unsigned)strtoul(at + 1, &at, 16) : 0;
+    return strtoull(at, NULL, 10) == span->ino &&
+           (!span->device || makedev(major, minor) == span->device) && offset < span->end &&
+           span->start < offset + length;
+}
+
+int caller_state_may_store(pid_t thread, const struct file_span *span)
+{
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/%d/maps", thread);
+    FILE *const maps = fopen(path, "re");
+    if (!maps)
+        return -errno;
+
+    char *line = NULL;
+    size_t capacity = 0;
+    bool found = false;
+    while (!found && getline(&line, &capacity, maps) > 0)
+        found = maps_for_writing(line, span);
+    const int rc = found ? !is_reading(thread, span->ino) : feof(maps) ? 0 : -EIO;
+    free(line);
+    (void)fclose(maps);
+    return rc;
+}

@@ -1,0 +1,23 @@
+/* What /proc tells of a thread that waits for a READ. The request itself says none of this. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+/*
+ * The descriptor that the thread is blocked reading, or -1. Seeing that takes the right to trace
+ * the thread.
+ */
+int caller_state_descriptor(pid_t thread);
+
+struct file_span {
+    dev_t device; /* 0 if unknown */
+    uint64_t ino, start, end;
+};
+
+/*
+ * Returns 1 if the thread's process has some of the span mapped for writing, and the thread is not
+ * just reading that file by a system call; 0 if not; or an error if it is out of sight.
+ * This waits for the lock of the process's mappings, whose holder may be waiting for the daemon.
+ */
+int caller_state_may_store(pid_t thread, const struct file_span *span);

@@ -1,0 +1,145 @@
+#include "fs/fuse/guard.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/tsan.h"
+
+#define NOTIFY_RESEND 7 /* Linux 6.9 */
+#define KIND_SHARED "shared"
+
+TSAN_UNSEEN static void refuse_requests(struct guard_post *post)
+{
+    const struct fuse_in_header *const in = (const void *)post->buffer;
+
+    /* Closing the daemon's descriptor fails what it had read, unless this one is the same. */
+    const struct fuse_out_header resend = {sizeof resend, NOTIFY_RESEND, 0};
+    if (post->shared)
+        syscall(SYS_write, post->connection, &resend, sizeof resend);
+    while (syscall(SYS_read, post->connection, post->buffer, sizeof post->buffer) > 0) {
+        const struct fuse_out_header refusal = {sizeof refusal, -ENOTCONN, in->unique};
+        syscall(SYS_write, post->connection, &refusal, sizeof refusal);
+    }
+}
+
+/* The C library's poll() would touch the thread-local storage. */
+TSAN_UNSEEN void guard_stand(struct guard_post *post)
+{
+    struct pollfd lifeline = {post->lifeline, POLLIN, 0};
+    while (syscall(SYS_ppoll, &lifeline, 1, NULL, NULL, 0) <= 0)
+        continue;
+    if (lifeline.revents & POLLIN)
+        return;
+
+    struct pollfd watched[] = {{post->connection, POLLIN, 0}, {post->notifiers, 0, 0}};
+    do {
+        refuse_requests(post);
+        syscall(SYS_ppoll, watched, 2, &(struct timespec){.tv_nsec = 100000000}, NULL, 0);
+    } while (!(watched[0].revents & POLLERR) && !watched[1].revents);
+}
+
+int guard_main(const char *kind)
+{
+    /* Static, so that nothing has to be allocated when memory has run out. */
+    static struct guard_post post;
+    (void)prctl(PR_SET_NAME, GUARD_NAME, 0, 0, 0);
+    post.lifeline = STDIN_FILENO;
+    post.connection = STDOUT_FILENO;
+    post.notifiers = STDERR_FILENO;
+    post.shared = !strcmp(kind, KIND_SHARED);
+    if (!chdir("/"))
+        guard_stand(&post);
+    return EXIT_SUCCESS;
+}
+
+/* The descriptors become its standard streams. Only SIGKILL reaches it, and only if sent to it. */
+static bool spawn(const int streams[3], bool shared, pid_t *pid)
+{
+    char name[] = GUARD_NAME;
+    char kind[] = KIND_SHARED;
+    char cloned[] = "cloned";
+    sigset_t all;
+    sigfillset(&all);
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_init(&attributes);
+    bool ok =
+        !posix_spawnattr_setsigmask(&attributes, &all) &&
+        !posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+    for (int i = 0; i < 3; i++)
+        ok = ok && !posix_spawn_file_actions_adddup2(&actions, streams[i], i);
+    ok = ok && !posix_spawn_file_actions_addclosefrom_np(&actions, 3) &&
+         !posix_spawn(pid, "/proc/self/exe", &actions, &attributes,
+                      (char *[]){name, shared ? kind : cloned, NULL}, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return ok;
+}
+
+static void close_each(const int *fds, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+}
+
+static bool start(struct guard *guard, int original, bool may_clone)
+{
+    int lifeline[] = {-1, -1};
+    int notifiers[] = {-1, -1};
+    const int cloned = may_clone ? channel_clone(original) : -1;
+    const int connection = cloned < 0 ? fcntl(original, F_DUPFD_CLOEXEC, 0) : cloned;
+    const bool started =
+        connection >= 0 && !pipe2(lifeline, O_CLOEXEC) && !pipe2(notifiers, O_CLOEXEC) &&
+        spawn((int[]){lifeline[0], connection, notifiers[0]}, cloned < 0, &guard->pid);
+    close_each((int[]){lifeline[0], notifiers[0]}, 2);
+    if (!started) {
+        close_each((int[]){lifeline[1], connection, notifiers[1]}, 3);
+        guard->pid = 0;
+    }
+    guard->lifeline = lifeline[1];
+    guard->connection = connection;
+    guard->notifiers = notifiers[1];
+    return started;
+}
+
+static bool is_dead(const struct guard *guard)
+{
+    return poll(&(struct pollfd){guard->lifeline, 0, 0}, 1, 0) > 0;
+}
+
+void guard_dismiss(struct guard *guard)
+{
+    if (!guard->pid)
+        return;
+    if (is_dead(guard) || write(guard->lifeline, "", 1) == 1)
+        TEMP_FAILURE_RETRY(waitpid(guard->pid, NULL, 0));
+    close_each((int[]){guard->lifeline, guard->connection, guard->notifiers}, 3);
+    guard->pid = 0;
+}
+
+bool guard_engage(struct guard *guard, int original, bool may_clone, int *connection,
+                  int *notifiers)
+{
+    pthread_mutex_lock(&guard->lock);
+    if (guard->pid && is_dead(guard))
+        guard_dismiss(guard);
+    const bool runs = guard->pid || start(guard, original, may_clone);
+    *connection = runs ? fcntl(guard->connection, F_DUPFD_CLOEXEC, 0) : -1;
+    *notifiers = runs ? fcntl(guard->notifiers, F_DUPFD_CLOEXEC, 0) : -1;
+    pthread_mutex_unlock(&guard->lock);
+    if (*connection >= 0 && *notifiers >= 0)
+        return true;
+    close_each((int[]){*connection, *notifiers}, 2);
+    return false;
+}

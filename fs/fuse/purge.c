@@ -1,0 +1,122 @@
+#include "fs/fuse/purge.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/host/host.h"
+#include "base/thread.h"
+#include "fs/core/export.h"
+#include "fs/fuse/attribute_cache.h"
+#include "fs/fuse/errand.h"
+#include "fs/fuse/invalidation.h"
+#include "fs/fuse/notifier.h"
+
+/* Without /proc, the notifier is taken to be waiting for the writer's page after this long. */
+#define UNSEEN_NS 20000000
+#define PATIENCE_NS NSEC_PER_SEC
+
+struct purge {
+    struct errand errand;
+    struct array invalidations;
+    _Atomic pid_t sender;
+    uint64_t began;
+    bool was_blocked;
+};
+
+static const struct fuse_write_in *write_of(const struct request *request)
+{
+    return (const void *)(request->in + 1);
+}
+
+static bool is_direct(const struct request *request)
+{
+    return write_of(request)->flags & O_DIRECT;
+}
+
+/* What was stored before a failure is a short count. */
+static void answer(struct request *request)
+{
+    struct fuse_write_out stored = {.size = (uint32_t)request->progress.done};
+    const int rc = stored.size ? 0 : request->failure;
+    request->purge_due = false;
+    request_send(request, rc, &(struct iovec){&stored, sizeof stored}, !rc);
+}
+
+/* A page that was prefetched during a direct write may hold the bytes from before it. */
+static bool leaves_stale_pages(const struct request *request, int rc)
+{
+    if (write_of(request)->write_flags & FUSE_WRITE_CACHE)
+        return false; /* mappings.h deals with those */
+    if (!is_direct(request))
+        return rc != 0;
+    return !request->session->drops_overwritten_pages &&
+           export_has_mark(request->claimed[0], CACHE_PREFETCHED);
+}
+
+void purge_answer(struct request *request, int rc)
+{
+    request->failure = rc;
+    attribute_cache_settle_change(request, request->progress.done ? 0 : rc);
+    request->purge_due = request->session->has_errands && leaves_stale_pages(request, rc);
+    if (!request->purge_due)
+        answer(request);
+}
+
+static void drop_pages(struct errand *errand)
+{
+    struct purge *const purge = (struct purge *)errand;
+    (void)notifier_send_watched(errand->session, &purge->invalidations, &purge->sender);
+    invalidation_free(errand->session->fs, &purge->invalidations);
+}
+
+static struct errand *start(const struct request *request)
+{
+    struct session *const session = request->session;
+    const struct fuse_write_in *const write = write_of(request);
+    const uint64_t kept = is_direct(request) ? 0 : request->progress.done;
+    struct array invalidations = {0};
+    struct purge *const purge = malloc(sizeof *purge);
+    if (!purge ||
+        invalidation_add_range(&invalidations, session_inode(session, request->in->nodeid),
+                               write->offset + kept, write->offset + write->size)) {
+        free(purge);
+        return NULL;
+    }
+
+    *purge = (struct purge){.invalidations = invalidations, .began = thread_clock()};
+    if (errand_start(session, &purge->errand, drop_pages))
+        return &purge->errand;
+    invalidation_free(session->fs, &invalidations);
+    return NULL;
+}
+
+/* It has to be seen asleep twice in a row, since other locks can hold it up for a moment. */
+static bool waits_for_writer(struct purge *purge)
+{
+    const pid_t sender = purge->sender;
+    char path[32];
+    char state[16];
+    (void)snprintf(path, sizeof path, "/proc/%d/status", sender);
+    if (!sender)
+        return false;
+    if (!host_line(path, "State:", state, sizeof state))
+        return thread_clock() - purge->began > UNSEEN_NS;
+    const bool was_blocked = purge->was_blocked;
+    purge->was_blocked = state[strspn(state, " \t")] == 'D';
+    return was_blocked && purge->was_blocked;
+}
+
+void purge_step(struct request *request)
+{
+    if (!request->queued)
+        return;
+    if (!request->errand)
+        request->errand = start(request);
+
+    struct purge *const purge = (struct purge *)request->errand;
+    if (!purge || purge->errand.done || thread_clock() - purge->began > PATIENCE_NS ||
+        (!is_direct(request) && waits_for_writer(purge)))
+        answer(request);
+}
