@@ -279,3 +279,16 @@ def test_a_mount_that_has_grown_keeps_the_old_archive(kept, mount, cache, scratc
     fs.rcufs("save", fs.path, scratch / "all.tar")
     assert mount(f"size=4m,load={scratch}/all.tar").call(read, "a") == noise(2 * MIB)
     fs.sh("rm a")
+
+
+def test_a_file_with_more_holes_than_a_load_takes_keeps_the_old_archive(kept, cache):
+    def make():
+        with opened("a") as fd:
+            for page in range(1, BLOCK // PAGE, 2):
+                os.pwrite(fd, noise(PAGE), page * PAGE)
+        for doubling in range(16):
+            copy("a", "a", target_offset=BLOCK << doubling)
+    fs = reloaded(kept, "size=1m", lambda: write("old"))
+    fs.call(make)
+    assert_save_is_refused(fs, cache, "too many holes")
+    fs.sh("rm a")
