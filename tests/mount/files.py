@@ -142,6 +142,13 @@ def cached_permissions(path):
     return struct.unpack_from("H", buffer, offset_of_mode)[0] & 0o7777
 
 
+def refresh(path):
+    """Makes the kernel ask the daemon for the attributes, whatever it has cached."""
+    force_sync, no_follow, basic_stats = 0x2000, 0x100, 0x7FF
+    checked(libc.statx(AT_FDCWD, os.fsencode(path), force_sync | no_follow, basic_stats,
+                       ctypes.create_string_buffer(256)))
+
+
 def rename(old, new, flags):
     checked(libc.renameat2(AT_FDCWD, os.fsencode(old), AT_FDCWD, os.fsencode(new), flags))
 
