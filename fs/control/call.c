@@ -84,10 +84,10 @@ static int note_pages(void *context, struct inode *inode)
     return invalidation_add_inode(&call->invalidations, inode, true);
 }
 
-static void note_rollback(void *context)
+static void note_rollback(void *context, const struct plan *plan)
 {
     const struct call *const call = context;
-    crash_forget(call->session->crash);
+    crash_forget(call->session->crash, plan);
 }
 
 static int note_children(void *context, struct inode *dir, const char *path)

@@ -51,6 +51,7 @@ int crash_new(struct fs *fs, enum crash_model model, struct crash **out)
     log->fs = fs;
     log->model = model;
     log->oldest = log->next = 1;
+    CDS_INIT_LIST_HEAD(&log->points);
     const int rc = log_reset(log, false);
     if (rc)
         free(log);

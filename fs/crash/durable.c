@@ -2,8 +2,8 @@
 
 #include <sys/param.h>
 
-#include "fs/core/freeze.h"
 #include "fs/crash/log.h"
+#include "fs/snapshot/plan.h"
 
 /* What follows a failed write stays, since it says which of that write's pages have been redone. */
 static void make_durable(struct crash *log, struct record *record)
@@ -148,59 +148,66 @@ void crash_relieve(struct crash *crash)
     log_end(crash);
 }
 
-static bool is_frozen(const struct crash *log, struct inode *inode)
+/* Frees a list's records. Returns the number of the last that a journal would commit, or 0. */
+static uint64_t drop_list(struct crash *log, struct cds_list_head *list)
 {
-    if (!freeze_try_claim(log->fs, inode, CLAIM_WRITE))
-        return true;
-    freeze_unclaim(inode, CLAIM_WRITE);
-    return false;
+    uint64_t last = 0;
+    for (struct cds_list_head *at = list->next, *next; at != list; at = next) {
+        struct record *const record = record_of(at);
+        next = at->next;
+        if (record_is_attributes(record) && record->kind != RECORD_STAMP)
+            last = record->number;
+        log_drop(log, record);
+    }
+    return last;
 }
 
-static void flush_frozen_names(struct crash *log, const struct record *record)
+static void forget_inode(struct crash *log, struct inode *inode)
 {
-    for (unsigned i = 0; i < record->names.count; i++) {
-        struct inode *const dir = record->names.slots[i].dir->inode;
-        if (!is_frozen(log, dir))
-            continue;
-        if (log->model == CRASH_JOURNAL) {
-            commit_journal(log, record->number + 1);
-        } else {
-            struct history *const history = log_mention(log, dir);
-            flush_directory(log, history);
-            log_unmention(log, history);
-        }
+    if (!log_history(log, inode->node.ino))
         return;
+    struct history *const history = log_mention(log, inode);
+    (void)drop_list(log, &history->contents);
+    uint64_t end = drop_list(log, &history->attributes);
+    if (log->model == CRASH_STRICT) {
+        flush_directory(log, history);
+    } else {
+        if (!cds_list_empty(&history->slots))
+            end = MAX(end,
+                      cds_list_entry(history->slots.prev, struct slot, link)->record->number + 1);
+        commit_journal(log, end);
     }
+    log_unmention(log, history);
 }
 
-static void forget_frozen(struct crash *log)
+/* Each file of the old subtree is still in one of its directories, or an edit has displaced it. */
+static void forget_subtree(struct crash *log, const struct plan *plan)
 {
-    for (uint64_t number = log->oldest; number < log->next; number++) {
-        struct record *const record = log_at(log, number);
-        if (!record)
+    (void)drop_list(log, &log->points);
+    for (size_t i = 0; i < plan->members.count; i++) {
+        struct inode *const dir = plan_member(plan, i)->live.inode;
+        if (!dir)
             continue;
-        if (record_is_names(record)) {
-            if (!record->durable_at)
-                flush_frozen_names(log, record);
-        } else if (record->kind == RECORD_POINT || is_frozen(log, record->subject->inode)) {
-            const bool commits = log->model == CRASH_JOURNAL && record_is_attributes(record) &&
-                                 record->kind != RECORD_STAMP;
-            log_drop(log, record);
-            if (commits)
-                commit_journal(log, number);
-        }
+        forget_inode(log, dir);
+        const struct dentry *entry;
+        for (uint32_t row = 0; (entry = dcache_each(&dir->node, &row));)
+            if (dentry_node(entry)->kind != NODE_DIRECTORY)
+                forget_inode(log, inode_of(dentry_node(entry)));
     }
+    for (size_t i = 0; i < plan->edits.count; i++)
+        if (plan_edit(plan, i)->old)
+            forget_inode(log, plan_edit(plan, i)->old);
 }
 
-/* The freeze holds the subtree as it was, and what the rollback has added has no records. */
-void crash_forget(struct crash *crash)
+/* What the rollback has added has no records. */
+void crash_forget(struct crash *crash, const struct plan *plan)
 {
     if (!log_begin(crash))
         return;
-    if (is_frozen(crash, fs_root(crash->fs)))
+    if (plan_member(plan, 0)->live.inode == fs_root(crash->fs))
         log_clear(crash);
     else
-        forget_frozen(crash);
+        forget_subtree(crash, plan);
     log_end(crash);
 }
 

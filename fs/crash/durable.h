@@ -4,6 +4,7 @@
 #include "fs/core/fs.h"
 
 struct crash;
+struct plan;
 
 /* Makes everything durable. */
 void crash_sync(struct crash *crash);
@@ -12,10 +13,11 @@ void crash_sync(struct crash *crash);
 void crash_relieve(struct crash *crash);
 
 /*
- * Context: the freeze in which a subtree has just been rolled back or emptied, without records.
+ * Context: the freeze in which plan has just rolled back or emptied a subtree, without records.
  * Makes durable all that was in it, and what that rests on. A recording loses its points so far.
+ * The cost follows the subtree and the records that go, and not the rest of the log.
  */
-void crash_forget(struct crash *crash);
+void crash_forget(struct crash *crash, const struct plan *plan);
 
 /* The bound on what is kept follows size=, so call this after fs_resize(). */
 void crash_resized(struct crash *crash);

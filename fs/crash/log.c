@@ -99,6 +99,8 @@ struct record *log_add(struct crash *log, enum record_kind kind, struct inode *i
         cds_list_add_tail(&record->link, &subject->contents);
     else if (subject && record_is_attributes(record))
         cds_list_add_tail(&record->link, &subject->attributes);
+    else if (kind == RECORD_POINT)
+        cds_list_add_tail(&record->link, &log->points);
     return record;
 }
 

@@ -79,7 +79,7 @@ struct record {
     uint64_t bytes;                 /* its own, which are charged to size= */
     uint64_t held;                  /* an estimate of what it keeps from being freed */
     struct history *subject;        /* the inode that was changed, or named */
-    struct cds_list_head link;      /* in the subject's contents or attributes */
+    struct cds_list_head link;      /* in the subject's contents or attributes, or log->points */
     enum record_kind kind;
     union {
         uint64_t first_unit;     /* see choice.h */
@@ -132,6 +132,7 @@ struct crash {
     /* For crashtest. */
     bool recording;
     _Atomic(struct inode *) output; /* a reference to the command's standard output */
+    struct cds_list_head points;    /* their records, oldest first */
     uint64_t last_point, points_dropped;
     struct replay *replay; /* once the recording has ended; changes are no longer logged */
 

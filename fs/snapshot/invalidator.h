@@ -4,6 +4,8 @@
 #include "dcache/name.h"
 #include "fs/core/fs.h"
 
+struct plan;
+
 /*
  * Whoever caches the filesystem. It hears what will become stale before anything changes, and may
  * call that off with an error. Without one, changing a mounted filesystem fails with -EBUSY.
@@ -17,7 +19,7 @@ struct invalidator {
     /* As stale_inode, and a file's pages too. */
     int (*stale_pages)(void *context, struct inode *inode);
     /* May be NULL. A rollback has been applied, and its freeze still holds the old subtree. */
-    void (*rolled_back)(void *context);
+    void (*rolled_back)(void *context, const struct plan *plan);
     /* May be NULL. In place of stale_path, for a directory that keeps its name. */
     int (*stale_children)(void *context, struct inode *dir, const char *path);
 };

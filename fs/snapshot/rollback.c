@@ -205,6 +205,6 @@ int rollback_to(struct plan *plan, struct inode *top, struct inode *saved,
         apply(plan, invalidator);
     rwlock_unlock(&top->node.lock);
     if (plan->applied && invalidator && invalidator->rolled_back)
-        invalidator->rolled_back(invalidator->context);
+        invalidator->rolled_back(invalidator->context, plan);
     return plan->applied ? 0 : -ENOENT;
 }

@@ -1,7 +1,13 @@
 /* Fault rules and the undo log, where a mount cannot show what they do. */
 #include <errno.h>
+#include <sys/mman.h>
 
+#include "fs/crash/crash.h"
+#include "fs/crash/durable.h"
 #include "fs/crash/fault.h"
+#include "fs/crash/log.h"
+#include "fs/crash/logged.h"
+#include "fs/snapshot/snapshot.h"
 #include "tests/unit/rig.h"
 
 static int judge_read(struct faults *faults, struct rcufs *rig, const struct inode *file,
@@ -41,9 +47,65 @@ static void a_failed_readahead_fails_its_retry_whatever_the_folio(void)
     rig_free(rig);
 }
 
+static void make_logged(struct crash *log, struct inode *dir, const char *name)
+{
+    struct inode *made;
+    const unsigned pass = fs_enter(log->fs);
+    assert_ok(logged_create(log, log->fs, dir, name_of(name), &(struct creation){.mode = S_IFREG},
+                            &made));
+    fs_leave(log->fs, pass);
+    inode_put(log->fs, made);
+}
+
+static int ignore_path(void *context, const char *path)
+{
+    (void)context, (void)path;
+    return 0;
+}
+
+static void forget(void *log, const struct plan *plan)
+{
+    crash_forget(log, plan);
+}
+
+/* The part of the ring that has the other records is unreadable, so a look at it is a crash. */
+static void a_rollback_reads_no_record_from_outside_its_subtree(void)
+{
+    const size_t page = (size_t)getpagesize();
+    for (enum crash_model model = CRASH_STRICT; model <= CRASH_JOURNAL; model++) {
+        struct rcufs *const rig = rig_new((struct rig_config){0});
+        assert_ok(rcufs_mkdir(rig, "small", 0755));
+        const struct snapshot_key key = {.dir = rig_find(rig, "small"), .name = "base"};
+        assert_ok(snapshot_take(rig->fs, key, false));
+        struct crash *log;
+        assert_ok(crash_new(rig->fs, model, &log));
+
+        make_logged(log, key.dir, "file");
+        const uint64_t first_outside = log->next;
+        for (char name[24]; log->next < first_outside + 3 * page / sizeof(void *);) {
+            (void)snprintf(name, sizeof name, "%" G_GUINT64_FORMAT, log->next);
+            make_logged(log, fs_root(rig->fs), name);
+        }
+        char *const outside = (char *)&log->ring[first_outside];
+        char *const hidden = outside + page - (uintptr_t)outside % page;
+        assert_ok(mprotect(hidden, page, PROT_NONE));
+        const struct invalidator invalidator = {
+            .stale_path = ignore_path, .context = log, .rolled_back = forget};
+        assert_ok(snapshot_rollback(rig->fs, key, &invalidator));
+        assert_ok(mprotect(hidden, page, PROT_READ | PROT_WRITE));
+
+        for (uint64_t number = log->oldest; number < log->next; number++)
+            g_assert_true(!log_at(log, number) == (number < first_outside));
+        crash_free(log);
+        inode_put(rig->fs, key.dir);
+        rig_free(rig);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     TEST("crash", a_failed_readahead_fails_its_retry_whatever_the_folio);
+    TEST("crash", a_rollback_reads_no_record_from_outside_its_subtree);
     return g_test_run();
 }
