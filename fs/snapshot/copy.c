@@ -60,6 +60,7 @@ int copy_inode(struct fs *fs, struct inode *from, enum copy_purpose purpose, str
 struct copying {
     struct fs *fs;
     enum copy_purpose purpose;
+    bool salvaging;
     struct actor *actor;
     struct subtree subtree;
     struct map linked; /* a file with several names -> its copy */
@@ -68,7 +69,7 @@ struct copying {
 static int copy_as_actor(struct copying *copying, struct inode *from, struct inode **out)
 {
     int rc = actor_check_copy(copying->actor, from);
-    if (!rc && file_is_damaged(from))
+    if (!rc && !copying->salvaging && file_is_damaged(from))
         rc = -EDAMAGED;
     if (rc && copying->actor)
         (void)subtree_path(&copying->subtree, &copying->actor->where);
@@ -139,7 +140,11 @@ static int copy_entries(struct copying *copying, struct inode *top, struct inode
 int copy_tree(struct fs *fs, struct inode *top, enum copy_purpose purpose, struct actor *actor,
               struct inode **out)
 {
-    struct copying copying = {.fs = fs, .purpose = purpose, .actor = actor};
+    const bool salvaging = purpose == COPY_SALVAGED;
+    struct copying copying = {.fs = fs,
+                              .purpose = salvaging ? COPY_FROZEN : purpose,
+                              .salvaging = salvaging,
+                              .actor = actor};
     freeze_inode(fs, top);
     int rc = inode_is_removed(top) ? -ENOENT : copy_as_actor(&copying, top, out);
     if (!rc && inode_is_dir(top) && (rc = copy_entries(&copying, top, *out)))

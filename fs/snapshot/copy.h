@@ -8,6 +8,7 @@ enum copy_purpose {
     COPY_CLONE,    /* new files, within the limits */
     COPY_SNAPSHOT, /* the same files under the same numbers, within the limits */
     COPY_FROZEN,   /* likewise, outside nr_inodes and past size if need be */
+    COPY_SALVAGED, /* for copy_tree(): as COPY_FROZEN, with what is left of damaged files */
     COPY_RESTORED, /* the same files under new numbers, past the limits if need be */
 };
 

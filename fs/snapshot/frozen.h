@@ -12,5 +12,9 @@
 int frozen_take(struct fs *fs, struct inode *top, struct actor *actor, struct inode **root,
                 uint64_t *change_count);
 
+/* The same, but a file that has lost data is no failure. */
+int frozen_salvage(struct fs *fs, struct inode *top, struct actor *actor, struct inode **root,
+                   uint64_t *change_count);
+
 /* Context: outside fs_enter(), with no reference left to anything in the copy. */
 void frozen_drop(struct fs *fs, struct inode *root);

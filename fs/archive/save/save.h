@@ -16,8 +16,8 @@ struct save {
     const struct sink *sink; /* takes the place of fd */
     int fd;
     enum compression compression;
-    uint64_t size;         /* the size= that it must load under, or 0 for the present one */
-    bool unchecked;        /* write it even if it would not load under the mount's limits */
+    uint64_t size;  /* the size= that it must load under, or 0 for the present one */
+    bool unchecked; /* write it even if it has lost data, or would not load under the limits */
     uint64_t change_count; /* afterwards, names the instant */
 };
 
