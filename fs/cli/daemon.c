@@ -26,6 +26,7 @@
 #include "fs/fuse/mappings.h"
 #include "fs/mount/config.h"
 #include "fs/mount/path.h"
+#include "fs/options/quantity.h"
 
 struct state {
     const struct daemon_plan *plan;
@@ -211,6 +212,10 @@ static int stop(struct state *state, bool saving)
         service_discard(state->service);
     }
     fs_usage(state->fs, &report->usage);
+    /* `run` tells of a loss by itself. */
+    if (rc == 0 && report->usage.lost && state->plan->kind != DAEMON_ATTENDED)
+        rc = error_set(&report->error, -EIO, "%s written through mmap were lost",
+                       quantity_format(report->usage.lost).text);
 
     const int removed =
         daemon_remove_directory(state->plan, report->path, rc < 0 ? NULL : &report->error);

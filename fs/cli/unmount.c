@@ -15,6 +15,7 @@
 #include "fs/cli/mounted.h"
 #include "fs/cli/process.h"
 #include "fs/cli/progress.h"
+#include "fs/core/file.h"
 #include "fs/fuse/stranded.h"
 #include "fs/mount/route.h"
 #include "fs/options/quantity.h"
@@ -50,6 +51,8 @@ static int settle_save(struct control *control, bool withheld, struct error *err
     struct error cause;
     const int rc = control_save_target(control, progress_begin(&line, "Saving"), &cause);
     progress_end(&line);
+    if (rc == -EDAMAGED)
+        return error_set(error, rc, "%s; the mount stays", cause.text);
     if (rc < 0 && rc != -EPERM)
         return error_set(error, rc, "%s; the mount stays, and `rcufs save` can write it elsewhere",
                          cause.text);

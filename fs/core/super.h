@@ -23,6 +23,7 @@ enum fs_column {
     FS_LOST,
 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): tree and handles have their own lines
 struct fs {
     struct tree tree;
     struct store store;

@@ -35,3 +35,15 @@ def lose_pages(path):
     """Stores noise over cached pages that had compressed well, so that no READ can be refused."""
     write(path, b"z" * 8 * MIB)
     in_child(store, path, noise(8 * MIB))
+
+
+# The same in $TMPDIR, for a user who may be unable to read this module. It exits 0.
+LOSE_PAGES_SCRIPT = """
+import mmap, os
+fd = os.open(os.environ["TMPDIR"] + "/f", os.O_RDWR | os.O_CREAT)
+os.write(fd, b"z" * (8 << 20))
+if not os.fork():
+    mmap.mmap(fd, 0).write(os.urandom(8 << 20))
+    os._exit(0)
+os.wait()
+"""

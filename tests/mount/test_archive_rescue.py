@@ -1,7 +1,5 @@
 """A last save that fails: the files are kept elsewhere, and the next load says where."""
 
-import contextlib
-import mmap
 import os
 import re
 import signal
@@ -12,8 +10,9 @@ import pytest
 
 import harness
 from archives import member, tar_bytes, tar_contents
-from files import fill, noise, write
+from files import noise, write
 from harness import MIB, ROOT, Tmpfs, as_root, as_user, sys_mount, wait_until
+from mappings import TIGHT, lose_pages
 
 SHARED = ["/var/tmp", "/tmp", "/dev/shm"]
 OLD = tar_bytes(member("file", b"old"))
@@ -194,20 +193,10 @@ def test_a_tree_that_has_outgrown_its_options_is_kept_whole(on_machine):
 
 @as_root
 def test_a_file_that_has_lost_data_does_not_take_the_others_with_it(on_machine):
-    def lose_pages():
-        with open("mapped", "w+b") as file:
-            file.truncate(16 * MIB)
-            with mmap.mmap(file.fileno(), 0) as pages:
-                assert not any(pages[::4096])
-                fill("filler")
-                pages[:] = noise(16 * MIB)
-                with contextlib.suppress(OSError):
-                    pages.flush()
-
     def scenario(machine):
-        fs = harness.Mount(machine.rcufs, machine.path, ROOT, f"size=20m,save={machine.archive}")
+        fs = harness.Mount(machine.rcufs, machine.path, ROOT, f"{TIGHT},save={machine.archive}")
         fs.call(write, "file", b"sound")
-        fs.call(lose_pages)
+        fs.call(lose_pages, "mapped")
         assert fs.stats()["lost"]
         machine.umount(fs)
         assert tar_contents(kept_file(machine.load()))["file"] == b"sound"

@@ -14,6 +14,7 @@ import confine
 import harness
 import rescues
 from harness import ME, ROOT, USER, wait_until
+from mappings import LOSE_PAGES_SCRIPT, TIGHT
 from terminal import Terminal
 from test_cli_mount import is_running, saved_text
 
@@ -309,11 +310,7 @@ def test_stats_name_a_failing_spill_disk(rcufs, runner, scratch):
 
 
 def test_data_lost_through_mmap_fails_the_run(runner):
-    script = ("import mmap, os\n"
-              "fd = os.open(os.environ['TMPDIR'] + '/f', os.O_RDWR | os.O_CREAT)\n"
-              "os.ftruncate(fd, 16 << 20)\n"
-              "with mmap.mmap(fd, 0) as pages: pages.write(b'x' * len(pages))")
-    done = runner.run("-o", "size=1m", sys.executable, "-Sc", script)
+    done = runner.run("-o", TIGHT, sys.executable, "-Sc", LOSE_PAGES_SCRIPT)
     assert done.returncode == 125 and "written through mmap were lost" in done.stderr
 
 

@@ -9,8 +9,9 @@ import time
 
 import pytest
 
-from files import (ACCESS_ACL, BLOCK, PAGE, PUNCH_HOLE, WHITEOUT, acl, assert_holds, available,
-                   copy_range, fails, fallocate, fill, noise, opened, rename, stored, used, write)
+from files import (ACCESS_ACL, BLOCK, PAGE, PUNCH_HOLE, WHITEOUT, acl, aligned, assert_holds,
+                   available, copy_range, fails, fallocate, fill, noise, opened, rename, stored,
+                   used, write)
 from harness import MIB, Child, as_root, as_user, need_programs, wait_until
 
 SIZE = 16 * MIB
@@ -164,6 +165,16 @@ def test_the_snapshots_of_a_removed_directory_give_their_space_to_the_next_write
             os.rmdir("d")
             write("new", noise(3 * MIB))
         os.unlink("new")
+
+
+@pytest.mark.options("size=900k")
+def test_a_direct_write_that_crosses_the_limit_is_stored_whole_and_the_next_is_refused(inside):
+    with opened("f", os.O_RDWR | os.O_CREAT | os.O_DIRECT) as fd:
+        os.ftruncate(fd, 2 * MIB)
+        assert os.pwrite(fd, aligned(noise(MIB)), 0) == MIB
+        with fails(errno.ENOSPC):
+            os.pwrite(fd, aligned(noise(MIB)), MIB)
+    assert_holds("f", noise(MIB) + bytes(MIB))
 
 
 @pytest.mark.options("nr_inodes=50")

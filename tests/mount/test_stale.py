@@ -133,8 +133,8 @@ def test_a_file_that_an_overlay_has_copied_up_outlasts_eviction(mount, tmpfs, sc
     for name in names:
         write(lower.path / "low" / name, b"one")
     os.link(lower.path / "low/d/linked", lower.path / "low/second")
-    sys_mount("overlay", merged, "overlay", options=(
-        f"index=on,lowerdir={lower.path}/low,upperdir={other.path}/upper,workdir={other.path}/work"))
+    layers = f"lowerdir={lower.path}/low,upperdir={other.path}/upper,workdir={other.path}/work"
+    sys_mount("overlay", merged, "overlay", options=f"index=on,{layers}")
     try:
         before = [os.stat(merged / name).st_ino for name in names]
         for name in names:

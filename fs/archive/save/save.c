@@ -233,10 +233,12 @@ int save_stream(struct save *save, struct error *error)
     self->progress = (struct progress_meter){.meter = save->meter, .total = usage.used};
 
     struct inode *root;
+    struct actor owner = {0}; /* learns which file is damaged */
+    struct actor *const actor = save->actor ? save->actor : &owner;
     int rc =
         output_open(&self->pax.output, save->fd, save->sink, save->compression, &self->progress);
     if (!rc)
-        rc = (save->unchecked ? frozen_salvage : frozen_take)(fs, save->top, save->actor, &root,
+        rc = (save->unchecked ? frozen_salvage : frozen_take)(fs, save->top, actor, &root,
                                                               &save->change_count);
     int unfit = 0;
     if (!rc) {
@@ -246,7 +248,10 @@ int save_stream(struct save *save, struct error *error)
             rc = save_without_signals(self, root);
         frozen_drop(fs, root);
     }
-    if (rc && self->path.count)
+    if (rc == -EDAMAGED && actor->where.count)
+        (void)error_set(error, rc, FILE_DAMAGED_TEXT " (at %s)",
+                        error_quote(actor->where.bytes).text);
+    else if (rc && self->path.count)
         (void)error_system(error, rc, "cannot write the archive (at %s)",
                            error_quote(self->path.bytes).text);
     else if (rc)
@@ -254,6 +259,7 @@ int save_stream(struct save *save, struct error *error)
 
     for (char *name; (name = map_drain(&self->first_names));)
         free(name);
+    actor_free(&owner);
     array_free(&self->path);
     array_free(&self->levels);
     pax_free(&self->pax);

@@ -112,7 +112,8 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
     struct progress *const progress = &request->progress;
     struct inode *const inode = session_inode(request->session, id);
 
-    progress->urgent = file->writepage;
+    /* The kernel turns a direct write's short count into EIO, so one that has begun may finish. */
+    progress->urgent = file->writepage || (file->flags & O_DIRECT && progress->done);
     struct data_cost cost = {0};
     if (file->writepage)
         cost = file_cost(inode, (uint64_t)offset, size);
