@@ -82,7 +82,10 @@ int rcufs_snapshot(struct rcufs *fs, const char *name);
 int rcufs_snapshot_delete(struct rcufs *fs, const char *name);
 int rcufs_rollback(struct rcufs *fs, const char *name);
 
-/* Visits the snapshots' names, oldest first. visit returns as an rcufs_visitor does. */
+/*
+ * Visits the snapshots' names, oldest first. visit returns as an rcufs_visitor does. One that
+ * another user took on a mount comes as "uid:NUMBER:NAME", by which it can only be deleted.
+ */
 int rcufs_snapshot_list(struct rcufs *fs, int (*visit)(void *context, const char *name),
                         void *context);
 

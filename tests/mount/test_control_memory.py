@@ -16,7 +16,6 @@ from packets import (AGAIN, BARRIER, CANCEL, DIFF, DONE, EMPTY, ENTRY, FEED, FLU
                      NONE, OUTPUT, PACKET_BYTES, ROLLBACK, SAVE, XATTR, advance, destination,
                      exchange, finish, record)
 
-pytestmark = pytest.mark.unsanitized
 LONG = 250
 
 
@@ -37,6 +36,7 @@ def begin(fd, command, body=b"\0s\0"):
     return call
 
 
+@pytest.mark.unsanitized
 def test_unread_diffs_of_a_deep_tree_take_little(mount):
     def leave_unread():
         with opened(".", os.O_RDONLY) as fd:
@@ -52,6 +52,7 @@ def test_unread_diffs_of_a_deep_tree_take_little(mount):
     assert lines == ["A " + "/".join(["d" * LONG] * depth) for depth in range(1, 501)]
 
 
+@pytest.mark.unsanitized
 def test_the_paths_of_a_rollback_deep_in_a_tree_take_little(mount):
     def stall():
         with opened(".", os.O_RDONLY) as fd:
@@ -80,6 +81,7 @@ def wide(mount):
     return fs
 
 
+@pytest.mark.unsanitized
 def test_a_users_unread_output_is_bounded_and_holds_up_nobody_else(wide):
     def leave_unread():
         with opened(".", os.O_RDONLY) as fd:
@@ -170,6 +172,7 @@ def slow_commands_down(fs):
     return Child(spin)
 
 
+@pytest.mark.unsanitized
 def test_a_write_right_after_a_removal_waits_for_its_space(mount):
     fs = mount("size=16m,nr_inodes=0")
     fs.sh(f"""mkdir -p dir/0; touch dir/0/{{1..2000}}
