@@ -105,6 +105,7 @@ struct view {
     bool unsure;        /* a mount point was not found, perhaps for a rename */
     struct map steps;   /* to all of its mount points: entry -> seq + 1 */
     struct array waits; /* invalidations, for await_renames() */
+    struct map awaited; /* the directories of those that are expiries */
 };
 
 static bool lies_in(struct fs *fs, const struct inode *top, const struct inode *root)
@@ -117,17 +118,30 @@ static bool lies_in(struct fs *fs, const struct inode *top, const struct inode *
     return inside;
 }
 
-/* Nobody can guess the name, so invalidating it does nothing but wait. */
-static int add_wait(struct view *view, struct inode *dir)
+static bool can_expire(const struct view *view)
 {
-    uint64_t secret = thread_clock();
-    (void)!getrandom(&secret, sizeof secret, GRND_NONBLOCK);
-    char name[32];
-    (void)snprintf(name, sizeof name, ".rcufs-%" PRIx64, secret);
-    return invalidation_add_name(&view->waits, dir, name_of(name));
+    return view->session->kernel_flags & INIT_HAS_EXPIRE_ONLY;
 }
 
-static int add_step(struct view *view, struct inode *dir, struct step step)
+/*
+ * Some kernels take the directory's lock only for a name that they have cached, and a name on the
+ * way to a mount point always is. A kernel that is too old to expire a name takes the lock for any,
+ * so it gets one that nobody can guess, and invalidating that does nothing but wait.
+ */
+static int add_wait(struct view *view, struct inode *dir, struct name name)
+{
+    if (can_expire(view))
+        return map_at(&view->awaited, (uintptr_t)dir)
+                   ? invalidation_add_expiry(&view->waits, dir, name)
+                   : -ENOMEM;
+    uint64_t secret = thread_clock();
+    (void)!getrandom(&secret, sizeof secret, GRND_NONBLOCK);
+    char unused[32];
+    (void)snprintf(unused, sizeof unused, ".rcufs-%" PRIx64, secret);
+    return invalidation_add_name(&view->waits, dir, name_of(unused));
+}
+
+static int add_step(struct view *view, struct inode *dir, struct name name, struct step step)
 {
     struct map_slot *const slot = map_at(&view->steps, step.entry);
     if (!slot)
@@ -135,7 +149,7 @@ static int add_step(struct view *view, struct inode *dir, struct step step)
     const uint64_t before = slot->number;
     slot->number = step.seq + UINT64_C(1);
     view->unsure |= before && before != slot->number;
-    return step.seq && !before ? add_wait(view, dir) : 0;
+    return step.seq && !before ? add_wait(view, dir, name) : 0;
 }
 
 /* Returns a reference, or NULL. */
@@ -166,7 +180,7 @@ static int follow(struct view *view, const char *path, bool covered, struct inod
         name = (struct name){path, strcspn(path, "/")};
         *out = descend(fs, dir, name, &step);
         if (covered && *out)
-            rc = add_step(view, dir, step);
+            rc = add_step(view, dir, name, step);
         inode_put(fs, dir);
     }
     return rc;
@@ -193,7 +207,8 @@ static int note_edge(void *context, const char *path, bool covered)
 static void forget_table(struct view *view)
 {
     map_free(&view->steps);
-    view->steps = (struct map){0};
+    map_free(&view->awaited);
+    view->steps = view->awaited = (struct map){0};
     invalidation_free(view->session->fs, &view->waits);
     view->has_top = view->unsure = false;
 }
@@ -207,12 +222,19 @@ static int read_table(struct view *view, const char *table)
 
 /*
  * The kernel applies a rename after the daemon, and keeps the directory locked until then.
- * Invalidating a name waits for that lock.
+ * Invalidating a name waits for that lock. An expiry counts only if the kernel says that it found
+ * the name. The caller could not be trusted to do this waiting, nor reach every directory.
  */
 static int await_renames(struct view *view, struct error *error)
 {
-    const int rc = view->waits.count ? notifier_check(view->session, error) : 0;
-    return rc ? rc : notifier_send(view->session, &view->waits);
+    int rc = view->waits.count ? notifier_check(view->session, error) : 0;
+    if (rc || (rc = notifier_send(view->session, &view->waits)))
+        return rc;
+    struct map locked = {0};
+    invalidation_list_locked(&view->waits, &locked);
+    rc = locked.count < view->awaited.count ? -EAGAIN : 0;
+    map_free(&locked);
+    return rc;
 }
 
 /*

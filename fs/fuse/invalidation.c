@@ -7,6 +7,8 @@
 
 #include "fs/core/export.h"
 
+#define EXPIRE_ONLY 1
+
 struct invalidation {
     struct inode *inode;
     bool settled;                  /* it need not be sent again */
@@ -36,7 +38,9 @@ static struct invalidation *add(struct array *invalidations, struct inode *inode
     return added;
 }
 
-int invalidation_add_name(struct array *invalidations, struct inode *dir, struct name name)
+/* Older headers call the flags, which are the message's last field, padding. */
+static int add_entry(struct array *invalidations, struct inode *dir, struct name name,
+                     uint32_t flags)
 {
     const size_t size = sizeof(struct fuse_notify_inval_entry_out);
     struct invalidation *const added =
@@ -45,7 +49,18 @@ int invalidation_add_name(struct array *invalidations, struct inode *dir, struct
         return -ENOMEM;
     added->body.entry.namelen = (uint32_t)name.length;
     memcpy((char *)&added->body + size, name.bytes, name.length);
+    memcpy((char *)&added->body + size - sizeof flags, &flags, sizeof flags);
     return 0;
+}
+
+int invalidation_add_name(struct array *invalidations, struct inode *dir, struct name name)
+{
+    return add_entry(invalidations, dir, name, 0);
+}
+
+int invalidation_add_expiry(struct array *invalidations, struct inode *dir, struct name name)
+{
+    return add_entry(invalidations, dir, name, EXPIRE_ONLY);
 }
 
 int invalidation_add_inode(struct array *invalidations, struct inode *inode, bool with_pages)

@@ -15,6 +15,13 @@ int invalidation_add_inode(struct array *invalidations, struct inode *inode, boo
 int invalidation_add_range(struct array *invalidations, struct inode *inode, uint64_t start,
                            uint64_t end);
 
+/*
+ * Has the kernel look the name up again, without dropping it or the mounts beneath it. Only for a
+ * kernel with INIT_HAS_EXPIRE_ONLY: an older one would drop them.
+ */
+int invalidation_add_expiry(struct array *invalidations, struct inode *dir, struct name name);
+#define INIT_HAS_EXPIRE_ONLY (UINT64_C(1) << 35)
+
 /* Writes them to the kernel, and marks those that need not be written again. Takes no lock. */
 int invalidation_send(const struct session *session, int connection, struct array *invalidations);
 

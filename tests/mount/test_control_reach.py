@@ -14,8 +14,8 @@ import pytest
 
 from containers import WORK, Container, bubblewrap, unshare
 from files import KILLED, noise, opened
-from harness import (MIB, ROOT, USER, descendants, is_mounted, library_directories, need_root,
-                     wait_until)
+from harness import (MIB, ROOT, TIME_SCALE, USER, descendants, is_mounted, library_directories,
+                     need_root, wait_until)
 from refusals import assert_refused, unchanged
 from test_snapshot_races import RACED, Crowd
 from trees import contents, describe
@@ -206,6 +206,33 @@ def test_renaming_what_leads_to_a_mount_uncovers_nothing(host):
         python3 -c "{swap}" &
         for round in {{1..300}}; do rcufs clone tree copy 2>/dev/null && break; done
         touch stop; wait; find . -name secret""") == ""
+
+
+@pytest.mark.parametrize("held", ["pool/job/tree", "pool"], ids=["inside", "above the volume"])
+def test_a_command_waits_for_a_directory_in_which_a_mount_points_path_was_renamed(host, held):
+    """The holder of the lock is a delayed mkdir, which the daemon cannot tell from a rename."""
+    def mkdirs():
+        return host.fs.stats()["requests"]["mkdir"]["count"]
+    host.sh("cd pool; mv job old; mv old job; cd job; mkdir -p tree/old/a; mv tree/old tree/new")
+    container = host.container((None, f"{WORK}/tree/new/a", "tmpfs"))
+    client = host.user.popen(*container.prefix, "sh", "-ec",
+                             "echo; read go; rcufs snapshot --list tree; stat -fc %T tree/new/a",
+                             stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    client.stdout.readline()
+    host.fs.rcufs("fault", host.fs.path, "--op", "mkdir", "--delay", "60000")
+    before = mkdirs()
+    holder = host.fs.start(os.mkdir, f"{held}/held")
+    try:
+        wait_until(lambda: mkdirs() > before, "the mkdir")
+        client.stdin.write(b"\n")
+        client.stdin.flush()
+        wait_until(lambda: notifiers(host.fs) or client.poll() is not None, "the wait")
+        with pytest.raises(subprocess.TimeoutExpired):
+            client.wait(0.5 * TIME_SCALE)
+    finally:
+        host.fs.rcufs("fault", host.fs.path, "--clear")
+        holder.result()
+    assert client.communicate()[0] == b"tmpfs\n"
 
 
 @pytest.mark.parametrize("host", ["root"], indirect=True)
