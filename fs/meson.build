@@ -15,4 +15,9 @@ engine = declare_dependency(link_with: engine_library, include_directories: incl
   dependencies: libraries)
 
 subdir('api')
+
+# Only the command has these.
+command_sources = []
+subdir('job')
+subdir('explore')
 subdir('cli')

@@ -1,7 +1,7 @@
 /* What a subcommand is, and what it is given. */
 #pragma once
 
-#include "fs/cli/message.h"
+#include "fs/job/message.h"
 #include "fs/options/options.h"
 
 enum {

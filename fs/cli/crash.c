@@ -1,8 +1,8 @@
 /* rcufs crash */
 #include "fs/cli/command.h"
-#include "fs/cli/message.h"
-#include "fs/cli/mounted.h"
 #include "fs/control/crash_client.h"
+#include "fs/job/message.h"
+#include "fs/job/mounted.h"
 
 static int crash_main(struct arguments *arguments)
 {

@@ -15,13 +15,13 @@
 #include <unistd.h>
 
 #include "fs/cli/command.h"
-#include "fs/cli/explore.h"
-#include "fs/cli/keeper.h"
-#include "fs/cli/message.h"
-#include "fs/cli/process.h"
 #include "fs/cli/save.h"
-#include "fs/cli/scratch.h"
-#include "fs/cli/transient.h"
+#include "fs/explore/explore.h"
+#include "fs/job/keeper.h"
+#include "fs/job/message.h"
+#include "fs/job/process.h"
+#include "fs/job/scratch.h"
+#include "fs/job/transient.h"
 #include "fs/mount/save_lock.h"
 
 #define SEEDS_MAX 1000000

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "fs/cli/command.h"
-#include "fs/cli/daemon.h"
-#include "fs/cli/scratch.h"
+#include "fs/job/daemon.h"
+#include "fs/job/scratch.h"
 #include "fs/mount/helper.h"
 #include "fs/mount/namespace.h"
 

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "fs/cli/command.h"
-#include "fs/cli/message.h"
-#include "fs/cli/mounted.h"
 #include "fs/control/crash_client.h"
+#include "fs/job/message.h"
+#include "fs/job/mounted.h"
 #include "fs/options/nearest.h"
 
 #define RULE_FLAGS                                                                                 \

@@ -5,8 +5,8 @@
 
 #include "fs/archive/load/transfer.h"
 #include "fs/cli/command.h"
-#include "fs/cli/progress.h"
 #include "fs/control/client_tree.h"
+#include "fs/job/progress.h"
 #include "fs/mount/rescue.h"
 #include "fs/mount/save_lock.h"
 

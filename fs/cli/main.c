@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "fs/cli/command.h"
-#include "fs/cli/message.h"
 #include "fs/fuse/guard.h"
 #include "fs/fuse/transport/prefetch.h"
+#include "fs/job/message.h"
 #include "fs/options/nearest.h"
 
 static const struct command *const commands[] = {

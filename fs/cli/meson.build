@@ -1,10 +1,9 @@
 # This libarchive.c takes the place of the engine's.
-rcufs = executable('rcufs',
-  'child.c', 'clone.c', 'command.c', 'cover.c', 'crash.c', 'crashtest.c', 'daemon.c', 'diff.c',
-  'doctor.c', 'ending.c', 'explore.c', 'fault.c', 'holders.c', 'job.c', 'keeper.c', 'load.c',
-  'main.c', 'message.c', 'mount.c', 'mounted.c', 'process.c', 'progress.c', 'remove.c',
-  'resize.c', 'rollback.c', 'run.c', 'save.c', 'scratch.c', 'snapshot.c', 'stats.c', 'sync.c',
-  'transient.c', 'unmount.c', '../archive/load/libarchive.c',
+rcufs = executable('rcufs', command_sources,
+  'clone.c', 'command.c', 'crash.c', 'crashtest.c', 'diff.c', 'doctor.c', 'fault.c', 'load.c',
+  'main.c', 'mount.c', 'remove.c', 'resize.c', 'rollback.c', 'run.c', 'save.c', 'snapshot.c',
+  'stats.c', 'sync.c', 'unmount.c',
+  '../archive/load/libarchive.c',
   c_args: strict + (get_option('dlopen') ? ['-DLIBARCHIVE_DLOPEN'] : []),
   dependencies: [engine, dependency('dl')], install: true)
 

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "fs/cli/command.h"
-#include "fs/cli/daemon.h"
-#include "fs/cli/message.h"
+#include "fs/job/daemon.h"
+#include "fs/job/message.h"
 #include "fs/mount/path.h"
 
 /* The helper drops these for an ordinary user, and mounts all the same. */

@@ -2,8 +2,8 @@
 #include <errno.h>
 
 #include "fs/cli/command.h"
-#include "fs/cli/message.h"
-#include "fs/cli/mounted.h"
+#include "fs/job/message.h"
+#include "fs/job/mounted.h"
 #include "fs/mount/config.h"
 #include "fs/options/quantity.h"
 

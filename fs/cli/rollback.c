@@ -1,7 +1,7 @@
 /* rcufs rollback */
 #include "fs/cli/command.h"
-#include "fs/cli/message.h"
 #include "fs/control/client_tree.h"
+#include "fs/job/message.h"
 
 static int rollback_main(struct arguments *arguments)
 {

@@ -11,10 +11,10 @@
 #include <unistd.h>
 
 #include "fs/cli/command.h"
-#include "fs/cli/cover.h"
-#include "fs/cli/message.h"
-#include "fs/cli/process.h"
-#include "fs/cli/transient.h"
+#include "fs/job/cover.h"
+#include "fs/job/message.h"
+#include "fs/job/process.h"
+#include "fs/job/transient.h"
 #include "fs/mount/path.h"
 
 static int prepare_command(const char *path)

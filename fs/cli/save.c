@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "fs/cli/command.h"
-#include "fs/cli/message.h"
-#include "fs/cli/mounted.h"
-#include "fs/cli/process.h"
-#include "fs/cli/progress.h"
+#include "fs/job/message.h"
+#include "fs/job/mounted.h"
+#include "fs/job/process.h"
+#include "fs/job/progress.h"
 #include "fs/mount/save_lock.h"
 
 int save_write_archive(void *control, int fd, enum compression compression, struct error *error)

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "fs/cli/command.h"
-#include "fs/cli/message.h"
 #include "fs/control/client_mount.h"
 #include "fs/fuse/dispatch.h"
+#include "fs/job/message.h"
 #include "fs/options/quantity.h"
 
 static double hit_rate(const struct fs_usage *usage)

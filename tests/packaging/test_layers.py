@@ -14,8 +14,8 @@ def check(root, files):
 
 def test_includes_may_point_down_sideways_and_within_a_module(scratch):
     done = check(scratch, {
-        "fs/crash/log.c": '"fs/snapshot/copy.h" "base/x.h" <stdio.h>',
-        "fs/snapshot/copy.h": '"fs/archive/tar.h"',
+        "fs/crash/log.c": '"fs/fault/rule.h" "base/x.h" <stdio.h>',
+        "fs/fault/rule.h": '"fs/archive/tar.h"',
         "fs/archive/tar.h": "<tar.h>",
         "base/x.c": '"base/x_impl.h"',
         "base/x.h": '"base/x_impl.h"',
@@ -30,8 +30,9 @@ def test_includes_may_point_down_sideways_and_within_a_module(scratch):
     ({"fs/core/a.c": "<rcufs.h>", "fs/include/rcufs.h": ""}, "points up"),
     ({"base/a.c": '"base/b.h"', "base/b.c": '"base/c.h"', "base/c.h": '"base/a.h"',
       "base/a.h": "", "base/b.h": ""}, "closes a cycle: base/"),
-    ({"fs/crash/a.h": '"fs/snapshot/b.h"', "fs/snapshot/b.h": '"fs/crash/a.h"'}, "closes a cycle"),
+    ({"fs/crash/a.h": '"fs/fault/b.h"', "fs/fault/b.h": '"fs/crash/a.h"'}, "closes a cycle"),
     ({"fs/archive/load/a.c": '"fs/archive/save/b.h"', "fs/archive/save/b.h": ""}, "crosses"),
+    ({"fs/job/a.c": '"fs/cli/b.h"', "fs/cli/b.h": ""}, "points up"),
     ({"fs/new/a.c": ""}, "is in no layer"),
 ])
 def test_an_include_that_breaks_the_layout_is_named(scratch, files, fault):

@@ -1,4 +1,4 @@
-#include "fs/cli/mounted.h"
+#include "fs/job/mounted.h"
 
 #include <errno.h>
 #include <sys/vfs.h>

@@ -1,10 +1,10 @@
-#include "fs/cli/progress.h"
+#include "fs/job/progress.h"
 
 #include <glib.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "fs/cli/process.h"
+#include "fs/job/process.h"
 #include "fs/options/quantity.h"
 
 enum {

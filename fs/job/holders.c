@@ -1,4 +1,4 @@
-#include "fs/cli/holders.h"
+#include "fs/job/holders.h"
 
 #include <dirent.h>
 #include <glib.h>

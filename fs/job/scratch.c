@@ -1,4 +1,4 @@
-#include "fs/cli/scratch.h"
+#include "fs/job/scratch.h"
 
 #include <errno.h>
 #include <ftw.h>
@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "base/host/mounts.h"
-#include "fs/cli/mounted.h"
-#include "fs/cli/process.h"
+#include "fs/job/mounted.h"
+#include "fs/job/process.h"
 #include "fs/mount/path.h"
 
 static int make_in(const char *parent, char path[PATH_MAX])

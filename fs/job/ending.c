@@ -1,4 +1,4 @@
-#include "fs/cli/ending.h"
+#include "fs/job/ending.h"
 
 #include <errno.h>
 #include <poll.h>

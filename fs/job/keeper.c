@@ -1,4 +1,4 @@
-#include "fs/cli/keeper.h"
+#include "fs/job/keeper.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -8,9 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fs/cli/command.h"
-#include "fs/cli/message.h"
-#include "fs/cli/process.h"
+#include "fs/job/message.h"
+#include "fs/job/process.h"
 
 static _Noreturn void execute(const struct keeper_plan *plan)
 {

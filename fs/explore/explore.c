@@ -1,4 +1,4 @@
-#include "fs/cli/explore.h"
+#include "fs/explore/explore.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,11 +11,11 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "fs/cli/keeper.h"
-#include "fs/cli/message.h"
-#include "fs/cli/process.h"
-#include "fs/cli/scratch.h"
 #include "fs/crash/random.h"
+#include "fs/job/keeper.h"
+#include "fs/job/message.h"
+#include "fs/job/process.h"
+#include "fs/job/scratch.h"
 
 enum {
     SHRINK_CHECKS = 100,

@@ -1,4 +1,4 @@
-#include "fs/cli/process.h"
+#include "fs/job/process.h"
 
 #include <dirent.h>
 #include <fcntl.h>

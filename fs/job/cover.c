@@ -1,4 +1,4 @@
-#include "fs/cli/cover.h"
+#include "fs/job/cover.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "fs/cli/process.h"
+#include "fs/job/process.h"
 #include "fs/mount/namespace.h"
 #include "fs/mount/path.h"
 #include "fs/mount/route.h"

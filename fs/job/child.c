@@ -1,4 +1,4 @@
-#include "fs/cli/child.h"
+#include "fs/job/child.h"
 
 #include <errno.h>
 #include <string.h>
@@ -6,10 +6,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fs/cli/command.h"
-#include "fs/cli/job.h"
-#include "fs/cli/message.h"
-#include "fs/cli/process.h"
+#include "fs/job/message.h"
+#include "fs/job/process.h"
+#include "fs/job/relay.h"
 
 /* Executes once the parent has shut its end of channel, and sends it the errno if that fails. */
 static _Noreturn void execute(const struct child_plan *plan, int channel)

@@ -1,4 +1,4 @@
-#include "fs/cli/transient.h"
+#include "fs/job/transient.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -7,11 +7,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fs/cli/cover.h"
-#include "fs/cli/message.h"
-#include "fs/cli/mounted.h"
-#include "fs/cli/process.h"
-#include "fs/cli/scratch.h"
+#include "fs/job/cover.h"
+#include "fs/job/message.h"
+#include "fs/job/mounted.h"
+#include "fs/job/process.h"
+#include "fs/job/scratch.h"
 #include "fs/mount/namespace.h"
 #include "fs/options/quantity.h"
 

@@ -1,8 +1,8 @@
 /* A mount that lasts as long as one command, for `run` and `crashtest`. */
 #pragma once
 
-#include "fs/cli/child.h"
-#include "fs/cli/daemon.h"
+#include "fs/job/child.h"
+#include "fs/job/daemon.h"
 
 struct transient {
     struct daemon_plan plan;

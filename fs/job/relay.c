@@ -1,4 +1,4 @@
-#include "fs/cli/job.h"
+#include "fs/job/relay.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/host/host.h"
-#include "fs/cli/process.h"
+#include "fs/job/process.h"
 
 enum {
     RECHECK_MILLISECONDS = 100,

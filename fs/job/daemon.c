@@ -2,7 +2,7 @@
  * Until it has loaded its files the daemon holds nothing that would outlast it, so any signal may
  * kill it. From then on the ending signals are blocked, and it always undoes what it has done.
  */
-#include "fs/cli/daemon.h"
+#include "fs/job/daemon.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,14 +16,13 @@
 #include <syslog.h>
 #include <unistd.h>
 
-#include "fs/cli/command.h"
-#include "fs/cli/message.h"
-#include "fs/cli/mounted.h"
-#include "fs/cli/process.h"
-#include "fs/cli/progress.h"
-#include "fs/cli/scratch.h"
 #include "fs/control/commands/commands.h"
 #include "fs/fuse/mappings.h"
+#include "fs/job/message.h"
+#include "fs/job/mounted.h"
+#include "fs/job/process.h"
+#include "fs/job/progress.h"
+#include "fs/job/scratch.h"
 #include "fs/mount/config.h"
 #include "fs/mount/path.h"
 #include "fs/options/quantity.h"

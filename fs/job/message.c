@@ -1,4 +1,4 @@
-#include "fs/cli/message.h"
+#include "fs/job/message.h"
 
 #include <stdarg.h>
 #include <stdio.h>

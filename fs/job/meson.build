@@ -1,0 +1,15 @@
+command_sources += files(
+  'child.c',
+  'cover.c',
+  'daemon.c',
+  'ending.c',
+  'holders.c',
+  'keeper.c',
+  'message.c',
+  'mounted.c',
+  'process.c',
+  'progress.c',
+  'relay.c',
+  'scratch.c',
+  'transient.c',
+)
