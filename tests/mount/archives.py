@@ -1,6 +1,7 @@
 """Making archives by hand, and seeing them refused."""
 
 import io
+import os
 import tarfile
 import zipfile
 
@@ -56,6 +57,12 @@ def tar_contents(path):
     with tarfile.open(path) as archive:
         return {info.name.removeprefix("./"): archive.extractfile(info).read()
                 for info in archive if info.isreg()}
+
+
+def saved_text(archive, name):
+    with tarfile.open(archive) as tar:
+        [member] = [member for member in tar if os.path.normpath(member.name) == name]
+        return tar.extractfile(member).read().decode()
 
 
 @pytest.fixture

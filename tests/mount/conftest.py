@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "files", "differential", "refusals")
+pytest.register_assert_rewrite("harness", "files", "differential", "refusals", "crowd", "stalls")
 
 import harness  # noqa: E402
 

@@ -249,6 +249,13 @@ def isolate(private):
         sys_mount("fusectl", "/sys/fs/fuse/connections", "fusectl")
 
 
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 def descendants(ancestor):
     parents = {}
     for name in filter(str.isdigit, os.listdir("/proc")):

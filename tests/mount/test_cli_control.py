@@ -9,8 +9,8 @@ import subprocess
 import pytest
 
 import harness
+from archives import saved_text
 from harness import ME, MIB, OTHER, ROOT, USER
-from test_cli_mount import saved_text
 
 
 def test_stats_count_space_inodes_and_requests(mount, user):

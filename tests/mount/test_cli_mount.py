@@ -7,12 +7,12 @@ import signal
 import subprocess
 import tarfile
 import time
-from pathlib import Path
 
 import pytest
 
 import harness
-from harness import ME, MIB, ROOT, USER, is_mounted, wait_until
+from archives import saved_text
+from harness import ME, MIB, ROOT, USER, is_mounted, is_running, wait_until
 from terminal import Terminal
 
 pytestmark = pytest.mark.usefixtures("namespace")
@@ -20,19 +20,6 @@ pytestmark = pytest.mark.usefixtures("namespace")
 
 def daemon_of(rcufs, path, user=ME):
     return json.loads(user.run(rcufs, "stats", "--json", path).stdout)["pid"]
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-def saved_text(archive, name):
-    with tarfile.open(archive) as tar:
-        [member] = [member for member in tar if os.path.normpath(member.name) == name]
-        return tar.extractfile(member).read().decode()
 
 
 def test_mount_returns_serving_and_unmount_returns_with_the_daemon_gone(rcufs, mountpoint, user):

@@ -13,10 +13,10 @@ import pytest
 import confine
 import harness
 import rescues
-from harness import ME, ROOT, USER, wait_until
+from archives import saved_text
+from harness import ME, ROOT, USER, is_running, wait_until
 from mappings import LOSE_PAGES_SCRIPT, TIGHT
 from terminal import Terminal
-from test_cli_mount import is_running, saved_text
 
 pytestmark = pytest.mark.usefixtures("namespace")
 rescues_cleared = rescues.rescues_cleared

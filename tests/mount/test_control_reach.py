@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 
 from containers import WORK, Container, bubblewrap, unshare
+from crowd import RACED, Crowd
 from files import KILLED, noise, opened
 from harness import (MIB, ROOT, TIME_SCALE, USER, descendants, is_mounted, library_directories,
                      need_root, wait_until)
 from refusals import assert_refused, unchanged
-from test_snapshot_races import RACED, Crowd
 from trees import contents, describe
 
 # Who mounts, and who runs the container.

@@ -11,44 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from crashes import crash, durable, fsync, journal, strict
+from files import fails, used
 from harness import KIB, MIB, OTHER, ROOT, as_root, need_root, wait_until
-
-strict = pytest.mark.options("crash=strict")
-journal = pytest.mark.options("crash=journal")
-
-
-def fsync(path, call=os.fsync):
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        call(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def crash(fs, seed=None):
-    """Returns each file's contents afterwards, and None for each directory."""
-    fs.rcufs("crash", *([] if seed is None else ["--seed", seed]), fs.path)
-    return {str(path.relative_to(fs.path)): path.read_bytes() if path.is_file() else None
-            for path in fs.path.rglob("*")}
-
-
-def durable(fs, files):
-    for name, data in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).mkdir(exist_ok=True) if data is None else Path(name).write_bytes(data)
-    fs.rcufs("sync", fs.path)
-
-
-def used():
-    status = os.statvfs(".")
-    return (status.f_blocks - status.f_bfree) * status.f_frsize
-
-
-@contextlib.contextmanager
-def fails(number):
-    with pytest.raises(OSError) as raised:
-        yield
-    assert raised.value.errno == number
 
 
 @strict

@@ -9,7 +9,7 @@ import pytest
 
 import harness
 from harness import ME, USER, wait_until
-from test_postgres import SERVERS, Cluster
+from postgres import SERVERS, Cluster
 
 SQLITE_WRITER = """
 import os, sqlite3, sys

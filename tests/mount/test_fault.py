@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from crashes import crash, durable, fsync, strict
+from files import fails
 from harness import KIB, as_root, wait_until
-from test_crash import crash, durable, fails, fsync, strict
 
 
 def add(fs, words, *more):

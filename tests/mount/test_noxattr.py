@@ -8,7 +8,7 @@ import pytest
 
 from files import ACCESS_ACL, acl, fails, opened, write
 from harness import OTHER, as_root, need_programs, need_root
-from test_requests import requests_during
+from traffic import requests_during
 
 
 @pytest.mark.options("noxattr")

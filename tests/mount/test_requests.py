@@ -4,25 +4,11 @@ import os
 import re
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 from files import noise, opened, write
 from harness import MIB, OTHER, as_root, need_programs, slept, wait_until
-
-ROUNDS = 50
-
-
-def requests_during(mount, work):
-    """The requests of each type that ROUNDS calls of work cause, less those of asking."""
-    def counts():
-        return Counter({name: entry["count"] for name, entry in mount.stats()["requests"].items()
-                        if name != "control"})
-    counts()
-    first, second = counts(), counts()
-    for _ in range(ROUNDS):
-        work()
-    return dict(counts() - second - (second - first))
+from traffic import ROUNDS, requests_during
 
 
 def read_file():

@@ -1,67 +1,22 @@
 """Snapshots and rollbacks while other processes use the mount."""
 
 import contextlib
-import errno
 import itertools
-import mmap
 import os
 import random
 import signal
-import time
-from pathlib import Path
 
 import pytest
 
+from crowd import RACED, Crowd
 from files import KILLED, PAGE, fails, noise, opened, read, write
 from harness import MIB, descendants, wait_until
+from stalls import StalledRollback, states
 from trees import contents, describe
 
-# What a program may meet when a name is removed or replaced under it.
-RACED = {errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.EISDIR, errno.ESTALE}
 NAMES = [f"d{top}/f{number}" for top in range(3) for number in range(6)]
 ROUNDS = int(os.environ.get("RCUFS_RACE_ROUNDS", 10))  # raise it for a soak
 CONFIGURATIONS = ["threads=4", "threads=1", "size=256m,mem=1m,spill={}"]
-
-
-class Crowd:
-    """Processes that repeat their steps until told to pause or stop."""
-    RUN, PAUSE, STOP = range(3)
-
-    def __init__(self, fs, steps, tolerated=RACED):
-        self.shared = mmap.mmap(-1, PAGE)  # the order, then what each process last saw of it
-        self.children = [fs.start(self.work, slot, step, tolerated)
-                         for slot, step in enumerate(steps, 1)]
-
-    def work(self, slot, step, tolerated):
-        draws, rounds = random.Random(slot), 0
-        try:
-            while (order := self.shared[0]) != self.STOP:
-                self.shared[slot] = order + 1
-                if order == self.PAUSE:
-                    time.sleep(0.001)
-                    continue
-                try:
-                    step(draws)
-                except OSError as error:
-                    if error.errno not in tolerated:
-                        raise
-                rounds += 1
-        finally:
-            self.shared[slot] = 0xFF
-        return rounds
-
-    def tell(self, order):
-        self.shared[0] = order
-        wait_until(lambda: set(self.shared[1:len(self.children) + 1]) <= {order + 1, 0xFF},
-                   "the processes to obey")
-
-    def __enter__(self):
-        self.tell(self.RUN)
-        return self
-
-    def __exit__(self, *_):
-        self.shared[0] = self.STOP
-        assert all([child.result() for child in self.children])
 
 
 def populate():
@@ -228,44 +183,6 @@ def test_commands_can_run_at_the_same_time(populated):
             fs.rcufs("rollback", fs.path, "s")
     fs.rcufs("rollback", fs.path, "s")
     assert fs.call(contents) == expected
-
-
-def states(pid):
-    """The state of each of a process's threads that has not ended, as a letter."""
-    found = set()
-    with contextlib.suppress(OSError):
-        for task in os.listdir(f"/proc/{pid}/task"):
-            status = Path(f"/proc/{pid}/task/{task}/stat").read_text()
-            found.add(status.rpartition(")")[2].split()[0])
-    return found - {"Z"}
-
-
-class StalledRollback:
-    """A rollback that has changed the daemon's tree, and cannot yet tell the kernel.
-
-    It has to drop a name from d0. A delayed mkdir holds that directory's lock, and two more wait
-    for the lock, so that they send their requests only after the first has its answer.
-    """
-
-    def __init__(self, fs):
-        fs.rcufs("snapshot", fs.path, "s")
-        fs.call(write, "d0/later")
-        fs.rcufs("fault", fs.path, "--op", "mkdir", "--delay", 60000)
-        self.callers = []
-        for number in range(3):
-            caller = fs.start(os.mkdir, f"d0/directory{number}")
-            self.callers.append(caller)
-            wait_until(lambda: "fired 1 time" in fs.rcufs("fault", "--list", fs.path).stdout,
-                       "the first mkdir to be delayed")
-            if number:
-                wait_until(lambda: states(caller.pid) == {"D"}, "a mkdir to wait for the lock")
-
-        self.command = fs.user.popen(fs.binary, "rollback", fs.path, "s")
-        wait_until(lambda: not fs.rcufs("diff", fs.path, "s").stdout, "the tree to be rolled back")
-        wait_until(lambda: not any("R" in states(pid) for top in (fs.pid, self.command.pid)
-                                   for pid in [top, *descendants(top)]), "the rollback to stall")
-        assert self.command.poll() is None
-        assert all(states(caller.pid) for caller in self.callers)
 
 
 @pytest.mark.parametrize("options", ["threads=4", "threads=1"])

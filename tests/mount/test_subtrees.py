@@ -9,9 +9,9 @@ import time
 import pytest
 
 import harness
+from crowd import RACED, Crowd
 from files import assert_holds, noise, opened, read, used, write
 from harness import MIB, as_root, checked, libc, wait_until
-from test_snapshot_races import RACED, Crowd
 from trees import contents, describe, make_assorted, make_socket
 
 IN_CREATE, IN_DELETE = 0x100, 0x200
