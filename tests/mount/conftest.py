@@ -21,6 +21,7 @@ import pytest
 pytest.register_assert_rewrite("harness", "files", "differential", "refusals", "crowd", "stalls")
 
 import harness  # noqa: E402
+import rescues  # noqa: E402
 
 DEFAULT_TIMEOUT = 60
 
@@ -33,8 +34,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "time_limit(seconds): replaces the default time limit")
     config.addinivalue_line("markers", "options(text): mount options for the inside fixture")
-    config.addinivalue_line("markers", "unsanitized: left out under ASan, as a test must be that "
-                            "traces the daemon, replaces its malloc, or caps or measures memory")
+    config.addinivalue_line("markers", "unsanitized: left out under ASan and TSan, as a test must "
+                            "be that traces the daemon, replaces its malloc, or caps or measures "
+                            "memory")
     config.addinivalue_line("markers", "guest: runs only in the virtual machine of test-kernel")
 
 
@@ -72,8 +74,9 @@ def top():
     os.environ.update(RCUFS_CHECK="1", LC_ALL="C", HOME=str(path))
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     os.environ.pop("TMPDIR", None)
-    yield path
-    harness.detach_under(path)
+    with rescues.kept_in(path):
+        yield path
+        harness.detach_under(path)
     shutil.rmtree(path)
 
 
@@ -135,7 +138,8 @@ def scratch(top):
     path.chmod(0o777)
     yield path
     harness.detach_under(path)
-    harness.ME.run("chmod", "-R", "u+rwX", path, check=False)
+    if not harness.IS_ROOT:
+        harness.ME.run("chmod", "-R", "u+rwX", path, check=False)
     harness.ME.run("rm", "-rf", "--one-file-system", path)
 
 

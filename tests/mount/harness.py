@@ -144,16 +144,24 @@ class User:
         need_root(f"to act as {self.name}")
         return True
 
+    def _environment(self):
+        """The caller's, with this user's own directory for rescued archives (see rescues.py)."""
+        environment = dict(os.environ)
+        if state := environment.get("XDG_STATE_HOME"):
+            environment["XDG_STATE_HOME"] = str(Path(state).with_name(str(self.uid)))
+        return environment
+
     def popen(self, *command, cwd="/", env=None, **options):
         """subprocess.Popen as this user. env adds to the environment."""
         if self._is_another():
             options.update(user=self.uid, group=self.gid, extra_groups=self.groups)
-        environment = {**os.environ, **{key: str(value) for key, value in (env or {}).items()}}
-        # Popen's own cwd is entered before the ids change, and a user's mount refuses root.
+        environment = self._environment() | {key: str(value) for key, value in (env or {}).items()}
         words = [word if isinstance(word, bytes) else str(word) for word in command]
+        # Popen's own cwd is entered before the ids change, and a user's mount refuses root.
+        if cwd != "/":
+            words = [shutil.which("env"), "-C", cwd, "--", *words]
         options.setdefault("stdin", subprocess.DEVNULL)
-        return subprocess.Popen([shutil.which("env"), "-C", cwd, "--", *words], cwd="/",
-                                env=environment, **options)
+        return subprocess.Popen(words, cwd="/", env=environment, **options)
 
     def run(self, *command, check=True, input=None, text=True, **options):
         """Runs a command to its end and captures its output. With check, it must exit 0."""
@@ -175,6 +183,7 @@ class User:
 
         def body():
             if switch:
+                os.environ.update(self._environment())
                 os.setgroups(self.groups)
                 os.setresgid(self.gid, self.gid, self.gid)
                 os.setresuid(self.uid, self.uid, self.uid)

@@ -1,20 +1,32 @@
-"""Clearing up after a last save that a test has made fail."""
+"""Keeping what a failed last save leaves behind from outliving the run."""
 
 import contextlib
 import os
 from pathlib import Path
 
-import pytest
+from harness import IS_ROOT, ME, OTHER, USER
+
+SHARED = ["/var/tmp", "/tmp", "/dev/shm"]
 
 
-@pytest.fixture
-def rescues_cleared(scratch):
-    """Removes the notes about archives in scratch, and what they name, from the shared places."""
+@contextlib.contextmanager
+def kept_in(top):
+    """Has each user's rescued archives written under top.
+
+    A daemon also leaves a note in a shared directory, whatever its environment says. Afterwards
+    this removes the notes that mention top, with any archive that they name.
+    """
+    for user in (ME, USER, OTHER) if IS_ROOT else (ME,):
+        (top / f"state/{user.uid}").mkdir(parents=True)
+        os.chown(top / f"state/{user.uid}", user.uid, user.gid)
+    os.environ["XDG_STATE_HOME"] = str(top / f"state/{ME.uid}")
     yield
-    for place in Path("/var/tmp").glob("rcufs-unsaved-*"):
+    for place in (place for parent in SHARED for place in Path(parent).glob("rcufs-unsaved-*")):
         for note in place.glob(".note-*"):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # another run's, or with no archive
                 kept, _, text = note.read_bytes().partition(b"\0")
-                if bytes(scratch) in text:
+                if bytes(top) in text:
                     note.unlink()
                     os.unlink(kept)
+        with contextlib.suppress(OSError):
+            place.rmdir()

@@ -7,13 +7,12 @@ import subprocess
 import pytest
 
 import archives
-import rescues
 from archives import member, tar_bytes, tar_contents
 from files import noise, opened, read, write
 from harness import ME, MIB, ROOT, is_mounted, wait_until
 from trees import contents
 
-stash, rescues_cleared = archives.stash, rescues.rescues_cleared
+stash = archives.stash
 
 
 def plain_unmount(user, path):
@@ -110,7 +109,7 @@ def test_a_daemon_killed_while_saving_leaves_no_lock_and_no_litter(mount, scratc
     assert os.listdir(scratch / "out") == ["a.tar.xz"]
 
 
-def test_a_daemon_that_cannot_save_says_so(mount, scratch, rescues_cleared):
+def test_a_daemon_that_cannot_save_says_so(mount, scratch):
     (scratch / "out").mkdir()
     fs = mount(f"save={scratch}/out/a.tar")
     (scratch / "out").rmdir()

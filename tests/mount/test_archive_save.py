@@ -11,7 +11,6 @@ import subprocess
 import pytest
 
 import archives
-import rescues
 from archives import member, tar_bytes, tar_contents
 from files import PAGE, fill, noise, permissions, prose, read, write
 from harness import ME, MIB, USER, is_mounted, need_programs, wait_until
@@ -19,7 +18,6 @@ from trees import (PIB, contents, describe, dig, layout, make_assorted, make_ran
                    make_sparse)
 
 stash, refusal = archives.stash, archives.refusal
-rescues_cleared = rescues.rescues_cleared
 
 GNU_EXTRACT = ("tar", "-xp", "--acls", "--xattrs", "--xattrs-include=*", "-f")
 
@@ -271,7 +269,7 @@ def test_a_save_without_memory_fails_and_spares_the_daemon(mount, scratch):
     assert tar_contents(scratch / "a.tar.xz") == {"file": b"data"}
 
 
-def test_run_saves_and_fails_loudly_if_it_cannot(rcufs, tmpfs, user, rescues_cleared):
+def test_run_saves_and_fails_loudly_if_it_cannot(rcufs, tmpfs, user):
     disk = tmpfs("size=256k", user).path
     run = (rcufs, "run", "-o", f"save={disk}/a.tar", "--", "sh", "-c")
     user.run(*run, 'echo kept > "$RCUFS_DIR/file"')

@@ -12,14 +12,12 @@ import pytest
 
 import confine
 import harness
-import rescues
 from archives import saved_text
 from harness import ME, ROOT, USER, is_running, wait_until
 from mappings import LOSE_PAGES_SCRIPT, TIGHT
 from terminal import Terminal
 
 pytestmark = pytest.mark.usefixtures("namespace")
-rescues_cleared = rescues.rescues_cleared
 
 
 class Runner:
@@ -368,7 +366,7 @@ def test_save_on_success_keeps_the_archive_when_cut_short(runner, scratch, victi
     assert (scratch / "out.tar").read_text() == "previous"
 
 
-def test_a_failed_save_fails_the_run(runner, scratch, rescues_cleared):
+def test_a_failed_save_fails_the_run(runner, scratch):
     (scratch / "out").mkdir()
     done = runner.run("-o", "save=out/x.tar", "rmdir", "out")
     assert done.returncode == 125 and "cannot save to 'out/x.tar'" in done.stderr
