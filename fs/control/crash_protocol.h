@@ -1,8 +1,8 @@
 /* The bodies of COMMAND_CRASH and COMMAND_FAULT. Those that are marked publish invalidations. */
 #pragma once
 
-#include "fs/crash/fault.h"
 #include "fs/crash/replay.h"
+#include "fs/fault/fault.h"
 
 enum crash_step {
     CRASH_STEP_SYNC,     /* publishes */

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "fs/crash/random.h"
+#include "base/random.h"
 
 /* Every sector of the largest WRITE. Only copy_file_range(2) needs a coarser grain. */
 #define BODY_UNITS_MAX 2049

@@ -1,3 +1,2 @@
-engine_sources += files('choice.c', 'crash.c', 'describe.c', 'digest.c', 'durable.c', 'fault.c', 'known.c',
-  'log.c', 'logged_inodes.c', 'logged_names.c', 'paths.c', 'publish.c', 'rebuild.c', 'replay.c',
-  'rewind.c')
+engine_sources += files('choice.c', 'crash.c', 'describe.c', 'digest.c', 'durable.c', 'log.c',
+  'publish.c', 'rebuild.c', 'replay.c', 'rewind.c', 'undo_inodes.c', 'undo_names.c')

@@ -6,7 +6,7 @@
 #include "fs/core/directory.h"
 #include "fs/core/export.h"
 #include "fs/core/freeze.h"
-#include "fs/crash/known.h"
+#include "fs/core/known.h"
 #include "walk/subtree.h"
 
 /* Closing the gate also stops the changes to removed files, which no walk would find. */

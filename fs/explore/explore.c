@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "base/text.h"
-#include "fs/crash/random.h"
 #include "fs/job/keeper.h"
 #include "fs/job/message.h"
 #include "fs/job/process.h"

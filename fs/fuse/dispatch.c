@@ -11,10 +11,10 @@
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/bridge.h"
 #include "fs/fuse/errand.h"
+#include "fs/fuse/intercept.h"
 #include "fs/fuse/mappings.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/purge.h"
-#include "fs/fuse/screen.h"
 
 /* Freeing this much takes long enough that a full mount should know that it is going on. */
 #define LONG_FORGET_BLOCKS 8192

@@ -10,7 +10,7 @@
 #include "fs/core/export.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
-#include "fs/crash/known.h"
+#include "fs/core/known.h"
 #include "fs/fuse/caller_state.h"
 #include "fs/fuse/errand.h"
 #include "fs/fuse/invalidation.h"

@@ -8,9 +8,9 @@
 
 #include "base/cpu.h"
 #include "fs/core/fs.h"
+#include "fs/core/paths.h"
 #include "fs/crash/durable.h"
-#include "fs/crash/fault.h"
-#include "fs/crash/paths.h"
+#include "fs/fault/fault.h"
 #include "fs/fuse/channel.h"
 #include "fs/fuse/guard.h"
 #include "fs/options/options.h"

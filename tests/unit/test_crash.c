@@ -4,9 +4,9 @@
 
 #include "fs/crash/crash.h"
 #include "fs/crash/durable.h"
-#include "fs/crash/fault.h"
 #include "fs/crash/log.h"
 #include "fs/crash/logged.h"
+#include "fs/fault/fault.h"
 #include "fs/snapshot/snapshot.h"
 #include "tests/unit/rig.h"
 

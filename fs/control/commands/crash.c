@@ -2,8 +2,8 @@
 
 #include "fs/control/commands/commands.h"
 #include "fs/control/crash_protocol.h"
+#include "fs/core/known.h"
 #include "fs/crash/crash.h"
-#include "fs/crash/known.h"
 #include "fs/fuse/drain.h"
 
 static struct crash_call body_of(const struct call *call)

@@ -2,7 +2,7 @@
 
 #include "fs/control/commands/commands.h"
 #include "fs/control/crash_protocol.h"
-#include "fs/crash/known.h"
+#include "fs/core/known.h"
 #include "fs/fuse/notifier.h"
 
 /* invalidator is NULL unless the rule is about reads. */

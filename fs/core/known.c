@@ -1,4 +1,4 @@
-#include "fs/crash/known.h"
+#include "fs/core/known.h"
 
 #include <errno.h>
 

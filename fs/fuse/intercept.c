@@ -1,10 +1,10 @@
-#include "fs/fuse/screen.h"
+#include "fs/fuse/intercept.h"
 
 #include <errno.h>
 #include <fcntl.h>
 
 #include "base/thread.h"
-#include "fs/crash/known.h"
+#include "fs/core/known.h"
 #include "fs/crash/replay.h"
 
 static void add_target(struct fault_request *out, const struct request *request, enum fault_op op,

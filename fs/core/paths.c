@@ -1,4 +1,4 @@
-#include "fs/crash/paths.h"
+#include "fs/core/paths.h"
 
 #include <errno.h>
 

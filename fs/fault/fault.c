@@ -1,4 +1,4 @@
-#include "fs/crash/fault.h"
+#include "fs/fault/fault.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -6,10 +6,10 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "fs/core/inode_impl.h"
-#include "fs/crash/known.h"
-#include "fs/crash/paths.h"
-#include "fs/crash/random.h"
+#include "fs/core/known.h"
+#include "fs/core/paths.h"
 #include "fs/snapshot/invalidator.h"
 
 #define ECHOES 16

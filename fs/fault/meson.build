@@ -1,0 +1,1 @@
+engine_sources += files('fault.c')
