@@ -129,7 +129,7 @@ static void end_job(struct job *job, int rc)
     struct call *const call = &job->call;
     inode_put(call->session->fs, call->inode);
     if (job->command->run != control_do_stats)
-        session_stir(call->session);
+        session_request_trim(call->session);
     call_finish(call, rc);
     quota_leave(&call->share);
     mailbox_linger(&call->mailbox);

@@ -328,7 +328,7 @@ static enum request_wait handle(struct request *request)
     if (class == CLASS_CHANGE)
         mappings_review(session);
     if (class == CLASS_CHANGE || request->type == FUSE_FORGET || request->type == FUSE_BATCH_FORGET)
-        session_stir(session);
+        session_request_trim(session);
     return WAIT_NONE;
 }
 

@@ -31,8 +31,11 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
         close(connection);
         return rc;
     }
-    *session = (struct session){
-        .fs = fs, .config = *config, .connection = connection, .owner = geteuid(), .stirred = true};
+    *session = (struct session){.fs = fs,
+                                .config = *config,
+                                .connection = connection,
+                                .owner = geteuid(),
+                                .trim_wanted = true};
     /*
      * Under a budget, prefetching would thaw cold blocks and fill memory with a copy of them. And
      * the helper's close(2) writes a mapping's pages, which would make a crash's log vary.
@@ -51,9 +54,9 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
 
     sem_init(&session->retry, 0, 0);
     session->ended = eventfd(0, EFD_CLOEXEC);
-    session->stir = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    session->trim_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     session->counts = cpu_slots_new(sizeof *session->counts, &session->count_slots);
-    if (session->ended < 0 || session->stir < 0 || !session->counts ||
+    if (session->ended < 0 || session->trim_event < 0 || !session->counts ||
         fcntl(connection, F_SETFL, O_NONBLOCK) ||
         (config->crash && crash_new(fs, config->crash, &session->crash))) {
         const int rc = -errno;
@@ -78,7 +81,7 @@ static void check_if_asked(struct fs *fs)
 void session_free(struct session *session)
 {
     const int fds[] = {session->channels[0].fuse ? -1 : session->connection, session->ended,
-                       session->stir};
+                       session->trim_event};
     guard_dismiss(&session->guard);
     for (unsigned i = 0; i < SESSION_THREADS_MAX; i++)
         channel_close(&session->channels[i]);
@@ -100,10 +103,10 @@ int session_clone_connection(const struct session *session)
     return session->config.covers_dev ? -1 : channel_clone(session->connection);
 }
 
-void session_stir(struct session *session)
+void session_request_trim(struct session *session)
 {
-    if (!atomic_load(&session->stirred) && !atomic_exchange(&session->stirred, true))
-        eventfd_write(session->stir, 1);
+    if (!atomic_load(&session->trim_wanted) && !atomic_exchange(&session->trim_wanted, true))
+        eventfd_write(session->trim_event, 1);
 }
 
 void session_retry(struct session *session)

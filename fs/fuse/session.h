@@ -75,9 +75,10 @@ struct session {
     struct crash *crash; /* NULL without crash= */
     struct faults faults;
     struct session_config config;
-    int connection;  /* the descriptor of channels[0] */
-    int ended, stir; /* eventfds: the kernel has ended the connection; see session_stir() */
-    sem_t retry;     /* see session_retry() */
+    int connection; /* the descriptor of channels[0] */
+    int ended,
+        trim_event; /* eventfds: the kernel has ended the connection; see session_request_trim() */
+    sem_t retry;    /* see session_retry() */
     uid_t owner;
     unsigned threads;      /* workers, besides which there may be a colocated one */
     uint64_t kernel_flags; /* those of its INIT request */
@@ -95,7 +96,7 @@ struct session {
     struct guard guard;
     struct mappings *mappings; /* NULL unless a transport serves the session */
     atomic_bool stopping;
-    atomic_bool stirred;            /* something changed since housekeeping last looked */
+    atomic_bool trim_wanted;        /* something changed since housekeeping last looked */
     _Atomic uint64_t last_loss;     /* when a lost page was last logged */
     struct session_control control; /* all zero if there is none */
     struct request_counts *counts;
@@ -126,7 +127,7 @@ void session_free(struct session *session);
 int session_clone_connection(const struct session *session);
 
 /* Tells the housekeeping that memory may have been freed. */
-void session_stir(struct session *session);
+void session_request_trim(struct session *session);
 
 /* Has the requests that wait tried again now, and not at their next turn. */
 void session_retry(struct session *session);

@@ -52,7 +52,7 @@ static void *keep_house(void *argument)
 {
     struct session *const session = argument;
     for (unsigned ticks = 0; !session->stopping;) {
-        const bool busy = atomic_exchange(&session->stirred, false);
+        const bool busy = atomic_exchange(&session->trim_wanted, false);
         if (!busy || ++ticks == BUSY_TICKS) {
             pthread_mutex_lock(&session->paths_lock);
             paths_clear(&session->paths);
@@ -62,10 +62,10 @@ static void *keep_house(void *argument)
         }
         const uint64_t due = thread_clock() + TICK_MS * UINT64_C(1000000);
         for (uint64_t now;
-             !session->stopping && (busy ? (now = thread_clock()) < due : !session->stirred);) {
-            (void)poll(&(struct pollfd){session->stir, POLLIN, 0}, 1,
+             !session->stopping && (busy ? (now = thread_clock()) < due : !session->trim_wanted);) {
+            (void)poll(&(struct pollfd){session->trim_event, POLLIN, 0}, 1,
                        busy ? (int)((due - now) / 1000000) + 1 : -1);
-            (void)eventfd_read(session->stir, &(eventfd_t){0});
+            (void)eventfd_read(session->trim_event, &(eventfd_t){0});
         }
     }
     return NULL;
@@ -95,7 +95,7 @@ void transport_stop(struct transport *transport)
 {
     if (transport->has_housekeeper) {
         transport->session->stopping = true;
-        eventfd_write(transport->session->stir, 1);
+        eventfd_write(transport->session->trim_event, 1);
         pthread_join(transport->housekeeper, NULL);
     }
     if (transport->session) {
