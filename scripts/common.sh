@@ -9,6 +9,10 @@ PYTHON=/usr/bin/python3
 # shellcheck disable=SC2034 # for the scripts that fetch and boot kernels
 CACHE=${XDG_CACHE_HOME:-~/.cache}/rcufs
 
+# Older sanitizer runtimes cannot start under the address randomisation of newer kernels.
+fixed_addresses=(setarch --addr-no-randomize)
+"${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
+
 die() {
     printf '%s: %s\n' "${0##*/}" "$*" >&2
     exit 1
