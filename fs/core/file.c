@@ -8,6 +8,7 @@
 #include "base/thread.h"
 #include "fs/core/export.h"
 #include "fs/core/inode_impl.h"
+#include "fs/core/observer.h"
 #include "fs/data/cold.h"
 #include "fs/data/view.h"
 
@@ -164,6 +165,11 @@ static bool keeps_mtime(const struct inode *inode)
 int file_write(struct fs *fs, struct inode *inode, const void *bytes, size_t length,
                uint64_t offset, struct progress *progress)
 {
+    if (observer_listens(fs))
+        return observer_notify(fs, &(struct operation){OPERATION_WRITE, .inode = inode,
+                                                       .offset = offset, .length = length,
+                                                       .bytes = bytes, .progress = progress});
+
     int rc = check_range(inode, offset, length);
     if (rc)
         return rc;
@@ -247,6 +253,11 @@ static int allocate(struct fs *fs, struct inode *inode, int mode, uint64_t start
 int file_allocate(struct fs *fs, struct inode *inode, int mode, uint64_t offset, uint64_t length,
                   struct progress *progress)
 {
+    if (observer_listens(fs))
+        return observer_notify(fs, &(struct operation){OPERATION_ALLOCATE, .inode = inode,
+                                                       .offset = offset, .length = length,
+                                                       .flags = mode, .progress = progress});
+
     const int action = mode & ~FALLOC_FL_KEEP_SIZE;
     if (action && action != FALLOC_FL_ZERO_RANGE &&
         mode != (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE))
@@ -275,6 +286,11 @@ int file_allocate(struct fs *fs, struct inode *inode, int mode, uint64_t offset,
 int file_copy(struct fs *fs, struct file_range from, struct file_range to, uint64_t length,
               struct progress *progress)
 {
+    if (observer_listens(fs))
+        return observer_notify(fs, &(struct operation){OPERATION_COPY, .inode = to.inode,
+                                                       .offset = to.offset, .length = length,
+                                                       .source = &from, .progress = progress});
+
     int rc = check_range(from.inode, from.offset, 0);
     if (rc || (rc = check_range(to.inode, to.offset, length)))
         return rc;

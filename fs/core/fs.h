@@ -3,7 +3,8 @@
  *
  * Operations are in names.h, setattr.h, file.h and xattr.h. They return 0 or a negative errno, are
  * safe from any thread, and check no permissions: the caller has, or is the owner.
- * Those that change anything run between fs_enter() and fs_leave().
+ * Those that change anything run between fs_enter() and fs_leave(), and announce themselves
+ * (observer.h).
  */
 #pragma once
 

@@ -10,6 +10,8 @@ engine_sources += files(
   'inode.c',
   'known.c',
   'names.c',
+  'observer.c',
+  'operation.c',
   'paths.c',
   'permission.c',
   'rename.c',

@@ -4,6 +4,7 @@
 
 #include "base/rcu.h"
 #include "fs/core/directory.h"
+#include "fs/core/observer.h"
 
 /* Returns -EAGAIN if it meets a change, which it cannot under dir's lock. */
 static int try_lookup(struct fs *fs, struct inode *dir, struct name name, struct inode **out)
@@ -50,6 +51,10 @@ int names_parent(struct inode *dir, struct inode **out)
 int names_create(struct fs *fs, struct inode *dir, struct name name, const struct creation *what,
                  struct inode **out)
 {
+    if (observer_listens(fs))
+        return observer_notify(
+            fs, &(struct operation){OPERATION_CREATE, dir, name, .creation = what, .out = out});
+
     struct node_attr attr;
     struct dentry *entry;
     int rc = directory_begin_add(fs, dir, name, &attr, &entry);
@@ -65,6 +70,10 @@ int names_create(struct fs *fs, struct inode *dir, struct name name, const struc
 
 int names_tmpfile(struct fs *fs, struct inode *dir, const struct creation *what, struct inode **out)
 {
+    if (observer_listens(fs))
+        return observer_notify(
+            fs, &(struct operation){OPERATION_TMPFILE, dir, .creation = what, .out = out});
+
     if (!inode_is_dir(dir))
         return -ENOTDIR;
 
@@ -111,6 +120,9 @@ static int add_link(struct fs *fs, struct inode *inode)
 
 int names_link(struct fs *fs, struct inode *dir, struct name name, struct inode *inode)
 {
+    if (observer_listens(fs))
+        return observer_notify(fs, &(struct operation){OPERATION_LINK, dir, name, .inode = inode});
+
     struct node_attr attr;
     struct dentry *entry;
     int rc = directory_begin_add(fs, dir, name, &attr, &entry);
@@ -162,11 +174,17 @@ static int remove_name(struct fs *fs, struct inode *dir, struct name name, bool 
 
 int names_unlink(struct fs *fs, struct inode *dir, struct name name)
 {
+    if (observer_listens(fs))
+        return observer_notify(fs, &(struct operation){OPERATION_UNLINK, dir, .name = name});
+
     return remove_name(fs, dir, name, false);
 }
 
 int names_rmdir(struct fs *fs, struct inode *dir, struct name name)
 {
+    if (observer_listens(fs))
+        return observer_notify(fs, &(struct operation){OPERATION_RMDIR, dir, .name = name});
+
     return remove_name(fs, dir, name, true);
 }
 

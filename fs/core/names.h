@@ -30,6 +30,7 @@ struct renaming {
     unsigned flags; /* RENAME_NOREPLACE, RENAME_EXCHANGE, RENAME_WHITEOUT */
     uid_t uid;      /* a whiteout's owner */
     gid_t gid;
+    bool from_outside; /* from_dir is not in the tree, so an observer sees only a new name */
 };
 
 int names_rename(struct fs *fs, const struct renaming *how);

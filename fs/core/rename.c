@@ -3,6 +3,7 @@
 
 #include "fs/core/directory.h"
 #include "fs/core/names.h"
+#include "fs/core/observer.h"
 
 /* Both names, looked up under both directories' locks. */
 struct move {
@@ -151,6 +152,9 @@ static int apply(struct fs *fs, const struct move *move, struct inode **replaced
 
 int names_rename(struct fs *fs, const struct renaming *how)
 {
+    if (observer_listens(fs))
+        return observer_notify(fs, &(struct operation){OPERATION_RENAME, .renaming = how});
+
     const unsigned others = RENAME_NOREPLACE | RENAME_WHITEOUT;
     if (how->flags != RENAME_EXCHANGE && how->flags & ~others)
         return -EINVAL;

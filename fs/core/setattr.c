@@ -4,6 +4,7 @@
 
 #include "fs/core/file.h"
 #include "fs/core/inode_impl.h"
+#include "fs/core/observer.h"
 
 /* Returns the stamp that stands for UTIME_NOW, or sets the time and returns 0. */
 static unsigned set_time(struct node_attr *attr, enum node_time which, struct timespec time)
@@ -17,6 +18,10 @@ static unsigned set_time(struct node_attr *attr, enum node_time which, struct ti
 int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *change,
                  struct progress *progress)
 {
+    if (observer_listens(fs))
+        return observer_notify(fs, &(struct operation){OPERATION_SETATTR, .inode = inode,
+                                                       .change = change, .progress = progress});
+
     const unsigned fields = change->fields;
     struct node_attr attr;
     unsigned stamps = 0;

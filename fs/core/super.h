@@ -1,6 +1,8 @@
 /* The insides of a filesystem, for core, snapshot and api. Lock order: base/lockdep.h. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/rwsem.h"
 #include "base/statistics.h"
 #include "fs/core/handles.h"
@@ -36,6 +38,7 @@ struct fs {
     _Atomic uint64_t generations;    /* the latest one handed out */
     _Atomic uint64_t epoch;          /* no snapshot has this generation, or a later one */
     _Atomic uint32_t freeze;         /* the number of the one in progress, or 0 */
+    struct observer *observer;       /* see observer.h */
     uid_t uid;
     gid_t gid;
     bool noxattr;

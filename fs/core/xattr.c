@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "fs/core/acl.h"
 #include "fs/core/inode_impl.h"
+#include "fs/core/observer.h"
 
 static bool is_acl(const char *name)
 {
@@ -94,6 +95,11 @@ static int store_acl(struct fs *fs, struct inode *inode, const char *name, const
 int xattr_set(struct fs *fs, struct inode *inode, const char *name, const void *value, size_t size,
               int flags)
 {
+    if (observer_listens(fs))
+        return observer_notify(fs, &(struct operation){OPERATION_SETXATTR, .inode = inode,
+                                                       .xattr = name, .bytes = value,
+                                                       .length = size, .flags = flags});
+
     int rc = size > XATTR_SIZE_MAX ? -E2BIG : check_name(name);
     if (rc)
         return rc;

@@ -6,6 +6,7 @@
 #include "fs/crash/publish.h"
 #include "fs/crash/rebuild.h"
 #include "fs/crash/replay.h"
+#include "fs/crash/undo.h"
 
 static int cut(struct crash *log, const uint64_t *seed, const struct invalidator *invalidator)
 {
@@ -42,6 +43,21 @@ int crash_cut(struct crash *crash, const uint64_t *seed, const struct invalidato
     return rc;
 }
 
+/* An operation fails for lack of space only once the log has given up all that it holds. */
+static int log_operation(struct observer *observer, struct operation *operation)
+{
+    struct crash *const log = caa_container_of(observer, struct crash, observer);
+    if (!log_begin(log))
+        return operation_perform(log->fs, operation);
+    int rc;
+    do
+        rc = operation->kind <= OPERATION_RENAME ? undo_log_names(log, operation)
+                                                 : undo_log_inode(log, operation);
+    while (rc == -ENOSPC && log_relieve(log));
+    log_end(log);
+    return rc;
+}
+
 int crash_new(struct fs *fs, enum crash_model model, struct crash **out)
 {
     struct crash *const log = calloc(1, sizeof *log);
@@ -53,17 +69,21 @@ int crash_new(struct fs *fs, enum crash_model model, struct crash **out)
     log->oldest = log->next = 1;
     CDS_INIT_LIST_HEAD(&log->points);
     const int rc = log_reset(log, false);
-    if (rc)
+    if (rc) {
         free(log);
-    else
-        *out = log;
-    return rc;
+        return rc;
+    }
+    log->observer.notify = log_operation;
+    observer_set(fs, &log->observer);
+    *out = log;
+    return 0;
 }
 
 void crash_free(struct crash *crash)
 {
     if (!crash)
         return;
+    observer_set(crash->fs, NULL);
     log_clear(crash);
     replay_free(crash);
     free(crash->ring);

@@ -5,14 +5,12 @@
  * The live tree is the only tree. Beside it runs an undo log of the changes that are not durable,
  * so making one durable only frees its record, and cannot fail.
  *
- *     logged.h   the core's operations, which add to the log
+ *     undo.h     what each operation that the core announces adds to the log
  *     log.h      the records, and their bound
  *     durable.h  what an fsync does to them
  *     choice.h   which of them a seed loses
  *     rebuild.h  a tree with those undone, which publish.h puts in the live one's place
  *     replay.h   for crashtest: the same at any earlier point of a recorded run
- *
- * fault.h has the rules that make operations fail or wait.
  *
  * Lock order: base/lockdep.h.
  */
@@ -24,7 +22,7 @@
 struct crash;
 struct invalidator;
 
-/* The tree as it stands is durable. Every later change must go through logged.h. */
+/* The tree as it stands is durable. The log becomes the observer of fs, until crash_free(). */
 int crash_new(struct fs *fs, enum crash_model model, struct crash **out);
 
 /* Context: no request is in progress. crash may be NULL. */

@@ -12,6 +12,7 @@
 #include "base/array.h"
 #include "base/map.h"
 #include "fs/core/inode_impl.h"
+#include "fs/core/observer.h"
 #include "fs/options/options.h"
 
 #define SECTOR_BYTES 512U
@@ -117,6 +118,7 @@ struct record {
 #define LOG_BUCKETS (1U << 16)
 
 struct crash {
+    struct observer observer;
     struct fs *fs;
     enum crash_model model;
     struct rwlock lock; /* held across each change and its record, so that their orders agree */

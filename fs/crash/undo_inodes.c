@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <sys/param.h>
 
-#include "fs/core/xattr.h"
-#include "fs/crash/log.h"
-#include "fs/crash/logged.h"
+#include "fs/core/file.h"
+#include "fs/core/setattr.h"
+#include "fs/crash/undo.h"
 
 /*
  * A record takes a reference to each block that its change will touch, which makes the change copy
@@ -79,78 +79,47 @@ static struct record *begin_contents(struct crash *log, struct inode *inode, enu
     return record;
 }
 
-/* end is how far the change has come, or may have. Returns whether to try again. */
-static bool end_contents(struct crash *log, struct record *record, int rc, uint64_t end)
+/* end is how far the change has come, or may have. */
+static void end_contents(struct crash *log, struct record *record, int rc, uint64_t end)
 {
-    if (record) {
-        const uint64_t size = record->subject->inode->data.size;
-        record->contents.new_size = size;
-        /* A size that a failed fsync has lost goes to the disk with the next write. */
-        record->contents.sized =
-            size != record->contents.old_size || record->subject->failed_writes;
-        record->contents.unfinished = rc == -EWOULDWAIT;
-        if (rc != -EWOULDWAIT)
-            record->contents.end = end;
-        if (record->contents.end <= record->contents.start && size == record->contents.old_size)
-            log_cancel(log, record);
+    if (!record)
+        return;
+    const uint64_t size = record->subject->inode->data.size;
+    record->contents.new_size = size;
+    /* A size that a failed fsync has lost goes to the disk with the next write. */
+    record->contents.sized = size != record->contents.old_size || record->subject->failed_writes;
+    record->contents.unfinished = rc == -EWOULDWAIT;
+    if (rc != -EWOULDWAIT)
+        record->contents.end = end;
+    if (record->contents.end <= record->contents.start && size == record->contents.old_size)
+        log_cancel(log, record);
+}
+
+static int write_or_copy(struct crash *log, struct operation *op)
+{
+    /* Under crashtest, the command's standard output is only ever appended to. */
+    if (op->inode == log->output)
+        op->offset = op->inode->data.size - op->progress->done;
+    uint64_t length = op->length;
+    if (op->kind == OPERATION_COPY) {
+        const uint64_t size = op->source->inode->data.size;
+        length = MIN(length, size - MIN(size, op->source->offset));
     }
-    return rc == -ENOSPC && log_relieve(log);
-}
-
-int logged_write(struct crash *crash, struct fs *fs, struct inode *inode, const void *bytes,
-                 size_t length, uint64_t offset, struct progress *progress)
-{
-    if (!log_begin(crash))
-        return file_write(fs, inode, bytes, length, offset, progress);
-
-    if (inode == crash->output)
-        offset = inode->data.size - progress->done;
-    struct record *record;
-    int rc;
-    do {
-        record =
-            begin_contents(crash, inode, RECORD_WRITE, offset + progress->done, offset + length);
-        rc = file_write(fs, inode, bytes, length, offset, progress);
-    } while (end_contents(crash, record, rc, offset + progress->done));
-    log_end(crash);
+    struct record *const record = begin_contents(
+        log, op->inode, RECORD_WRITE, op->offset + op->progress->done, op->offset + length);
+    const int rc = operation_perform(log->fs, op);
+    end_contents(log, record, rc, op->offset + op->progress->done);
     return rc;
 }
 
-int logged_copy(struct crash *crash, struct fs *fs, struct file_range from, struct file_range to,
-                uint64_t length, struct progress *progress)
+static int allocate(struct crash *log, const struct operation *op)
 {
-    if (!log_begin(crash))
-        return file_copy(fs, from, to, length, progress);
-
-    if (to.inode == crash->output)
-        to.offset = to.inode->data.size - progress->done;
-    const uint64_t size = from.inode->data.size;
-    const uint64_t end = to.offset + MIN(length, size - MIN(size, from.offset));
-    struct record *record;
-    int rc;
-    do {
-        record = begin_contents(crash, to.inode, RECORD_WRITE, to.offset + progress->done, end);
-        rc = file_copy(fs, from, to, length, progress);
-    } while (end_contents(crash, record, rc, to.offset + progress->done));
-    log_end(crash);
-    return rc;
-}
-
-int logged_allocate(struct crash *crash, struct fs *fs, struct inode *inode, int mode,
-                    uint64_t offset, uint64_t length, struct progress *progress)
-{
-    if (!log_begin(crash))
-        return file_allocate(fs, inode, mode, offset, length, progress);
-
-    const bool erases = mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE);
-    const uint64_t end = erases ? offset + length : offset;
-    struct record *record;
-    int rc;
-    do {
-        record = begin_contents(crash, inode, erases ? RECORD_ERASE : RECORD_RESIZE, offset, end);
-        rc = file_allocate(fs, inode, mode, offset, length, progress);
-    } while (end_contents(crash, record, rc, rc == -ENOSPC || rc == -EOPNOTSUPP ? offset : end));
-    log_end(crash);
+    const bool erases = op->flags & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE);
+    const uint64_t end = erases ? op->offset + op->length : op->offset;
+    struct record *const record =
+        begin_contents(log, op->inode, erases ? RECORD_ERASE : RECORD_RESIZE, op->offset, end);
+    const int rc = operation_perform(log->fs, op);
+    end_contents(log, record, rc, rc == -ENOSPC || rc == -EOPNOTSUPP ? op->offset : end);
     return rc;
 }
 
@@ -172,17 +141,10 @@ static struct record *begin_attributes(struct crash *log, struct inode *inode,
     return record;
 }
 
-/* Returns whether to try again. */
-static bool end_attributes(struct crash *log, struct record *record, int rc)
+static int set_attributes(struct crash *log, const struct operation *op)
 {
-    if (rc)
-        log_cancel(log, record);
-    return rc == -ENOSPC && log_relieve(log);
-}
-
-static int change_once(struct crash *log, struct inode *inode, const struct inode_change *change,
-                       struct progress *progress, bool *again)
-{
+    struct inode *const inode = op->inode;
+    const struct inode_change *const change = op->change;
     const unsigned fields = change->fields;
     const bool resizes = fields & CHANGE_SIZE;
     const bool sets_mtime = fields & CHANGE_MTIME && change->mtime.tv_nsec != UTIME_NOW;
@@ -195,53 +157,35 @@ static int change_once(struct crash *log, struct inode *inode, const struct inod
     if (!resizes || sets_mtime || fields & ~(unsigned)(CHANGE_SIZE | CHANGE_MTIME))
         attributes = begin_attributes(log, inode, RECORD_ATTRIBUTES, fields & CHANGE_MODE);
 
-    const int rc = inode_change(log->fs, inode, change, progress);
+    const int rc = operation_perform(log->fs, op);
     if (rc)
         log_cancel(log, attributes);
     else if (attributes)
         attributes->subject->mtime_set |= sets_mtime;
-    *again = end_contents(log, contents, rc, rc ? change->size : end);
+    end_contents(log, contents, rc, rc ? change->size : end);
     return rc;
 }
 
-int logged_change(struct crash *crash, struct fs *fs, struct inode *inode,
-                  const struct inode_change *change, struct progress *progress)
+static int set_xattr(struct crash *log, const struct operation *op)
 {
-    if (!log_begin(crash))
-        return inode_change(fs, inode, change, progress);
-
-    /* "> /dev/stdout" must not erase what the command has said so far. */
-    int rc = 0;
-    for (bool again = inode != crash->output; again;)
-        rc = change_once(crash, inode, change, progress, &again);
-    log_end(crash);
+    struct record *const record = begin_attributes(log, op->inode, RECORD_XATTRS, true);
+    const int rc = operation_perform(log->fs, op);
+    if (rc)
+        log_cancel(log, record);
     return rc;
 }
 
-int logged_xattr_set(struct crash *crash, struct fs *fs, struct inode *inode, const char *name,
-                     const void *value, size_t size, int flags)
+int undo_log_inode(struct crash *log, struct operation *operation)
 {
-    if (!log_begin(crash))
-        return xattr_set(fs, inode, name, value, size, flags);
-
-    struct record *record;
-    int rc;
-    do {
-        record = begin_attributes(crash, inode, RECORD_XATTRS, true);
-        rc = xattr_set(fs, inode, name, value, size, flags);
-    } while (end_attributes(crash, record, rc));
-    log_end(crash);
-    return rc;
-}
-
-int logged_xattr_remove(struct crash *crash, struct fs *fs, struct inode *inode, const char *name)
-{
-    if (!log_begin(crash))
-        return xattr_remove(fs, inode, name);
-
-    struct record *const record = begin_attributes(crash, inode, RECORD_XATTRS, true);
-    const int rc = xattr_remove(fs, inode, name);
-    (void)end_attributes(crash, record, rc);
-    log_end(crash);
-    return rc;
+    switch (operation->kind) {
+    case OPERATION_SETATTR:
+        /* "> /dev/stdout" must not erase what the command has printed so far. */
+        return operation->inode == log->output ? 0 : set_attributes(log, operation);
+    case OPERATION_SETXATTR:
+        return set_xattr(log, operation);
+    case OPERATION_ALLOCATE:
+        return allocate(log, operation);
+    default:
+        return write_or_copy(log, operation);
+    }
 }

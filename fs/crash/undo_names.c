@@ -7,16 +7,16 @@
  *   - if it moves something between directories, those that put the two where they are. Otherwise
  *     it could close a loop, or carry a file into a directory that has no name.
  */
-#include <errno.h>
 #include <stdio.h>
 
 #include "fs/core/directory.h"
-#include "fs/crash/log.h"
-#include "fs/crash/logged.h"
+#include "fs/core/names.h"
+#include "fs/crash/undo.h"
 
 struct naming {
     enum record_kind kind;
-    struct inode *subject;
+    struct inode *subject; /* the inode that is named; NULL if nothing has changed */
+    bool first_name;       /* the subject has never had another */
     unsigned count;
     struct {
         struct inode *dir;
@@ -142,7 +142,7 @@ static void add_slot(struct crash *log, struct record *record, struct slot slot,
     cds_list_add_tail(&place->link, &slot.dir->slots);
 }
 
-static void add_record(struct crash *log, struct naming *naming, bool first_name)
+static void add_record(struct crash *log, struct naming *naming)
 {
     const size_t firm_count = log->model == CRASH_STRICT ? list_needs(log, naming) : 0;
     size_t extra = naming->needs.count;
@@ -168,123 +168,74 @@ static void add_record(struct crash *log, struct naming *naming, bool first_name
         add_slot(log, record, slot, naming->names[i].before);
     }
 
-    if (first_name)
+    if (naming->first_name)
         record->subject->made = record->subject->placed = record->number;
     for (unsigned i = 0; crosses(naming) && i < record->names.count; i++)
         if (record->names.slots[i].before)
             record->names.slots[i].before->placed = record->number;
 }
 
-/* Records the change if it has a subject, and drops the lock. */
-static void finish(struct crash *log, struct naming *naming, bool first_name)
+/* Also for a clone or a load that is moved into the tree. What that contains is durable. */
+static int add(struct crash *log, struct naming *naming, const struct operation *op,
+               struct inode *dir, struct name name)
 {
-    if (naming->subject)
-        add_record(log, naming, first_name);
-    for (unsigned i = 0; i < naming->count; i++)
-        if (naming->names[i].before)
-            inode_put(log->fs, naming->names[i].before);
-    array_free(&naming->needs);
-    log_end(log);
-}
-
-int logged_create(struct crash *crash, struct fs *fs, struct inode *dir, struct name name,
-                  const struct creation *what, struct inode **out)
-{
-    if (!log_begin(crash))
-        return names_create(fs, dir, name, what, out);
-
-    struct naming naming = {.kind = RECORD_CREATE};
-    int rc;
-    add_name(crash, &naming, dir, name);
-    while ((rc = names_create(fs, dir, name, what, out)) == -ENOSPC && log_relieve(crash))
-        continue;
-    naming.subject = rc ? NULL : *out;
-    finish(crash, &naming, true);
+    const bool links = op->kind == OPERATION_LINK;
+    naming->kind = links ? RECORD_LINK : RECORD_CREATE;
+    naming->first_name = !links || op->inode->flags & INODE_LINKABLE;
+    add_name(log, naming, dir, name);
+    if (links)
+        log_stamp(log, op->inode);
+    const int rc = operation_perform(log->fs, op);
+    if (!rc)
+        naming->subject = inode_of(dentry_node(dcache_find(&log->fs->tree, &dir->node, name)));
     return rc;
 }
 
-void logged_clone(struct crash *crash, struct inode *dir, struct name name)
+static int take_away(struct crash *log, struct naming *naming, const struct operation *op)
 {
-    if (!log_begin(crash))
-        return;
-    struct naming naming = {.kind = RECORD_CREATE};
-    add_name(crash, &naming, dir, name);
-    naming.subject = inode_of(dentry_node(dcache_find(&crash->fs->tree, &dir->node, name)));
-    finish(crash, &naming, true);
-}
-
-int logged_tmpfile(struct crash *crash, struct fs *fs, struct inode *dir,
-                   const struct creation *what, struct inode **out)
-{
-    if (!log_begin(crash))
-        return names_tmpfile(fs, dir, what, out);
-
-    int rc;
-    while ((rc = names_tmpfile(fs, dir, what, out)) == -ENOSPC && log_relieve(crash))
-        continue;
-    log_end(crash);
+    naming->kind = RECORD_REMOVE;
+    add_name(log, naming, op->dir, op->name);
+    const int rc = operation_perform(log->fs, op);
+    naming->subject = rc ? NULL : naming->names[0].before;
     return rc;
 }
 
-int logged_link(struct crash *crash, struct fs *fs, struct inode *dir, struct name name,
-                struct inode *inode)
+static int move(struct crash *log, struct naming *naming, const struct operation *op)
 {
-    if (!log_begin(crash))
-        return names_link(fs, dir, name, inode);
+    const struct renaming *const how = op->renaming;
+    if (how->from_outside)
+        return add(log, naming, op, how->to_dir, how->to);
 
-    struct naming naming = {.kind = RECORD_LINK};
-    const bool first_name = inode->flags & INODE_LINKABLE;
-    int rc;
-    add_name(crash, &naming, dir, name);
-    log_stamp(crash, inode);
-    while ((rc = names_link(fs, dir, name, inode)) == -ENOSPC && log_relieve(crash))
-        continue;
-    naming.subject = rc ? NULL : inode;
-    finish(crash, &naming, first_name);
-    return rc;
-}
-
-static int remove_name(struct crash *crash, struct fs *fs, struct inode *dir, struct name name,
-                       int (*operation)(struct fs *, struct inode *, struct name))
-{
-    if (!log_begin(crash))
-        return operation(fs, dir, name);
-
-    struct naming naming = {.kind = RECORD_REMOVE};
-    add_name(crash, &naming, dir, name);
-    const int rc = operation(fs, dir, name);
-    naming.subject = rc ? NULL : naming.names[0].before;
-    finish(crash, &naming, false);
-    return rc;
-}
-
-int logged_unlink(struct crash *crash, struct fs *fs, struct inode *dir, struct name name)
-{
-    return remove_name(crash, fs, dir, name, names_unlink);
-}
-
-int logged_rmdir(struct crash *crash, struct fs *fs, struct inode *dir, struct name name)
-{
-    return remove_name(crash, fs, dir, name, names_rmdir);
-}
-
-int logged_rename(struct crash *crash, struct fs *fs, const struct renaming *how)
-{
-    if (!log_begin(crash))
-        return names_rename(fs, how);
-
-    struct naming naming = {.kind = how->flags & RENAME_EXCHANGE ? RECORD_EXCHANGE : RECORD_RENAME};
-    struct record *const point = log_point(crash, POINT_RENAME, NULL);
-    const uint64_t point_number = point ? point->number : 0;
-    int rc;
-    add_name(crash, &naming, how->from_dir, how->from);
-    add_name(crash, &naming, how->to_dir, how->to);
-    while ((rc = names_rename(fs, how)) == -ENOSPC && log_relieve(crash))
-        continue;
-    if (!rc && naming.names[0].before != naming.names[1].before)
-        naming.subject = naming.names[0].before;
+    naming->kind = how->flags & RENAME_EXCHANGE ? RECORD_EXCHANGE : RECORD_RENAME;
+    struct record *const point = log_point(log, POINT_RENAME, NULL);
+    add_name(log, naming, how->from_dir, how->from);
+    add_name(log, naming, how->to_dir, how->to);
+    const int rc = operation_perform(log->fs, op);
+    if (!rc && naming->names[0].before != naming->names[1].before)
+        naming->subject = naming->names[0].before;
     else
-        log_cancel(crash, log_at(crash, point_number));
-    finish(crash, &naming, false);
+        log_cancel(log, point);
+    return rc;
+}
+
+int undo_log_names(struct crash *log, const struct operation *operation)
+{
+    struct naming naming = {0};
+    int rc;
+    if (operation->kind == OPERATION_TMPFILE)
+        rc = operation_perform(log->fs, operation);
+    else if (operation->kind == OPERATION_RENAME)
+        rc = move(log, &naming, operation);
+    else if (operation->kind == OPERATION_UNLINK || operation->kind == OPERATION_RMDIR)
+        rc = take_away(log, &naming, operation);
+    else
+        rc = add(log, &naming, operation, operation->dir, operation->name);
+
+    if (naming.subject)
+        add_record(log, &naming);
+    for (unsigned i = 0; i < naming.count; i++)
+        if (naming.names[i].before)
+            inode_put(log->fs, naming.names[i].before);
+    array_free(&naming.needs);
     return rc;
 }

@@ -53,7 +53,8 @@ int stage_clone(struct fs *fs, struct inode *source, struct name name, struct ac
 
 int stage_graft(struct fs *fs, struct inode *stage, struct inode *dir, struct name name)
 {
-    return names_rename(fs, &(struct renaming){stage, dir, name, name, RENAME_NOREPLACE, 0, 0});
+    return names_rename(
+        fs, &(struct renaming){stage, dir, name, name, RENAME_NOREPLACE, .from_outside = true});
 }
 
 /* A file that is left may have another name that has been grafted. */

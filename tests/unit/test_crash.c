@@ -2,10 +2,13 @@
 #include <errno.h>
 #include <sys/mman.h>
 
+#include "fs/core/file.h"
+#include "fs/core/names.h"
+#include "fs/core/setattr.h"
+#include "fs/core/xattr.h"
 #include "fs/crash/crash.h"
 #include "fs/crash/durable.h"
 #include "fs/crash/log.h"
-#include "fs/crash/logged.h"
 #include "fs/fault/fault.h"
 #include "fs/snapshot/snapshot.h"
 #include "tests/unit/rig.h"
@@ -51,8 +54,8 @@ static void make_logged(struct crash *log, struct inode *dir, const char *name)
 {
     struct inode *made;
     const unsigned pass = fs_enter(log->fs);
-    assert_ok(logged_create(log, log->fs, dir, name_of(name), &(struct creation){.mode = S_IFREG},
-                            &made));
+    assert_ok(
+        names_create(log->fs, dir, name_of(name), &(struct creation){.mode = S_IFREG}, &made));
     fs_leave(log->fs, pass);
     inode_put(log->fs, made);
 }
@@ -102,10 +105,45 @@ static void a_rollback_reads_no_record_from_outside_its_subtree(void)
     }
 }
 
+/* No caller has to know of the log: here the library's calls go straight to the core. */
+static void a_crash_undoes_every_kind_of_operation(void)
+{
+    struct rcufs *const rig = rig_new((struct rig_config){0});
+    struct fs *const fs = rig->fs;
+    assert_ok(rcufs_mkdir(rig, "empty", 0755));
+    inode_put(fs, rig_create(rig, "removed"));
+    inode_put(fs, rig_create(rig, "moved"));
+    struct inode *const files[] = {rig_create(rig, "written"), rig_create(rig, "copied"),
+                                   rig_create(rig, "allocated"), rig_create(rig, "marked")};
+    g_autofree char *before = rig_describe(rig, "/", DESCRIBE_ALL);
+    struct crash *log;
+    assert_ok(crash_new(fs, CRASH_STRICT, &log));
+
+    assert_ok(rcufs_mkdir(rig, "made", 0755));
+    assert_ok(rcufs_link(rig, "moved", "linked"));
+    assert_ok(rcufs_unlink(rig, "removed"));
+    assert_ok(rcufs_rmdir(rig, "empty"));
+    assert_ok(rcufs_rename(rig, "moved", "renamed"));
+    assert_ok(file_write(fs, files[0], "new", 3, 0, &(struct progress){0}));
+    assert_ok(file_copy(fs, (struct file_range){files[0], 0}, (struct file_range){files[1], 0}, 3,
+                        &(struct progress){0}));
+    assert_ok(file_allocate(fs, files[2], 0, 0, 100, &(struct progress){0}));
+    assert_ok(inode_change(fs, files[2], &(struct inode_change){CHANGE_MODE, .mode = 0}, NULL));
+    assert_ok(xattr_set(fs, files[3], "user.x", "x", 1, 0));
+    for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
+        inode_put(fs, files[i]);
+
+    assert_ok(crash_cut(log, NULL, NULL));
+    rig_expect_tree(rig, "/", DESCRIBE_ALL, before);
+    crash_free(log);
+    rig_free(rig);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     TEST("crash", a_failed_readahead_fails_its_retry_whatever_the_folio);
     TEST("crash", a_rollback_reads_no_record_from_outside_its_subtree);
+    TEST("crash", a_crash_undoes_every_kind_of_operation);
     return g_test_run();
 }

@@ -7,10 +7,12 @@
 
 #include "fs/core/check.h"
 #include "fs/core/export.h"
+#include "fs/core/file.h"
+#include "fs/core/names.h"
+#include "fs/core/setattr.h"
 #include "fs/core/xattr.h"
 #include "fs/crash/crash.h"
 #include "fs/crash/durable.h"
-#include "fs/crash/logged.h"
 #include "fs/crash/replay.h"
 #include "fs/data/cold.h"
 #include "fs/data/view.h"
@@ -386,17 +388,16 @@ static void change_unsynced(struct fs *fs, struct crash *crash, struct inode *di
                             struct inode *file)
 {
     struct inode *made;
-    if (!logged_create(crash, fs, dir, name_of("new"), &(struct creation){.mode = S_IFREG}, &made))
+    if (!names_create(fs, dir, name_of("new"), &(struct creation){.mode = S_IFREG}, &made))
         inode_put(fs, made);
-    (void)logged_rename(crash, fs,
-                        &(struct renaming){fs_root(fs), dir, name_of("small"), name_of("shared"),
-                                           .flags = RENAME_WHITEOUT});
-    (void)logged_rmdir(crash, fs, dir, name_of("sub"));
-    (void)logged_xattr_set(crash, fs, file, "user.x", "x", 1, 0);
-    (void)logged_write(crash, fs, file, noise + 1, 3 * PAGE, BLOCK - 100, &(struct progress){0});
+    (void)names_rename(fs, &(struct renaming){fs_root(fs), dir, name_of("small"), name_of("shared"),
+                                              .flags = RENAME_WHITEOUT});
+    (void)names_rmdir(fs, dir, name_of("sub"));
+    (void)xattr_set(fs, file, "user.x", "x", 1, 0);
+    (void)file_write(fs, file, noise + 1, 3 * PAGE, BLOCK - 100, &(struct progress){0});
     crash_flush(crash, fs_root(fs), FLUSH_ALL);
-    (void)logged_change(crash, fs, file, &(struct inode_change){CHANGE_SIZE, .size = 100},
-                        &(struct progress){0});
+    (void)inode_change(fs, file, &(struct inode_change){CHANGE_SIZE, .size = 100},
+                       &(struct progress){0});
 }
 
 static int cut_power(struct crash *crash)

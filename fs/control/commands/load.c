@@ -4,6 +4,7 @@
 #include "fs/control/commands/commands.h"
 #include "fs/control/graft.h"
 #include "fs/core/export.h"
+#include "fs/core/observer.h"
 #include "fs/core/super.h"
 #include "fs/snapshot/stage.h"
 
@@ -53,7 +54,10 @@ int control_do_load(struct call *call)
     struct inode *top;
     struct inode *stage;
     if (!rc && !(rc = stage_make_directory(fs, call->actor.uid, call->actor.gid, &top))) {
-        if ((rc = fill(call, top)))
+        observer_mute();
+        rc = fill(call, top);
+        observer_unmute();
+        if (rc)
             stage_free(fs, top);
         else
             rc = stage_wrap(fs, top, name_of(call->destination.name), &stage);

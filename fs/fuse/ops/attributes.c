@@ -7,7 +7,6 @@
 #include "fs/core/inode.h"
 #include "fs/core/setattr.h"
 #include "fs/core/xattr.h"
-#include "fs/crash/logged.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
@@ -95,8 +94,7 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
 
     int rc = request->failure;
     if (!rc)
-        rc = logged_change(request->session->crash, request->session->fs, inode, &change,
-                           &request->progress);
+        rc = inode_change(request->session->fs, inode, &change, &request->progress);
     if (rc)
         request_reply(req, rc);
     else
@@ -140,15 +138,13 @@ static void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const c
         inode_stat(inode, &attributes);
         flags = setid_group_is_unearned(req, &attributes) ? XATTR_DROP_SETGID : 0;
     }
-    request_reply(req,
-                  logged_xattr_set(session->crash, session->fs, inode, name, value, size, flags));
+    request_reply(req, xattr_set(session->fs, inode, name, value, size, flags));
 }
 
 static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 {
     const struct session *const session = fuse_req_userdata(req);
-    request_reply(
-        req, logged_xattr_remove(session->crash, session->fs, session_inode(session, id), name));
+    request_reply(req, xattr_remove(session->fs, session_inode(session, id), name));
 }
 
 static void op_statfs(fuse_req_t req, fuse_ino_t id)

@@ -13,7 +13,6 @@
 #include "fs/core/export.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
-#include "fs/crash/logged.h"
 #include "fs/data/view.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/mappings.h"
@@ -121,8 +120,8 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
         setid_before_write(req, inode);
 
     const int rc = request->failure ? request->failure
-                                    : logged_write(request->session->crash, request->session->fs,
-                                                   inode, bytes, size, (uint64_t)offset, progress);
+                                    : file_write(request->session->fs, inode, bytes, size,
+                                                 (uint64_t)offset, progress);
     if (request_defer(req, rc))
         return;
 
@@ -146,8 +145,8 @@ static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, 
     setid_before_write(req, inode);
     int rc = request->failure;
     if (!rc)
-        rc = logged_allocate(request->session->crash, request->session->fs, inode, mode,
-                             (uint64_t)offset, (uint64_t)length, &request->progress);
+        rc = file_allocate(request->session->fs, inode, mode, (uint64_t)offset, (uint64_t)length,
+                           &request->progress);
     request_reply(req, rc);
 }
 
@@ -166,8 +165,7 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
         length = INT32_MAX / 2 + 1;
     setid_before_write(req, to.inode);
     const int rc = request->failure ? request->failure
-                                    : logged_copy(session->crash, session->fs, from, to, length,
-                                                  &request->progress);
+                                    : file_copy(session->fs, from, to, length, &request->progress);
     if (request_defer(req, rc))
         return;
     /* What was stored before a failure is a short count. */

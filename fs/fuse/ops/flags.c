@@ -6,7 +6,6 @@
 
 #include "fs/core/inode.h"
 #include "fs/core/setattr.h"
-#include "fs/crash/logged.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/ops/ops.h"
 
@@ -32,8 +31,7 @@ static int set_flags(fuse_req_t req, struct inode *inode, struct numbering bits,
                  (wanted->fsx_xflags & bits.noatime ? INODE_NOATIME : 0U),
     };
     const struct request *const request = request_current();
-    const int rc =
-        logged_change(request->session->crash, request->session->fs, inode, &change, NULL);
+    const int rc = inode_change(request->session->fs, inode, &change, NULL);
     /* The kernel does not expect a new ctime. */
     attribute_cache_expire(request, inode);
     return rc;

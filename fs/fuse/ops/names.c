@@ -11,7 +11,6 @@
 #include "fs/core/export.h"
 #include "fs/core/inode.h"
 #include "fs/core/names.h"
-#include "fs/crash/logged.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
@@ -94,9 +93,7 @@ static void create(fuse_req_t req, fuse_ino_t parent, const char *name, const st
                                                  what->mode & S_IFMT, &inode)
                                 : -ENODATA;
     if (rc == -ENODATA)
-        rc = logged_create(session->crash, session->fs, dir, name_of(name), what, &inode);
-    else if (!rc)
-        logged_clone(session->crash, dir, name_of(name));
+        rc = names_create(session->fs, dir, name_of(name), what, &inode);
     reply_entry(req, rc, inode, NULL);
 }
 
@@ -125,8 +122,7 @@ void ops_tmpfile(fuse_req_t req, fuse_ino_t parent, mode_t mode, struct fuse_fil
     const struct session *const session = fuse_req_userdata(req);
     const struct creation what = creation_by(req, mode);
     struct inode *inode = NULL;
-    const int rc =
-        logged_tmpfile(session->crash, session->fs, session_inode(session, parent), &what, &inode);
+    const int rc = names_tmpfile(session->fs, session_inode(session, parent), &what, &inode);
     file->keep_cache = 1;
     reply_entry(req, rc, inode, file);
 }
@@ -135,8 +131,7 @@ static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char
 {
     const struct session *const session = fuse_req_userdata(req);
     struct inode *const inode = session_inode(session, id);
-    const int rc = logged_link(session->crash, session->fs, session_inode(session, parent),
-                               name_of(name), inode);
+    const int rc = names_link(session->fs, session_inode(session, parent), name_of(name), inode);
     if (!rc)
         inode_get(inode);
     reply_entry(req, rc, inode, NULL);
@@ -145,15 +140,13 @@ static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char
 static void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
     const struct session *const session = fuse_req_userdata(req);
-    request_reply(req, logged_unlink(session->crash, session->fs, session_inode(session, parent),
-                                     name_of(name)));
+    request_reply(req, names_unlink(session->fs, session_inode(session, parent), name_of(name)));
 }
 
 static void op_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
     const struct session *const session = fuse_req_userdata(req);
-    request_reply(req, logged_rmdir(session->crash, session->fs, session_inode(session, parent),
-                                    name_of(name)));
+    request_reply(req, names_rmdir(session->fs, session_inode(session, parent), name_of(name)));
 }
 
 /*
@@ -189,7 +182,7 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
         .uid = fuse_req_ctx(req)->uid,
         .gid = fuse_req_ctx(req)->gid,
     };
-    const int rc = logged_rename(session->crash, session->fs, &how);
+    const int rc = names_rename(session->fs, &how);
     if (!rc)
         settle_moved(request_current(), how.to_dir, how.to, parent != new_parent);
     if (!rc && flags & RENAME_EXCHANGE)

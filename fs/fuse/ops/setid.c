@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "fs/core/permission.h"
-#include "fs/crash/logged.h"
+#include "fs/core/setattr.h"
 #include "fs/fuse/attribute_cache.h"
 
 /* A request carries one group; the others are read from /proc. */
@@ -72,8 +72,7 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
 
     /* exec goes by the kernel's cached mode. */
     const struct session *const session = fuse_req_userdata(req);
-    (void)logged_change(session->crash, session->fs, inode, &(struct inode_change){.fields = drops},
-                        NULL);
+    (void)inode_change(session->fs, inode, &(struct inode_change){.fields = drops}, NULL);
     attribute_cache_expire(request_current(), inode);
 }
 
