@@ -1,21 +1,23 @@
 /* rcufs clone */
 #include "fs/cli/command.h"
 #include "fs/control/client_tree.h"
-#include "fs/job/message.h"
 
-static int clone_main(struct arguments *arguments)
+static int clone_main(struct arguments *arguments, struct error *error)
 {
-    struct error error;
-    const int rc = control_clone(arguments->operands[0], arguments->operands[1],
-                                 arguments->flags & FLAG_INTO, &error);
-    return message_status(rc, &error);
+    return control_clone(arguments->operands[0], arguments->operands[1],
+                         flag_given(arguments, "into"), error);
 }
+
+static const struct flag flags[] = {
+    {"into", .help = "fill DEST, an empty directory, with the entries of SOURCE"},
+    {0},
+};
 
 const struct command command_clone = {
     .name = "clone",
     .synopsis = "clone [--into] SOURCE DEST",
     .purpose = "Copy a file or a tree within a mount, sharing its data",
-    .flags = FLAG_INTO,
+    .flags = flags,
     .least = 2,
     .most = 2,
     .main = clone_main,

@@ -1,79 +1,86 @@
-/* What a subcommand is, and what it is given. */
+/*
+ * What a subcommand is, and what it is given.
+ *
+ * --help is printed from these structures. The bash completion and the man page are derived from
+ * --help (see packaging/), so neither changes when a command or a flag is added.
+ */
 #pragma once
 
+#include <glib.h>
+
+#include "fs/control/client.h"
 #include "fs/job/message.h"
 #include "fs/options/options.h"
 
-enum {
-    FLAG_FOREGROUND = 1 << 0,
-    FLAG_OPTIONS = 1 << 1,
-    FLAG_AT = 1 << 2,
-    FLAG_SUMMARY = 1 << 3,
-    FLAG_JSON = 1 << 4,
-    FLAG_WATCH = 1 << 5,
-    FLAG_DELETE = 1 << 6,
-    FLAG_LIST = 1 << 7,
-    FLAG_HELP = 1 << 8,
-    FLAG_SAVE_ON_SUCCESS = 1 << 9,
-    FLAG_SEED = 1 << 10,
-    FLAG_SEEDS = 1 << 11,
-    FLAG_STATES = 1 << 12,
-    FLAG_SETUP = 1 << 13,
-    FLAG_CHECK = 1 << 14,
-    FLAG_SAVE = 1 << 15,
-    FLAG_OP = 1 << 16,
-    FLAG_PATH = 1 << 17,
-    FLAG_ERRNO = 1 << 18,
-    FLAG_DELAY = 1 << 19,
-    FLAG_AFTER = 1 << 20,
-    FLAG_TIMES = 1 << 21,
-    FLAG_CHANCE = 1 << 22,
-    FLAG_RULES = 1 << 23,
-    FLAG_CLEAR = 1 << 24,
-    FLAG_INTO = 1 << 25,
-    FLAG_REPLACE = 1 << 26,
-    FLAG_EXIT_CODE = 1 << 27,
-    FLAG_LAZY = 1 << 28,
-    FLAG_NO_SAVE = 1 << 29,
+struct flag {
+    const char *name;  /* without the dashes */
+    const char *value; /* its placeholder, or NULL for a switch; DIR and FILE complete as paths */
+    const char *help;  /* a closing list such as ": red, green" is offered by the completion */
+    char letter;
+    bool repeats;         /* it may be given several values: see flag_values() */
+    uint64_t least, most; /* unless most is 0, the value is a whole number in this range */
 };
+
+/* The row of -o. Its values are parsed into arguments->options. */
+#define FLAG_MOUNT_OPTIONS                                                                         \
+    {                                                                                              \
+        "options", "OPTIONS", "mount options, separated by commas", 'o', .repeats = true           \
+    }
 
 struct arguments {
-    unsigned flags; /* FLAG_* that were given */
+    const struct command *command;
+    GHashTable *values; /* from each flag's name to a GPtrArray that ends with NULL */
     struct options options;
-    const char *values[32]; /* see command_value() */
-    char **operands;        /* ends with NULL */
+    char **operands; /* ends with NULL */
     int count;
-    bool sigchld_ignored; /* by the caller; it no longer is */
+    struct control *control; /* see command_open() */
+    bool sigchld_ignored;    /* the caller ignored SIGCHLD; this process no longer does */
 };
 
+/* fs/cli/NAME.c defines one as command_NAME, and fs/cli/meson.build lists the names. */
 struct command {
     const char *name;
-    const char *synopsis;
+    const char *synopsis; /* the completion goes by the names of its operands */
     const char *purpose;
-    unsigned flags;                           /* FLAG_* that it takes, besides FLAG_HELP */
-    int least, most;                          /* operands */
-    bool wraps;                               /* its operands are another program's command line */
-    int (*main)(struct arguments *arguments); /* returns the exit status */
+    const char *details;      /* more lines for its --help, or NULL */
+    const struct flag *flags; /* ends with a zeroed row; may be NULL. --help is implied */
+    int least, most;          /* operands */
+    bool wraps;               /* its operands are another program's command line */
+    /* Returns the exit status, or a negative errno with its cause in error, for STATUS_FAILED. */
+    int (*main)(struct arguments *arguments, struct error *error);
 };
 
-extern const struct command command_mount, command_unmount, command_run, command_doctor,
-    command_stats, command_resize, command_clone, command_snapshot, command_rollback, command_save,
-    command_sync, command_crash, command_crashtest, command_fault, command_remove, command_diff,
-    command_load;
+/* Parses the words after the command's name, and runs the command. Returns the exit status. */
+int command_main(const struct command *command, char **words);
 
-/* Parses argv, whose first word is skipped, and runs the command. Returns the exit status. */
-int command_main(const struct command *command, int argc, char **argv);
-
-/* What followed a flag that takes a value, or NULL if it was not given. */
-const char *command_value(const struct arguments *arguments, unsigned flag);
-
-/* The same as a whole number. Leaves *out alone if the flag was not given. Returns -EINVAL. */
-int command_number(const struct arguments *arguments, unsigned flag, uint64_t least, uint64_t most,
-                   uint64_t *out, struct error *error);
-
-/* Prints the complaint and the synopsis. Returns the exit status. */
-int command_misused(const struct command *command, const char *format, ...)
+/* Prints the complaint and the synopsis. Returns the exit status for bad usage. */
+int command_misused(const struct arguments *arguments, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/*
+ * Opens the first operand as arguments->control, which is closed when the command returns. opener
+ * is control_open() for any path in a mount, or mounted_open() for a mount point.
+ */
+int command_open(struct arguments *arguments,
+                 int (*opener)(const char *, struct control **, struct error *),
+                 struct error *error);
 
 /* The part of --help that lists what -o takes. */
 void command_print_options(void);
+
+/* Every value of a flag, in order, and then NULL. name must be in the command's table. */
+const char *const *flag_values(const struct arguments *arguments, const char *name);
+
+/* Returns NULL if the flag was not given. */
+static inline const char *flag_value(const struct arguments *arguments, const char *name)
+{
+    return *flag_values(arguments, name);
+}
+
+static inline bool flag_given(const struct arguments *arguments, const char *name)
+{
+    return flag_value(arguments, name);
+}
+
+/* For a flag whose row has a range. Returns otherwise if the flag was not given. */
+uint64_t flag_number(const struct arguments *arguments, const char *name, uint64_t otherwise);

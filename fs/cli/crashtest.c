@@ -18,21 +18,17 @@
 #include "fs/cli/save.h"
 #include "fs/explore/explore.h"
 #include "fs/job/keeper.h"
-#include "fs/job/message.h"
 #include "fs/job/process.h"
 #include "fs/job/scratch.h"
 #include "fs/job/transient.h"
 #include "fs/mount/save_lock.h"
-
-#define SEEDS_MAX 1000000
-#define STATES_MAX 1000000000
 
 struct crashtest {
     const struct arguments *arguments;
     struct exploration plan;
     const char *directory;
     struct keeper setup, command;
-    struct error error;
+    struct error *error;
 };
 
 static int make_output(struct crashtest *test)
@@ -42,7 +38,7 @@ static int make_output(struct crashtest *test)
     /* A program that has changed its user may open /dev/stdout again. */
     if (fd >= 0 && unlink(path) == 0 && fchmod(fd, 0666) == 0)
         return fd;
-    const int rc = error_system(&test->error, -errno, "cannot make a file on the mount");
+    const int rc = error_system(test->error, -errno, "cannot make a file on the mount");
     if (fd >= 0)
         close(fd);
     return rc;
@@ -50,11 +46,11 @@ static int make_output(struct crashtest *test)
 
 static int run_setup(struct crashtest *test)
 {
-    const char *const argv[] = {"/bin/sh", "-c", command_value(test->arguments, FLAG_SETUP), NULL};
+    const char *const argv[] = {"/bin/sh", "-c", flag_value(test->arguments, "setup"), NULL};
     const struct keeper_plan plan = {(char *const *)argv, test->plan.mask, {-1, -1, -1}};
-    const int status = argv[2] ? keeper_run(&test->setup, &plan, &test->error) : 0;
+    const int status = argv[2] ? keeper_run(&test->setup, &plan, test->error) : 0;
     if (status > 0)
-        return error_set(&test->error, -ECANCELED, "--setup failed with status %d", status);
+        return error_set(test->error, -ECANCELED, "--setup failed with status %d", status);
     return status;
 }
 
@@ -64,14 +60,14 @@ static int record(struct crashtest *test, int output)
     struct control *const control = test->plan.control;
     struct stat attributes;
     int rc = fstat(output, &attributes) < 0
-                 ? error_system(&test->error, -errno, "cannot make a file on the mount")
+                 ? error_system(test->error, -errno, "cannot make a file on the mount")
                  : run_setup(test);
-    if (rc < 0 || (rc = control_sync(control, &test->error)) < 0 ||
-        (rc = control_replay_record(control, attributes.st_ino, &test->error)) < 0)
+    if (rc < 0 || (rc = control_sync(control, test->error)) < 0 ||
+        (rc = control_replay_record(control, attributes.st_ino, test->error)) < 0)
         return rc;
 
     const struct keeper_plan plan = {test->arguments->operands, test->plan.mask, {-1, output, -1}};
-    return keeper_run(&test->command, &plan, &test->error);
+    return keeper_run(&test->command, &plan, test->error);
 }
 
 static int run_command(struct crashtest *test)
@@ -82,19 +78,19 @@ static int run_command(struct crashtest *test)
     int rc = record(test, output);
 
     /* The power is off: no process lives on, and the disk is sound again. */
-    const int cleared = control_fault_clear(test->plan.control, rc < 0 ? NULL : &test->error);
+    const int cleared = control_fault_clear(test->plan.control, rc < 0 ? NULL : test->error);
     keeper_end(&test->command);
     keeper_end(&test->setup);
     rc = rc < 0 || !cleared ? rc : cleared;
 
     (void)posix_fadvise(output, 0, 0, POSIX_FADV_DONTNEED);
     if (rc >= 0 && !(test->plan.output = explore_read(output)))
-        rc = error_system(&test->error, -errno, "cannot read the command's output");
+        rc = error_system(test->error, -errno, "cannot read the command's output");
     close(output);
     if (rc <= 0)
         return rc;
     explore_quote(stderr, test->plan.output);
-    return error_set(&test->error, -ECANCELED, "%s failed with status %d, so nothing was checked",
+    return error_set(test->error, -ECANCELED, "%s failed with status %d, so nothing was checked",
                      error_quote(test->arguments->operands[0]).text, rc);
 }
 
@@ -109,8 +105,8 @@ static _Noreturn void be_saver(const struct crashtest *test, bool trial, int cha
     (void)signal(SIGTTOU, SIG_IGN);
     struct saved saved = {0};
     struct target *target = NULL;
-    saved.rc = save_lock_open_target(command_value(test->arguments, FLAG_SAVE), test->directory,
-                                     &target, &saved.error);
+    saved.rc = save_lock_open_target(flag_value(test->arguments, "save"), test->directory, &target,
+                                     &saved.error);
     /* A stream has no temporary file, and a write to it may block for good. */
     if (!saved.rc && target_is_stream(target))
         sigprocmask(SIG_SETMASK, &test->plan.mask, NULL);
@@ -131,7 +127,7 @@ static int save_tree(struct crashtest *test, bool trial)
     if (saver == 0)
         be_saver(test, trial, channel);
     if (saver < 0)
-        return error_system(&test->error, -errno, "cannot start the process that saves");
+        return error_system(test->error, -errno, "cannot start the process that saves");
 
     if (process_await(channel))
         (void)kill(saver, SIGTERM);
@@ -140,23 +136,23 @@ static int save_tree(struct crashtest *test, bool trial)
         saved.rc = error_set(&saved.error, -ECHILD, "lost the process that saves");
     (void)waitpid(saver, NULL, 0);
     close(channel);
-    test->error = saved.error;
+    *test->error = saved.error;
     return saved.rc;
 }
 
 /* Returns as explore() does. */
 static int test_on_mount(struct crashtest *test)
 {
-    const char *const file = command_value(test->arguments, FLAG_SAVE);
+    const char *const file = flag_value(test->arguments, "save");
     int rc = setenv("RCUFS_DIR", test->directory, 1) < 0
-                 ? error_system(&test->error, -errno, "cannot set the environment")
-                 : control_open(test->directory, &test->plan.control, &test->error);
+                 ? error_system(test->error, -errno, "cannot set the environment")
+                 : control_open(test->directory, &test->plan.control, test->error);
     if (rc < 0)
         return rc;
     if (file)
         rc = save_tree(test, true);
     if (!rc && !(rc = run_command(test)))
-        rc = explore(&test->plan, &test->error);
+        rc = explore(&test->plan, test->error);
     (void)fflush(stdout);
 
     if (rc > 0 && file && !(rc = save_tree(test, false))) {
@@ -171,29 +167,27 @@ static int test_on_mount(struct crashtest *test)
 static int parse(struct arguments *arguments, struct exploration *plan, struct error *error)
 {
     *plan = (struct exploration){
-        .check = command_value(arguments, FLAG_CHECK),
-        .seeds = EXPLORE_SEEDS_DEFAULT,
-        .states = EXPLORE_STATES_DEFAULT,
+        .check = flag_value(arguments, "check"),
+        .seeds = flag_number(arguments, "seeds", 16),
+        .states = flag_number(arguments, "states", 1000),
     };
     if (!plan->check || !plan->check[strspn(plan->check, " \t\n")])
         return error_set(error, -EINVAL, "--check is %s", plan->check ? "empty" : "missing");
-    if (!g_strcmp0(command_value(arguments, FLAG_SAVE), "-"))
+    if (!g_strcmp0(flag_value(arguments, "save"), "-"))
         return error_set(error, -EINVAL, "--save takes a file: the report goes to standard output");
     if (*arguments->options.save)
         return error_set(error, -EINVAL, "use --save FILE, not -o save=, to keep a failing tree");
     if (!arguments->options.crash)
         arguments->options.crash = CRASH_STRICT;
     arguments->options.transient = true;
-
-    const int rc = command_number(arguments, FLAG_SEEDS, 0, SEEDS_MAX, &plan->seeds, error);
-    return rc ? rc : command_number(arguments, FLAG_STATES, 1, STATES_MAX, &plan->states, error);
+    return 0;
 }
 
-static int crashtest_main(struct arguments *arguments)
+static int crashtest_main(struct arguments *arguments, struct error *error)
 {
-    struct crashtest test = {.arguments = arguments};
-    if (parse(arguments, &test.plan, &test.error) < 0)
-        return command_misused(&command_crashtest, "%s", test.error.text);
+    struct crashtest test = {.arguments = arguments, .error = error};
+    if (parse(arguments, &test.plan, error) < 0)
+        return command_misused(arguments, "%s", error->text);
     daemon_warn(&arguments->options);
 
     const sigset_t ending = process_ending_signals();
@@ -210,7 +204,7 @@ static int crashtest_main(struct arguments *arguments)
     const int rc = test_on_mount(&test);
     const int signal = process_pending_end();
     if (rc < 0 && !signal)
-        message_print("%s", test.error.text);
+        message_print("%s", error->text);
 
     struct sibling daemon = {.pid = mount.daemon.pid};
     daemon_judge(&mount.daemon, false);
@@ -224,12 +218,27 @@ static int crashtest_main(struct arguments *arguments)
     return rc < 0 || !sound ? STATUS_RUN_FAILED : rc;
 }
 
+static const struct flag flags[] = {
+    FLAG_MOUNT_OPTIONS,
+    {"seeds", "N", "seeds to try at each crash point (default: 16)", .most = 1000000},
+    {"states", "N", "sample the run if it has more states (default: 1000)", .least = 1,
+     .most = 1000000000},
+    {"setup", "CMD", .help = "shell command to run first; its result is durable"},
+    {"check", "CMD", .help = "shell command that judges each crashed tree"},
+    {"save", "FILE", .help = "write the tree that fails to an archive"},
+    {0},
+};
+
 const struct command command_crashtest = {
     .name = "crashtest",
     .synopsis = "crashtest [-o OPTIONS] [--seeds N] [--states N] [--setup CMD] --check CMD\n"
                 "        [--save FILE] -- COMMAND...",
     .purpose = "Run a command once, and check every tree that a power cut could have left",
-    .flags = FLAG_OPTIONS | FLAG_SEEDS | FLAG_STATES | FLAG_SETUP | FLAG_CHECK | FLAG_SAVE,
+    .details =
+        "--setup, COMMAND and --check find the mount in $RCUFS_DIR. The power is cut before\n"
+        "each fsync and rename, and at the end. $RCUFS_OUTPUT names a file with what COMMAND\n"
+        "had printed by then. A failure is reported with the lost changes that cause it.\n",
+    .flags = flags,
     .least = 1,
     .most = INT_MAX,
     .wraps = true,

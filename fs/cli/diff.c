@@ -1,6 +1,5 @@
 /* rcufs diff */
 #include <errno.h>
-#include <glib.h>
 #include <stdio.h>
 
 #include "base/text.h"
@@ -71,31 +70,35 @@ static int print_changes(struct control_texts coded, bool json, struct error *er
     return rc ? error_system(error, rc, "cannot sort the changes") : 0;
 }
 
-static int diff_main(struct arguments *arguments)
+static int diff_main(struct arguments *arguments, struct error *error)
 {
-    struct error error;
     struct control *control;
     struct control_texts changes = {0};
-    int rc = control_open(arguments->operands[0], &control, &error);
+    int rc = control_open(arguments->operands[0], &control, error);
     if (rc == 0) {
-        rc = control_diff(control, arguments->operands[1], &changes, &error);
+        rc = control_diff(control, arguments->operands[1], &changes, error);
         control_close(control);
     }
     if (rc == 0)
-        rc = print_changes(changes, arguments->flags & FLAG_JSON, &error);
+        rc = print_changes(changes, flag_given(arguments, "json"), error);
     g_free(changes.bytes);
 
-    const int status = message_status(rc, &error);
-    if (!(arguments->flags & FLAG_EXIT_CODE))
-        return status;
-    return status ? STATUS_USAGE : changes.size > 0;
+    if (!flag_given(arguments, "exit-code"))
+        return rc;
+    return message_status(rc, error) ? STATUS_USAGE : changes.size > 0;
 }
+
+static const struct flag flags[] = {
+    {"json", .help = "print one line of JSON"},
+    {"exit-code", .help = "exit 1 if anything differs, and 2 on failure"},
+    {0},
+};
 
 const struct command command_diff = {
     .name = "diff",
     .synopsis = "diff [--json] [--exit-code] DIR NAME",
-    .purpose = "List what has been added, modified and deleted since a snapshot",
-    .flags = FLAG_JSON | FLAG_EXIT_CODE,
+    .purpose = "List what has been added (A), modified (M) and deleted (D) since a snapshot",
+    .flags = flags,
     .least = 2,
     .most = 2,
     .main = diff_main,

@@ -71,16 +71,15 @@ static bool try_namespace(const struct options *options)
     return print_finding("user namespace", rc, &error);
 }
 
-static int doctor_main(struct arguments *arguments)
+static int doctor_main(struct arguments *arguments, struct error *error)
 {
     struct options *const options = &arguments->options;
     options->transient = true;
-    struct error error;
     bool mounts = false;
     bool runs = false;
     bool serves = false;
     bool covers = false;
-    if (print_finding("/dev/fuse", route_check_device(&error), &error)) {
+    if (print_finding("/dev/fuse", route_check_device(error), error)) {
         mounts = try_route("mount(2)", route_by_syscall, options);
         if (try_route(HELPER_NAME, route_by_helper, options) && !mounts) {
             mounts = true;

@@ -1,6 +1,5 @@
 /* rcufs fault */
 #include <errno.h>
-#include <glib.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,13 +7,8 @@
 
 #include "fs/cli/command.h"
 #include "fs/control/crash_client.h"
-#include "fs/job/message.h"
 #include "fs/job/mounted.h"
 #include "fs/options/nearest.h"
-
-#define RULE_FLAGS                                                                                 \
-    (FLAG_OP | FLAG_PATH | FLAG_ERRNO | FLAG_DELAY | FLAG_AFTER | FLAG_TIMES | FLAG_CHANCE |       \
-     FLAG_SEED)
 
 static char *name_ops(uint32_t ops, const char *separator)
 {
@@ -81,28 +75,26 @@ static int parse_chance(const char *text, double *out, struct error *error)
 static int parse_rule(const struct arguments *arguments, struct fault_rule *rule,
                       struct error *error)
 {
-    const unsigned flags = arguments->flags;
-    *rule = (struct fault_rule){.times = FAULT_FOREVER, .chance = 1};
-    if (!(flags & FLAG_OP))
+    const char *const code = flag_value(arguments, "errno");
+    const char *const chance = flag_value(arguments, "chance");
+    *rule = (struct fault_rule){
+        .delay_ms = flag_number(arguments, "delay", 0),
+        .after = flag_number(arguments, "after", 0),
+        .times = flag_number(arguments, "times", FAULT_FOREVER),
+        .chance = 1,
+        .seed = flag_number(arguments, "seed", 0),
+    };
+    if (!flag_given(arguments, "op"))
         return error_set(error, -EINVAL, "--op is missing");
-    if (!(flags & FLAG_ERRNO) == !(flags & FLAG_DELAY))
+    if (!code == !flag_given(arguments, "delay"))
         return error_set(error, -EINVAL, "a rule takes either --errno or --delay");
-    if (flags & FLAG_SEED && !(flags & FLAG_CHANCE))
+    if (flag_given(arguments, "seed") && !chance)
         return error_set(error, -EINVAL, "--seed needs --chance");
 
-    const uint64_t most = INT64_MAX;
-    int rc = parse_ops(command_value(arguments, FLAG_OP), &rule->ops, error);
-    if (!rc && flags & FLAG_ERRNO)
-        rc = parse_errno(command_value(arguments, FLAG_ERRNO), &rule->error, error);
-    if (!rc && flags & FLAG_CHANCE)
-        rc = parse_chance(command_value(arguments, FLAG_CHANCE), &rule->chance, error);
-    if (!rc)
-        rc = command_number(arguments, FLAG_DELAY, 0, FAULT_DELAY_MAX_MS, &rule->delay_ms, error);
-    if (!rc)
-        rc = command_number(arguments, FLAG_AFTER, 0, most, &rule->after, error);
-    if (!rc)
-        rc = command_number(arguments, FLAG_TIMES, 0, most, &rule->times, error);
-    return rc ? rc : command_number(arguments, FLAG_SEED, 0, UINT64_MAX, &rule->seed, error);
+    int rc = parse_ops(flag_value(arguments, "op"), &rule->ops, error);
+    if (!rc && code)
+        rc = parse_errno(code, &rule->error, error);
+    return rc || !chance ? rc : parse_chance(chance, &rule->chance, error);
 }
 
 /* What follows that directory in the glob, or NULL if it does not start there. */
@@ -169,32 +161,47 @@ static void print_rule(void *context, const struct fault_rule *rule)
     printf(": fired %" PRIu64 " %s\n", rule->fired, rule->fired == 1 ? "time" : "times");
 }
 
-static int fault_main(struct arguments *arguments)
+static int fault_main(struct arguments *arguments, struct error *error)
 {
-    const char *const mountpoint = arguments->operands[0];
-    const unsigned action = arguments->flags & (FLAG_RULES | FLAG_CLEAR);
-    struct error error;
+    const bool listing = flag_given(arguments, "list");
+    if (listing || flag_given(arguments, "clear")) {
+        unsigned given = 0;
+        for (const struct flag *flag = arguments->command->flags; flag->name; flag++)
+            given += flag_given(arguments, flag->name);
+        if (given > 1)
+            return command_misused(arguments, "--list and --clear take the mount point alone");
+        const int rc = command_open(arguments, mounted_open, error);
+        if (rc < 0)
+            return rc;
+        return listing ? control_fault_list(arguments->control, print_rule, NULL, error)
+                       : control_fault_clear(arguments->control, error);
+    }
+
     struct fault_rule rule;
-    if (action == (FLAG_RULES | FLAG_CLEAR) || (action && arguments->flags & RULE_FLAGS))
-        return command_misused(&command_fault, "--list and --clear take the mount point alone");
-    if (!action && parse_rule(arguments, &rule, &error) < 0)
-        return command_misused(&command_fault, "%s", error.text);
-
-    struct control *control;
-    const char *const glob = command_value(arguments, FLAG_PATH);
-    int rc = glob ? set_glob(&rule, glob, mountpoint, &error) : 0;
-    if (rc < 0 || (rc = mounted_open(mountpoint, &control, &error)) < 0)
-        return message_status(rc, &error);
-
-    if (action == FLAG_RULES)
-        rc = control_fault_list(control, print_rule, NULL, &error);
-    else if (action == FLAG_CLEAR)
-        rc = control_fault_clear(control, &error);
-    else
-        rc = control_fault_add(control, &rule, &error);
-    control_close(control);
-    return message_status(rc, &error);
+    if (parse_rule(arguments, &rule, error) < 0)
+        return command_misused(arguments, "%s", error->text);
+    const char *const glob = flag_value(arguments, "path");
+    int rc = glob ? set_glob(&rule, glob, arguments->operands[0], error) : 0;
+    if (!rc)
+        rc = command_open(arguments, mounted_open, error);
+    return rc ?: control_fault_add(arguments->control, &rule, error);
 }
+
+static const struct flag flags[] = {
+    {"op", "OP[,OP...]",
+     .help = "any of: read, write, fsync, create, mkdir, rename, unlink, truncate, fallocate"},
+    {"path", "GLOB", .help = "only where the path from the mount's root matches"},
+    {"errno", "NAME",
+     .help = "fail with: EIO, ENOSPC, EDQUOT, EROFS, EACCES, EPERM, EINTR, ENOMEM, ..."},
+    {"delay", "MS", "wait this many milliseconds first", .most = FAULT_DELAY_MAX_MS},
+    {"after", "N", "let this many matching operations pass", .most = INT64_MAX},
+    {"times", "N", "fire at most this often", .most = INT64_MAX},
+    {"chance", "P", .help = "fire with this probability, from 0 to 1"},
+    {"seed", "N", "make --chance choose the same way each time", .most = UINT64_MAX},
+    {"list", .help = "list the rules, and how often each has fired"},
+    {"clear", .help = "remove every rule"},
+    {0},
+};
 
 const struct command command_fault = {
     .name = "fault",
@@ -202,7 +209,7 @@ const struct command command_fault = {
                 "        [--after N] [--times N] [--chance P [--seed N]] | (--list | --clear) "
                 "MOUNTPOINT",
     .purpose = "Make operations on a mount fail or wait; list or clear such rules",
-    .flags = RULE_FLAGS | FLAG_RULES | FLAG_CLEAR,
+    .flags = flags,
     .least = 1,
     .most = 1,
     .main = fault_main,

@@ -1,5 +1,4 @@
 /* rcufs load */
-#include <glib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -40,14 +39,12 @@ static int send_archive(void *context, const struct sink *sink, struct error *er
     return rc;
 }
 
-static int load_main(struct arguments *arguments)
+static int load_main(struct arguments *arguments, struct error *error)
 {
     char **const operands = arguments->operands;
     if (strcmp(operands[0], "-") == 0)
-        return command_misused(&command_load, "for standard input, give /dev/stdin");
-    struct error error;
-    return message_status(control_load(operands[0], operands[1], send_archive, operands, &error),
-                          &error);
+        return command_misused(arguments, "for standard input, give /dev/stdin");
+    return control_load(operands[0], operands[1], send_archive, operands, error);
 }
 
 const struct command command_load = {

@@ -1,7 +1,6 @@
 /* Choosing the subcommand. */
 #include <errno.h>
 #include <fcntl.h>
-#include <glib.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,15 +8,14 @@
 #include "fs/cli/command.h"
 #include "fs/fuse/guard.h"
 #include "fs/fuse/transport/prefetch.h"
-#include "fs/job/message.h"
 #include "fs/options/nearest.h"
 
-static const struct command *const commands[] = {
-    &command_mount,     &command_unmount, &command_run,      &command_doctor,   &command_stats,
-    &command_resize,    &command_clone,   &command_snapshot, &command_rollback, &command_save,
-    &command_remove,    &command_diff,    &command_load,     &command_sync,     &command_crash,
-    &command_crashtest, &command_fault,
-};
+/* meson.build defines COMMANDS as COMMAND(mount) COMMAND(unmount) and so on. */
+#define COMMAND(name) extern const struct command command_##name;
+COMMANDS
+#undef COMMAND
+#define COMMAND(name) &command_##name,
+static const struct command *const commands[] = {COMMANDS};
 
 static int print_help(void)
 {
@@ -40,27 +38,12 @@ static const struct command *find_command(const char *word)
     return NULL;
 }
 
-/* mount(8), which may pass any source, always passes -o as well. */
-static bool is_from_mount(int argc, char **argv)
-{
-    return argc == 5 && strcmp(argv[3], "-o") == 0;
-}
-
-/* The commands after "save" have names that an older fstab may use for a source. */
-static bool is_mount_in_disguise(const struct command *command, int argc, char **argv)
-{
-    for (size_t i = 0; commands[i] != &command_save; i++)
-        if (commands[i] == command)
-            return false;
-    return command != &command_save && is_from_mount(argc, argv) && argv[2][0] == '/';
-}
-
 /* For a line that starts with a flag: "rcufs -o size=1g run make" has the form of a mount. */
-static int mount_unless_command(struct arguments *arguments)
+static int mount_unless_command(struct arguments *arguments, struct error *error)
 {
     const char *const word = arguments->operands[0];
     if (!find_command(word))
-        return command_mount.main(arguments);
+        return command_mount.main(arguments, error);
     message_print("the command '%s' must come before the flags; for a mount, start with `rcufs "
                   "mount`",
                   word);
@@ -72,7 +55,8 @@ static const char *find_intended(int argc, char **argv)
 {
     if (argv[1][0] == '-' || strchr(argv[1], '/') || (argc == 2 && access(argv[1], F_OK) == 0))
         return NULL;
-    if (is_from_mount(argc, argv))
+    /* mount(8), which may pass any source, always passes -o as well. */
+    if (argc == 5 && strcmp(argv[3], "-o") == 0)
         return NULL;
     static const char *const guesses[][2] = {
         {"copy", "clone"},         {"cp", "clone"},         {"delete", "snapshot --delete"},
@@ -98,23 +82,25 @@ static int dispatch(int argc, char **argv)
         return STATUS_USAGE;
     }
     const char *const word = argv[1];
-    if (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0) {
+    if (!strcmp(word, "--version") || !strcmp(word, "-V") || !strcmp(word, "version")) {
         puts("rcufs " RCUFS_VERSION);
         return 0;
     }
-    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
-        return print_help();
+    if (!strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help")) {
+        const struct command *const topic = argc > 2 ? find_command(argv[2]) : NULL;
+        return topic ? command_main(topic, (char *[]){(char *)"--help", NULL}) : print_help();
+    }
 
     const struct command *const command = find_command(word);
-    if (command && !is_mount_in_disguise(command, argc, argv))
-        return command_main(command, argc - 1, argv + 1);
+    if (command)
+        return command_main(command, argv + 2);
 
-    const char *const intended = command ? NULL : find_intended(argc, argv);
+    const char *const intended = find_intended(argc, argv);
     struct command mount = command_mount;
     if (word[0] == '-')
         mount.main = mount_unless_command;
     if (!intended)
-        return command_main(&mount, argc, argv);
+        return command_main(&mount, argv + 1);
     message_print("unknown command %s; did you mean '%s'?", error_quote(word).text, intended);
     return STATUS_USAGE;
 }

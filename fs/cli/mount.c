@@ -6,7 +6,6 @@
 
 #include "fs/cli/command.h"
 #include "fs/job/daemon.h"
-#include "fs/job/message.h"
 #include "fs/mount/path.h"
 
 /* The helper drops these for an ordinary user, and mounts all the same. */
@@ -38,15 +37,14 @@ static int mount_detached(const struct daemon_plan *plan)
     return message_status(rc, &report.error);
 }
 
-static int mount_main(struct arguments *arguments)
+static int mount_main(struct arguments *arguments, struct error *error)
 {
     struct options *const options = &arguments->options;
-    struct error error;
-    if (arguments->count == 2 && options_set_source(options, arguments->operands[0], &error) < 0)
-        return command_misused(&command_mount, "%s", error.text);
+    if (arguments->count == 2 && options_set_source(options, arguments->operands[0], error) < 0)
+        return command_misused(arguments, "%s", error->text);
     daemon_warn(options);
 
-    const bool foreground = arguments->flags & FLAG_FOREGROUND || options->debug;
+    const bool foreground = flag_given(arguments, "foreground") || options->debug;
     const struct daemon_plan plan = {
         .kind = foreground ? DAEMON_FOREGROUND : DAEMON_DETACHED,
         .options = options,
@@ -55,11 +53,17 @@ static int mount_main(struct arguments *arguments)
     return foreground ? daemon_serve(&plan) : mount_detached(&plan);
 }
 
+static const struct flag flags[] = {
+    {"foreground", .help = "serve in this process, and log to stderr", 'f'},
+    FLAG_MOUNT_OPTIONS,
+    {0},
+};
+
 const struct command command_mount = {
     .name = "mount",
     .synopsis = "[mount] [SOURCE] MOUNTPOINT [-f] [-o OPTIONS]",
     .purpose = "Mount a new filesystem, and return once it is served",
-    .flags = FLAG_FOREGROUND | FLAG_OPTIONS,
+    .flags = flags,
     .least = 1,
     .most = 2,
     .main = mount_main,

@@ -2,7 +2,6 @@
 #include <errno.h>
 
 #include "fs/cli/command.h"
-#include "fs/job/message.h"
 #include "fs/job/mounted.h"
 #include "fs/mount/config.h"
 #include "fs/options/quantity.h"
@@ -23,23 +22,15 @@ static int resize(struct control *control, uint64_t size, struct error *error)
     return 0;
 }
 
-static int resize_main(struct arguments *arguments)
+static int resize_main(struct arguments *arguments, struct error *error)
 {
-    struct error error;
     uint64_t size;
-    if (quantity_parse_size("size", arguments->operands[1], &size, &error) < 0)
-        return command_misused(&command_resize, "%s", error.text);
+    if (quantity_parse_size("size", arguments->operands[1], &size, error) < 0)
+        return command_misused(arguments, "%s", error->text);
     if (size == 0)
-        return command_misused(&command_resize, "bad size %s: it must be above zero",
+        return command_misused(arguments, "bad size %s: it must be above zero",
                                error_quote(arguments->operands[1]).text);
-
-    struct control *control;
-    int rc = mounted_open(arguments->operands[0], &control, &error);
-    if (rc == 0) {
-        rc = resize(control, size, &error);
-        control_close(control);
-    }
-    return message_status(rc, &error);
+    return command_open(arguments, mounted_open, error) ?: resize(arguments->control, size, error);
 }
 
 const struct command command_resize = {

@@ -1,18 +1,11 @@
 /* rcufs rollback */
 #include "fs/cli/command.h"
 #include "fs/control/client_tree.h"
-#include "fs/job/message.h"
 
-static int rollback_main(struct arguments *arguments)
+static int rollback_main(struct arguments *arguments, struct error *error)
 {
-    struct error error;
-    struct control *control;
-    int rc = control_open(arguments->operands[0], &control, &error);
-    if (rc == 0) {
-        rc = control_rollback(control, arguments->operands[1], &error);
-        control_close(control);
-    }
-    return message_status(rc, &error);
+    const int rc = command_open(arguments, control_open, error);
+    return rc ?: control_rollback(arguments->control, arguments->operands[1], error);
 }
 
 const struct command command_rollback = {

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "fs/cli/command.h"
-#include "fs/job/message.h"
 #include "fs/job/mounted.h"
 #include "fs/job/process.h"
 #include "fs/job/progress.h"
@@ -20,12 +19,14 @@ int save_write_archive(void *control, int fd, enum compression compression, stru
     return rc;
 }
 
-static int save(struct control *control, const char *mountpoint, const char *file,
-                struct error *error)
+static int save_main(struct arguments *arguments, struct error *error)
 {
+    const char *const file = arguments->operands[1];
+    if (strcmp(file, "-") == 0)
+        return command_misused(arguments, "for standard output, give /dev/stdout");
     struct target *target;
-    int rc = save_lock_open_target(file, mountpoint, &target, error);
-    if (rc < 0)
+    int rc = command_open(arguments, mounted_open, error);
+    if (rc < 0 || (rc = save_lock_open_target(file, arguments->operands[0], &target, error)) < 0)
         return rc;
 
     /*
@@ -37,27 +38,10 @@ static int save(struct control *control, const char *mountpoint, const char *fil
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
     sigprocmask(SIG_BLOCK, target_is_stream(target) ? NULL : &ending, &original);
-    rc = target_replace(target, save_write_archive, control, error);
+    rc = target_replace(target, save_write_archive, arguments->control, error);
     target_close(target);
     sigprocmask(SIG_SETMASK, &original, NULL);
     return rc;
-}
-
-static int save_main(struct arguments *arguments)
-{
-    const char *const mountpoint = arguments->operands[0];
-    const char *const file = arguments->operands[1];
-    if (strcmp(file, "-") == 0)
-        return command_misused(&command_save, "for standard output, give /dev/stdout");
-
-    struct error error;
-    struct control *control;
-    int rc = mounted_open(mountpoint, &control, &error);
-    if (rc == 0) {
-        rc = save(control, mountpoint, file, &error);
-        control_close(control);
-    }
-    return message_status(rc, &error);
 }
 
 const struct command command_save = {

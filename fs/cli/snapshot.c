@@ -1,5 +1,4 @@
 /* rcufs snapshot */
-#include <glib.h>
 #include <stdio.h>
 
 #include "fs/cli/command.h"
@@ -15,40 +14,40 @@ static int list(struct control *control, struct error *error)
     return rc;
 }
 
-static int snapshot_main(struct arguments *arguments)
+static int snapshot_main(struct arguments *arguments, struct error *error)
 {
-    const bool listing = arguments->flags & FLAG_LIST;
-    const bool deleting = arguments->flags & FLAG_DELETE;
-    const bool replacing = arguments->flags & FLAG_REPLACE;
+    const bool listing = flag_given(arguments, "list");
+    const bool deleting = flag_given(arguments, "delete");
+    const bool replacing = flag_given(arguments, "replace");
     const char *const name = arguments->operands[1];
     if (listing && (deleting || replacing || name))
-        return command_misused(&command_snapshot, "--list takes the directory alone");
+        return command_misused(arguments, "--list takes the directory alone");
     if (deleting && replacing)
-        return command_misused(&command_snapshot, "give --delete or --replace, not both");
+        return command_misused(arguments, "give --delete or --replace, not both");
     if (!listing && !name)
-        return command_misused(&command_snapshot, "the snapshot's name is missing");
+        return command_misused(arguments, "the snapshot's name is missing");
 
-    struct error error;
-    struct control *control;
-    int rc = control_open(arguments->operands[0], &control, &error);
+    const int rc = command_open(arguments, control_open, error);
     if (rc < 0)
-        return message_status(rc, &error);
-
+        return rc;
     if (listing)
-        rc = list(control, &error);
-    else if (deleting)
-        rc = control_snapshot_delete(control, name, &error);
-    else
-        rc = control_snapshot(control, name, replacing, &error);
-    control_close(control);
-    return message_status(rc, &error);
+        return list(arguments->control, error);
+    return deleting ? control_snapshot_delete(arguments->control, name, error)
+                    : control_snapshot(arguments->control, name, replacing, error);
 }
+
+static const struct flag flags[] = {
+    {"replace", .help = "take the place of a snapshot of that name"},
+    {"delete", .help = "delete the snapshot"},
+    {"list", .help = "list the snapshots, oldest first"},
+    {0},
+};
 
 const struct command command_snapshot = {
     .name = "snapshot",
     .synopsis = "snapshot [--replace | --delete] DIR NAME | --list DIR",
     .purpose = "Take, delete or list named snapshots of a directory",
-    .flags = FLAG_REPLACE | FLAG_DELETE | FLAG_LIST,
+    .flags = flags,
     .least = 1,
     .most = 2,
     .main = snapshot_main,

@@ -1,5 +1,4 @@
 /* rcufs stats */
-#include <glib.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,7 +7,6 @@
 #include "fs/cli/command.h"
 #include "fs/control/client_mount.h"
 #include "fs/fuse/dispatch.h"
-#include "fs/job/message.h"
 #include "fs/options/quantity.h"
 
 static double hit_rate(const struct fs_usage *usage)
@@ -114,17 +112,17 @@ static void print_text(const struct control_stats *stats)
     }
 }
 
-static void print_stats(const struct control_stats *stats, unsigned flags)
+static void print_stats(const struct control_stats *stats, const struct arguments *arguments)
 {
-    if (flags & FLAG_JSON) {
+    if (flag_given(arguments, "json")) {
         print_json(stats);
         return;
     }
-    const bool redraw = flags & FLAG_WATCH && isatty(STDOUT_FILENO);
+    const bool redraw = flag_given(arguments, "watch") && isatty(STDOUT_FILENO);
     if (redraw)
         (void)fputs("\033[H\033[J", stdout);
     print_text(stats);
-    if (flags & FLAG_WATCH && !redraw)
+    if (flag_given(arguments, "watch") && !redraw)
         putchar('\n');
 }
 
@@ -141,15 +139,14 @@ static int measure(const char *path, struct control_stats *out, dev_t *device, s
     return rc;
 }
 
-static int stats_main(struct arguments *arguments)
+static int stats_main(struct arguments *arguments, struct error *error)
 {
-    struct error error;
     struct control_stats stats;
     dev_t device = 0;
-    const int rc = measure(arguments->operands[0], &stats, &device, &error);
+    const int rc = measure(arguments->operands[0], &stats, &device, error);
     while (rc == 0) {
-        print_stats(&stats, arguments->flags);
-        if (!(arguments->flags & FLAG_WATCH) || fflush(stdout) != 0)
+        print_stats(&stats, arguments);
+        if (!flag_given(arguments, "watch") || fflush(stdout) != 0)
             break;
         sleep(1);
         const uint64_t pid = stats.pid;
@@ -158,14 +155,20 @@ static int stats_main(struct arguments *arguments)
             stats.pid != pid)
             break; /* the mount has ended */
     }
-    return message_status(rc, &error);
+    return rc;
 }
+
+static const struct flag flags[] = {
+    {"json", .help = "print one line of JSON"},
+    {"watch", .help = "print again every second, until the mount is gone"},
+    {0},
+};
 
 const struct command command_stats = {
     .name = "stats",
     .synopsis = "stats [--json] [--watch] MOUNTPOINT",
     .purpose = "Show the use of space, inodes and memory, and the requests served",
-    .flags = FLAG_JSON | FLAG_WATCH,
+    .flags = flags,
     .least = 1,
     .most = 1,
     .main = stats_main,

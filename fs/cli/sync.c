@@ -1,19 +1,11 @@
 /* rcufs sync */
 #include "fs/cli/command.h"
 #include "fs/control/crash_client.h"
-#include "fs/job/message.h"
 #include "fs/job/mounted.h"
 
-static int sync_main(struct arguments *arguments)
+static int sync_main(struct arguments *arguments, struct error *error)
 {
-    struct error error;
-    struct control *control;
-    int rc = mounted_open(arguments->operands[0], &control, &error);
-    if (rc == 0) {
-        rc = control_sync(control, &error);
-        control_close(control);
-    }
-    return message_status(rc, &error);
+    return command_open(arguments, mounted_open, error) ?: control_sync(arguments->control, error);
 }
 
 const struct command command_sync = {

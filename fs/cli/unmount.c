@@ -13,7 +13,6 @@
 #include "fs/fuse/stranded.h"
 #include "fs/job/ending.h"
 #include "fs/job/holders.h"
-#include "fs/job/message.h"
 #include "fs/job/mounted.h"
 #include "fs/job/process.h"
 #include "fs/job/progress.h"
@@ -71,24 +70,25 @@ static void restore_save(const char *path)
 }
 
 /* Closes control, which would keep the mount busy. */
-static int unmount_served(struct control *control, const char *path, unsigned flags,
-                          struct error *error)
+static int unmount_served(struct control *control, const char *path,
+                          const struct arguments *arguments, struct error *error)
 {
+    const bool lazy = flag_given(arguments, "lazy");
+    const bool no_save = flag_given(arguments, "no-save");
     /* A signal must not leave a mount that stays with its save called off. */
     const sigset_t signals = process_ending_signals();
     sigset_t original;
-    sigprocmask(SIG_BLOCK, flags & FLAG_NO_SAVE ? &signals : NULL, &original);
-    int rc = settle_save(control, flags & FLAG_NO_SAVE, error);
+    sigprocmask(SIG_BLOCK, no_save ? &signals : NULL, &original);
+    int rc = settle_save(control, no_save, error);
     struct control_stats stats;
     (void)control_stats(control, &stats, NULL);
     const dev_t device = control->device;
     struct ending ending = ending_watch(control);
     control_close(control);
-    if (rc == 0 && (rc = detach(path, device, flags & FLAG_LAZY, error)) < 0 &&
-        flags & FLAG_NO_SAVE)
+    if (rc == 0 && (rc = detach(path, device, lazy, error)) < 0 && no_save)
         restore_save(path);
     sigprocmask(SIG_SETMASK, &original, NULL);
-    if (rc == 0 && !ending_await(&ending) && !(flags & FLAG_LAZY))
+    if (rc == 0 && !ending_await(&ending) && !lazy)
         message_print("the filesystem is still mounted elsewhere (by a bind mount, or in another "
                       "mount namespace), so its daemon serves on");
     ending_close(&ending);
@@ -149,8 +149,9 @@ static int open_watched(const char *path, dev_t device, struct control **out, st
     return rc;
 }
 
-static int unmount(const char *argument, unsigned flags, struct error *error)
+static int unmount_main(struct arguments *arguments, struct error *error)
 {
+    const char *const argument = arguments->operands[0];
     char path[PATH_MAX];
     int rc = mounted_resolve(argument, path, error);
     if (rc < 0)
@@ -168,7 +169,7 @@ static int unmount(const char *argument, unsigned flags, struct error *error)
     if (rc == -EACCES && become(owner.uid, owner.gid))
         rc = open_watched(path, place.device, &control, &cause);
     if (rc == 0)
-        return unmount_served(control, path, flags, error);
+        return unmount_served(control, path, arguments, error);
 
     if (rc == -ENOTCONN && listed && !mounts_is_rcufs(place.device))
         return 0; /* forcing the connection to end has removed the mount too */
@@ -181,17 +182,17 @@ static int unmount(const char *argument, unsigned flags, struct error *error)
                      entitled ? "; umount(8) removes the mount without its daemon's help" : "");
 }
 
-static int unmount_main(struct arguments *arguments)
-{
-    struct error error;
-    return message_status(unmount(arguments->operands[0], arguments->flags, &error), &error);
-}
+static const struct flag flags[] = {
+    {"lazy", .help = "detach it even if busy; the daemon ends with its last user", 'l'},
+    {"no-save", .help = "leave the save= file as it is"},
+    {0},
+};
 
 const struct command command_unmount = {
     .name = "unmount",
     .synopsis = "unmount [--lazy] [--no-save] MOUNTPOINT",
     .purpose = "Write save=, unmount and wait for the daemon; or clear a dead mount",
-    .flags = FLAG_LAZY | FLAG_NO_SAVE,
+    .flags = flags,
     .least = 1,
     .most = 1,
     .main = unmount_main,

@@ -39,21 +39,10 @@ struct control_hello {
  * the name is not empty, on that directory's entry. Where the body is a name it has its NUL too.
  */
 enum packet_type {
-    COMMAND_STATS = 1, /* the output is a struct control_stats */
-    COMMAND_RESIZE,    /* numbers[0] */
-    COMMAND_SNAPSHOT,  /* the body is a name, as for the next three; numbers[0]: replace */
-    COMMAND_DELETE,
-    COMMAND_ROLLBACK,
-    COMMAND_DIFF,  /* the output is that of diff_trees() */
-    COMMAND_LIST,  /* the output is the names */
-    COMMAND_EMPTY, /* removes everything in a directory */
-    COMMAND_CLONE, /* the body is a struct control_destination, as for the next */
-    COMMAND_LOAD,  /* the input is a transfer; numbers[0]: the sender may give files away */
-    COMMAND_SAVE,  /* numbers[0] is an enum compression; the output is the archive */
-    COMMAND_SAVE_TARGET,
-    COMMAND_WITHHOLD, /* numbers[0]: whether save= is to stay unwritten */
-    COMMAND_CRASH,    /* see crash_protocol.h, as for the next */
-    COMMAND_FAULT,
+    COMMAND_NONE,
+#define COMMAND(name, run, needs) COMMAND_##name,
+#include "fs/control/commands/table.def"
+#undef COMMAND
 
     /* From the client. */
     PACKET_POLL = 100,

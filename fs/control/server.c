@@ -64,7 +64,7 @@ static bool drop_proof(struct job *job)
 static int await_proof(struct job *job)
 {
     struct call *const call = &job->call;
-    const bool late = job->command->needs & NEEDS_ROOT;
+    const bool late = job->command->needs & NEEDS_WHOLE_FS;
     const bool trusted =
         late && call->caller.device == job->server->device && caller_can_write_root(&call->caller);
     int rc = late ? mailbox_send(&call->mailbox, PACKET_PROVE, (uint64_t[]){trusted, 0}, "", 0) : 0;
@@ -226,7 +226,7 @@ static int check_command(const struct control_command *command, const struct pac
         return -EPROTO;
     if (command->needs & NEEDS_OWNER && limited)
         return -EPERM;
-    return command->needs & NEEDS_ROOT && !(at_root && entry_size == 1) ? -EXDEV : 0;
+    return command->needs & NEEDS_WHOLE_FS && !(at_root && entry_size == 1) ? -EXDEV : 0;
 }
 
 /* Context: the lock. Returns the type of the answer, or an error. */
@@ -270,7 +270,7 @@ static int begin_job(struct server *server, const struct fuse_in_header *from,
     job->next = server->jobs;
     server->jobs = job;
     pthread_cond_signal(&server->changed);
-    return needs_proof(job) && !(command->needs & NEEDS_ROOT) ? PACKET_PROVE : PACKET_NONE;
+    return needs_proof(job) && !(command->needs & NEEDS_WHOLE_FS) ? PACKET_PROVE : PACKET_NONE;
 }
 
 static bool is_from(const struct job *job, const struct fuse_in_header *from)

@@ -7,9 +7,6 @@
 
 #include "fs/control/crash_client.h"
 
-#define EXPLORE_SEEDS_DEFAULT 16
-#define EXPLORE_STATES_DEFAULT 1000
-
 struct exploration {
     struct control *control;
     const char *check; /* a shell command */

@@ -41,6 +41,24 @@ struct options {
     const char *warnings[OPTIONS_IGNORED]; /* for each option that is ignored; NULL if not given */
 };
 
+struct setting;
+
+/* One option. Parsing, --help, the man page and the completion all come from its row. */
+struct option_row {
+    const char *name;
+    const char *value; /* its placeholder, or NULL if it takes none; as for a command's flag */
+    const char *help;  /* NULL keeps it out of --help */
+    int (*set)(const struct setting *setting);
+    size_t field;       /* the offset in struct options of what set() changes */
+    unsigned long bits; /* the MS_* flag of a generic option */
+};
+
+/* Ends with a zeroed row. */
+extern const struct option_row options_table[];
+
+/* Returns NULL if no row has that name. */
+const struct option_row *options_find(const char *name);
+
 /* The defaults for the calling user. */
 void options_init(struct options *options);
 

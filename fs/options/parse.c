@@ -13,9 +13,13 @@
 
 #define ID_MAX (UINT32_MAX - 1)
 
+/* One "name=value" that is being applied. */
 struct setting {
     const char *name;
     const char *value;
+    struct options *options;
+    void *field; /* the member of options that the row names */
+    unsigned long bits;
     struct error *error;
 };
 
@@ -33,7 +37,7 @@ static bool scan_digits(const char *text, int base, uint64_t *out)
     return g_ascii_isdigit(*text) && *end == '\0';
 }
 
-static int set_number(const struct setting *setting, unsigned least, unsigned most, unsigned *out)
+static int set_number(const struct setting *setting, unsigned least, unsigned most)
 {
     uint64_t number;
     if (!scan_digits(setting->value, 10, &number) || number < least || number > most) {
@@ -41,11 +45,11 @@ static int set_number(const struct setting *setting, unsigned least, unsigned mo
         (void)snprintf(why, sizeof why, "expected a whole number from %u to %u", least, most);
         return refuse(setting, why);
     }
-    *out = (unsigned)number;
+    *(unsigned *)setting->field = (unsigned)number;
     return 0;
 }
 
-static int set_id(struct options *options, const struct setting *setting)
+static int set_id(const struct setting *setting)
 {
     const bool user = !strcmp(setting->name, "uid");
     const char *const database = user ? "/etc/passwd" : "/etc/group";
@@ -57,39 +61,35 @@ static int set_id(struct options *options, const struct setting *setting)
                        database);
         return refuse(setting, why);
     }
-    *(user ? &options->uid : &options->gid) = (uint32_t)id;
-    *(user ? &options->has_uid : &options->has_gid) = true;
+    *(uint32_t *)setting->field = (uint32_t)id;
+    *(user ? &setting->options->has_uid : &setting->options->has_gid) = true;
     return 0;
 }
 
-static int set_text(const struct setting *setting, char *out, size_t size)
+static int set_text(const struct setting *setting, size_t size)
 {
     if (*setting->value == '\0')
         return refuse(setting, "it is empty");
-    return g_strlcpy(out, setting->value, size) < size ? 0 : refuse(setting, "too long");
+    return g_strlcpy(setting->field, setting->value, size) < size ? 0 : refuse(setting, "too long");
 }
 
 /* A shell leaves the tilde of "-o load=~/file" alone, at least after a comma. */
-static int set_path(struct options *options, const struct setting *setting)
+static int set_path(const struct setting *setting)
 {
-    char *const out = !strcmp(setting->name, "load")   ? options->load
-                      : !strcmp(setting->name, "save") ? options->save
-                                                       : options->spill;
     const char *const home = secure_getenv("HOME");
     const char *const value = setting->value;
     if (!home || *home != '/' || value[0] != '~' || (value[1] != '/' && value[1] != '\0'))
-        return set_text(setting, out, PATH_MAX);
-    return snprintf(out, PATH_MAX, "%s%s", home, value + 1) < PATH_MAX
+        return set_text(setting, PATH_MAX);
+    return snprintf(setting->field, PATH_MAX, "%s%s", home, value + 1) < PATH_MAX
                ? 0
                : refuse(setting, "too long");
 }
 
 /* As on tmpfs, 0 is no limit. */
-static int set_limit(struct options *options, const struct setting *setting)
+static int set_limit(const struct setting *setting)
 {
     const uint64_t unit = !strcmp(setting->name, "nr_blocks") ? (uint64_t)sysconf(_SC_PAGESIZE) : 1;
-    uint64_t *const out =
-        !strcmp(setting->name, "nr_inodes") ? &options->nr_inodes : &options->size;
+    uint64_t *const out = setting->field;
     const int rc = !strcmp(setting->name, "size")
                        ? quantity_parse_size(setting->name, setting->value, out, setting->error)
                        : quantity_parse_count(setting->name, setting->value, out, setting->error);
@@ -101,43 +101,44 @@ static int set_limit(struct options *options, const struct setting *setting)
     return 0;
 }
 
-static int set_mem(struct options *options, const struct setting *setting)
+static int set_mem(const struct setting *setting)
 {
     const int rc =
-        quantity_parse_size(setting->name, setting->value, &options->mem, setting->error);
-    return rc == 0 && options->mem < OPTIONS_MEM_MIN ? refuse(setting, "the least is 1m") : rc;
+        quantity_parse_size(setting->name, setting->value, &setting->options->mem, setting->error);
+    return rc == 0 && setting->options->mem < OPTIONS_MEM_MIN ? refuse(setting, "the least is 1m")
+                                                              : rc;
 }
 
-static int set_mode(struct options *options, const struct setting *setting)
+static int set_mode(const struct setting *setting)
 {
     uint64_t mode;
     if (!scan_digits(setting->value, 8, &mode) || mode > 07777)
         return refuse(setting, "expected octal permissions such as 755 or 1777");
-    options->mode = (mode_t)mode;
-    options->has_mode = true;
+    setting->options->mode = (mode_t)mode;
+    setting->options->has_mode = true;
     return 0;
 }
 
-static int set_threads(struct options *options, const struct setting *setting)
+static int set_threads(const struct setting *setting)
 {
-    return set_number(setting, 1, OPTIONS_THREADS_MAX, &options->threads);
+    return set_number(setting, 1, OPTIONS_THREADS_MAX);
 }
 
-static int set_spin(struct options *options, const struct setting *setting)
+static int set_spin(const struct setting *setting)
 {
-    return set_number(setting, 0, OPTIONS_SPIN_MAX, &options->spin);
+    return set_number(setting, 0, OPTIONS_SPIN_MAX);
 }
 
-static int set_crash(struct options *options, const struct setting *setting)
+static int set_crash(const struct setting *setting)
 {
     const bool strict = strcmp(setting->value, "strict") == 0;
     if (!strict && strcmp(setting->value, "journal") != 0)
         return refuse(setting, "expected strict or journal");
-    options->crash = strict ? CRASH_STRICT : CRASH_JOURNAL;
+    setting->options->crash = strict ? CRASH_STRICT : CRASH_JOURNAL;
     return 0;
 }
 
-static int set_max_read(struct options *options, const struct setting *setting)
+static int set_max_read(const struct setting *setting)
 {
     uint64_t size;
     const int rc = quantity_parse_size(setting->name, setting->value, &size, setting->error);
@@ -145,121 +146,130 @@ static int set_max_read(struct options *options, const struct setting *setting)
         return rc;
     if (size < 4096 || size > INT_MAX)
         return refuse(setting, "expected at least 4k and less than 2g");
-    options->max_read = (unsigned)size;
+    setting->options->max_read = (unsigned)size;
     return 0;
 }
 
-static int set_fsname(struct options *options, const struct setting *setting)
+static int set_fsname(const struct setting *setting)
 {
-    return set_text(setting, options->source, sizeof options->source);
+    return set_text(setting, sizeof setting->options->source);
 }
 
-static int set_subtype(struct options *options, const struct setting *setting)
+static int set_subtype(const struct setting *setting)
 {
-    (void)options;
     return strcmp(setting->value, "rcufs") == 0 ? 0 : refuse(setting, "it is always rcufs");
 }
 
-static int add_context(struct options *options, const struct setting *setting)
+static int add_context(const struct setting *setting)
 {
     if (*setting->value == '\0' || strchr(setting->value, '"'))
         return refuse(setting, "expected an SELinux context");
-    const size_t used = strlen(options->contexts);
-    const size_t room = sizeof options->contexts - used;
-    const int length =
-        snprintf(options->contexts + used, room, ",%s=\"%s\"", setting->name, setting->value);
+    const size_t used = strlen(setting->options->contexts);
+    const size_t room = sizeof setting->options->contexts - used;
+    const int length = snprintf(setting->options->contexts + used, room, ",%s=\"%s\"",
+                                setting->name, setting->value);
     return (size_t)length < room ? 0 : refuse(setting, "too long");
 }
 
-static const struct {
-    const char *name;
-    int (*set)(struct options *options, const struct setting *setting);
-} valued[] = {
-    {"size", set_limit},
-    {"nr_blocks", set_limit},
-    {"nr_inodes", set_limit},
-    {"mode", set_mode},
-    {"uid", set_id},
-    {"gid", set_id},
-    {"mem", set_mem},
-    {"spill", set_path},
-    {"load", set_path},
-    {"save", set_path},
-    {"threads", set_threads},
-    {"spin", set_spin},
-    {"crash", set_crash},
-    {"fsname", set_fsname},
-    {"subtype", set_subtype},
-    {"max_read", set_max_read},
-    {"context", add_context},
-    {"fscontext", add_context},
-    {"defcontext", add_context},
-    {"rootcontext", add_context},
+static int set_true(const struct setting *setting)
+{
+    *(bool *)setting->field = true;
+    return 0;
+}
+
+static int set_colocation(const struct setting *setting)
+{
+    setting->options->colocate = setting->options->nocolocate = false;
+    return set_true(setting);
+}
+
+static int set_bits(const struct setting *setting)
+{
+    setting->options->flags |= setting->bits;
+    return 0;
+}
+
+static int clear_bits(const struct setting *setting)
+{
+    setting->options->flags &= ~setting->bits;
+    return 0;
+}
+
+#define FIELD(member) .field = offsetof(struct options, member)
+
+const struct option_row options_table[] = {
+    {"size", "SIZE", "the most data, such as 512m, 1.5G or 25% (default: half of memory)",
+     set_limit, FIELD(size)},
+    {"nr_blocks", "COUNT", NULL, set_limit, FIELD(size)},
+    {"nr_inodes", "COUNT", "the most files, directories and links", set_limit, FIELD(nr_inodes)},
+    {"mode", "OCTAL", "the root directory's permissions", .set = set_mode},
+    {"uid", "USER", "the root directory's owner", set_id, FIELD(uid)},
+    {"gid", "GROUP", "the root directory's group", set_id, FIELD(gid)},
+    {"load", "FILE", "fill the mount from an archive or a directory", set_path, FIELD(load)},
+    {"save", "FILE", "write an archive when the mount ends", set_path, FIELD(save)},
+    {"mem", "SIZE", "compress cold data to stay within this much memory", .set = set_mem},
+    {"spill", "DIR", "move the coldest data to this disk", set_path, FIELD(spill)},
+    {"crash", "MODEL", "track what a power cut would lose, by a model: strict, journal",
+     .set = set_crash},
+    {"threads", "N", "workers that serve requests", set_threads, FIELD(threads)},
+    {"spin", "N", "microseconds that a worker polls before it sleeps", set_spin, FIELD(spin)},
+    {"colocate", NULL, "serve a lone caller on its own CPU; a busy machine can delay requests",
+     set_colocation, FIELD(colocate)},
+    {"nocolocate", NULL, "let no worker follow a caller", set_colocation, FIELD(nocolocate)},
+    {"noprefetch", NULL, "do not read around random reads", set_true, FIELD(noprefetch)},
+    {"noxattr", NULL, "no xattrs or ACLs, and so fewer requests", set_true, FIELD(noxattr)},
+    {"allow_other", NULL, "admit every user", set_true, FIELD(allow_other)},
+    {"allow_root", NULL, "admit root too", set_true, FIELD(allow_root)},
+    {"auto_unmount", NULL, "clear the mount if the daemon dies", set_true, FIELD(auto_unmount)},
+    {"debug", NULL, "stay in the foreground, and print every request", set_true, FIELD(debug)},
+    {"fsname", "NAME", "the source that the mount table shows", set_fsname, FIELD(source)},
+    {"subtype", "NAME", .set = set_subtype},
+    {"max_read", "SIZE", .set = set_max_read},
+    {"context", "CONTEXT", .set = add_context},
+    {"fscontext", "CONTEXT", .set = add_context},
+    {"defcontext", "CONTEXT", .set = add_context},
+    {"rootcontext", "CONTEXT", .set = add_context},
+    {"ro", NULL, "mount read-only", set_bits, .bits = MS_RDONLY},
+    {"rw", .set = clear_bits, .bits = MS_RDONLY},
+    {"nosuid", .set = set_bits, .bits = MS_NOSUID},
+    {"suid", NULL, "honour set-user-id bits; for root only", clear_bits, .bits = MS_NOSUID},
+    {"nodev", .set = set_bits, .bits = MS_NODEV},
+    {"dev", NULL, "honour device files; for root only", clear_bits, .bits = MS_NODEV},
+    {"noexec", NULL, "let no program run from the mount", set_bits, .bits = MS_NOEXEC},
+    {"exec", .set = clear_bits, .bits = MS_NOEXEC},
+    {"sync", .set = set_bits, .bits = MS_SYNCHRONOUS},
+    {"async", .set = clear_bits, .bits = MS_SYNCHRONOUS},
+    {"dirsync", .set = set_bits, .bits = MS_DIRSYNC},
+    {"nosymfollow", .set = set_bits, .bits = MS_NOSYMFOLLOW},
+    {"symfollow", .set = clear_bits, .bits = MS_NOSYMFOLLOW},
+    {0},
 };
 
-static const struct {
-    const char *name;
-    size_t offset; /* of a bool */
-} switches[] = {
-    {"allow_other", offsetof(struct options, allow_other)},
-    {"allow_root", offsetof(struct options, allow_root)},
-    {"auto_unmount", offsetof(struct options, auto_unmount)},
-    {"debug", offsetof(struct options, debug)},
-    {"noxattr", offsetof(struct options, noxattr)},
-    {"noprefetch", offsetof(struct options, noprefetch)},
-    {"colocate", offsetof(struct options, colocate)},
-    {"nocolocate", offsetof(struct options, nocolocate)},
-};
+const struct option_row *options_find(const char *name)
+{
+    const struct option_row *row = options_table;
+    while (row->name && strcmp(name, row->name) != 0)
+        row++;
+    return row->name ? row : NULL;
+}
 
-/* Those that change no flag are meant for mount(8), or are how rcufs behaves in any case. */
-static const struct {
-    const char *name;
-    unsigned long set, clear;
-} generic[] = {
-    {"ro", MS_RDONLY, 0},
-    {"rw", 0, MS_RDONLY},
-    {"nosuid", MS_NOSUID, 0},
-    {"suid", 0, MS_NOSUID},
-    {"nodev", MS_NODEV, 0},
-    {"dev", 0, MS_NODEV},
-    {"noexec", MS_NOEXEC, 0},
-    {"exec", 0, MS_NOEXEC},
-    {"sync", MS_SYNCHRONOUS, 0},
-    {"async", 0, MS_SYNCHRONOUS},
-    {"dirsync", MS_DIRSYNC, 0},
-    {"nosymfollow", MS_NOSYMFOLLOW, 0},
-    {"symfollow", 0, MS_NOSYMFOLLOW},
-    {"noatime", 0, 0},
-    {"atime", 0, 0},
-    {"relatime", 0, 0},
-    {"norelatime", 0, 0},
-    {"nostrictatime", 0, 0},
-    {"diratime", 0, 0},
-    {"nodiratime", 0, 0},
-    {"lazytime", 0, 0},
-    {"nolazytime", 0, 0},
-    {"iversion", 0, 0},
-    {"noiversion", 0, 0},
-    {"nomand", 0, 0},
-    {"seclabel", 0, 0},
-    {"inode64", 0, 0},
-    {"silent", 0, 0},
-    {"loud", 0, 0},
-    {"defaults", 0, 0},
-    {"auto", 0, 0},
-    {"noauto", 0, 0},
-    {"nofail", 0, 0},
-    {"_netdev", 0, 0},
-    {"user", 0, 0},
-    {"users", 0, 0},
-    {"nouser", 0, 0},
-    {"owner", 0, 0},
-    {"group", 0, 0},
-    {"default_permissions", 0, 0},
-    {"nonempty", 0, 0},
-};
+/* These change nothing: they are meant for mount(8), or say what rcufs does in any case. */
+static const char *const inert[] = {"noatime",       "atime",
+                                    "relatime",      "norelatime",
+                                    "nostrictatime", "diratime",
+                                    "nodiratime",    "lazytime",
+                                    "nolazytime",    "iversion",
+                                    "noiversion",    "nomand",
+                                    "seclabel",      "inode64",
+                                    "silent",        "loud",
+                                    "defaults",      "auto",
+                                    "noauto",        "nofail",
+                                    "_netdev",       "users",
+                                    "nouser",        "owner",
+                                    "group",         "default_permissions",
+                                    "nonempty",      NULL};
 
-/* Options of tmpfs without which every file still holds what it would. */
+/* Options of tmpfs that are safe to ignore, since they do not change what a file holds. */
 static const struct {
     const char *name, *warning;
 } ignored[OPTIONS_IGNORED] = {
@@ -270,18 +280,6 @@ static const struct {
                "memory.swap.max=0"},
     {"strictatime", "strictatime is ignored: reading never changes atime"},
 };
-
-static bool ignore(struct options *options, const char *name, struct nearest *nearest)
-{
-    for (size_t i = 0; i < G_N_ELEMENTS(ignored); i++) {
-        nearest_offer(nearest, ignored[i].name);
-        if (strcmp(name, ignored[i].name) == 0) {
-            options->warnings[i] = ignored[i].warning;
-            return true;
-        }
-    }
-    return false;
-}
 
 /* Why an option that tmpfs or mount(8) has can be neither honoured nor ignored; or NULL. */
 static const char *find_objection(const char *name)
@@ -295,28 +293,6 @@ static const char *find_objection(const char *name)
     if (strcmp(name, "casefold") == 0 || strcmp(name, "strict_encoding") == 0)
         return "rcufs compares names byte by byte";
     return strcmp(name, "mand") == 0 ? "locks are advisory" : NULL;
-}
-
-/* Returns false if no option without a value has that name. */
-static bool apply_word(struct options *options, const char *name, struct nearest *nearest)
-{
-    for (size_t i = 0; i < G_N_ELEMENTS(switches); i++) {
-        nearest_offer(nearest, switches[i].name);
-        if (strcmp(name, switches[i].name) == 0) {
-            if (g_str_has_suffix(name, "colocate"))
-                options->colocate = options->nocolocate = false;
-            *(bool *)((char *)options + switches[i].offset) = true;
-            return true;
-        }
-    }
-    for (size_t i = 0; i < G_N_ELEMENTS(generic); i++) {
-        nearest_offer(nearest, generic[i].name);
-        if (strcmp(name, generic[i].name) == 0) {
-            options->flags = (options->flags | generic[i].set) & ~generic[i].clear;
-            return true;
-        }
-    }
-    return false;
 }
 
 /* What fstab and mount(8) keep for themselves and other programs. */
@@ -333,20 +309,22 @@ static int apply(struct options *options, char *item, struct error *error)
     if ((*name == '\0' && !value) || is_annotation(name))
         return 0;
 
-    struct nearest nearest = {.typed = name};
-    for (size_t i = 0; i < G_N_ELEMENTS(valued); i++) {
-        nearest_offer(&nearest, valued[i].name);
-        if (strcmp(name, valued[i].name) != 0)
-            continue;
-        if (!value)
-            return error_set(error, -EINVAL, "option '%s' needs a value, as in %s=...", name, name);
-        return valued[i].set(options, &(struct setting){name, value, error});
-    }
-    if (apply_word(options, name, &nearest))
-        return value ? refuse(&(struct setting){name, value, error}, "it takes no value") : 0;
-
-    if (ignore(options, name, &nearest))
+    const struct option_row *const row = options_find(name);
+    if (row && row->value && !value)
+        return error_set(error, -EINVAL, "option '%s' needs a value, as in %s=...", name, name);
+    if (value && (row ? !row->value : g_strv_contains(inert, name)))
+        return refuse(&(struct setting){name, value, .error = error}, "it takes no value");
+    if (row)
+        return row->set(&(struct setting){name, value, options, (char *)options + row->field,
+                                          row->bits, error});
+    if (g_strv_contains(inert, name))
         return 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(ignored); i++) {
+        if (strcmp(name, ignored[i].name) == 0) {
+            options->warnings[i] = ignored[i].warning;
+            return 0;
+        }
+    }
 
     const char *const objection = find_objection(name);
     if (objection)
@@ -356,6 +334,13 @@ static int apply(struct options *options, char *item, struct error *error)
         return error_set(error, -EINVAL,
                          "unknown option %s: write a size as in size=1.5G, with no comma",
                          error_quote(name).text);
+    struct nearest nearest = {.typed = name};
+    for (const struct option_row *known = options_table; known->name; known++)
+        nearest_offer(&nearest, known->name);
+    for (const char *const *known = inert; *known; known++)
+        nearest_offer(&nearest, *known);
+    for (size_t i = 0; i < G_N_ELEMENTS(ignored); i++)
+        nearest_offer(&nearest, ignored[i].name);
     return error_set(error, -EINVAL, "unknown option %s; did you mean '%s'?",
                      error_quote(name).text, nearest.best);
 }
@@ -405,7 +390,7 @@ int options_parse(struct options *options, const char *list, struct error *error
 
 int options_set_source(struct options *options, const char *source, struct error *error)
 {
-    return set_fsname(options, &(struct setting){"source", source, error});
+    return set_fsname(&(struct setting){"source", source, options, options->source, 0, error});
 }
 
 void options_init(struct options *options)

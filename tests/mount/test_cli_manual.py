@@ -13,7 +13,9 @@ LIBRARY = "/usr/share/bash-completion/bash_completion"
 
 def test_the_man_page_is_valid_and_covers_the_help(rcufs):
     harness.need_programs("man")
-    done = ME.run("man", "--warnings", "-l", harness.SOURCE / "packaging/rcufs.1")
+    page = ME.run(harness.SOURCE / "packaging/make-manual", rcufs,
+                  harness.SOURCE / "packaging/rcufs.1.in").stdout
+    done = ME.run("man", "--warnings", "-l", "-", input=page)
     assert done.stderr == ""
     reference = (harness.SOURCE / "docs/commands.md").read_text()
     words = set(re.findall(r"(?<=  rcufs )[a-z]+|--[a-z-]+|[a-z_]+=", ME.run(rcufs, "-h").stdout))
@@ -60,6 +62,10 @@ def complete(rcufs, scratch):
     ("rcufs fault dir --op read,f", ["read,fallocate", "read,fsync"]),
     ("rcufs fault --times 1 ", ["dir"]),
     ("rcufs save dir a", ["a.tar"]),
+    ("rcufs fault dir --errno ENO", ["ENOMEM", "ENOSPC"]),
+    ("rcufs crashtest --save a", ["a.tar"]),
+    ("rcufs resize dir ", []),
+    ("rcufs doctor ", []),
 ])
 def test_completion_offers(complete, scratch, line, offers):
     (scratch / "dir").mkdir()

@@ -111,7 +111,7 @@ def test_a_command_without_its_argument_never_mounts_on_a_directory_of_its_name(
             assert not harness.mounts_under(scratch)
 
 
-@pytest.mark.parametrize("words", [["load", "{}", "-o", "size=1m"], ["./load"], ["mount", "load"]])
+@pytest.mark.parametrize("words", [["mount", "load", "{}"], ["./load"], ["mount", "load"]])
 def test_a_commands_name_can_still_be_a_source_or_a_mount_point(rcufs, scratch, words):
     path = scratch / "load"
     path.mkdir()

@@ -286,17 +286,36 @@ def test_the_spill_file_is_unnamed_and_private(mount, scratch, has_tmpfile):
     assert not os.listdir(spill)
 
 
-@pytest.mark.parametrize("command, flag, value", [
-    ("mount", "foreground", []), ("mount", "options", ["ro"]), ("run", "options", ["ro"]),
-    ("run", "at", ["dir"]), ("run", "summary", []), ("stats", "json", []), ("stats", "watch", []),
-    ("snapshot", "delete", []), ("snapshot", "list", []), *((c, "help", []) for c in COMMANDS),
+def test_help_and_version_are_commands_too(rcufs):
+    for typed, usual in [("version", "--version"), ("help", "--help"), ("help run", "run --help"),
+                         ("--help umount", "unmount -h")]:
+        assert ME.run(rcufs, *typed.split()).stdout == ME.run(rcufs, *usual.split()).stdout
+
+
+@pytest.mark.parametrize("words, advice", [
+    ("crashtest --seed 3 --check true true", "unknown flag '--seed'; did you mean --seeds?"),
+    ("run --summ true", "did you mean --summary?"),
+    ("run --size 4g true", "'-o size=4g'"),
+    ("run --nr-inodes=9 true", "'-o nr_inodes=9'"),
+    ("run --noxattr true", "'-o noxattr'"),
+    ("dir --size", "'-o size=SIZE'"),
+    ("run --summary=no true", "takes no value"),
 ])
-def test_no_new_flag_makes_an_abbreviation_ambiguous(rcufs, command, flag, value):
-    for length in range(1, len(flag)):
-        last = [] if flag == "help" else ["-h"]
-        assert ME.run(rcufs, command, f"--{flag[:length]}", *value, *last).stdout[:6] == "Usage:"
+def test_a_flag_is_never_guessed_but_gets_advice(rcufs, scratch, words, advice):
+    done = ME.run(rcufs, *words.split(), check=False, cwd=scratch)
+    assert done.returncode in (2, 125) and advice in done.stderr
 
 
-def test_the_shortest_abbreviation_of_summary_is_not_save_on_success(rcufs):
-    assert "peak use" in ME.run(rcufs, "run", "--s", "true").stderr
-    assert "needs -o save=" in ME.run(rcufs, "run", "--sa", "true", check=False).stderr
+def test_a_value_may_be_attached_and_flags_end_at_the_wrapped_command(rcufs):
+    script = '"$0" stats "$RCUFS_DIR" --json; echo "$@" >&2'
+    done = ME.run(rcufs, "run", "-osize=1m", "--options=nr_inodes=9", "sh", "-c", script, rcufs,
+                  "--", "-h")
+    stats = json.loads(done.stdout)
+    assert (stats["size"], stats["nr_inodes"], done.stderr) == (MIB, 9, "-- -h\n")
+
+
+def test_remove_takes_the_flags_of_rm(mount):
+    fs = mount()
+    (fs.path / "a/b").mkdir(parents=True)
+    fs.rcufs("remove", "-rf", fs.path / "a", fs.path / "missing")
+    assert not os.listdir(fs.path)
