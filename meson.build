@@ -16,7 +16,7 @@ strict = cc.get_supported_arguments('-Wconversion', '-Wshadow', '-Wstrict-protot
 
 includes = include_directories('.', 'fs/include')
 libraries = [dependency('threads')]
-foreach name, version : {'fuse3': '>= 3.14', 'liburcu-bp': '>= 0.13', 'glib-2.0': '>= 2.66',
+foreach name, version : {'fuse3': '>= 3.14', 'liburcu-memb': '>= 0.13', 'glib-2.0': '>= 2.66',
                          'libarchive': '>= 3.6', 'libzstd': '>= 1.4', 'libxxhash': '>= 0.8'}
   libraries += dependency(name, version: version, include_type: 'system')
 endforeach

@@ -1,9 +1,10 @@
 api_sources = files('files.c', 'lifecycle.c', 'paths.c', 'trees.c')
 
+# It is never unloaded, because each thread that has used it runs its code on exit (base/rcu.c).
 librcufs = shared_library('rcufs', api_sources,
   c_args: strict, dependencies: engine, gnu_symbol_visibility: 'hidden',
-  link_args: '-Wl,--exclude-libs,ALL', version: meson.project_version(), soversion: 0,
-  install: true)
+  link_args: ['-Wl,--exclude-libs,ALL', '-Wl,-z,nodelete'],
+  version: meson.project_version(), soversion: 0, install: true)
 install_headers('../include/rcufs.h')
 
 import('pkgconfig').generate(name: 'rcufs',

@@ -1,12 +1,9 @@
 /* The public calls, against the system calls that they are named for. */
 #include <dirent.h>
 #include <ftw.h>
-#include <linux/filter.h>
 #include <linux/magic.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -444,30 +441,30 @@ static void a_first_call_needs_no_memory_to_register_its_thread(void)
     rcufs_free(fs);
 }
 
-static void deny(unsigned call)
+static void *stat_root(void *rig)
 {
-    struct sock_filter steps[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    assert_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-                    &(struct sock_fprog){G_N_ELEMENTS(steps), steps}));
+    struct stat attributes;
+    assert_ok(rcufs_stat(rig, "/", &attributes));
+    return NULL;
 }
 
-static void memory_is_freed_after_seccomp_denies_membarrier(void)
+/* The stack holds the thread's RCU state, so a grace period that still looked there would crash. */
+static void a_thread_that_has_exited_is_forgotten(void)
 {
-    if (!is_apart())
-        return;
-    deny(SYS_membarrier);
+    const size_t size = 4 * MIB;
     struct rcufs *const rig = rig_new((struct rig_config){0});
-    for (unsigned i = 0; i < 50000; i++) {
-        assert_ok(rcufs_mkdir(rig, "dir", 0755));
-        assert_ok(rcufs_rmdir(rig, "dir"));
-    }
+    void *const stack =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    pthread_attr_t attributes;
+    pthread_t thread;
+    assert_ok(pthread_attr_init(&attributes));
+    assert_ok(pthread_attr_setstack(&attributes, stack, size));
+    assert_ok(pthread_create(&thread, &attributes, stat_root, rig));
+    assert_ok(pthread_join(thread, NULL));
+    assert_ok(pthread_attr_destroy(&attributes));
+    assert_ok(mprotect(stack, size, PROT_NONE));
     rig_free(rig);
+    assert_ok(munmap(stack, size));
 }
 
 int main(int argc, char **argv)
@@ -481,6 +478,6 @@ int main(int argc, char **argv)
     TEST("library", nothing_changes_a_mounted_filesystem);
     TEST("library", calls_on_paths_and_files_answer_as_tmpfs_does);
     TEST("library", a_first_call_needs_no_memory_to_register_its_thread);
-    TEST("library", memory_is_freed_after_seccomp_denies_membarrier);
+    TEST("library", a_thread_that_has_exited_is_forgotten);
     return g_test_run();
 }
