@@ -5,11 +5,6 @@
 #include "base/rcu.h"
 #include "dcache/find.h"
 
-uint32_t dcache_hash_long(const struct tree *tree, struct name name)
-{
-    return (uint32_t)XXH3_64bits_withSeed(name.bytes, name.length, tree->seed);
-}
-
 static size_t entry_size(size_t length)
 {
     return offsetof(struct dentry, name) + length + 1;

@@ -36,7 +36,12 @@ FIND_INLINE struct name_key name_key(const char *bytes, size_t length)
     return key;
 }
 
-uint32_t dcache_hash_long(const struct tree *tree, struct name name);
+/* Out of line, so that XXH3's code for long inputs stays out of a walk's loop. */
+static __attribute__((noinline, unused)) uint32_t dcache_hash_long(const struct tree *tree,
+                                                                   struct name name)
+{
+    return (uint32_t)XXH3_64bits_withSeed(name.bytes, name.length, tree->seed);
+}
 
 /* An input of constant size reduces XXH3 to two multiplications. */
 FIND_INLINE uint32_t dcache_hash(const struct tree *tree, struct name name, struct name_key key)

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <pthread.h>
 
-#include "fs/core/inode_impl.h"
+#include "fs/core/inode_node.h"
 #include "fs/core/names.h"
 #include "fs/core/setattr.h"
 #include "fs/mount/service.h"

@@ -13,12 +13,13 @@ static int clone_to(struct fs *fs, struct inode *source, struct inode *dir, stru
     int rc = stage_clone(fs, source, name, NULL, &stage);
     if (rc)
         return rc;
-    while (!rc && dcache_count(&stage->node)) {
+    while (!rc && dcache_count(inode_node(stage))) {
         char newest[NAME_LENGTH_MAX + 1];
-        rwlock_lock(&stage->node.lock);
-        const struct dentry *const entry = dcache_next(&stage->node, &(struct dcache_cursor){0});
+        rwlock_lock(&inode_node(stage)->lock);
+        const struct dentry *const entry =
+            dcache_next(inode_node(stage), &(struct dcache_cursor){0});
         memcpy(newest, entry->name, entry->length + 1U);
-        rwlock_unlock(&stage->node.lock);
+        rwlock_unlock(&inode_node(stage)->lock);
         rc = stage_graft(fs, stage, dir, name_of(newest));
     }
     fs->closed_changes++;
@@ -45,9 +46,9 @@ static int clone_into(struct fs *fs, struct inode *source, const char *to)
     int rc = api_find(fs, to, WALK_FOLLOW, &dir);
     if (rc)
         return rc;
-    rc = !inode_is_dir(dir)         ? -ENOTDIR
-         : dcache_count(&dir->node) ? -ENOTEMPTY
-                                    : clone_to(fs, source, dir, name_of(""));
+    rc = !inode_is_dir(dir)              ? -ENOTDIR
+         : dcache_count(inode_node(dir)) ? -ENOTEMPTY
+                                         : clone_to(fs, source, dir, name_of(""));
     inode_put(fs, dir);
     return rc;
 }

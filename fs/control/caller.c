@@ -12,7 +12,7 @@
 #include "base/host/mounts.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "fs/core/inode_impl.h"
+#include "fs/core/inode_node.h"
 #include "fs/fuse/notifier.h"
 
 #define TRIES 8
@@ -113,7 +113,7 @@ static bool lies_in(struct fs *fs, const struct inode *top, const struct inode *
     if (!inode_is_dir(top) || top == root || root == fs_root(fs))
         return true;
     rwlock_lock(&fs->tree.rename);
-    const bool inside = dcache_child_towards(&root->node, &top->node);
+    const bool inside = dcache_child_towards(inode_node(root), inode_node(top));
     rwlock_unlock(&fs->tree.rename);
     return inside;
 }
@@ -158,13 +158,13 @@ static struct inode *descend(struct fs *fs, struct inode *dir, struct name name,
     if (!inode_is_dir(dir) || name.length > NAME_LENGTH_MAX)
         return NULL;
     struct inode *found = NULL;
-    rwlock_lock(&dir->node.lock);
-    const struct dentry *const entry = dcache_find(&fs->tree, &dir->node, name);
+    rwlock_lock(&inode_node(dir)->lock);
+    const struct dentry *const entry = dcache_find(&fs->tree, inode_node(dir), name);
     if (entry) {
         inode_get(found = inode_of(dentry_node(entry)));
         *step = (struct step){(uintptr_t)entry, entry->seq};
     }
-    rwlock_unlock(&dir->node.lock);
+    rwlock_unlock(&inode_node(dir)->lock);
     return found;
 }
 
@@ -196,7 +196,8 @@ static int note_edge(void *context, const char *path, bool covered)
         view->unsure |= covered;
         return rc;
     }
-    struct map_slot *const slot = covered ? map_at(&view->actor->covered, inode->node.ino) : NULL;
+    struct map_slot *const slot =
+        covered ? map_at(&view->actor->covered, inode_node(inode)->ino) : NULL;
     if (slot)
         slot->number |= inode == view->top ? 0 : view->cover;
     view->has_top |= !covered && lies_in(fs, view->top, inode);

@@ -1,10 +1,8 @@
-/* The insides of an inode, for fs/core, fs/snapshot and fs/api. */
+/* The insides of an inode. scripts/check-layers lists who may include this, and why. */
 #pragma once
 
 #include "base/ranges.h"
-#include "dcache/dcache.h"
-#include "fs/core/inode.h"
-#include "fs/core/super.h"
+#include "fs/core/inode_node.h"
 #include "fs/core/xattrs.h"
 #include "fs/data/data.h"
 
@@ -42,20 +40,10 @@ struct inode {
     char target[];
 };
 
-static inline struct inode *inode_of(const struct node *node)
-{
-    return (struct inode *)node;
-}
-
 /* For an item of fs->all. */
 static inline struct inode *member_inode(struct multilist_item *item)
 {
     return inode_of(caa_container_of(item, struct node, member));
-}
-
-static inline bool inode_is_dir(const struct inode *inode)
-{
-    return inode->node.kind == NODE_DIRECTORY;
 }
 
 /* Whether it has no name. Takes no lock. */
@@ -90,7 +78,6 @@ void inode_set_user_flags(struct inode *inode, unsigned flags);
 void attr_set_time(struct node_attr *attr, enum node_time which, struct timespec time);
 /* Sets the given times to the present. */
 void attr_stamp(struct node_attr *attr, unsigned times);
-void attr_to_stat(uint64_t ino, const struct node_attr *attr, struct stat *out);
 
 /* Context: its lock, or nobody else knows it. Fills in size and blocks, and publishes attr. */
 void inode_publish(struct inode *inode, struct node_attr *attr);

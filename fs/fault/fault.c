@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/random.h"
-#include "fs/core/inode_impl.h"
+#include "fs/core/inode_node.h"
 #include "fs/core/known.h"
 #include "fs/core/paths.h"
 #include "fs/snapshot/invalidator.h"
@@ -227,8 +227,8 @@ static uint64_t match(struct fault_table *table, struct fs *fs, const struct fau
 static int take_echo(struct fault_table *table, const struct fault_request *request)
 {
     for (struct echo *echo = table->echoes; echo < table->echoes + ECHOES; echo++) {
-        if (echo->ino == request->targets[0].inode->node.ino && request->offset >= echo->start &&
-            request->offset < echo->end) {
+        if (echo->ino == inode_node(request->targets[0].inode)->ino &&
+            request->offset >= echo->start && request->offset < echo->end) {
             /* A request may stop at the end of the file, short of its last page's. */
             const uint64_t end = roundup(echo->end, (uint64_t)getpagesize());
             echo->ino = 0;
@@ -266,8 +266,8 @@ static struct fault_verdict judge(struct fault_table *table, struct fs *fs,
     const struct fault_target *const last = &request->targets[request->count - 1];
     if (verdict.error && request->length)
         table->echoes[table->next_echo++ % ECHOES] =
-            (struct echo){last->inode->node.ino, request->offset, request->offset + request->length,
-                          verdict.error};
+            (struct echo){inode_node(last->inode)->ino, request->offset,
+                          request->offset + request->length, verdict.error};
     if (!verdict.error && last->name.length && last->op != FAULT_UNLINK)
         paths_hint(&table->paths, last->inode, last->name);
     return verdict;

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "fs/core/inode_impl.h"
+#include "fs/core/inode_node.h"
 #include "fs/snapshot/actor.h"
 
 /* Where a directory is in one of the trees. */

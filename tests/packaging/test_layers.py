@@ -24,6 +24,15 @@ def test_includes_may_point_down_sideways_and_within_a_module(scratch):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_inline_code_may_not_call_a_file_that_includes_it(scratch):
+    (scratch / "base").mkdir()
+    (scratch / "base/a.c").write_text('#include "base/b.h"\nint slow(void)\n{\n    return 0;\n}\n')
+    (scratch / "base/b.h").write_text(
+        "int slow(void);\nstatic inline int fast(void)\n{\n    return slow();\n}\n")
+    done = check(scratch, {})
+    assert done.returncode == 1 and "closes a cycle" in done.stderr
+
+
 @pytest.mark.parametrize("files, fault", [
     ({"base/a.c": '<stdio.h> "walk/b.h"', "walk/b.h": ""}, "base/a.c:2: points up, to walk/b.h"),
     ({"base/a.c": '"../walk/b.h"', "walk/b.h": ""}, "points up"),
@@ -33,6 +42,10 @@ def test_includes_may_point_down_sideways_and_within_a_module(scratch):
     ({"fs/crash/a.h": '"fs/fault/b.h"', "fs/fault/b.h": '"fs/crash/a.h"'}, "closes a cycle"),
     ({"fs/archive/load/a.c": '"fs/archive/save/b.h"', "fs/archive/save/b.h": ""}, "crosses"),
     ({"fs/job/a.c": '"fs/cli/b.h"', "fs/cli/b.h": ""}, "points up"),
+    ({"fs/fuse/a.c": '"fs/core/inode_impl.h"', "fs/core/inode_impl.h": ""},
+     "fs/fuse/a.c:1: includes fs/core/inode_impl.h"),
+    ({"fs/fuse/a.c": '"fs/crash/b.h"', "fs/crash/b.h": '"fs/core/inode_impl.h"',
+      "fs/core/inode_impl.h": ""}, "fs/fuse/a.c:1: includes fs/core/inode_impl.h"),
     ({"fs/new/a.c": ""}, "is in no layer"),
 ])
 def test_an_include_that_breaks_the_layout_is_named(scratch, files, fault):

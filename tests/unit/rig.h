@@ -7,6 +7,7 @@
 
 #include "fs/api/api.h"
 #include "fs/core/file.h"
+#include "fs/core/inode_impl.h"
 
 #define KIB UINT64_C(1024)
 #define MIB (KIB * KIB)
