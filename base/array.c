@@ -25,6 +25,14 @@ void *array_grow(struct array *array, size_t size, size_t count)
     return memset(array->bytes + (array->count - count) * size, 0, count * size);
 }
 
+int array_push(struct array *array, const void *item, size_t size)
+{
+    if (!reserve(array, size, 1))
+        return -ENOMEM;
+    memcpy(array->bytes + array->count++ * size, item, size);
+    return 0;
+}
+
 void array_free(struct array *array)
 {
     free(array->items);

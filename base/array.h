@@ -17,6 +17,9 @@ struct array {
 /* Appends count zeroed items of size bytes and returns the first, or NULL. Items may move. */
 void *array_grow(struct array *array, size_t size, size_t count);
 
+/* Appends a copy of one item. Returns 0 or -ENOMEM. */
+int array_push(struct array *array, const void *item, size_t size);
+
 /* Leaves it empty. */
 void array_free(struct array *array);
 

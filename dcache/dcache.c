@@ -168,6 +168,29 @@ struct node *dcache_move(struct tree *tree, const struct dcache_move *move)
     return displaced;
 }
 
+static void adopt_table(struct node *dir, struct table *table, uint64_t cookies)
+{
+    dir->cookies = cookies;
+    atomic_store_explicit(&dir->table, table, memory_order_release);
+    const struct dentry *entry;
+    for (uint32_t row = 0; (entry = dcache_each(dir, &row));)
+        if (dentry_node(entry)->kind == NODE_DIRECTORY)
+            atomic_store(&dentry_node(entry)->parent, dir);
+}
+
+void dcache_exchange(struct node *dir, struct node *other)
+{
+    rwlock_assert_held(&dir->lock);
+    struct table *const leaving = dcache_table(dir);
+    struct table *const coming = dcache_table(other);
+    const uint64_t cookies = dir->cookies;
+    /* A listing that is in progress must not meet the new entries. */
+    for (uint32_t row = 0; coming && row < coming->used; row++)
+        table_rows(coming)[row].cookie += cookies;
+    adopt_table(dir, coming, cookies + other->cookies);
+    adopt_table(other, leaving, cookies);
+}
+
 const struct node *dcache_child_towards(const struct node *dir, const struct node *below)
 {
     /* below may be removed meanwhile, and then its ancestors too. */

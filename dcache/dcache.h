@@ -61,6 +61,9 @@ struct dcache_move {
  */
 struct node *dcache_move(struct tree *tree, const struct dcache_move *move);
 
+/* Context: dir's lock, and nobody else knows other. Exchanges all of their entries. */
+void dcache_exchange(struct node *dir, struct node *other);
+
 /* Gives memory back if most entries are gone. */
 void dcache_tidy(struct tree *tree, struct node *dir);
 

@@ -11,11 +11,8 @@ struct subtree_level {
 
 int subtree_enter(struct subtree *subtree, struct node *dir, void *companion)
 {
-    struct subtree_level *const level = array_grow(&subtree->levels, sizeof *level, 1);
-    if (!level)
-        return -ENOMEM;
-    *level = (struct subtree_level){dir, companion, 0, NULL};
-    return 0;
+    const struct subtree_level level = {dir, companion, 0, NULL};
+    return array_push(&subtree->levels, &level, sizeof level);
 }
 
 struct dentry *subtree_next(struct subtree *subtree, void **companion)

@@ -90,19 +90,12 @@ static void note_rollback(void *context, const struct plan *plan)
     crash_forget(call->session->crash, plan);
 }
 
-static int note_children(void *context, struct inode *dir, const char *path)
+static int note_path(void *context, struct inode *dir, const char *path)
 {
     struct call *const call = context;
-    uintptr_t *const key = array_grow(&call->directories, sizeof *key, 1);
-    if (!key)
+    if (array_push(&call->directories, &(uintptr_t){(uintptr_t)dir}, sizeof(uintptr_t)))
         return -ENOMEM;
-    *key = (uintptr_t)dir;
     return path_list_add(&call->paths, 0, path);
-}
-
-static int note_path(void *context, const char *path)
-{
-    return note_children(context, NULL, path);
 }
 
 struct shortening {
@@ -160,8 +153,8 @@ int call_publish(struct call *call, int (*change)(struct call *, const struct in
     if (rc || (rc = call_take_turn(call)))
         return rc;
 
-    const struct invalidator invalidator = {note_name,  note_inode,    note_path,    call,
-                                            note_pages, note_rollback, note_children};
+    const struct invalidator invalidator = {note_name, note_inode, note_path,
+                                            call,      note_pages, note_rollback};
     rwlock_lock(&call->daemon->publishing);
     rc = mailbox_is_cancelled(&call->mailbox) ? -ECANCELED : change(call, &invalidator);
     call_end_turn(call);

@@ -89,6 +89,17 @@ void inode_set_user_flags(struct inode *inode, unsigned flags)
         inode->flags ^= (uint8_t)differing;
 }
 
+void inode_exchange_extras(struct inode *live, struct inode *other)
+{
+    struct xattr *const xattrs = live->xattrs;
+    live->xattrs = other->xattrs;
+    other->xattrs = xattrs;
+    const unsigned flags = live->flags;
+    inode_set_user_flags(live, other->flags);
+    inode_set_user_flags(other, flags);
+    live->generation = other->generation;
+}
+
 const char *inode_target(const struct inode *inode)
 {
     return inode->node.kind == NODE_SYMLINK ? inode->target : NULL;
@@ -229,7 +240,16 @@ void inode_discard_tree(struct fs *fs, struct inode *top)
     inode_dismantle(fs, top, NULL);
 }
 
-/* Directories that wait their turn are chained through their parent pointers. */
+static void orphan_directory(struct fs *fs, struct inode *dir)
+{
+    struct node_attr attr;
+    inode_lock(dir, &attr);
+    inode_orphan(fs, dir, &attr);
+    inode_publish(dir, &attr);
+    inode_unlock(dir);
+}
+
+/* To need no memory, this chains the directories still to be emptied by their parent pointers. */
 void inode_dismantle(struct fs *fs, struct inode *top, void (*unname)(struct fs *, struct inode *))
 {
     struct node *waiting = &top->node;
@@ -244,7 +264,12 @@ void inode_dismantle(struct fs *fs, struct inode *top, void (*unname)(struct fs 
 
         struct dentry *entry;
         for (uint32_t row = 0; (entry = dcache_each(dir, &row));) {
+            if (unname)
+                rwlock_lock(&dir->lock);
             struct node *const child = dcache_remove(&fs->tree, dir, entry);
+            if (unname)
+                rwlock_unlock(&dir->lock);
+
             if (child->kind == NODE_DIRECTORY) {
                 child->parent = waiting;
                 waiting = child;
@@ -258,6 +283,8 @@ void inode_dismantle(struct fs *fs, struct inode *top, void (*unname)(struct fs 
             }
             deferred_poll(&fs->tree.deferred);
         }
+        if (unname && dir->refs > 1)
+            orphan_directory(fs, inode_of(dir));
         node_put(&fs->tree, dir);
     }
 }

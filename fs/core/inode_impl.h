@@ -75,6 +75,12 @@ enum {
 /* Context: its lock, or nobody else knows it. Takes INODE_USER_FLAGS from flags. */
 void inode_set_user_flags(struct inode *inode, unsigned flags);
 
+/*
+ * Context: live's lock, and nobody else knows other. Exchanges their xattrs and user flags, and
+ * gives live the generation of other.
+ */
+void inode_exchange_extras(struct inode *live, struct inode *other);
+
 void attr_set_time(struct node_attr *attr, enum node_time which, struct timespec time);
 /* Sets the given times to the present. */
 void attr_stamp(struct node_attr *attr, unsigned times);
@@ -111,5 +117,8 @@ uint64_t inode_own_space(const struct inode *inode);
 /* Takes apart a tree that nobody else can reach, and drops the reference to its top. */
 void inode_discard_tree(struct fs *fs, struct inode *top);
 
-/* The same. Calls unname, under the file's lock, for each name of a file that is held elsewhere. */
+/*
+ * The same for a tree whose inodes may still be held from elsewhere. Such a directory becomes a
+ * removed one. For each name of such a file, this calls unname under the file's lock.
+ */
 void inode_dismantle(struct fs *fs, struct inode *top, void (*unname)(struct fs *, struct inode *));

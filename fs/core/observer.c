@@ -2,11 +2,6 @@
 
 static _Thread_local unsigned mutes __attribute__((tls_model("initial-exec")));
 
-void observer_set(struct fs *fs, struct observer *observer)
-{
-    fs->observer = observer;
-}
-
 void observer_mute(void)
 {
     mutes++;

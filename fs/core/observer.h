@@ -55,9 +55,6 @@ struct observer {
     int (*notify)(struct observer *observer, struct operation *operation);
 };
 
-/* Context: no operation is in progress. A filesystem has one observer, or NULL for none. */
-void observer_set(struct fs *fs, struct observer *observer);
-
 /*
  * Between these calls, the calling thread's operations are not announced. This is for filling a
  * tree that is not yet part of the filesystem, as a load does. The calls nest.

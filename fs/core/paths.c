@@ -33,10 +33,9 @@ static const struct sighting *sighting_at(const struct paths *paths, size_t numb
     return number ? (const struct sighting *)paths->sightings.items + number - 1 : NULL;
 }
 
-static const struct sighting *newest_sighting(struct paths *paths, uint64_t ino)
+static const struct sighting *newest_sighting(const struct paths *paths, uint64_t ino)
 {
-    const struct map_slot *const slot = map_at(&paths->newest, ino);
-    return slot ? sighting_at(paths, slot->number) : NULL;
+    return sighting_at(paths, map_number(&paths->newest, ino));
 }
 
 static struct name name_at(const struct paths *paths, const struct sighting *sighting)
@@ -76,11 +75,9 @@ void paths_hint(struct paths *paths, const struct inode *dir, struct name name)
         paths->names.count > (paths->surveyed + HINTS_MAX) * (NAME_LENGTH_MAX + 1))
         paths_clear(paths);
 
-    struct sighting where;
-    struct hint *const hint =
-        keep_name(paths, dir, name, &where) ? NULL : array_grow(&paths->hints, sizeof *hint, 1);
-    if (hint)
-        hint->where = where;
+    struct hint hint = {0};
+    if (!keep_name(paths, dir, name, &hint.where))
+        (void)array_push(&paths->hints, &hint, sizeof hint);
 }
 
 /* Spells it in front of *start. Returns -ENOENT for a gap in the cache, or -ENAMETOOLONG. */
@@ -170,12 +167,9 @@ static bool sight(void *context, const struct listed *entry)
     if (!inode_is_dir(entry->inode))
         return true;
 
-    struct inode **const place = array_grow(&survey->waiting, sizeof *place, 1);
-    if (place)
-        inode_get(*place = entry->inode);
-    else
-        survey->rc = -ENOMEM;
-    return place;
+    if (!(survey->rc = array_push(&survey->waiting, &entry->inode, sizeof(struct inode *))))
+        inode_get(entry->inode);
+    return !survey->rc;
 }
 
 static int survey_tree(struct paths *paths, struct fs *fs)

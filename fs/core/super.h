@@ -38,7 +38,7 @@ struct fs {
     _Atomic uint64_t generations;    /* the latest one handed out */
     _Atomic uint64_t epoch;          /* no snapshot has this generation, or a later one */
     _Atomic uint32_t freeze;         /* the number of the one in progress, or 0 */
-    struct observer *observer;       /* see observer.h */
+    struct observer *observer;       /* or NULL; changes only while no operation runs */
     uid_t uid;
     gid_t gid;
     bool noxattr;

@@ -97,10 +97,8 @@ int choice_init(struct choice *choice, struct crash *log, uint64_t point)
         struct record *const record = log_at(log, number);
         if (!record || record->kind == RECORD_POINT || choice_fate(choice, record) != FATE_PENDING)
             continue;
-        struct record **const place = array_grow(&choice->pending, sizeof *place, 1);
-        if (!place)
+        if (array_push(&choice->pending, &record, sizeof(struct record *)))
             return -ENOMEM;
-        *place = record;
         record->first_unit = choice->units;
         choice->units = end_unit(record);
     }

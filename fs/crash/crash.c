@@ -10,6 +10,8 @@
 
 static int cut(struct crash *log, const uint64_t *seed, const struct invalidator *invalidator)
 {
+    if (log->recording)
+        return -EBUSY;
     struct choice choice;
     struct inode *root;
     int rc = choice_init(&choice, log, log->next);
@@ -34,13 +36,8 @@ static int cut(struct crash *log, const uint64_t *seed, const struct invalidator
 
 int crash_cut(struct crash *crash, const uint64_t *seed, const struct invalidator *invalidator)
 {
-    int rc = publish_begin(crash->fs);
-    rwlock_lock(&crash->lock);
-    if (!rc)
-        rc = crash->recording ? -EBUSY : cut(crash, seed, invalidator);
-    rwlock_unlock(&crash->lock);
-    publish_end(crash->fs);
-    return rc;
+    const int rc = publish_begin(crash);
+    return publish_end(crash, rc ? rc : cut(crash, seed, invalidator));
 }
 
 /* An operation fails for lack of space only once the log has given up all that it holds. */
@@ -74,7 +71,7 @@ int crash_new(struct fs *fs, enum crash_model model, struct crash **out)
         return rc;
     }
     log->observer.notify = log_operation;
-    observer_set(fs, &log->observer);
+    fs->observer = &log->observer;
     *out = log;
     return 0;
 }
@@ -83,7 +80,7 @@ void crash_free(struct crash *crash)
 {
     if (!crash)
         return;
-    observer_set(crash->fs, NULL);
+    crash->fs->observer = NULL;
     log_clear(crash);
     replay_free(crash);
     free(crash->ring);

@@ -66,9 +66,8 @@ static void find_places(struct describing *describing, struct inode *source)
 
 static const struct place *place_of(struct describing *describing, uint64_t ino)
 {
-    const struct map_slot *const slot = map_at(&describing->where, ino);
-    return slot && slot->number ? (struct place *)describing->places.items + slot->number - 1
-                                : NULL;
+    const uint64_t number = map_number(&describing->where, ino);
+    return number ? (struct place *)describing->places.items + number - 1 : NULL;
 }
 
 /* Empty if place is NULL. A path that is too long loses its start. */
@@ -257,12 +256,6 @@ static void word_all(struct describing *describing)
     }
 }
 
-static int append_line(struct array *text, const char *line)
-{
-    const int rc = array_append(text, line, strlen(line));
-    return rc ? rc : array_append(text, "\n", 1);
-}
-
 int describe_choice(const struct choice *choice, struct inode *source, struct array *text)
 {
     struct describing *const describing = calloc(1, sizeof *describing);
@@ -277,13 +270,15 @@ int describe_choice(const struct choice *choice, struct inode *source, struct ar
     }
     word_all(describing);
 
-    int rc = describing->rc ? describing->rc : append_line(text, describing->point.text);
-    for (unsigned i = 0; i < describing->count && !rc; i++)
-        rc = append_line(text, describing->losses[i].text);
+    array_append_text(text, describing->point.text);
+    for (unsigned i = 0; i < describing->count; i++) {
+        array_append_text(text, "\n");
+        array_append_text(text, describing->losses[i].text);
+    }
     char more[64];
-    (void)snprintf(more, sizeof more, "and %" PRIu64 " more", describing->omitted);
-    if (!rc && describing->omitted)
-        rc = append_line(text, more);
+    (void)snprintf(more, sizeof more, "\nand %" PRIu64 " more\n", describing->omitted);
+    const int appended = array_append_text(text, describing->omitted ? more : "\n");
+    const int rc = describing->rc ? describing->rc : appended;
     map_free(&describing->where);
     array_free(&describing->places);
     free(describing);

@@ -1,20 +1,17 @@
 #include "fs/crash/digest.h"
 
 #include <errno.h>
-#include <linux/limits.h>
 #include <stdlib.h>
-#include <sys/param.h>
 #include <xxhash.h>
 
 #include "fs/core/file.h"
-#include "fs/core/xattr.h"
 #include "walk/subtree.h"
 
 struct digesting {
     struct crash *log;
     struct map *blocks;
     struct map linked; /* the number of a file with several names -> the sum of their hashes */
-    char bytes[MAX(BLOCK_BYTES, XATTR_SIZE_MAX)], names[XATTR_LIST_MAX];
+    char bytes[BLOCK_BYTES];
     int rc;
 };
 
@@ -53,16 +50,11 @@ static uint64_t hash_contents(struct digesting *digesting, struct inode *inode)
     return sum;
 }
 
-static uint64_t hash_xattrs(struct digesting *digesting, struct inode *inode)
+static uint64_t hash_xattrs(const struct xattr *xattr)
 {
-    const ssize_t length = xattr_list(inode, true, digesting->names, sizeof digesting->names);
     uint64_t sum = 0;
-    for (ssize_t at = 0; at < length; at += (ssize_t)strlen(digesting->names + at) + 1) {
-        const char *const name = digesting->names + at;
-        const ssize_t size = xattr_get(inode, name, digesting->bytes, sizeof digesting->bytes);
-        sum += XXH3_64bits_withSeed(digesting->bytes, (size_t)MAX(size, 0),
-                                    XXH3_64bits(name, strlen(name)));
-    }
+    for (; xattr; xattr = xattr->next)
+        sum += XXH3_64bits(xattr->name, xattr->name_size + xattr->size);
     return sum;
 }
 
@@ -92,7 +84,7 @@ static uint64_t hash_inode(struct digesting *digesting, struct inode *inode, uin
         history->mtime_set ? (uint64_t)attr.seconds[NODE_MTIME] : 0,
         history->mtime_set ? attr.nanoseconds[NODE_MTIME] : 0,
         XXH3_64bits(inode->target, strlen(inode->target)),
-        hash_xattrs(digesting, inode),
+        hash_xattrs(inode->xattrs),
         hash_contents(digesting, inode),
     };
     return XXH3_64bits_withSeed(facts, sizeof facts, path);

@@ -9,13 +9,9 @@
 #include "fs/core/known.h"
 #include "walk/subtree.h"
 
-/* Closing the gate also stops the changes to removed files, which no walk would find. */
-int publish_begin(struct fs *fs)
+/* Locking fs->writers also stops changes to removed files, which no walk of the tree would find. */
+static int freeze_mounted(struct fs *fs)
 {
-    rwlock_lock(&fs->snapshot_lock);
-    freeze_begin(fs, FREEZE_ALL);
-    if (!fs->mounted)
-        return 0;
     rwsem_lock(&fs->writers);
 
     struct subtree subtree = {0};
@@ -32,13 +28,26 @@ int publish_begin(struct fs *fs)
     return rc;
 }
 
-void publish_end(struct fs *fs)
+int publish_begin(struct crash *log)
 {
+    struct fs *const fs = log->fs;
+    rwlock_lock(&fs->snapshot_lock);
+    freeze_begin(fs, FREEZE_ALL);
+    const int rc = fs->mounted ? freeze_mounted(fs) : 0;
+    rwlock_lock(&log->lock);
+    return rc;
+}
+
+int publish_end(struct crash *log, int rc)
+{
+    struct fs *const fs = log->fs;
+    rwlock_unlock(&log->lock);
     if (fs->mounted)
         rwsem_unlock(&fs->writers);
     freeze_end(fs);
     rwlock_unlock(&fs->snapshot_lock);
     fs_prune_snapshots(fs);
+    return rc;
 }
 
 /* Maps the new tree's directories by number, if any of them may have snapshots. */
@@ -79,41 +88,12 @@ static void hand_down_snapshots(struct fs *fs, const struct map *heirs)
     }
 }
 
-/* An entry of one root, and the one that will name its inode in the other. */
-struct transfer {
-    struct dentry *from, *to;
-    struct node *node;
-};
-
-static struct transfer *transfer_at(const struct array *transfers, size_t index)
-{
-    return (struct transfer *)transfers->items + index;
-}
-
-static int plan_transfers(struct fs *fs, struct inode *from, struct inode *to,
-                          struct array *transfers)
-{
-    rwlock_lock(&to->node.lock);
-    int rc = dcache_reserve(&fs->tree, &to->node, dcache_count(&from->node));
-    rwlock_unlock(&to->node.lock);
-
-    struct dentry *entry;
-    for (uint32_t row = 0; !rc && (entry = dcache_each(&from->node, &row));) {
-        struct transfer *const transfer = array_grow(transfers, sizeof *transfer, 1);
-        if (!transfer || !(transfer->to = dcache_entry_new(&fs->tree, dentry_name(entry))))
-            rc = -ENOMEM;
-        else
-            transfer->from = entry;
-    }
-    return rc;
-}
-
 /* The names go first: the kernel then drops what is unused below them, and has less to be told. */
 static int tell(struct fs *fs, const struct inode *root, const struct array *known,
                 const struct invalidator *invalidator)
 {
     struct inode *const live = fs_root(fs);
-    int rc = invalidator->stale_path(invalidator->context, ".");
+    int rc = invalidator->stale_path(invalidator->context, NULL, ".");
     const struct dentry *entry;
     for (uint32_t row = 0; !rc && (entry = dcache_each(&live->node, &row));)
         if (export_knows(fs, inode_of(dentry_node(entry))))
@@ -129,67 +109,30 @@ static int tell(struct fs *fs, const struct inode *root, const struct array *kno
     return rc;
 }
 
-static void take_out(struct fs *fs, struct inode *dir, const struct array *transfers)
-{
-    for (size_t i = 0; i < transfers->count; i++)
-        transfer_at(transfers, i)->node =
-            dcache_remove(&fs->tree, &dir->node, transfer_at(transfers, i)->from);
-}
-
-static void put_in(struct inode *dir, const struct array *transfers, bool cached)
-{
-    for (size_t i = 0; i < transfers->count; i++) {
-        struct transfer *const transfer = transfer_at(transfers, i);
-        transfer->to->mark = cached;
-        dcache_insert(&dir->node, transfer->to, transfer->node);
-        transfer->to = NULL;
-    }
-}
-
-static void exchange(struct fs *fs, struct inode *root, const struct array *leaving,
-                     const struct array *coming, bool cached)
+static void exchange(struct fs *fs, struct inode *root, bool cached)
 {
     struct inode *const live = fs_root(fs);
     struct node_attr old_attr;
     struct node_attr new_attr;
     node_attr_read(&root->node, &new_attr);
 
+    struct dentry *entry;
+    for (uint32_t row = 0; (entry = dcache_each(&root->node, &row));)
+        entry->mark = cached; /* see directory_is_news() */
+
     inode_lock(live, &old_attr);
-    take_out(fs, live, leaving);
-    take_out(fs, root, coming);
-    put_in(live, coming, cached);
-    put_in(root, leaving, false);
-    struct xattr *const xattrs = live->xattrs;
-    live->xattrs = root->xattrs;
-    root->xattrs = xattrs;
-    const unsigned flags = inode_user_flags(live);
-    inode_set_user_flags(live, root->flags);
-    inode_set_user_flags(root, flags);
-    live->generation = root->generation;
-    dcache_tidy(&fs->tree, &live->node);
+    dcache_exchange(&live->node, &root->node);
+    inode_exchange_extras(live, root);
     inode_publish(live, &new_attr);
     inode_unlock(live);
     inode_publish(root, &old_attr);
 }
 
-static void free_transfers(struct fs *fs, struct array *transfers)
-{
-    for (size_t i = 0; i < transfers->count; i++)
-        dcache_entry_discard(&fs->tree, transfer_at(transfers, i)->to);
-    array_free(transfers);
-}
-
 int publish_tree(struct fs *fs, struct inode *root, const struct invalidator *invalidator)
 {
-    struct array leaving = {0};
-    struct array coming = {0};
     struct array known = {0};
     struct map heirs = {0};
-    int rc = plan_transfers(fs, fs_root(fs), root, &leaving);
-    if (!rc)
-        rc = plan_transfers(fs, root, fs_root(fs), &coming);
-    if (!rc)
-        rc = find_heirs(fs, root, &heirs);
+    int rc = find_heirs(fs, root, &heirs);
     if (!rc)
         rc = known_collect(fs, &known);
     if (!rc && invalidator)
@@ -197,62 +140,28 @@ int publish_tree(struct fs *fs, struct inode *root, const struct invalidator *in
     if (!rc) {
         for (size_t i = 0; i < known.count; i++)
             known_at(&known, i)->flags |= INODE_KILLED;
-        exchange(fs, root, &leaving, &coming, invalidator);
+        exchange(fs, root, invalidator);
         hand_down_snapshots(fs, &heirs);
         fs->closed_changes++;
     }
     map_free(&heirs);
     known_release(fs, &known);
-    free_transfers(fs, &leaving);
-    free_transfers(fs, &coming);
     return rc;
 }
 
-static void orphan(struct fs *fs, struct inode *inode)
-{
-    struct node_attr attr;
-    inode_lock(inode, &attr);
-    if (!inode->orphan)
-        inode_orphan(fs, inode, &attr);
-    inode_publish(inode, &attr);
-    inode_unlock(inode);
-}
-
 /*
- * A file may have more names in a stage, where the rest of a clone waits. One with a single name
- * that is not killed may be the new tree's too.
+ * A file with several names may keep some in a clone that is still being moved into the tree. A
+ * file with one name that the crash has not killed may be shared with the new tree, and keeps it.
  */
 static void unname(struct fs *fs, struct inode *file)
 {
     struct node_attr attr;
-    inode_lock(file, &attr);
+    node_attr_read(&file->node, &attr);
     if (attr.nlink > 1 || known_is_killed(file))
         directory_drop_link(fs, file);
-    inode_unlock(file);
 }
 
-/* Directories that wait their turn are chained through their parent pointers. */
 void publish_retire(struct fs *fs, struct inode *root)
 {
-    struct node *waiting = &root->node;
-    for (waiting->parent = NULL; waiting;) {
-        struct node *const dir = waiting;
-        waiting = dir->parent;
-
-        struct dentry *entry;
-        for (uint32_t row = 0; (entry = dcache_each(dir, &row));) {
-            rwlock_lock(&dir->lock);
-            struct node *const child = dcache_remove(&fs->tree, dir, entry);
-            rwlock_unlock(&dir->lock);
-            if (child->kind == NODE_DIRECTORY) {
-                child->parent = waiting;
-                waiting = child;
-                continue;
-            }
-            unname(fs, inode_of(child));
-            node_put(&fs->tree, child);
-        }
-        orphan(fs, inode_of(dir));
-        node_put(&fs->tree, dir);
-    }
+    inode_dismantle(fs, root, unname);
 }

@@ -7,15 +7,15 @@
  */
 #pragma once
 
-#include "fs/core/inode_impl.h"
+#include "fs/crash/log.h"
 #include "fs/snapshot/invalidator.h"
 
 /*
  * Context: outside fs_enter(), and no lock. Holds the live tree still, with no change half done and
- * no lookup on its way. publish_end() follows even a failure.
+ * no lookup on its way, and locks the log. Call publish_end() even if this fails; it returns rc.
  */
-int publish_begin(struct fs *fs);
-void publish_end(struct fs *fs);
+int publish_begin(struct crash *log);
+int publish_end(struct crash *log, int rc);
 
 /*
  * Context: after publish_begin().

@@ -5,6 +5,7 @@
 
 #include "fs/core/export.h"
 #include "fs/crash/rewind.h"
+#include "fs/snapshot/copy.h"
 
 /* A name that leads to what it did before its first lost change. */
 struct reversal {
@@ -36,13 +37,12 @@ static int reverse(struct rebuilding *rebuilding, const struct slot *slot)
         return seen ? 0 : -ENOMEM;
     seen->number = 1;
 
+    if (!slot->before)
+        return 0;
     struct map_slot *const first = map_at(&rebuilding->firsts, slot->dir->inode->node.ino);
-    if (!first || !slot->before)
-        return first ? 0 : -ENOMEM;
-    struct reversal *const reversal = array_grow(&rebuilding->reversals, sizeof *reversal, 1);
-    if (!reversal)
+    if (!first || array_push(&rebuilding->reversals, &(struct reversal){slot, first->number},
+                             sizeof(struct reversal)))
         return -ENOMEM;
-    *reversal = (struct reversal){slot, first->number};
     first->number = rebuilding->reversals.count;
     return 0;
 }
@@ -61,42 +61,23 @@ static int find_reversals(struct rebuilding *rebuilding)
     return rc;
 }
 
-/* The copy has the links of one name. Unless it is sure to equal from, a rollback replaces it. */
-static int copy_rewound(struct rebuilding *rebuilding, const struct inode *from,
+/* same says that the copy is sure to equal from. Otherwise a later rollback must replace it. */
+static int copy_rewound(struct rebuilding *rebuilding, struct inode *from,
                         const struct history *history, bool same, struct inode **out)
 {
     struct fs *const fs = rebuilding->fs;
-    struct node_attr attr;
-    node_attr_read(&from->node, &attr);
-    attr.nlink = inode_is_dir(from) ? 2 : 1;
-
     struct inode *copy;
-    int rc = inode_new(fs, &attr, from->node.ino, inode_target(from), COUNTER_FORCE, &copy);
+    int rc = copy_inode(fs, from, COPY_CRASHED, &copy);
     if (rc)
         return rc;
-    copy->lineage = from->lineage;
-    copy->born = from->born;
-    inode_set_user_flags(copy, from->flags);
-    /* Not inode_renew(): the generation that it starts with is shared by the other new inodes. */
-    copy->generation = same ? from->generation : ++fs->generations;
-    if (!(rc = xattrs_copy(fs, from->xattrs, COUNTER_FORCE, &copy->xattrs)) &&
-        !(rc = data_share(&fs->store, &from->data, &copy->data, COUNTER_FORCE))) {
-        inode_publish(copy, &attr);
-        rc = history ? rewind_inode(rebuilding->choice, history, copy) : 0;
-    }
-    if (rc)
+    /* inode_renew() would keep a recent generation, which other new inodes share. */
+    if (!same)
+        copy->generation = ++fs->generations;
+    if (history && (rc = rewind_inode(rebuilding->choice, history, copy)))
         inode_put(fs, copy);
     else
         *out = copy;
     return rc;
-}
-
-static void add_link(struct inode *inode)
-{
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
-    attr.nlink++;
-    node_attr_write(&inode->node, &attr);
 }
 
 /* Returns a reference to what stands for from in the new tree. */
@@ -122,19 +103,13 @@ static int counterpart(struct rebuilding *rebuilding, struct inode *from, struct
     }
     if (inode_is_dir(from))
         return -EUCLEAN;
-    (void)counter_charge(&rebuilding->fs->inodes, 1, COUNTER_FORCE);
-    add_link(*out = slot->pointer);
-    inode_get(*out);
-    return 0;
+    inode_get(*out = slot->pointer);
+    return copy_add_name(rebuilding->fs, *out, COPY_CRASHED);
 }
 
 static int queue(struct rebuilding *rebuilding, const struct inode *from, struct inode *to)
 {
-    struct unfilled *const place = array_grow(&rebuilding->unfilled, sizeof *place, 1);
-    if (!place)
-        return -ENOMEM;
-    *place = (struct unfilled){from, to};
-    return 0;
+    return array_push(&rebuilding->unfilled, &(struct unfilled){from, to}, sizeof(struct unfilled));
 }
 
 static int add_entry(struct rebuilding *rebuilding, struct inode *dir, struct name name,
@@ -151,33 +126,24 @@ static int add_entry(struct rebuilding *rebuilding, struct inode *dir, struct na
         return rc;
     }
     dcache_insert(&dir->node, entry, &inode->node);
-    if (!inode_is_dir(inode))
-        return 0;
-    add_link(dir);
-    return queue(rebuilding, from, inode);
+    return inode_is_dir(inode) ? queue(rebuilding, from, inode) : 0;
 }
 
 static int fill(struct rebuilding *rebuilding, struct unfilled dir)
 {
     const uint64_t ino = dir.from->node.ino;
+    const size_t queued = rebuilding->unfilled.count;
     const bool changed = log_history(rebuilding->choice->log, ino);
     int rc = dcache_reserve(&rebuilding->fs->tree, &dir.to->node, dcache_count(&dir.from->node));
 
     const struct dentry *entry;
     for (uint32_t row = 0; !rc && (entry = dcache_each(&dir.from->node, &row));) {
         const struct name name = dentry_name(entry);
-        const struct map_slot *const reversed =
-            changed ? map_at(&rebuilding->reversed, log_hash_name(ino, name)) : NULL;
-        if (changed && !reversed)
-            rc = -ENOMEM;
-        else if (!reversed || !reversed->number)
+        if (!changed || !map_number(&rebuilding->reversed, log_hash_name(ino, name)))
             rc = add_entry(rebuilding, dir.to, name, inode_of(dentry_node(entry)));
     }
 
-    const struct map_slot *const first = changed ? map_at(&rebuilding->firsts, ino) : NULL;
-    if (changed && !first)
-        return -ENOMEM;
-    for (size_t at = first ? first->number : 0; at && !rc;) {
+    for (size_t at = map_number(&rebuilding->firsts, ino); at && !rc;) {
         const struct reversal reversal = ((struct reversal *)rebuilding->reversals.items)[at - 1];
         rc = add_entry(rebuilding, dir.to, reversal.slot->name, reversal.slot->before->inode);
         at = reversal.next;
@@ -185,6 +151,8 @@ static int fill(struct rebuilding *rebuilding, struct unfilled dir)
 
     struct node_attr attr;
     node_attr_read(&dir.to->node, &attr);
+    attr.nlink =
+        2 + (uint32_t)(rebuilding->unfilled.count - queued); /* one for each subdirectory */
     inode_publish(dir.to, &attr);
     return rc;
 }

@@ -74,16 +74,11 @@ void replay_free(struct crash *crash)
 
 static int list_points(const struct crash *log, struct array *points)
 {
-    for (uint64_t number = log->oldest; number < log->next; number++) {
-        const struct record *const record = log_at(log, number);
-        if (!record || record->kind != RECORD_POINT)
-            continue;
-        uint64_t *const place = array_grow(points, sizeof *place, 1);
-        if (!place)
-            return -ENOMEM;
-        *place = number;
-    }
-    return 0;
+    int rc = 0;
+    for (const struct cds_list_head *at = log->points.next; !rc && at != &log->points;
+         at = at->next)
+        rc = array_push(points, &record_of(at)->number, sizeof(uint64_t));
+    return rc;
 }
 
 /* The copy that takes the source's place shares no inode with it. */
@@ -108,6 +103,8 @@ static int take_source(struct crash *log, struct replay *replay,
 static int begin(struct crash *log, const struct invalidator *invalidator,
                  struct replay_summary *out)
 {
+    if (!log->recording || log->replay)
+        return -EINVAL;
     struct replay *const replay = calloc(1, sizeof *replay);
     if (!replay)
         return -ENOMEM;
@@ -126,13 +123,8 @@ static int begin(struct crash *log, const struct invalidator *invalidator,
 int replay_begin(struct crash *crash, const struct invalidator *invalidator,
                  struct replay_summary *out)
 {
-    int rc = publish_begin(crash->fs);
-    rwlock_lock(&crash->lock);
-    if (!rc)
-        rc = crash->recording && !crash->replay ? begin(crash, invalidator, out) : -EINVAL;
-    rwlock_unlock(&crash->lock);
-    publish_end(crash->fs);
-    return rc;
+    const int rc = publish_begin(crash);
+    return publish_end(crash, rc ? rc : begin(crash, invalidator, out));
 }
 
 static int note_verdict(struct replay *replay, enum replay_verdict verdict)
@@ -194,13 +186,8 @@ static int visit(struct crash *log, uint64_t point, const uint64_t *seed,
 int replay_visit(struct crash *crash, uint64_t point, const uint64_t *seed,
                  const struct invalidator *invalidator, struct replay_state *out)
 {
-    int rc = publish_begin(crash->fs);
-    rwlock_lock(&crash->lock);
-    if (!rc)
-        rc = visit(crash, point, seed, invalidator, out);
-    rwlock_unlock(&crash->lock);
-    publish_end(crash->fs);
-    return rc;
+    const int rc = publish_begin(crash);
+    return publish_end(crash, rc ? rc : visit(crash, point, seed, invalidator, out));
 }
 
 static void load_failing(struct replay *replay)
@@ -259,13 +246,8 @@ static int shrink(struct crash *log, enum replay_verdict verdict, bool last,
 int replay_shrink(struct crash *crash, enum replay_verdict verdict, bool last,
                   const struct invalidator *invalidator, struct replay_state *out)
 {
-    int rc = publish_begin(crash->fs);
-    rwlock_lock(&crash->lock);
-    if (!rc)
-        rc = shrink(crash, verdict, last, invalidator, out);
-    rwlock_unlock(&crash->lock);
-    publish_end(crash->fs);
-    return rc;
+    const int rc = publish_begin(crash);
+    return publish_end(crash, rc ? rc : shrink(crash, verdict, last, invalidator, out));
 }
 
 int replay_describe(struct crash *crash, struct array *text)

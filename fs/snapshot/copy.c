@@ -10,13 +10,13 @@
 
 static uint64_t overdraft_for(enum copy_purpose purpose)
 {
-    return purpose == COPY_FROZEN || purpose == COPY_RESTORED ? COUNTER_FORCE : 0;
+    return purpose == COPY_CLONE || purpose == COPY_SNAPSHOT ? 0 : COUNTER_FORCE;
 }
 
 int copy_inode(struct fs *fs, struct inode *from, enum copy_purpose purpose, struct inode **out)
 {
     const uint64_t overdraft = overdraft_for(purpose);
-    const bool same_number = purpose == COPY_SNAPSHOT || purpose == COPY_FROZEN;
+    const bool same_number = purpose != COPY_CLONE && purpose != COPY_RESTORED;
     struct node_attr attr;
     inode_lock(from, &attr);
     const uint64_t generation = from->generation;
@@ -54,6 +54,18 @@ int copy_inode(struct fs *fs, struct inode *from, enum copy_purpose purpose, str
     else
         inode_publish(copy, &attr);
     *out = copy;
+    return 0;
+}
+
+int copy_add_name(struct fs *fs, struct inode *copy, enum copy_purpose purpose)
+{
+    if (purpose != COPY_FROZEN && !counter_charge(&fs->inodes, 1, overdraft_for(purpose)))
+        return -ENOSPC;
+    struct node_attr attr;
+    inode_lock(copy, &attr);
+    attr.nlink++;
+    node_attr_write(&copy->node, &attr);
+    inode_unlock(copy);
     return 0;
 }
 
@@ -97,14 +109,10 @@ static int copy_or_link(struct copying *copying, struct inode *from, struct inod
         return rc;
     }
 
-    if (copying->purpose != COPY_FROZEN && !counter_charge(&copying->fs->inodes, 1, 0))
-        return -ENOSPC;
-    *out = slot->pointer;
-    node_attr_read(&(*out)->node, &attr);
-    attr.nlink++;
-    node_attr_write(&(*out)->node, &attr);
-    inode_get(*out);
-    return 0;
+    const int rc = copy_add_name(copying->fs, slot->pointer, copying->purpose);
+    if (!rc)
+        inode_get(*out = slot->pointer);
+    return rc;
 }
 
 static int enter(struct copying *copying, struct node *from, struct node *to)

@@ -10,10 +10,14 @@ enum copy_purpose {
     COPY_FROZEN,   /* likewise, outside nr_inodes and past size if need be */
     COPY_SALVAGED, /* for copy_tree(): as COPY_FROZEN, with what is left of damaged files */
     COPY_RESTORED, /* the same files under new numbers, past the limits if need be */
+    COPY_CRASHED,  /* the same files under the same numbers, past the limits if need be */
 };
 
 /* A directory's copy is empty, and a file's has the links of one name. */
 int copy_inode(struct fs *fs, struct inode *from, enum copy_purpose purpose, struct inode **out);
+
+/* Counts one more hard link to a copied file. Fails only for a purpose that keeps to the limits. */
+int copy_add_name(struct fs *fs, struct inode *copy, enum copy_purpose purpose);
 
 /*
  * Freezes top's tree. The copy is reachable only through *out; a directory is its own parent.

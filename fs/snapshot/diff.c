@@ -119,10 +119,9 @@ static int by_path(const void *first, const void *second)
 int diff_sort(const struct array *changes, struct array *order)
 {
     for (size_t at = 0; at < changes->count; at += strlen(changes->bytes + at) + 1) {
-        const char **const place = array_grow(order, sizeof *place, 1);
-        if (!place)
+        const char *const change = changes->bytes + at;
+        if (array_push(order, &change, sizeof change))
             return -ENOMEM;
-        *place = changes->bytes + at;
     }
     if (order->count)
         qsort(order->items, order->count, sizeof(const char *), by_path);

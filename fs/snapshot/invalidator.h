@@ -13,13 +13,14 @@ struct plan;
 struct invalidator {
     int (*stale_name)(void *context, struct inode *dir, struct name name);
     int (*stale_inode)(void *context, struct inode *inode);
-    /* A directory, by its path from the top afterwards, that has moved or has stale children. */
-    int (*stale_path)(void *context, const char *path);
+    /*
+     * A directory that has moved or has stale children, by its path from the top after the change.
+     * dir is its inode if it keeps its name, and otherwise NULL.
+     */
+    int (*stale_path)(void *context, struct inode *dir, const char *path);
     void *context;
     /* As stale_inode, and a file's pages too. */
     int (*stale_pages)(void *context, struct inode *inode);
     /* May be NULL. A rollback has been applied, and its freeze still holds the old subtree. */
     void (*rolled_back)(void *context, const struct plan *plan);
-    /* May be NULL. In place of stale_path, for a directory that keeps its name. */
-    int (*stale_children)(void *context, struct inode *dir, const char *path);
 };

@@ -55,12 +55,8 @@ static int survey(struct plan *plan, struct inode *top)
 
 static int add_edit(struct plan *plan, struct edit edit)
 {
-    struct edit *const place = array_grow(&plan->edits, sizeof edit, 1);
-    if (!place)
-        return -ENOMEM;
-    *place = edit;
     plan_member(plan, edit.dir)->edited = plan_member(plan, edit.dir)->disturbed = true;
-    return 0;
+    return array_push(&plan->edits, &edit, sizeof edit);
 }
 
 /* Takes over the reference in edit.next. */
@@ -122,10 +118,9 @@ static int keep_file(struct plan *plan, struct position saved, struct edit edit)
 {
     if (!has_several_names(saved.inode))
         return has_several_names(edit.old) ? remember(plan, edit.old, saved.inode) : 0;
-    struct kept_name *const kept = array_grow(&plan->kept_names, sizeof *kept, 1);
-    if (!kept || remember(plan, edit.old, saved.inode))
+    const struct kept_name kept = {saved, edit};
+    if (array_push(&plan->kept_names, &kept, sizeof kept) || remember(plan, edit.old, saved.inode))
         return -ENOMEM;
-    *kept = (struct kept_name){saved, edit};
     return remember(plan, saved.inode, edit.old);
 }
 

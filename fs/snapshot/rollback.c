@@ -5,6 +5,7 @@
 
 #include "fs/core/directory.h"
 #include "fs/core/export.h"
+#include "fs/snapshot/copy.h"
 #include "fs/snapshot/rights.h"
 
 /* In this order, a lock-free reader finds each entry as it was or as it will be. */
@@ -33,9 +34,8 @@ static int tell_path(const struct plan *plan, size_t index, const struct invalid
     int rc = plan_path(plan, index, false, &path);
     const struct member *const member = plan_member(plan, index);
     if (!rc)
-        rc = member->moves || !invalidator->stale_children
-                 ? invalidator->stale_path(invalidator->context, path.bytes)
-                 : invalidator->stale_children(invalidator->context, member->target, path.bytes);
+        rc = invalidator->stale_path(invalidator->context, member->moves ? NULL : member->target,
+                                     path.bytes);
     array_free(&path);
     return rc;
 }
@@ -100,22 +100,12 @@ static enum phase phase_of(const struct plan *plan, const struct edit *edit)
     return plan_member(plan, edit->dir)->live.inode ? PHASE_NAME : PHASE_FILL_RESTORED;
 }
 
-static void add_link(struct fs *fs, struct inode *file)
-{
-    struct node_attr attr;
-    inode_lock(file, &attr);
-    attr.nlink++;
-    (void)counter_charge(&fs->inodes, 1, COUNTER_FORCE);
-    node_attr_write(&file->node, &attr);
-    inode_unlock(file);
-}
-
 /* The entry's reference to the old inode becomes the plan's. */
 static void apply_edit(const struct plan *plan, const struct edit *edit, bool cached)
 {
     struct node *const dir = &plan_directory(plan_member(plan, edit->dir))->node;
     if (edit->links)
-        add_link(plan->fs, edit->next);
+        (void)copy_add_name(plan->fs, edit->next, COPY_RESTORED);
 
     lock_member(plan, edit->dir);
     if (edit->next)
@@ -127,16 +117,6 @@ static void apply_edit(const struct plan *plan, const struct edit *edit, bool ca
     else
         dcache_insert(dir, edit->entry, &edit->next->node);
     unlock_member(plan, edit->dir);
-}
-
-static void take_attributes(struct inode *live, struct inode *model, struct node_attr *attr)
-{
-    struct xattr *const old = live->xattrs;
-    live->xattrs = model->xattrs;
-    model->xattrs = old;
-    live->generation = model->generation;
-    inode_set_user_flags(live, model->flags);
-    node_attr_read(&model->node, attr);
 }
 
 static void apply_member(const struct plan *plan, size_t index)
@@ -155,10 +135,12 @@ static void apply_member(const struct plan *plan, size_t index)
     attr.nlink = saved.nlink;
     if (member->edited)
         dcache_tidy(&plan->fs->tree, &live->node);
-    if (!member->target)
+    if (!member->target) {
         inode_orphan(plan->fs, live, &attr);
-    else if (member->model)
-        take_attributes(live, member->model, &attr);
+    } else if (member->model) {
+        inode_exchange_extras(live, member->model);
+        node_attr_read(&member->model->node, &attr);
+    }
     if (member->differs && !member->model)
         inode_commit(plan->fs, live, &attr, STAMP_MTIME);
     else

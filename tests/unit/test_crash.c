@@ -60,9 +60,9 @@ static void make_logged(struct crash *log, struct inode *dir, const char *name)
     inode_put(log->fs, made);
 }
 
-static int ignore_path(void *context, const char *path)
+static int ignore_path(void *context, struct inode *dir, const char *path)
 {
-    (void)context, (void)path;
+    (void)context, (void)dir, (void)path;
     return 0;
 }
 

@@ -375,7 +375,7 @@ static int refuse_inode(void *heard, struct inode *inode)
     return -ECANCELED;
 }
 
-static int hear_path(void *heard, const char *path)
+static int hear_path(void *heard, struct inode *dir G_GNUC_UNUSED, const char *path)
 {
     g_string_append_printf(heard, "%s ", path);
     return 0;
