@@ -45,7 +45,7 @@ struct table;
 
 struct node {
     union {
-        struct multilist_item member; /* for the layer above, until the node is released */
+        struct multilist_item item; /* for the layer above, until the node is released */
         struct retired retired;
     };
     _Atomic uint64_t refs;
@@ -61,8 +61,8 @@ struct node {
         };
         const char *target; /* a symlink's; lives as long as the node's memory */
     };
-    uint8_t kind;              /* enum node_kind; never changes */
-    _Atomic uint32_t observer; /* for the layer above; starts as 0 */
+    uint8_t kind;            /* enum node_kind; never changes */
+    _Atomic uint32_t reader; /* for the layer above; starts as 0 */
 };
 
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): rename has a line of its own

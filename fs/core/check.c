@@ -83,7 +83,7 @@ static void count_blocks(struct recount *recount, const struct inode *inode)
 static bool count_inode(void *context, struct multilist_item *item)
 {
     struct recount *const recount = context;
-    const struct inode *const inode = member_inode(item);
+    const struct inode *const inode = inode_of_item(item);
     const struct node *const node = &inode->node;
     struct node_attr attr;
     node_attr_read(node, &attr);
@@ -103,7 +103,7 @@ static bool count_inode(void *context, struct multilist_item *item)
 static bool compare_inode(void *context, struct multilist_item *item)
 {
     struct recount *const recount = context;
-    const struct inode *const inode = member_inode(item);
+    const struct inode *const inode = inode_of_item(item);
     const struct node *const node = &inode->node;
     const bool root = inode_is_dir(inode) && node->parent == node;
     const uint64_t names = count(recount, &recount->names, node, 0) + root;

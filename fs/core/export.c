@@ -3,7 +3,7 @@
 #include "fs/core/inode_impl.h"
 
 /* Several threads, or one that cannot be told from others. */
-#define OBSERVER_ANY UINT32_MAX
+#define READER_ANY UINT32_MAX
 
 bool export_begin(struct fs *fs)
 {
@@ -63,7 +63,7 @@ void export_forget(struct fs *fs, struct inode *inode, uint64_t count)
 static bool collect(void *context, struct multilist_item *item)
 {
     struct inode **const known = context;
-    struct inode *const inode = member_inode(item);
+    struct inode *const inode = inode_of_item(item);
     if (atomic_load(&inode->lookups)) {
         inode->next_known = *known;
         *known = inode;
@@ -98,7 +98,7 @@ struct inode *export_recall(struct fs *fs, uint64_t address)
 
 static bool has_number(void *context, struct multilist_item *item)
 {
-    struct inode *const inode = member_inode(item);
+    struct inode *const inode = inode_of_item(item);
     return inode->node.ino == *(const uint64_t *)context && atomic_load(&inode->lookups) &&
            node_try_get(&inode->node);
 }
@@ -110,7 +110,7 @@ struct inode *export_find(struct fs *fs, uint64_t ino)
         return inode_of(fs->tree.root);
     }
     struct multilist_item *const item = multilist_find(&fs->all, has_number, &ino);
-    return item ? member_inode(item) : NULL;
+    return item ? inode_of_item(item) : NULL;
 }
 
 bool fs_has_orphans(struct fs *fs)
@@ -141,12 +141,12 @@ bool export_has_mark(const struct inode *inode, unsigned marks)
     return inode->cache_marks & marks;
 }
 
-void export_observe(struct inode *inode, uint32_t thread)
+void export_note_reader(struct inode *inode, uint32_t thread)
 {
-    const uint32_t own = thread ? thread : OBSERVER_ANY;
-    uint32_t seen = inode->node.observer;
-    while (seen != own && seen != OBSERVER_ANY &&
-           !atomic_compare_exchange_weak(&inode->node.observer, &seen, seen ? OBSERVER_ANY : own))
+    const uint32_t own = thread ? thread : READER_ANY;
+    uint32_t seen = inode->node.reader;
+    while (seen != own && seen != READER_ANY &&
+           !atomic_compare_exchange_weak(&inode->node.reader, &seen, seen ? READER_ANY : own))
         continue;
 }
 
@@ -154,9 +154,9 @@ void export_observe(struct inode *inode, uint32_t thread)
  * An exchange, and never a plain load: an observer that comes after it must see the change that
  * came before it.
  */
-bool export_take_observers(struct inode *inode, uint32_t thread)
+bool export_take_readers(struct inode *inode, uint32_t thread)
 {
-    const uint32_t seen = atomic_exchange(&inode->node.observer, 0);
+    const uint32_t seen = atomic_exchange(&inode->node.reader, 0);
     return seen && seen != thread;
 }
 

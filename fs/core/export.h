@@ -53,13 +53,13 @@ void export_mark(struct inode *inode, enum cache_mark mark);
 bool export_has_mark(const struct inode *inode, unsigned marks);
 
 /* Call it before reading attributes on behalf of a thread, whose id is 0 if that is not known. */
-void export_observe(struct inode *inode, uint32_t thread);
+void export_note_reader(struct inode *inode, uint32_t thread);
 
 /*
  * Call it after a change. Returns whether any thread but this one has been given the attributes
  * since the previous call. With a thread of 0, every observer counts.
  */
-bool export_take_observers(struct inode *inode, uint32_t thread);
+bool export_take_readers(struct inode *inode, uint32_t thread);
 
 /* Lets a mapping's pages overdraw size= by at least this much, which the cache may hold unseen. */
 void export_widen_reserve(struct fs *fs, uint64_t bytes);

@@ -184,7 +184,7 @@ int inode_new(struct fs *fs, const struct node_attr *attr, uint64_t ino, const c
     inode->generation = fs->epoch;
     if (target)
         inode->node.target = memcpy(inode->target, target, length + 1);
-    multilist_add(&fs->all, &inode->node.member);
+    multilist_add(&fs->all, &inode->node.item);
     *out = inode;
     return 0;
 }
@@ -218,7 +218,7 @@ void inode_release(struct tree *tree, struct node *node)
     struct node_attr attr;
     node_attr_read(node, &attr);
 
-    multilist_remove(&fs->all, &node->member);
+    multilist_remove(&fs->all, &node->item);
     if (inode->flags & INODE_HAS_HANDLE)
         handles_remove(&fs->handles, node);
     if (inode_is_dir(inode))

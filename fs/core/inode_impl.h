@@ -41,9 +41,9 @@ struct inode {
 };
 
 /* For an item of fs->all. */
-static inline struct inode *member_inode(struct multilist_item *item)
+static inline struct inode *inode_of_item(struct multilist_item *item)
 {
-    return inode_of(caa_container_of(item, struct node, member));
+    return inode_of(caa_container_of(item, struct node, item));
 }
 
 /* Whether it has no name. Takes no lock. */

@@ -12,7 +12,7 @@ bool known_is_killed(const struct inode *inode)
 static bool collect(void *context, struct multilist_item *item)
 {
     struct array *const known = context;
-    struct inode *const inode = member_inode(item);
+    struct inode *const inode = inode_of_item(item);
     if (!atomic_load(&inode->lookups) || known_is_killed(inode) || inode->node.ino == FS_ROOT_INO)
         return false;
 

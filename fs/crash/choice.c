@@ -9,12 +9,12 @@
 #define BODY_UNITS_MAX 2049
 #define FEW_CHANGES 6
 
-static uint64_t span_of(const struct record *record)
+static uint64_t span_of(const struct undo_record *record)
 {
     return sector_above(record->contents.end) - sector_below(record->contents.start);
 }
 
-uint64_t record_grain(const struct record *record)
+uint64_t record_grain(const struct undo_record *record)
 {
     uint64_t grain = SECTOR_BYTES;
     while (span_of(record) / grain > BODY_UNITS_MAX)
@@ -22,29 +22,29 @@ uint64_t record_grain(const struct record *record)
     return grain;
 }
 
-uint64_t record_body_units(const struct record *record)
+uint64_t record_body_units(const struct undo_record *record)
 {
     if (record->kind == RECORD_WRITE)
         return (span_of(record) - 1) / record_grain(record) + 1;
     return record->kind != RECORD_RESIZE;
 }
 
-static bool is_sized(const struct record *record)
+static bool is_sized(const struct undo_record *record)
 {
     return record_is_contents(record) && record->contents.sized;
 }
 
-static uint64_t size_unit(const struct record *record)
+static uint64_t size_unit(const struct undo_record *record)
 {
     return record->first_unit + record_body_units(record);
 }
 
-static uint64_t end_unit(const struct record *record)
+static uint64_t end_unit(const struct undo_record *record)
 {
     return size_unit(record) + is_sized(record);
 }
 
-enum fate choice_fate(const struct choice *choice, const struct record *record)
+enum fate choice_fate(const struct choice *choice, const struct undo_record *record)
 {
     if (record->number >= choice->point)
         return FATE_FUTURE;
@@ -78,14 +78,14 @@ uint64_t choice_count_lost(const struct choice *choice, uint64_t first, uint64_t
     return count;
 }
 
-bool choice_keeps(const struct choice *choice, const struct record *record, uint64_t index)
+bool choice_keeps(const struct choice *choice, const struct undo_record *record, uint64_t index)
 {
     const enum fate fate = choice_fate(choice, record);
     return fate == FATE_PENDING ? !is_lost(choice, record->first_unit + index)
                                 : fate == FATE_DURABLE;
 }
 
-bool choice_keeps_size(const struct choice *choice, const struct record *record)
+bool choice_keeps_size(const struct choice *choice, const struct undo_record *record)
 {
     return choice_keeps(choice, record, record_body_units(record));
 }
@@ -94,10 +94,10 @@ int choice_init(struct choice *choice, struct crash *log, uint64_t point)
 {
     *choice = (struct choice){.log = log, .point = point};
     for (uint64_t number = log->oldest; number < point; number++) {
-        struct record *const record = log_at(log, number);
+        struct undo_record *const record = log_at(log, number);
         if (!record || record->kind == RECORD_POINT || choice_fate(choice, record) != FATE_PENDING)
             continue;
-        if (array_push(&choice->pending, &record, sizeof(struct record *)))
+        if (array_push(&choice->pending, &record, sizeof(struct undo_record *)))
             return -ENOMEM;
         record->first_unit = choice->units;
         choice->units = end_unit(record);
@@ -124,10 +124,10 @@ static void clear_marks(const struct choice *choice)
 }
 
 /* NULL unless that need is pending. */
-static const struct record *pending_need(const struct choice *choice, const struct record *record,
-                                         size_t index)
+static const struct undo_record *pending_need(const struct choice *choice,
+                                              const struct undo_record *record, size_t index)
 {
-    const struct record *const need = log_at(choice->log, record->names.needs[index]);
+    const struct undo_record *const need = log_at(choice->log, record->names.needs[index]);
     return need && choice_fate(choice, need) == FATE_PENDING ? need : NULL;
 }
 
@@ -147,7 +147,7 @@ void choice_settle(struct choice *choice)
     bool journal_mark = false;
     clear_marks(choice);
     for (size_t i = 0; i < choice->pending.count; i++) {
-        const struct record *const record = choice_pending(choice, i);
+        const struct undo_record *const record = choice_pending(choice, i);
         const uint64_t unit = record->first_unit;
         if (record_is_contents(record)) {
             if (is_sized(record))
@@ -160,7 +160,7 @@ void choice_settle(struct choice *choice)
             record->subject->attribute_mark |= mark && record->kind != RECORD_STAMP;
         } else {
             for (size_t n = 0; n < record->names.need_count; n++) {
-                const struct record *const need = pending_need(choice, record, n);
+                const struct undo_record *const need = pending_need(choice, record, n);
                 if (need && is_lost(choice, need->first_unit))
                     set_unit(choice, unit, true);
             }
@@ -180,7 +180,7 @@ static void support(struct choice *choice)
     bool journal_mark = false;
     clear_marks(choice);
     for (size_t i = choice->pending.count; i--;) {
-        const struct record *const record = choice_pending(choice, i);
+        const struct undo_record *const record = choice_pending(choice, i);
         const uint64_t unit = record->first_unit;
         if (record_is_contents(record)) {
             if (is_sized(record))
@@ -191,7 +191,7 @@ static void support(struct choice *choice)
             follow_kept(choice, unit, &record->subject->attribute_mark);
         } else if (!is_lost(choice, unit)) {
             for (size_t n = 0; n < record->names.need_count; n++) {
-                const struct record *const need = pending_need(choice, record, n);
+                const struct undo_record *const need = pending_need(choice, record, n);
                 if (need)
                     set_unit(choice, need->first_unit, false);
             }
@@ -211,7 +211,7 @@ static uint64_t find_change(const struct choice *choice, uint64_t wanted, struct
 {
     uint64_t count = 0;
     for (size_t i = 0; i < choice->pending.count; i++) {
-        const struct record *const record = choice_pending(choice, i);
+        const struct undo_record *const record = choice_pending(choice, i);
         if (record->kind != RECORD_STAMP && record_body_units(record) && count++ == wanted)
             *out = (struct span){record->first_unit, size_unit(record)};
         if (is_sized(record) && count++ == wanted)
@@ -242,7 +242,7 @@ enum {
 static void keep_kinds(struct choice *choice, unsigned kinds)
 {
     for (size_t i = 0; i < choice->pending.count; i++) {
-        const struct record *const record = choice_pending(choice, i);
+        const struct undo_record *const record = choice_pending(choice, i);
         const unsigned body = record_is_contents(record) ? KEEP_BYTES : KEEP_METADATA;
         choice_set(choice, record->first_unit, size_unit(record), !(kinds & body));
         choice_set(choice, size_unit(record), end_unit(record), !(kinds & KEEP_SIZES));
@@ -273,14 +273,14 @@ static void lose_one_file(struct choice *choice, uint64_t *random)
     uint64_t files = 0;
     clear_marks(choice);
     for (size_t i = 0; i < choice->pending.count; i++) {
-        const struct record *const record = choice_pending(choice, i);
+        const struct undo_record *const record = choice_pending(choice, i);
         if (record_is_contents(record) && !record->subject->size_mark) {
             record->subject->size_mark = true;
             victim = random_below(random, ++files) ? victim : record->subject;
         }
     }
     for (size_t i = 0; i < choice->pending.count; i++) {
-        const struct record *const record = choice_pending(choice, i);
+        const struct undo_record *const record = choice_pending(choice, i);
         choice_set(choice, record->first_unit, end_unit(record),
                    record_is_contents(record) && record->subject == victim);
     }
@@ -293,7 +293,7 @@ static void scatter(struct choice *choice, uint64_t *random, bool torn)
     const uint64_t odds = losses_in_16[random_below(random, 4)];
     const uint64_t journal_end = random_below(random, choice->pending.count + 1);
     for (size_t i = 0; i < choice->pending.count; i++) {
-        const struct record *const record = choice_pending(choice, i);
+        const struct undo_record *const record = choice_pending(choice, i);
         const uint64_t body_end = size_unit(record);
         bool lost = false;
         for (uint64_t unit = record->first_unit, end = end_unit(record); unit < end; unit++) {

@@ -11,7 +11,7 @@
 struct choice {
     struct crash *log;
     uint64_t point;       /* the crash comes before the record with this number */
-    struct array pending; /* of struct record *, oldest first */
+    struct array pending; /* of struct undo_record *, oldest first */
     uint64_t units;
     uint64_t *lost; /* a bit for each */
 };
@@ -41,17 +41,17 @@ static inline size_t choice_bitmap_bytes(const struct choice *choice)
     return (choice->units / 64 + 1) * sizeof *choice->lost;
 }
 
-static inline struct record *choice_pending(const struct choice *choice, size_t index)
+static inline struct undo_record *choice_pending(const struct choice *choice, size_t index)
 {
-    return ((struct record **)choice->pending.items)[index];
+    return ((struct undo_record **)choice->pending.items)[index];
 }
 
-enum fate choice_fate(const struct choice *choice, const struct record *record);
+enum fate choice_fate(const struct choice *choice, const struct undo_record *record);
 
 /* A record's units before its size. Those of a write each cover record_grain() bytes. */
-uint64_t record_body_units(const struct record *record);
-uint64_t record_grain(const struct record *record);
+uint64_t record_body_units(const struct undo_record *record);
+uint64_t record_grain(const struct undo_record *record);
 
 /* For a record of any fate. index counts its units; choice_keeps_size() needs a sized one. */
-bool choice_keeps(const struct choice *choice, const struct record *record, uint64_t index);
-bool choice_keeps_size(const struct choice *choice, const struct record *record);
+bool choice_keeps(const struct choice *choice, const struct undo_record *record, uint64_t index);
+bool choice_keeps_size(const struct choice *choice, const struct undo_record *record);

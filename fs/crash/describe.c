@@ -21,7 +21,7 @@ struct place {
 
 /* A line of the report. The lost writes to one file make a single one. */
 struct loss {
-    const struct record *record; /* the oldest */
+    const struct undo_record *record; /* the oldest */
     uint64_t bytes, offset;
     bool size;
     struct quoted last_name; /* its subject's, at the crash point */
@@ -113,7 +113,7 @@ static void say(struct loss *loss, const char *format, ...)
 
 static void word_names(struct describing *describing, struct loss *loss)
 {
-    const struct record *const record = loss->record;
+    const struct undo_record *const record = loss->record;
     const struct slot *const slots = record->names.slots;
     const struct quoted first = quote_slot(describing, slots);
     if (record->kind == RECORD_CREATE)
@@ -130,7 +130,7 @@ static void word_names(struct describing *describing, struct loss *loss)
 
 static void word_inode(struct loss *loss, const char *path)
 {
-    const struct record *const record = loss->record;
+    const struct undo_record *const record = loss->record;
     if (loss->size && !record->contents.old_size)
         say(loss, "the growth of %s to %" PRIu64 " bytes, which leaves it empty", path,
             record->contents.new_size);
@@ -149,7 +149,7 @@ static void word_inode(struct loss *loss, const char *path)
 
 static void word_loss(struct describing *describing, struct loss *loss)
 {
-    const struct record *const record = loss->record;
+    const struct undo_record *const record = loss->record;
     const struct history *to_sync = record->subject;
     if (record_is_names(record)) {
         word_names(describing, loss);
@@ -173,7 +173,7 @@ static void word_loss(struct describing *describing, struct loss *loss)
             quote_inode(describing, to_sync).text);
 }
 
-static void word_point(struct describing *describing, const struct record *point)
+static void word_point(struct describing *describing, const struct undo_record *point)
 {
     struct loss *const line = &describing->point;
     if (point->point.kind == POINT_END) {
@@ -188,7 +188,8 @@ static void word_point(struct describing *describing, const struct record *point
     }
 }
 
-static struct loss *add_loss(struct describing *describing, const struct record *record, bool size)
+static struct loss *add_loss(struct describing *describing, const struct undo_record *record,
+                             bool size)
 {
     const struct choice *const choice = describing->choice;
     for (unsigned i = 0; i < describing->count && record_is_contents(record); i++) {
@@ -207,7 +208,7 @@ static struct loss *add_loss(struct describing *describing, const struct record 
     return &describing->losses[describing->count++];
 }
 
-static void find_losses(struct describing *describing, const struct record *record)
+static void find_losses(struct describing *describing, const struct undo_record *record)
 {
     const struct choice *const choice = describing->choice;
     struct loss *loss = NULL;
@@ -233,7 +234,7 @@ static void word_all(struct describing *describing)
     const struct crash *const log = describing->choice->log;
     unsigned left = describing->count;
     for (uint64_t number = log->next; number-- > log->oldest;) {
-        const struct record *const record = log_at(log, number);
+        const struct undo_record *const record = log_at(log, number);
         if (!record)
             continue;
         if (record_is_names(record)) {
@@ -264,7 +265,7 @@ int describe_choice(const struct choice *choice, struct inode *source, struct ar
     describing->choice = choice;
     find_places(describing, source);
     for (uint64_t number = choice->log->oldest; number < choice->point; number++) {
-        const struct record *const record = log_at(choice->log, number);
+        const struct undo_record *const record = log_at(choice->log, number);
         if (record && record->kind != RECORD_POINT && choice_fate(choice, record) != FATE_DURABLE)
             find_losses(describing, record);
     }

@@ -6,7 +6,7 @@
 #include "fs/snapshot/plan.h"
 
 /* What follows a failed write stays, since it says which of that write's pages have been redone. */
-static void make_durable(struct crash *log, struct record *record)
+static void make_durable(struct crash *log, struct undo_record *record)
 {
     if (record_is_names(record))
         log_unlist_slots(record);
@@ -24,7 +24,7 @@ static bool flush_list(struct crash *log, struct cds_list_head *list)
 {
     bool sized = false;
     for (struct cds_list_head *at = list->prev; at != list && !record_of(at)->durable_at;) {
-        struct record *const record = record_of(at);
+        struct undo_record *const record = record_of(at);
         at = at->prev;
         if (record->failed_at)
             continue;
@@ -38,7 +38,7 @@ static void fail_writes(struct crash *log, struct history *history)
 {
     const struct cds_list_head *const list = &history->contents;
     for (struct cds_list_head *at = list->prev; at != list; at = at->prev) {
-        struct record *const record = record_of(at);
+        struct undo_record *const record = record_of(at);
         if (record->durable_at || record->failed_at)
             break;
         if (record->kind == RECORD_WRITE) {
@@ -48,7 +48,7 @@ static void fail_writes(struct crash *log, struct history *history)
     }
 }
 
-static void add_due(struct crash *log, struct record *record, struct record ***tail)
+static void add_due(struct crash *log, struct undo_record *record, struct undo_record ***tail)
 {
     if (!record || record->durable_at)
         return;
@@ -60,25 +60,25 @@ static void add_due(struct crash *log, struct record *record, struct record ***t
 }
 
 /* A file that no durable name has ever led to is not lost by moving out of reach. */
-static size_t needs_to_flush(const struct crash *log, const struct record *record)
+static size_t needs_to_flush(const struct crash *log, const struct undo_record *record)
 {
-    const struct record *const made = log_at(log, record->subject->made);
+    const struct undo_record *const made = log_at(log, record->subject->made);
     const bool is_new = made && (!made->durable_at || made->durable_at == log->next);
     return is_new ? record->names.firm_count : record->names.need_count;
 }
 
 static void flush_directory(struct crash *log, struct history *dir)
 {
-    struct record *due = NULL;
-    struct record **tail = &due;
+    struct undo_record *due = NULL;
+    struct undo_record **tail = &due;
     while (!cds_list_empty(&dir->slots))
         add_due(log, cds_list_entry(dir->slots.next, struct slot, link)->record, &tail);
-    for (const struct record *record = due; record; record = record->next_due)
+    for (const struct undo_record *record = due; record; record = record->next_due)
         for (size_t i = 0, count = needs_to_flush(log, record); i < count; i++)
             add_due(log, log_at(log, record->names.needs[i]), &tail);
 
     while (due && !log->recording) {
-        struct record *const record = due;
+        struct undo_record *const record = due;
         due = record->next_due;
         log_drop(log, record);
     }
@@ -87,7 +87,7 @@ static void flush_directory(struct crash *log, struct history *dir)
 static void commit_journal(struct crash *log, uint64_t end)
 {
     for (uint64_t number = MAX(log->committed, log->oldest); number < end; number++) {
-        struct record *const record = log_at(log, number);
+        struct undo_record *const record = log_at(log, number);
         if (record && !record->durable_at &&
             (record_is_names(record) || record_is_attributes(record)))
             make_durable(log, record);
@@ -105,7 +105,7 @@ static void flush(struct crash *log, struct history *history, enum crash_flush h
         return;
     }
     /* As on ext4, fdatasync(2) needs no commit for bytes that were overwritten in place. */
-    const struct record *const made = log_at(log, history->made);
+    const struct undo_record *const made = log_at(log, history->made);
     if (how == FLUSH_ALL || sized || inode_is_dir(history->inode) || (made && !made->durable_at))
         commit_journal(log, log->next);
 }
@@ -133,7 +133,7 @@ void crash_sync(struct crash *crash)
     if (!crash->recording)
         log_clear(crash);
     for (uint64_t number = crash->oldest; number < crash->next; number++) {
-        struct record *const record = log_at(crash, number);
+        struct undo_record *const record = log_at(crash, number);
         if (record && !record->durable_at && record->kind != RECORD_POINT)
             make_durable(crash, record);
     }
@@ -153,7 +153,7 @@ static uint64_t drop_list(struct crash *log, struct cds_list_head *list)
 {
     uint64_t last = 0;
     for (struct cds_list_head *at = list->next, *next; at != list; at = next) {
-        struct record *const record = record_of(at);
+        struct undo_record *const record = record_of(at);
         next = at->next;
         if (record_is_attributes(record) && record->kind != RECORD_STAMP)
             last = record->number;
@@ -184,8 +184,8 @@ static void forget_inode(struct crash *log, struct inode *inode)
 static void forget_subtree(struct crash *log, const struct plan *plan)
 {
     (void)drop_list(log, &log->points);
-    for (size_t i = 0; i < plan->members.count; i++) {
-        struct inode *const dir = plan_member(plan, i)->live.inode;
+    for (size_t i = 0; i < plan->pairs.count; i++) {
+        struct inode *const dir = plan_pair(plan, i)->live.inode;
         if (!dir)
             continue;
         forget_inode(log, dir);
@@ -204,7 +204,7 @@ void crash_forget(struct crash *crash, const struct plan *plan)
 {
     if (!log_begin(crash))
         return;
-    if (plan_member(plan, 0)->live.inode == fs_root(crash->fs))
+    if (plan_pair(plan, 0)->live.inode == fs_root(crash->fs))
         log_clear(crash);
     else
         forget_subtree(crash, plan);

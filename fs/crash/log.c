@@ -79,10 +79,12 @@ void log_unmention(struct crash *log, struct history *history)
     release(log, history, sizeof *history);
 }
 
-struct record *log_add(struct crash *log, enum record_kind kind, struct inode *inode, size_t extra)
+struct undo_record *log_add(struct crash *log, enum record_kind kind, struct inode *inode,
+                            size_t extra)
 {
     struct history *const subject = inode ? log_mention(log, inode) : NULL;
-    struct record *const record = subject || !inode ? allocate(log, sizeof *record + extra) : NULL;
+    struct undo_record *const record =
+        subject || !inode ? allocate(log, sizeof *record + extra) : NULL;
     if (!record) {
         log_unmention(log, subject);
         return NULL;
@@ -104,13 +106,13 @@ struct record *log_add(struct crash *log, enum record_kind kind, struct inode *i
     return record;
 }
 
-void log_hold(struct crash *log, struct record *record, uint64_t bytes)
+void log_hold(struct crash *log, struct undo_record *record, uint64_t bytes)
 {
     record->held += bytes;
     log->held += bytes;
 }
 
-void log_let_go(struct crash *log, struct record *record)
+void log_let_go(struct crash *log, struct undo_record *record)
 {
     if (record_is_contents(record))
         data_clear(&log->fs->store, &record->contents.before);
@@ -121,7 +123,7 @@ void log_let_go(struct crash *log, struct record *record)
 }
 
 /* The slots of a record that changes names are dealt with already. */
-static void discard(struct crash *log, struct record *record)
+static void discard(struct crash *log, struct undo_record *record)
 {
     log->ring[record->number & (log->capacity - 1)] = NULL;
     log_let_go(log, record);
@@ -140,7 +142,7 @@ static void discard_list(struct crash *log, struct cds_list_head *list)
     }
 }
 
-void log_unlist_slots(struct record *record)
+void log_unlist_slots(struct undo_record *record)
 {
     for (unsigned i = 0; i < record->names.count; i++) {
         cds_hlist_del(&record->names.slots[i].bucket);
@@ -149,7 +151,7 @@ void log_unlist_slots(struct record *record)
 }
 
 /* A removed file's space comes back as soon as its removal is durable. */
-static void drop_slots(struct crash *log, struct record *record)
+static void drop_slots(struct crash *log, struct undo_record *record)
 {
     if (!record->durable_at)
         log_unlist_slots(record);
@@ -164,7 +166,7 @@ static void drop_slots(struct crash *log, struct record *record)
     }
 }
 
-void log_drop(struct crash *log, struct record *record)
+void log_drop(struct crash *log, struct undo_record *record)
 {
     if (record_is_names(record))
         drop_slots(log, record);
@@ -172,7 +174,7 @@ void log_drop(struct crash *log, struct record *record)
     discard(log, record);
 }
 
-void log_cancel(struct crash *log, struct record *record)
+void log_cancel(struct crash *log, struct undo_record *record)
 {
     if (!record)
         return;
@@ -184,7 +186,7 @@ void log_cancel(struct crash *log, struct record *record)
 /* Whatever it needs is older, and so is durable already. */
 static void write_back_oldest(struct crash *log)
 {
-    struct record *const record = log_at(log, log->oldest);
+    struct undo_record *const record = log_at(log, log->oldest);
     if (record)
         log_drop(log, record);
     log->oldest++;
@@ -242,19 +244,19 @@ void log_end(struct crash *log)
 void log_stamp(struct crash *log, struct inode *inode)
 {
     const struct history *const history = log_history(log, inode->node.ino);
-    const struct record *const last = history ? record_last(&history->attributes) : NULL;
+    const struct undo_record *const last = history ? record_last(&history->attributes) : NULL;
     if (last && last->kind == RECORD_STAMP && !last->durable_at && last->number > log->last_point)
         return;
-    struct record *const record = log_add(log, RECORD_STAMP, inode, 0);
+    struct undo_record *const record = log_add(log, RECORD_STAMP, inode, 0);
     if (record) {
         node_attr_read(&inode->node, &record->attributes.before);
         record->attributes.flags = inode_user_flags(inode);
     }
 }
 
-struct record *log_point(struct crash *log, enum point_kind kind, struct inode *inode)
+struct undo_record *log_point(struct crash *log, enum point_kind kind, struct inode *inode)
 {
-    struct record *const record = log->recording ? log_add(log, RECORD_POINT, inode, 0) : NULL;
+    struct undo_record *const record = log->recording ? log_add(log, RECORD_POINT, inode, 0) : NULL;
     if (record) {
         record->point.kind = kind;
         record->point.output = log->output->data.size;
@@ -272,7 +274,7 @@ uint64_t log_hash_name(uint64_t dir_ino, struct name name)
 int log_reset(struct crash *log, bool recording)
 {
     const uint64_t capacity = recording ? RECORDING_RECORDS : LOG_RECORDS;
-    struct record **const ring = calloc(capacity, sizeof *ring);
+    struct undo_record **const ring = calloc(capacity, sizeof *ring);
     if (!ring)
         return -ENOMEM;
     log_clear(log);

@@ -42,7 +42,7 @@ struct history {
 struct slot {
     struct cds_hlist_node bucket; /* among the slots not yet durable, newest first */
     struct cds_list_head link;    /* in dir->slots */
-    struct record *record;
+    struct undo_record *record;
     struct history *dir;
     struct history *before; /* NULL if there was no such name */
     struct name name;       /* NUL-terminated */
@@ -74,7 +74,7 @@ enum point_kind {
     POINT_END,
 };
 
-struct record {
+struct undo_record {
     uint64_t number;
     uint64_t durable_at, failed_at; /* log->next when it became so, or 0 */
     uint64_t bytes;                 /* its own, which are charged to size= */
@@ -83,8 +83,8 @@ struct record {
     struct cds_list_head link;      /* in the subject's contents or attributes, or log->points */
     enum record_kind kind;
     union {
-        uint64_t first_unit;     /* see choice.h */
-        struct record *next_due; /* inside an fsync */
+        uint64_t first_unit;          /* see choice.h */
+        struct undo_record *next_due; /* inside an fsync */
     };
     union {
         struct {
@@ -123,7 +123,7 @@ struct crash {
     enum crash_model model;
     struct rwlock lock; /* held across each change and its record, so that their orders agree */
 
-    struct record **ring;
+    struct undo_record **ring;
     uint64_t capacity;
     uint64_t oldest, next; /* record numbers, from 1 */
     uint64_t committed;    /* under CRASH_JOURNAL, names and attributes below it are durable */
@@ -141,28 +141,28 @@ struct crash {
     struct cds_hlist_head histories[LOG_BUCKETS], slots[LOG_BUCKETS];
 };
 
-static inline bool record_is_contents(const struct record *record)
+static inline bool record_is_contents(const struct undo_record *record)
 {
     return record->kind <= RECORD_RESIZE;
 }
 
-static inline bool record_is_attributes(const struct record *record)
+static inline bool record_is_attributes(const struct undo_record *record)
 {
     return record->kind >= RECORD_ATTRIBUTES && record->kind <= RECORD_STAMP;
 }
 
-static inline bool record_is_names(const struct record *record)
+static inline bool record_is_names(const struct undo_record *record)
 {
     return record->kind >= RECORD_CREATE && record->kind <= RECORD_EXCHANGE;
 }
 
-static inline struct record *record_of(const struct cds_list_head *link)
+static inline struct undo_record *record_of(const struct cds_list_head *link)
 {
-    return cds_list_entry(link, struct record, link);
+    return cds_list_entry(link, struct undo_record, link);
 }
 
 /* The newest in a history's list, or NULL. */
-static inline struct record *record_last(const struct cds_list_head *list)
+static inline struct undo_record *record_last(const struct cds_list_head *list)
 {
     return list->prev == list ? NULL : record_of(list->prev);
 }
@@ -178,7 +178,7 @@ static inline uint64_t sector_above(uint64_t offset)
 }
 
 /* NULL if that record has been freed. */
-static inline struct record *log_at(const struct crash *log, uint64_t number)
+static inline struct undo_record *log_at(const struct crash *log, uint64_t number)
 {
     return number >= log->oldest && number < log->next ? log->ring[number & (log->capacity - 1)]
                                                        : NULL;
@@ -201,28 +201,29 @@ bool log_is_beyond_recall(const struct crash *log, const struct inode *inode);
  * A new record is followed by extra bytes, and has a subject unless inode is NULL.
  */
 struct history *log_mention(struct crash *log, struct inode *inode);
-struct record *log_add(struct crash *log, enum record_kind kind, struct inode *inode, size_t extra);
+struct undo_record *log_add(struct crash *log, enum record_kind kind, struct inode *inode,
+                            size_t extra);
 
 void log_unmention(struct crash *log, struct history *history);
 
 /* Counts what a record keeps from being freed; frees that, but not the record. */
-void log_hold(struct crash *log, struct record *record, uint64_t bytes);
-void log_let_go(struct crash *log, struct record *record);
+void log_hold(struct crash *log, struct undo_record *record, uint64_t bytes);
+void log_let_go(struct crash *log, struct undo_record *record);
 
 /* For a change to names that is becoming durable: later ones no longer rest on it. */
-void log_unlist_slots(struct record *record);
+void log_unlist_slots(struct undo_record *record);
 
 /* Frees a record, so that no crash can undo its change. */
-void log_drop(struct crash *log, struct record *record);
+void log_drop(struct crash *log, struct undo_record *record);
 
 /* Frees a record whose change did not happen after all. It may be NULL. */
-void log_cancel(struct crash *log, struct record *record);
+void log_cancel(struct crash *log, struct undo_record *record);
 
 /* Notes that the inode's times are about to move. */
 void log_stamp(struct crash *log, struct inode *inode);
 
 /* Returns NULL but in a recording. */
-struct record *log_point(struct crash *log, enum point_kind kind, struct inode *inode);
+struct undo_record *log_point(struct crash *log, enum point_kind kind, struct inode *inode);
 
 uint64_t log_hash_name(uint64_t dir_ino, struct name name);
 

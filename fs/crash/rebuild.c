@@ -52,7 +52,7 @@ static int find_reversals(struct rebuilding *rebuilding)
     const struct crash *const log = rebuilding->choice->log;
     int rc = 0;
     for (uint64_t number = log->oldest; number < log->next && !rc; number++) {
-        const struct record *const record = log_at(log, number);
+        const struct undo_record *const record = log_at(log, number);
         if (!record || !record_is_names(record) || choice_keeps(rebuilding->choice, record, 0))
             continue;
         for (unsigned i = 0; i < record->names.count && !rc; i++)

@@ -108,7 +108,7 @@ static int begin(struct crash *log, const struct invalidator *invalidator,
     struct replay *const replay = calloc(1, sizeof *replay);
     if (!replay)
         return -ENOMEM;
-    struct record *const end = log_point(log, POINT_END, NULL);
+    struct undo_record *const end = log_point(log, POINT_END, NULL);
     int rc = end ? list_points(log, &replay->points) : -ENOMEM;
     if (rc || (rc = take_source(log, replay, invalidator))) {
         log_cancel(log, end);

@@ -75,7 +75,7 @@ static void restore(struct rewinding *rewinding, struct data *before, uint64_t s
 }
 
 /* Settles or undoes the record's sectors in [start, end), which lie in one block. */
-static void visit_sectors(struct rewinding *rewinding, struct record *record, uint64_t start,
+static void visit_sectors(struct rewinding *rewinding, struct undo_record *record, uint64_t start,
                           uint64_t end)
 {
     const enum fate fate = choice_fate(rewinding->choice, record);
@@ -108,7 +108,7 @@ static void visit_sectors(struct rewinding *rewinding, struct record *record, ui
     restore(rewinding, &record->contents.before, MAX(run, lowest), MIN(end, rewinding->floor));
 }
 
-static void visit(struct rewinding *rewinding, struct record *record)
+static void visit(struct rewinding *rewinding, struct undo_record *record)
 {
     if (record->contents.start >= MIN(record->contents.end, rewinding->floor))
         return;
@@ -156,12 +156,12 @@ static const struct cds_list_head *undo_future(struct rewinding *rewinding,
 
 /* Also finds the oldest record with anything to undo, or leaves *oldest NULL. */
 static uint64_t final_size(const struct rewinding *rewinding, const struct cds_list_head *list,
-                           const struct cds_list_head *newest, const struct record **oldest)
+                           const struct cds_list_head *newest, const struct undo_record **oldest)
 {
     uint64_t size = rewinding->data->size;
     bool known = false;
     for (const struct cds_list_head *at = newest; at != list; at = at->prev) {
-        const struct record *const record = record_of(at);
+        const struct undo_record *const record = record_of(at);
         if (choice_fate(rewinding->choice, record) != FATE_DURABLE)
             *oldest = record;
         if (record->contents.sized && !known) {
@@ -179,7 +179,7 @@ static int rewind_contents(const struct choice *choice, const struct cds_list_he
         .fs = choice->log->fs, .choice = choice, .lock = &copy->node.lock, .data = &copy->data};
     rwlock_lock(rewinding.lock);
     const struct cds_list_head *const newest = undo_future(&rewinding, list);
-    const struct record *oldest = NULL;
+    const struct undo_record *oldest = NULL;
     rewinding.floor = final_size(&rewinding, list, newest, &oldest);
     resize(&rewinding, rewinding.floor);
     for (const struct cds_list_head *at = newest; oldest && at != oldest->link.prev; at = at->prev)
@@ -195,7 +195,7 @@ int rewind_inode(const struct choice *choice, const struct history *history, str
     struct node_attr now;
     node_attr_read(&copy->node, &now);
     struct node_attr attr = now;
-    const struct record *xattrs = NULL;
+    const struct undo_record *xattrs = NULL;
 
     const struct cds_list_head *const list = &history->attributes;
     for (const struct cds_list_head *at = list->prev;

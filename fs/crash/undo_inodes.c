@@ -25,7 +25,7 @@ static int copy_range(struct crash *log, struct data *from, struct data *to, uin
 }
 
 /* Context: the file's lock. Never waits: a block that is cold, or has no room, is shared. */
-static void keep_sectors(struct crash *log, struct record *record, struct data *data)
+static void keep_sectors(struct crash *log, struct undo_record *record, struct data *data)
 {
     struct data *const before = &record->contents.before;
     const uint64_t end = MIN(sector_above(record->contents.end), data->size);
@@ -43,22 +43,22 @@ static void keep_sectors(struct crash *log, struct record *record, struct data *
 }
 
 /* A change that had to wait keeps one record, so that a seed does not depend on who waited. */
-static bool is_resumable(const struct crash *log, const struct record *record)
+static bool is_resumable(const struct crash *log, const struct undo_record *record)
 {
     return record->contents.unfinished && !record->durable_at && !record->failed_at &&
            record->number > log->last_point;
 }
 
 /* Returns NULL if the change needs no record. */
-static struct record *begin_contents(struct crash *log, struct inode *inode, enum record_kind kind,
-                                     uint64_t start, uint64_t end)
+static struct undo_record *begin_contents(struct crash *log, struct inode *inode,
+                                          enum record_kind kind, uint64_t start, uint64_t end)
 {
     if (inode->node.kind != NODE_OTHER || start > end || end > DATA_SIZE_MAX ||
         log_is_beyond_recall(log, inode))
         return NULL;
 
     const struct history *const history = log_history(log, inode->node.ino);
-    struct record *record = history ? record_last(&history->contents) : NULL;
+    struct undo_record *record = history ? record_last(&history->contents) : NULL;
     if (record && is_resumable(log, record) && record->kind == kind &&
         record->contents.end == end &&
         (kind == RECORD_WRITE ? record->contents.start <= start : record->contents.start == start))
@@ -80,7 +80,7 @@ static struct record *begin_contents(struct crash *log, struct inode *inode, enu
 }
 
 /* end is how far the change has come, or may have. */
-static void end_contents(struct crash *log, struct record *record, int rc, uint64_t end)
+static void end_contents(struct crash *log, struct undo_record *record, int rc, uint64_t end)
 {
     if (!record)
         return;
@@ -105,7 +105,7 @@ static int write_or_copy(struct crash *log, struct operation *op)
         const uint64_t size = op->source->inode->data.size;
         length = MIN(length, size - MIN(size, op->source->offset));
     }
-    struct record *const record = begin_contents(
+    struct undo_record *const record = begin_contents(
         log, op->inode, RECORD_WRITE, op->offset + op->progress->done, op->offset + length);
     const int rc = operation_perform(log->fs, op);
     end_contents(log, record, rc, op->offset + op->progress->done);
@@ -116,17 +116,17 @@ static int allocate(struct crash *log, const struct operation *op)
 {
     const bool erases = op->flags & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE);
     const uint64_t end = erases ? op->offset + op->length : op->offset;
-    struct record *const record =
+    struct undo_record *const record =
         begin_contents(log, op->inode, erases ? RECORD_ERASE : RECORD_RESIZE, op->offset, end);
     const int rc = operation_perform(log->fs, op);
     end_contents(log, record, rc, rc == -ENOSPC || rc == -EOPNOTSUPP ? op->offset : end);
     return rc;
 }
 
-static struct record *begin_attributes(struct crash *log, struct inode *inode,
-                                       enum record_kind kind, bool with_xattrs)
+static struct undo_record *begin_attributes(struct crash *log, struct inode *inode,
+                                            enum record_kind kind, bool with_xattrs)
 {
-    struct record *const record =
+    struct undo_record *const record =
         log_is_beyond_recall(log, inode) ? NULL : log_add(log, kind, inode, 0);
     if (!record)
         return NULL;
@@ -151,9 +151,9 @@ static int set_attributes(struct crash *log, const struct operation *op)
     const uint64_t end = MAX(change->size, inode->data.size);
 
     /* A truncation comes with a request to move the times, which its stamp stands for. */
-    struct record *const contents =
+    struct undo_record *const contents =
         resizes ? begin_contents(log, inode, RECORD_RESIZE, change->size, end) : NULL;
-    struct record *attributes = NULL;
+    struct undo_record *attributes = NULL;
     if (!resizes || sets_mtime || fields & ~(unsigned)(CHANGE_SIZE | CHANGE_MTIME))
         attributes = begin_attributes(log, inode, RECORD_ATTRIBUTES, fields & CHANGE_MODE);
 
@@ -168,7 +168,7 @@ static int set_attributes(struct crash *log, const struct operation *op)
 
 static int set_xattr(struct crash *log, const struct operation *op)
 {
-    struct record *const record = begin_attributes(log, op->inode, RECORD_XATTRS, true);
+    struct undo_record *const record = begin_attributes(log, op->inode, RECORD_XATTRS, true);
     const int rc = operation_perform(log->fs, op);
     if (rc)
         log_cancel(log, record);

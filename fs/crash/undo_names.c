@@ -44,7 +44,7 @@ static void add_name(struct crash *log, struct naming *naming, struct inode *dir
     }
 }
 
-static void need(struct crash *log, struct naming *naming, const struct record *record)
+static void need(struct crash *log, struct naming *naming, const struct undo_record *record)
 {
     if (record && !record->durable_at &&
         array_append(&naming->needs, &record->number, sizeof record->number))
@@ -123,7 +123,7 @@ static size_t list_needs(struct crash *log, struct naming *naming)
     return (moves_one_file ? firm : naming->needs.count) / sizeof(uint64_t);
 }
 
-static void add_slot(struct crash *log, struct record *record, struct slot slot,
+static void add_slot(struct crash *log, struct undo_record *record, struct slot slot,
                      struct inode *before)
 {
     if (!slot.dir)
@@ -148,7 +148,7 @@ static void add_record(struct crash *log, struct naming *naming)
     size_t extra = naming->needs.count;
     for (unsigned i = 0; i < naming->count; i++)
         extra += sizeof(struct slot) + naming->names[i].name.length + 1;
-    struct record *const record = log_add(log, naming->kind, naming->subject, extra);
+    struct undo_record *const record = log_add(log, naming->kind, naming->subject, extra);
     if (!record)
         return;
 
@@ -207,7 +207,7 @@ static int move(struct crash *log, struct naming *naming, const struct operation
         return add(log, naming, op, how->to_dir, how->to);
 
     naming->kind = how->flags & RENAME_EXCHANGE ? RECORD_EXCHANGE : RECORD_RENAME;
-    struct record *const point = log_point(log, POINT_RENAME, NULL);
+    struct undo_record *const point = log_point(log, POINT_RENAME, NULL);
     add_name(log, naming, how->from_dir, how->from);
     add_name(log, naming, how->to_dir, how->to);
     const int rc = operation_perform(log->fs, op);

@@ -1,8 +1,8 @@
 #include "fs/data/budget.h"
 
-static void stir(struct cold *cold)
+static void note_change(struct cold *cold)
 {
-    if (!atomic_load(&cold->stirred) && !atomic_exchange(&cold->stirred, true))
+    if (!atomic_load(&cold->changed) && !atomic_exchange(&cold->changed, true))
         cold->wake(cold->evictor);
 }
 
@@ -13,7 +13,7 @@ bool cold_charge_budget(struct cold *cold, uint64_t bytes, uint64_t overdraft)
         atomic_store(&cold->alarm, UINT64_MAX);
         cold->wake(cold->evictor);
     }
-    stir(cold);
+    note_change(cold);
     return charged;
 }
 
@@ -21,6 +21,6 @@ void cold_uncharge(struct store *store, uint64_t bytes)
 {
     if (store->cold) {
         counter_release(&store->cold->memory, bytes);
-        stir(store->cold);
+        note_change(store->cold);
     }
 }

@@ -321,7 +321,7 @@ static void *run(void *argument)
         if (stuck)
             cold->disk_room = 0;
         if (thread_clock() >= next_chores) {
-            atomic_store(&cold->stirred, false);
+            atomic_store(&cold->changed, false);
             chores(evictor);
             next_chores = thread_clock() + TICK_NS;
         }
@@ -333,7 +333,7 @@ static void *run(void *argument)
         if (evictor->called || evictor->stopping)
             continue;
         const struct timespec until = thread_timespec(next_chores);
-        if (atomic_load(&cold->stirred))
+        if (atomic_load(&cold->changed))
             pthread_cond_clockwait(&evictor->work, &evictor->lock, CLOCK_MONOTONIC, &until);
         else
             pthread_cond_wait(&evictor->work, &evictor->lock);

@@ -29,7 +29,7 @@ static bool may_outlast_change(const struct request *request, const struct inode
 double attribute_cache_fill(const struct request *request, struct inode *inode, struct stat *out)
 {
     const struct session *const session = request->session;
-    export_observe(inode, request->in->pid);
+    export_note_reader(inode, request->in->pid);
     inode_stat(inode, out);
 
     /* Cached names and pages need no request, so only the kernel can keep others out. */
@@ -50,7 +50,7 @@ void attribute_cache_expire(const struct request *request, const struct inode *i
 
 void attribute_cache_settle(const struct request *request, struct inode *inode, uint32_t thread)
 {
-    if (export_take_observers(inode, thread))
+    if (export_take_readers(inode, thread))
         attribute_cache_expire(request, inode);
 }
 

@@ -303,16 +303,16 @@ static enum request_wait handle(struct request *request)
             &session->counts[cpu_slot(session->count_slots)].types[request->type].count, 1,
             memory_order_relaxed);
         if (faults_are_armed(&session->faults))
-            screen_judge(request);
+            intercept_judge(request);
     }
     /* It has no claims yet, so it holds up no copy. */
-    if (request->delayed_until && screen_is_delayed(request))
+    if (request->delayed_until && intercept_is_delayed(request))
         return request->wait = WAIT_RETRY;
     const enum request_class class = class_of(request);
     if (class != CLASS_FREE && !request->admitted && !admit(request, class))
         return request->wait = WAIT_RETRY;
     request->wait = WAIT_NONE;
-    const int refusal = session->crash || request->injected ? screen_refusal(request) : 0;
+    const int refusal = session->crash || request->injected ? intercept_refusal(request) : 0;
     if (refusal)
         refuse(request, refusal);
     else

@@ -84,7 +84,7 @@ static void find_targets(const struct request *request, struct fault_request *ou
     }
 }
 
-void screen_judge(struct request *request)
+void intercept_judge(struct request *request)
 {
     struct session *const session = request->session;
     struct fault_request described = {0};
@@ -102,7 +102,7 @@ void screen_judge(struct request *request)
         request->delayed_until = thread_clock() + verdict.delay_ms * 1000000;
 }
 
-bool screen_is_delayed(struct request *request)
+bool intercept_is_delayed(struct request *request)
 {
     const struct session *const session = request->session;
     if (request->crashes != session->faults.crashes)
@@ -124,7 +124,7 @@ static bool names_the_dead(const struct request *request)
            known_is_killed(session_inode(request->session, request->in->nodeid));
 }
 
-int screen_refusal(struct request *request)
+int intercept_refusal(struct request *request)
 {
     struct crash *const crash = request->session->crash;
     if (crash && names_the_dead(request))

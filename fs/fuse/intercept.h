@@ -4,13 +4,13 @@
 #include "fs/fuse/request.h"
 
 /* Context: faults_are_armed(), and the request's first attempt. Puts it to the rules. */
-void screen_judge(struct request *request);
+void intercept_judge(struct request *request);
 
 /* Context: request->delayed_until is set. Returns false, and clears that, once the wait is over. */
-bool screen_is_delayed(struct request *request);
+bool intercept_is_delayed(struct request *request);
 
 /*
  * Context: the request has its claims, and the mount has crash= or request->injected is set.
  * Returns the negative errno that it gets instead of its handler's answer, or 0.
  */
-int screen_refusal(struct request *request);
+int intercept_refusal(struct request *request);

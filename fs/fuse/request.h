@@ -41,7 +41,7 @@ struct request {
     bool last_try;        /* no more space is on its way */
     uint64_t held_until;  /* see mappings_admit() */
 
-    /* For screen.h. */
+    /* For intercept.h. */
     bool relieved;
     int injected;             /* a fault rule's negative errno */
     uint64_t delayed_until;   /* thread_clock(), or 0 */

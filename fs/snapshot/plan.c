@@ -15,22 +15,22 @@ static void *companion_of(size_t index)
 
 static int add_live(struct plan *plan, struct position live)
 {
-    const size_t index = plan->members.count;
-    struct member *const member = array_grow(&plan->members, sizeof *member, 1);
+    const size_t index = plan->pairs.count;
+    struct pair *const pair = array_grow(&plan->pairs, sizeof *pair, 1);
     struct map_slot *const address = map_at(&plan->indexes, (uintptr_t)live.inode);
     struct map_slot *const lineage = map_at(&plan->lineages, live.inode->lineage);
-    if (!member || !address || !lineage)
+    if (!pair || !address || !lineage)
         return -ENOMEM;
-    member->live = live;
-    member->twin = lineage->number;
-    member->covered =
-        index && (plan_member(plan, live.parent)->covered || actor_cover(plan->actor, live.inode));
-    member->carries = index && actor_cover(plan->actor, live.inode);
+    pair->live = live;
+    pair->twin = lineage->number;
+    pair->covered =
+        index && (plan_pair(plan, live.parent)->covered || actor_cover(plan->actor, live.inode));
+    pair->carries = index && actor_cover(plan->actor, live.inode);
     address->number = lineage->number = index;
     return 0;
 }
 
-/* Freezes the live tree, and makes its directories members. */
+/* Freezes the live tree, and makes its directories pairs. */
 static int survey(struct plan *plan, struct inode *top)
 {
     struct subtree subtree = {0};
@@ -39,11 +39,11 @@ static int survey(struct plan *plan, struct inode *top)
     do {
         freeze_inode(plan->fs, at.inode);
         if (at.entry && actor_cover(plan->actor, at.inode))
-            for (size_t i = at.parent; i && !plan_member(plan, i)->carries;
-                 i = plan_member(plan, i)->live.parent)
-                plan_member(plan, i)->carries = true;
+            for (size_t i = at.parent; i && !plan_pair(plan, i)->carries;
+                 i = plan_pair(plan, i)->live.parent)
+                plan_pair(plan, i)->carries = true;
         if (inode_is_dir(at.inode) && !(rc = add_live(plan, at)))
-            rc = subtree_enter(&subtree, &at.inode->node, companion_of(plan->members.count - 1));
+            rc = subtree_enter(&subtree, &at.inode->node, companion_of(plan->pairs.count - 1));
 
         void *parent;
         if ((at.entry = rc ? NULL : subtree_next(&subtree, &parent)))
@@ -55,7 +55,7 @@ static int survey(struct plan *plan, struct inode *top)
 
 static int add_edit(struct plan *plan, struct edit edit)
 {
-    plan_member(plan, edit.dir)->edited = plan_member(plan, edit.dir)->disturbed = true;
+    plan_pair(plan, edit.dir)->edited = plan_pair(plan, edit.dir)->disturbed = true;
     return array_push(&plan->edits, &edit, sizeof edit);
 }
 
@@ -63,12 +63,12 @@ static int add_edit(struct plan *plan, struct edit edit)
 static int add_naming(struct plan *plan, struct edit edit, struct name name)
 {
     struct tree *const tree = &plan->fs->tree;
-    struct member *const member = plan_member(plan, edit.dir);
+    struct pair *const pair = plan_pair(plan, edit.dir);
     int rc = 0;
     if (!edit.old) {
-        rwlock_lock(&member->target->node.lock);
-        rc = dcache_reserve(tree, &member->target->node, ++member->additions);
-        rwlock_unlock(&member->target->node.lock);
+        rwlock_lock(&pair->target->node.lock);
+        rc = dcache_reserve(tree, &pair->target->node, ++pair->additions);
+        rwlock_unlock(&pair->target->node.lock);
         if (!rc && !(edit.entry = dcache_entry_new(tree, name)))
             rc = -ENOMEM;
     }
@@ -164,33 +164,33 @@ static int revise_kept_names(struct plan *plan)
     return rc;
 }
 
-/* The live member for a saved directory, preferably the one in its place; or 0. */
+/* The live pair for a saved directory, preferably the one in its place; or 0. */
 static size_t match_directory(const struct plan *plan, const struct inode *saved,
                               const struct inode *in_place)
 {
     size_t index = in_place && in_place->lineage == saved->lineage
                        ? map_number(&plan->indexes, (uintptr_t)in_place)
                        : 0;
-    if (index && !plan_member(plan, index)->target)
+    if (index && !plan_pair(plan, index)->target)
         return index;
     index = map_number(&plan->lineages, saved->lineage);
-    while (index && plan_member(plan, index)->target)
-        index = plan_member(plan, index)->twin;
+    while (index && plan_pair(plan, index)->target)
+        index = plan_pair(plan, index)->twin;
     return index;
 }
 
 /* Only its owner can set a directory's times. For anyone else they move on with its entries. */
-static int keep_directory(struct plan *plan, struct member *member)
+static int keep_directory(struct plan *plan, struct pair *pair)
 {
-    struct inode *const live = member->target = member->live.inode;
-    struct inode *const saved = member->saved.inode;
-    member->differs = !saved || !compare_is_untouched(live, saved);
-    if (!saved || !member->differs)
+    struct inode *const live = pair->target = pair->live.inode;
+    struct inode *const saved = pair->saved.inode;
+    pair->differs = !saved || !compare_is_untouched(live, saved);
+    if (!saved || !pair->differs)
         return 0;
-    plan_member(plan, member->saved.parent)->disturbed = true;
+    plan_pair(plan, pair->saved.parent)->disturbed = true;
     if (!actor_is_limited(plan->actor) || !compare_metadata(live, saved))
-        return restore(plan, saved, COPY_FROZEN, &member->model);
-    return actor_owns(plan->actor, live) ? copy_inode(plan->fs, saved, COPY_FROZEN, &member->model)
+        return restore(plan, saved, COPY_FROZEN, &pair->model);
+    return actor_owns(plan->actor, live) ? copy_inode(plan->fs, saved, COPY_FROZEN, &pair->model)
                                          : 0;
 }
 
@@ -198,18 +198,18 @@ static int plan_subdirectory(struct plan *plan, struct position saved, struct ed
                              size_t *index)
 {
     if (!(*index = match_directory(plan, saved.inode, edit.old))) {
-        *index = plan->members.count;
-        if (!array_grow(&plan->members, sizeof(struct member), 1))
+        *index = plan->pairs.count;
+        if (!array_grow(&plan->pairs, sizeof(struct pair), 1))
             return -ENOMEM;
     }
-    struct member *const member = plan_member(plan, *index);
-    member->saved = saved;
-    const int rc = member->live.inode ? keep_directory(plan, member)
-                                      : restore(plan, saved.inode, COPY_RESTORED, &member->target);
-    if (rc || member->target == edit.old)
+    struct pair *const pair = plan_pair(plan, *index);
+    pair->saved = saved;
+    const int rc = pair->live.inode ? keep_directory(plan, pair)
+                                    : restore(plan, saved.inode, COPY_RESTORED, &pair->target);
+    if (rc || pair->target == edit.old)
         return rc;
-    member->moves = member->disturbed = true;
-    inode_get(edit.next = member->target);
+    pair->moves = pair->disturbed = true;
+    inode_get(edit.next = pair->target);
     return add_naming(plan, edit, dentry_name(saved.entry));
 }
 
@@ -222,14 +222,14 @@ static int plan_names(struct plan *plan, struct inode *saved_top)
     for (const struct dentry *entry; !rc && (entry = subtree_next(&subtree, &parent));) {
         const struct position saved = {inode_of(dentry_node(entry)), entry, (uintptr_t)parent};
         struct edit edit = {.dir = saved.parent};
-        edit.entry = dcache_find(&plan->fs->tree, &plan_member(plan, edit.dir)->target->node,
+        edit.entry = dcache_find(&plan->fs->tree, &plan_pair(plan, edit.dir)->target->node,
                                  dentry_name(entry));
         edit.old = edit.entry ? inode_of(dentry_node(edit.entry)) : NULL;
         size_t index;
         if (!inode_is_dir(saved.inode)) {
             rc = plan_file(plan, saved, edit);
         } else if (!(rc = plan_subdirectory(plan, saved, edit, &index))) {
-            previous = plan_member(plan, previous)->next_saved = index;
+            previous = plan_pair(plan, previous)->next_saved = index;
             rc = subtree_enter(&subtree, &saved.inode->node, companion_of(index));
         }
     }
@@ -239,14 +239,14 @@ static int plan_names(struct plan *plan, struct inode *saved_top)
 
 static int plan_removals(struct plan *plan, size_t index)
 {
-    const struct member *const member = plan_member(plan, index);
-    if (!member->live.inode || (member->target && !member->differs))
+    const struct pair *const pair = plan_pair(plan, index);
+    if (!pair->live.inode || (pair->target && !pair->differs))
         return 0;
 
-    const struct inode *const saved = member->saved.inode;
+    const struct inode *const saved = pair->saved.inode;
     int rc = 0;
     struct dentry *entry;
-    for (uint32_t row = 0; !rc && (entry = dcache_each(&member->live.inode->node, &row));)
+    for (uint32_t row = 0; !rc && (entry = dcache_each(&pair->live.inode->node, &row));)
         if (!saved || !dcache_find(&plan->fs->tree, &saved->node, dentry_name(entry)))
             rc = add_edit(plan, (struct edit){index, entry, .old = inode_of(dentry_node(entry))});
     return rc;
@@ -257,18 +257,18 @@ int plan_make(struct plan *plan, struct inode *top, struct inode *saved)
     int rc = survey(plan, top);
     if (rc)
         return rc;
-    plan_member(plan, 0)->saved.inode = saved;
-    rc = keep_directory(plan, plan_member(plan, 0));
+    plan_pair(plan, 0)->saved.inode = saved;
+    rc = keep_directory(plan, plan_pair(plan, 0));
     if (!rc && saved)
         rc = plan_names(plan, saved);
-    for (size_t i = 0; i < plan->members.count && !rc; i++)
+    for (size_t i = 0; i < plan->pairs.count && !rc; i++)
         rc = plan_removals(plan, i);
     return rc;
 }
 
 static const struct position *position_of(const struct plan *plan, size_t index, bool live)
 {
-    return live ? &plan_member(plan, index)->live : &plan_member(plan, index)->saved;
+    return live ? &plan_pair(plan, index)->live : &plan_pair(plan, index)->saved;
 }
 
 int plan_path(const struct plan *plan, size_t index, bool live, struct array *path)
@@ -293,7 +293,7 @@ int plan_path(const struct plan *plan, size_t index, bool live, struct array *pa
 
 size_t plan_bytes(const struct plan *plan)
 {
-    return plan->members.count * sizeof(struct member) + plan->edits.count * sizeof(struct edit) +
+    return plan->pairs.count * sizeof(struct pair) + plan->edits.count * sizeof(struct edit) +
            plan->kept_names.count * sizeof(struct kept_name) + map_bytes(&plan->indexes) +
            map_bytes(&plan->lineages) + map_bytes(&plan->linked);
 }
@@ -309,15 +309,15 @@ void plan_free(struct plan *plan)
             dcache_entry_discard(&plan->fs->tree, edit->entry);
         deferred_poll(&plan->fs->tree.deferred);
     }
-    for (size_t i = 0; i < plan->members.count; i++) {
-        const struct member *const member = plan_member(plan, i);
-        if (member->model)
-            inode_put(plan->fs, member->model);
-        if (member->target && !member->live.inode)
-            inode_put(plan->fs, member->target);
+    for (size_t i = 0; i < plan->pairs.count; i++) {
+        const struct pair *const pair = plan_pair(plan, i);
+        if (pair->model)
+            inode_put(plan->fs, pair->model);
+        if (pair->target && !pair->live.inode)
+            inode_put(plan->fs, pair->target);
     }
     array_free(&plan->edits);
-    array_free(&plan->members);
+    array_free(&plan->pairs);
     array_free(&plan->kept_names);
     map_free(&plan->indexes);
     map_free(&plan->lineages);

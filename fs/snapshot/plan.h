@@ -14,16 +14,16 @@
 struct position {
     struct inode *inode;        /* NULL if that tree lacks it */
     const struct dentry *entry; /* NULL for the top */
-    size_t parent;              /* a member */
+    size_t parent;              /* a pair */
 };
 
-/* A directory. The top is member 0, and the live ones come first, parents before children. */
-struct member {
+/* A directory. The top is pair 0, and the live ones come first, parents before children. */
+struct pair {
     struct position live, saved;
     struct inode *target; /* live's, a reference to a copy of saved's, or NULL if it goes */
     struct inode *model;  /* NULL, or a reference to a copy whose attributes live's will take */
-    size_t twin;          /* the previous live member of this lineage, or 0 */
-    size_t next_saved;    /* the next member in a walk of the saved tree, or 0 */
+    size_t twin;          /* the previous live pair of this lineage, or 0 */
+    size_t next_saved;    /* the next pair in a walk of the saved tree, or 0 */
     uint64_t additions;
     bool differs;   /* it stays, but its attributes or its names are not the snapshot's */
     bool edited;    /* an entry of it changes */
@@ -34,7 +34,7 @@ struct member {
 };
 
 struct edit {
-    size_t dir;           /* a member */
+    size_t dir;           /* a pair */
     struct dentry *entry; /* in the directory or, without old, a new one */
     struct inode *old;    /* what it names now, or NULL */
     struct inode *next;   /* a reference to what it will name, or NULL */
@@ -45,17 +45,17 @@ struct edit {
 struct plan {
     struct fs *fs;
     struct actor *actor;
-    struct array members, edits;
-    struct map indexes;  /* live directory -> its member */
-    struct map lineages; /* -> its last live member */
+    struct array pairs, edits;
+    struct map indexes;  /* live directory -> its pair */
+    struct map lineages; /* -> its last live pair */
     struct map linked;   /* a file with several names, of either tree -> its match in the other */
     struct array kept_names; /* see plan_file() */
     bool applied;
 };
 
-static inline struct member *plan_member(const struct plan *plan, size_t index)
+static inline struct pair *plan_pair(const struct plan *plan, size_t index)
 {
-    return (struct member *)plan->members.items + index;
+    return (struct pair *)plan->pairs.items + index;
 }
 
 static inline struct edit *plan_edit(const struct plan *plan, size_t index)
@@ -63,16 +63,16 @@ static inline struct edit *plan_edit(const struct plan *plan, size_t index)
     return (struct edit *)plan->edits.items + index;
 }
 
-/* The directory whose entries a member's edits change. */
-static inline struct inode *plan_directory(const struct member *member)
+/* The directory whose entries a pair's edits change. */
+static inline struct inode *plan_directory(const struct pair *pair)
 {
-    return member->target ? member->target : member->live.inode;
+    return pair->target ? pair->target : pair->live.inode;
 }
 
 /* Context: a freeze, which this extends to top's tree. With saved NULL, top ends up empty. */
 int plan_make(struct plan *plan, struct inode *top, struct inode *saved);
 
-/* Appends a member's path from the top, in the live tree or else in the saved one. */
+/* Appends a pair's path from the top, in the live tree or else in the saved one. */
 int plan_path(const struct plan *plan, size_t index, bool live, struct array *path);
 
 /* About how much memory it takes, without the inodes that it refers to. */

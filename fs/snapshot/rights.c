@@ -5,14 +5,14 @@
 
 #include "fs/snapshot/compare.h"
 
-/* Names the live member, or its entry if that is not NULL; but nothing that a mount hides. */
+/* Names the live pair, or its entry if that is not NULL; but nothing that a mount hides. */
 static int refuse(const struct plan *plan, int rc, size_t index, const struct dentry *entry)
 {
-    if (plan_member(plan, index)->covered) {
+    if (plan_pair(plan, index)->covered) {
         rc = -EBUSY;
         entry = NULL;
-        while (plan_member(plan, plan_member(plan, index)->live.parent)->covered)
-            index = plan_member(plan, index)->live.parent;
+        while (plan_pair(plan, plan_pair(plan, index)->live.parent)->covered)
+            index = plan_pair(plan, index)->live.parent;
     }
     struct array path = {0};
     if (!plan_path(plan, index, true, &path) && entry) {
@@ -33,20 +33,20 @@ static bool has_privileged_xattr(const struct inode *inode)
     return false;
 }
 
-static int check_member(const struct plan *plan, const struct member *member)
+static int check_pair(const struct plan *plan, const struct pair *pair)
 {
-    struct inode *const live = member->live.inode;
-    if (member->covered)
-        return member->model ? -EBUSY : 0;
+    struct inode *const live = pair->live.inode;
+    if (pair->covered)
+        return pair->model ? -EBUSY : 0;
     if (dcache_count(&live->node) && !actor_may(plan->actor, live, R_OK | X_OK))
         return -EACCES;
-    if (member->edited && !actor_may(plan->actor, live, W_OK | X_OK))
+    if (pair->edited && !actor_may(plan->actor, live, W_OK | X_OK))
         return -EACCES;
     /* A directory that gets another parent has its ".." rewritten. */
-    if (member->target && member->live.parent != member->saved.parent &&
+    if (pair->target && pair->live.parent != pair->saved.parent &&
         !actor_may(plan->actor, live, W_OK))
         return -EACCES;
-    if (member->model && actor_is_limited(plan->actor) && !compare_metadata(live, member->model) &&
+    if (pair->model && actor_is_limited(plan->actor) && !compare_metadata(live, pair->model) &&
         (!actor_owns(plan->actor, live) || has_privileged_xattr(live)))
         return -EPERM;
     return 0;
@@ -54,19 +54,19 @@ static int check_member(const struct plan *plan, const struct member *member)
 
 static int check_edit(const struct plan *plan, const struct edit *edit)
 {
-    const struct member *const member = plan_member(plan, edit->dir);
-    if (member->covered)
+    const struct pair *const pair = plan_pair(plan, edit->dir);
+    if (pair->covered)
         return -EBUSY;
     if (!edit->old)
         return 0;
     if (inode_is_dir(edit->old)
-            ? plan_member(plan, map_number(&plan->indexes, (uintptr_t)edit->old))->carries
+            ? plan_pair(plan, map_number(&plan->indexes, (uintptr_t)edit->old))->carries
             : actor_cover(plan->actor, edit->old))
         return -EBUSY;
-    if (actor_owns(plan->actor, edit->old) || actor_owns(plan->actor, member->live.inode))
+    if (actor_owns(plan->actor, edit->old) || actor_owns(plan->actor, pair->live.inode))
         return 0;
     struct node_attr attr;
-    node_attr_read(&member->live.inode->node, &attr);
+    node_attr_read(&pair->live.inode->node, &attr);
     return attr.mode & S_ISVTX ? -EPERM : 0;
 }
 
@@ -85,8 +85,8 @@ static bool is_overdrawn(const struct plan *plan)
     bool restores = false;
     for (size_t i = 0; i < plan->edits.count && !restores; i++)
         restores = plan_edit(plan, i)->next;
-    for (size_t i = 0; i < plan->members.count && !restores; i++)
-        restores = plan_member(plan, i)->model;
+    for (size_t i = 0; i < plan->pairs.count && !restores; i++)
+        restores = plan_pair(plan, i)->model;
     return restores && (is_far_over(&plan->fs->inodes) || is_far_over(&plan->fs->store.space));
 }
 
@@ -96,8 +96,8 @@ int rights_check(const struct plan *plan)
     if (!plan->actor || (!plan->actor->limited && !plan->actor->covered.count))
         return 0;
     int rc;
-    for (size_t i = 0; i < plan->members.count && plan_member(plan, i)->live.inode; i++)
-        if ((rc = check_member(plan, plan_member(plan, i))))
+    for (size_t i = 0; i < plan->pairs.count && plan_pair(plan, i)->live.inode; i++)
+        if ((rc = check_pair(plan, plan_pair(plan, i))))
             return refuse(plan, rc, i, NULL);
     for (size_t i = 0; i < plan->edits.count; i++)
         if ((rc = check_edit(plan, plan_edit(plan, i))))

@@ -25,16 +25,16 @@ static bool is_known_file(const struct plan *plan, const struct inode *inode)
 static int tell_path(const struct plan *plan, size_t index, const struct invalidator *invalidator)
 {
     size_t length = 1;
-    for (size_t i = index; i && length < PATH_MAX; i = plan_member(plan, i)->saved.parent)
-        length += 1U + plan_member(plan, i)->saved.entry->length;
+    for (size_t i = index; i && length < PATH_MAX; i = plan_pair(plan, i)->saved.parent)
+        length += 1U + plan_pair(plan, i)->saved.entry->length;
     if (length >= PATH_MAX)
         return 0;
 
     struct array path = {0};
     int rc = plan_path(plan, index, false, &path);
-    const struct member *const member = plan_member(plan, index);
+    const struct pair *const pair = plan_pair(plan, index);
     if (!rc)
-        rc = invalidator->stale_path(invalidator->context, member->moves ? NULL : member->target,
+        rc = invalidator->stale_path(invalidator->context, pair->moves ? NULL : pair->target,
                                      path.bytes);
     array_free(&path);
     return rc;
@@ -46,10 +46,10 @@ static int tell_paths(const struct plan *plan, const struct invalidator *invalid
     int rc = 0;
     size_t index = 0;
     do {
-        const struct member *const member = plan_member(plan, index);
-        if (member->live.inode && member->disturbed && export_knows(plan->fs, member->live.inode))
+        const struct pair *const pair = plan_pair(plan, index);
+        if (pair->live.inode && pair->disturbed && export_knows(plan->fs, pair->live.inode))
             rc = tell_path(plan, index, invalidator);
-        index = member->next_saved;
+        index = pair->next_saved;
     } while (index && !rc);
     return rc;
 }
@@ -60,7 +60,7 @@ static int tell(const struct plan *plan, const struct invalidator *invalidator)
     int rc = 0;
     for (size_t i = 0; i < plan->edits.count && !rc; i++) {
         const struct edit *const edit = plan_edit(plan, i);
-        struct inode *const dir = plan_directory(plan_member(plan, edit->dir));
+        struct inode *const dir = plan_directory(plan_pair(plan, edit->dir));
         if (export_knows(plan->fs, dir) && (!edit->old || export_knows(plan->fs, edit->old)))
             rc = invalidator->stale_name(invalidator->context, dir, dentry_name(edit->entry));
     }
@@ -69,45 +69,45 @@ static int tell(const struct plan *plan, const struct invalidator *invalidator)
         if (is_known_file(plan, edit->old))
             rc = invalidator->stale_inode(invalidator->context, edit->old);
     }
-    for (size_t i = 0; i < plan->members.count && !rc; i++) {
-        const struct member *const member = plan_member(plan, i);
-        if (!member->live.inode || !export_knows(plan->fs, member->live.inode))
+    for (size_t i = 0; i < plan->pairs.count && !rc; i++) {
+        const struct pair *const pair = plan_pair(plan, i);
+        if (!pair->live.inode || !export_knows(plan->fs, pair->live.inode))
             continue;
         /* A directory that has moved lists another inode as "..". */
-        if (!member->target || member->model || member->disturbed)
-            rc = invalidator->stale_inode(invalidator->context, member->live.inode);
+        if (!pair->target || pair->model || pair->disturbed)
+            rc = invalidator->stale_inode(invalidator->context, pair->live.inode);
     }
     return rc ? rc : tell_paths(plan, invalidator);
 }
 
 /* The top is locked throughout. */
-static void lock_member(const struct plan *plan, size_t index)
+static void lock_pair(const struct plan *plan, size_t index)
 {
     if (index)
-        rwlock_lock(&plan_directory(plan_member(plan, index))->node.lock);
+        rwlock_lock(&plan_directory(plan_pair(plan, index))->node.lock);
 }
 
-static void unlock_member(const struct plan *plan, size_t index)
+static void unlock_pair(const struct plan *plan, size_t index)
 {
     if (index)
-        rwlock_unlock(&plan_directory(plan_member(plan, index))->node.lock);
+        rwlock_unlock(&plan_directory(plan_pair(plan, index))->node.lock);
 }
 
 static enum phase phase_of(const struct plan *plan, const struct edit *edit)
 {
     if (!edit->next)
         return PHASE_REMOVE;
-    return plan_member(plan, edit->dir)->live.inode ? PHASE_NAME : PHASE_FILL_RESTORED;
+    return plan_pair(plan, edit->dir)->live.inode ? PHASE_NAME : PHASE_FILL_RESTORED;
 }
 
 /* The entry's reference to the old inode becomes the plan's. */
 static void apply_edit(const struct plan *plan, const struct edit *edit, bool cached)
 {
-    struct node *const dir = &plan_directory(plan_member(plan, edit->dir))->node;
+    struct node *const dir = &plan_directory(plan_pair(plan, edit->dir))->node;
     if (edit->links)
         (void)copy_add_name(plan->fs, edit->next, COPY_RESTORED);
 
-    lock_member(plan, edit->dir);
+    lock_pair(plan, edit->dir);
     if (edit->next)
         edit->entry->mark = cached;
     if (!edit->next)
@@ -116,36 +116,36 @@ static void apply_edit(const struct plan *plan, const struct edit *edit, bool ca
         dcache_replace(dir, edit->entry, &edit->next->node);
     else
         dcache_insert(dir, edit->entry, &edit->next->node);
-    unlock_member(plan, edit->dir);
+    unlock_pair(plan, edit->dir);
 }
 
-static void apply_member(const struct plan *plan, size_t index)
+static void apply_pair(const struct plan *plan, size_t index)
 {
-    const struct member *const member = plan_member(plan, index);
-    struct inode *const live = member->live.inode;
-    if (!live || (member->target && !member->model && !member->edited))
+    const struct pair *const pair = plan_pair(plan, index);
+    struct inode *const live = pair->live.inode;
+    if (!live || (pair->target && !pair->model && !pair->edited))
         return;
 
     struct node_attr attr;
     struct node_attr saved = {.nlink = 2};
-    if (member->saved.inode)
-        node_attr_read(&member->saved.inode->node, &saved);
-    lock_member(plan, index);
+    if (pair->saved.inode)
+        node_attr_read(&pair->saved.inode->node, &saved);
+    lock_pair(plan, index);
     node_attr_read(&live->node, &attr);
     attr.nlink = saved.nlink;
-    if (member->edited)
+    if (pair->edited)
         dcache_tidy(&plan->fs->tree, &live->node);
-    if (!member->target) {
+    if (!pair->target) {
         inode_orphan(plan->fs, live, &attr);
-    } else if (member->model) {
-        inode_exchange_extras(live, member->model);
-        node_attr_read(&member->model->node, &attr);
+    } else if (pair->model) {
+        inode_exchange_extras(live, pair->model);
+        node_attr_read(&pair->model->node, &attr);
     }
-    if (member->differs && !member->model)
+    if (pair->differs && !pair->model)
         inode_commit(plan->fs, live, &attr, STAMP_MTIME);
     else
         inode_publish(live, &attr);
-    unlock_member(plan, index);
+    unlock_pair(plan, index);
 }
 
 static void apply(struct plan *plan, bool cached)
@@ -162,8 +162,8 @@ static void apply(struct plan *plan, bool cached)
             rwlock_unlock(&old->node.lock);
         }
     }
-    for (size_t i = 0; i < plan->members.count; i++)
-        apply_member(plan, i);
+    for (size_t i = 0; i < plan->pairs.count; i++)
+        apply_pair(plan, i);
     plan->fs->closed_changes++;
     plan->applied = true;
 }
