@@ -11,7 +11,7 @@ struct counter_slot {
     atomic_bool rising; /* use may be at a new peak: the next release measures it first */
 };
 
-/* Apart from struct counter, so that its stores avoid the line that every operation reads. */
+/* Allocated separately, so that its stores do not dirty the line that every operation reads. */
 struct counter_total {
     alignas(CPU_LINE) struct rwlock lock;
     _Atomic uint64_t granted; /* use, and every slot's credit */

@@ -32,5 +32,7 @@ static inline size_t map_bytes(const struct map *map)
     return map->capacity * sizeof *map->slots;
 }
 
-/* Frees a map of pointers bit by bit: returns each, then NULL. Allows no other call meanwhile. */
+/*
+ * Returns each pointer in turn, then frees the map and returns NULL. No other call may intervene.
+ */
 void *map_drain(struct map *map);

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <string.h>
 
-/* A record is the number of shared bytes, the tag, and the rest of the path with its NUL. */
+/* Each path is stored as the number of shared bytes, the tag, and the rest with its NUL. */
 #define HEADER_BYTES (sizeof(uint32_t) + 1)
 
 int path_list_add(struct path_list *list, char tag, const char *path)

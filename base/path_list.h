@@ -20,6 +20,5 @@ void path_list_free(struct path_list *list);
 /* Returns 0 to go on. */
 typedef int path_visitor(void *context, char tag, const char *path);
 
-/* Returns 0, what stopped the visitor, -ENOMEM, or -EPROTO if those are not a list's coded bytes.
- */
+/* Returns 0, the visitor's error, -ENOMEM, or -EPROTO if coded is not a valid list. */
 int path_list_each(const char *coded, size_t size, path_visitor *visit, void *context);

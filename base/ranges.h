@@ -1,8 +1,8 @@
 /*
  * A set of byte ranges in bounded memory. NULL is the empty set. The caller does the locking.
  *
- * It errs on the large side: when it is full the two closest ranges merge, and when it cannot be
- * allocated it holds every offset.
+ * The set may hold more than was added: when it is full the two closest ranges merge, and when it
+ * cannot be allocated it holds every offset.
  */
 #pragma once
 

@@ -7,7 +7,7 @@
 
 #include "base/cpu.h"
 
-/* The low bits count the readers, and the rest those that are done: unlocking is one atomic. */
+/* A slot's low bits count its readers and the rest its ended holds, so one atomic does both. */
 #define PASSAGE (UINT64_C(1) << 20)
 
 struct rwsem_slot {

@@ -18,7 +18,10 @@ struct rwsem {
 int rwsem_init(struct rwsem *rwsem);
 void rwsem_destroy(struct rwsem *rwsem);
 
-/* Read holds do not nest; the pass ends one. Only one that was tried may end on another thread. */
+/*
+ * Read holds do not nest. Unlocking takes the pass that locking gave. Only a hold from
+ * rwsem_try_read_lock() may be ended by another thread.
+ */
 bool rwsem_try_read_lock(struct rwsem *rwsem, unsigned *pass);
 unsigned rwsem_read_lock(struct rwsem *rwsem);
 void rwsem_read_unlock(struct rwsem *rwsem, unsigned pass);

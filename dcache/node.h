@@ -57,12 +57,12 @@ struct node {
         struct {
             _Atomic(struct table *) table;
             _Atomic(struct node *) parent; /* not a reference; NULL once removed */
-            uint64_t cookies;              /* how many it has handed out */
+            uint64_t cookies;              /* how many listing positions it has handed out */
         };
         const char *target; /* a symlink's; lives as long as the node's memory */
     };
     uint8_t kind;            /* enum node_kind; never changes */
-    _Atomic uint32_t reader; /* for the layer above; starts as 0 */
+    _Atomic uint32_t reader; /* see export_note_reader(); starts as 0 */
 };
 
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): rename has a line of its own

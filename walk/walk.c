@@ -62,7 +62,7 @@ static bool via_holds(const struct walk *walk)
     return !walk->via.entry || dentry_unchanged(walk->via.entry, walk->via.seq);
 }
 
-/* Leaves lock-free mode at the last directory that is sure. Fails if that has been removed. */
+/* Leaves lock-free mode at the last node known to be on the path. Fails if that is gone. */
 __attribute__((noinline)) static int fall_back(struct walk *walk)
 {
     if (walk->via.entry && !(via_holds(walk) && node_try_get(walk->at))) {
@@ -207,10 +207,10 @@ static int resume_outer(struct walk *walk)
 }
 
 /*
- * Does what step() would, without a call, for as long as there is nothing to decide: the walk is
- * lock-free and undisturbed, and each name is there and is no symlink. No entry is named "", "."
- * or "..", so those stop it too. With to_parent it stops before a name that may be the last.
- * Whatever comes next checks the count of the last entry taken, as it must in any case.
+ * The fast path: does what step() would, without a call, while the walk is lock-free and
+ * undisturbed, and each name exists and is no symlink. No entry is named "", "." or "..", so those
+ * stop it too. With to_parent it stops before a name that may be the last. The caller's next step
+ * checks the sequence count of the last entry taken.
  */
 static void take_plain_names(struct walk *walk, bool to_parent)
 {

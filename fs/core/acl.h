@@ -31,7 +31,7 @@ bool acl_is_trivial(size_t size);
 /* The nine permission bits that it implies. */
 uint32_t acl_mode(const void *acl, size_t size);
 
-/* Rewrites the three entries that stand for them. */
+/* Sets the entries for the owner, the group class and others from the mode. */
 void acl_set_mode(void *acl, size_t size, uint32_t mode);
 
 /* Somebody who is not the file's owner. */

@@ -7,8 +7,8 @@
 int directory_check_name(const struct inode *dir, struct name name);
 
 /*
- * Whether a clone or a rollback made the entry, and the outside cache has not looked it up
- * since. An operation on it then rests on stale knowledge; -ESTALE asks for a lookup and a retry.
+ * Whether a rollback or a crash made the entry, and the kernel has not looked it up since. The
+ * kernel then checked a request against an older inode, and -ESTALE makes it look again and retry.
  */
 bool directory_is_news(const struct fs *fs, const struct dentry *entry);
 

@@ -2,7 +2,7 @@
 
 #include "fs/core/inode_impl.h"
 
-/* Several threads, or one that cannot be told from others. */
+/* In node.reader: several threads have read the attributes, or one whose id is unknown. */
 #define READER_ANY UINT32_MAX
 
 bool export_begin(struct fs *fs)
@@ -50,7 +50,7 @@ void export_forget(struct fs *fs, struct inode *inode, uint64_t count)
         return;
     if (atomic_fetch_sub(&inode->lookups, count) == count)
         forget_pages(fs, inode);
-    /* What else holds on to a removed directory is most likely a snapshot of it. */
+    /* A removed directory that has other references most likely has them from its snapshots. */
     const bool may_have_snapshots =
         inode_is_dir(inode) && !inode->node.parent && inode->node.refs > count;
     node_put_many(&fs->tree, &inode->node, count);
@@ -151,8 +151,8 @@ void export_note_reader(struct inode *inode, uint32_t thread)
 }
 
 /*
- * An exchange, and never a plain load: an observer that comes after it must see the change that
- * came before it.
+ * This must be an exchange and not a load, so that a reader that comes after it is sure to see the
+ * change that came before it.
  */
 bool export_take_readers(struct inode *inode, uint32_t thread)
 {

@@ -9,8 +9,8 @@
 #include "fs/core/inode.h"
 
 /*
- * Marks it mounted, once every change in progress has ended. Returns false if it already is.
- * Context for both: outside fs_enter().
+ * Marks fs as mounted, once every change in progress has ended. Returns false if it already is.
+ * Context for this and export_end(): outside fs_enter().
  */
 bool export_begin(struct fs *fs);
 
@@ -56,8 +56,8 @@ bool export_has_mark(const struct inode *inode, unsigned marks);
 void export_note_reader(struct inode *inode, uint32_t thread);
 
 /*
- * Call it after a change. Returns whether any thread but this one has been given the attributes
- * since the previous call. With a thread of 0, every observer counts.
+ * Call this after a change. Returns whether any other thread has been given the attributes since
+ * the previous call. If thread is 0, every reader counts.
  */
 bool export_take_readers(struct inode *inode, uint32_t thread);
 

@@ -145,8 +145,8 @@ static uint32_t seconds_now(void)
 }
 
 /*
- * A program stores through a mapping, and then sets mtime. The dirty pages come later, as writes,
- * and would stamp over that time. So for WRITEBACK_SECONDS such writes leave mtime alone, unless
+ * A program may store through a mapping and then set mtime. The dirty pages arrive later as writes,
+ * which would replace that mtime. So for WRITEBACK_SECONDS such writes leave mtime alone, unless
  * the file may have been mapped again. The only sign of a mapping is a writable file_view().
  */
 void file_keep_mtime(struct inode *inode)

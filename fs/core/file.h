@@ -70,10 +70,10 @@ bool file_next_cached_hole(struct inode *inode, uint64_t *start, uint64_t *end);
 /* Counts bytes of a mapping that could not be stored, and marks the file as damaged. */
 void file_note_loss(struct fs *fs, struct inode *inode, uint64_t bytes);
 
-/* Whether pages of a mapping of it were lost. That ends when it is truncated to nothing. */
+/* Whether the file has lost pages of a mapping. Truncating it to nothing clears that. */
 bool file_is_damaged(const struct inode *inode);
 
-/* The error for a copy of such a file, and what it means. */
+/* The error and the message for an attempt to copy a damaged file. */
 #define EDAMAGED ENOTRECOVERABLE
 #define FILE_DAMAGED_TEXT                                                                          \
     "a file has lost data that was written through mmap on a full mount; remove it, write it "     \

@@ -69,7 +69,7 @@ void fs_usage(struct fs *fs, struct fs_usage *out);
 
 struct fs_room {
     int64_t space;    /* what is left of size; negative when it is overdrawn */
-    uint64_t certain; /* the part of that which also fits the budget, however badly it compresses */
+    uint64_t certain; /* the part of space that fits mem= even if nothing compresses */
     uint64_t reserve; /* how much more a mapping's pages are sure to get */
 };
 

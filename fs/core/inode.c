@@ -118,7 +118,7 @@ void inode_publish(struct inode *inode, struct node_attr *attr)
     node_attr_write(&inode->node, attr);
 }
 
-/* A rollback can leave two inodes of one lineage, so no two changes may get the same number. */
+/* A rollback can leave two inodes of one lineage, so each renewal takes a fresh generation. */
 void inode_renew(struct fs *fs, struct inode *inode)
 {
     if (inode->generation < fs->epoch)
@@ -148,7 +148,7 @@ uint64_t inode_own_space(const struct inode *inode)
     return target_space(strlen(inode->target));
 }
 
-/* The inode itself stands for its first name. */
+/* As on tmpfs, each hard link to a file takes one of nr_inodes. */
 static uint64_t inodes_charged(const struct node_attr *attr)
 {
     return S_ISDIR(attr->mode) ? 1 : MAX(attr->nlink, 1);

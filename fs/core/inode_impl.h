@@ -19,9 +19,13 @@ enum {
 
 struct inode {
     struct node node;
-    _Atomic uint64_t lookups; /* how many of its references are lent: see export.h */
+    _Atomic uint64_t lookups; /* references that the kernel holds: see export.h */
 
-    /* An inode and a snapshot's that agree in both are one file in one state. */
+    /*
+     * lineage is inherited by a snapshot's copy and by the file that a rollback restores.
+     * generation changes when the inode does. Two inodes that agree in both are one file in one
+     * state.
+     */
     uint64_t lineage, generation;
 
     int64_t born; /* nanoseconds since 1970 */
@@ -88,11 +92,12 @@ void attr_stamp(struct node_attr *attr, unsigned times);
 /* Context: its lock, or nobody else knows it. Fills in size and blocks, and publishes attr. */
 void inode_publish(struct inode *inode, struct node_attr *attr);
 
-/* Context: its lock, or nobody else knows it. Sets it apart from its copies in snapshots. */
+/* Context: its lock, or nobody else knows it. Gives it a generation that no snapshot has. */
 void inode_renew(struct fs *fs, struct inode *inode);
 
-/* Context: its lock. inode_publish(), as a change that snapshots tell apart. Stamps times and
- * ctime. */
+/*
+ * Context: its lock. Ends a change: stamps ctime and times, renews the inode, and publishes attr.
+ */
 void inode_commit(struct fs *fs, struct inode *inode, struct node_attr *attr, unsigned times);
 
 /*

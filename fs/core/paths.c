@@ -6,7 +6,7 @@
 #include "fs/core/names.h"
 
 #define HINTS_MAX 4096
-#define HINT_TRIES 4 /* its request may still be on its way */
+#define HINT_TRIES 4 /* the request that makes the name may still be on its way */
 
 struct sighting {
     uint64_t dir;
@@ -80,7 +80,10 @@ void paths_hint(struct paths *paths, const struct inode *dir, struct name name)
         (void)array_push(&paths->hints, &hint, sizeof hint);
 }
 
-/* Spells it in front of *start. Returns -ENOENT for a gap in the cache, or -ENAMETOOLONG. */
+/*
+ * Writes the sighting's path in front of *start. Returns -ENOENT if the cache lacks one of its
+ * directories, or -ENAMETOOLONG.
+ */
 static int spell(struct paths *paths, const struct sighting *sighting, const char *buffer,
                  char **start)
 {
@@ -97,7 +100,7 @@ static int spell(struct paths *paths, const struct sighting *sighting, const cha
     }
 }
 
-/* Returns a reference, or NULL. Unlike names_lookup(), it does not pass for the kernel's lookup. */
+/* Returns a reference, or NULL. names_lookup() would mark each entry as seen by the kernel. */
 static struct inode *follow(struct fs *fs, const char *path)
 {
     struct node *node = &fs_root(fs)->node;

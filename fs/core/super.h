@@ -37,7 +37,7 @@ struct fs {
     _Atomic uint64_t closed_changes; /* clones and rollbacks, which fs_enter() does not count */
     _Atomic uint64_t generations;    /* the latest one handed out */
     _Atomic uint64_t epoch;          /* no snapshot has this generation, or a later one */
-    _Atomic uint32_t freeze;         /* the number of the one in progress, or 0 */
+    _Atomic uint32_t freeze;         /* the number of the freeze in progress, or 0 */
     struct observer *observer;       /* or NULL; changes only while no operation runs */
     uid_t uid;
     gid_t gid;
@@ -51,7 +51,7 @@ struct fs {
     atomic_uint freeing;        /* snapshots that are being taken apart */
 };
 
-/* Frees a list of them, which nobody else can reach. */
+/* Frees a list of snapshots that nobody else can reach. */
 void fs_free_snapshots(struct fs *fs, struct snapshot *list);
 
 /* Context: no lock held. Deletes the snapshots of directories that have been removed. */

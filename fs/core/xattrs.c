@@ -17,7 +17,7 @@ static size_t bytes_of(const struct xattr *xattr)
     return bytes_for(xattr->name_size, xattr->size);
 }
 
-/* With what the allocator adds. */
+/* Includes the allocator's overhead. */
 static uint64_t space_for(size_t bytes)
 {
     return bytes + 24;

@@ -22,7 +22,7 @@ static inline char *xattr_value(const struct xattr *xattr)
     return (char *)xattr->name + xattr->name_size;
 }
 
-/* The link that points at it, or the list's last one. */
+/* The link that points at the named attribute, or else the NULL link at the list's end. */
 struct xattr **xattrs_find(struct xattr *const *list, const char *name);
 /* Adds or replaces. */
 int xattrs_store(struct fs *fs, struct xattr **list, const char *name, const void *value,

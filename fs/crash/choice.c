@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 
-/* Every sector of the largest WRITE. Only copy_file_range(2) needs a coarser grain. */
+/* Enough for each sector of the largest WRITE. Only copy_file_range(2) needs larger units. */
 #define BODY_UNITS_MAX 2049
 #define FEW_CHANGES 6
 
@@ -123,7 +123,7 @@ static void clear_marks(const struct choice *choice)
     }
 }
 
-/* NULL unless that need is pending. */
+/* The record's need at index, or NULL if that is not pending. */
 static const struct undo_record *pending_need(const struct choice *choice,
                                               const struct undo_record *record, size_t index)
 {
@@ -131,7 +131,7 @@ static const struct undo_record *pending_need(const struct choice *choice,
     return need && choice_fate(choice, need) == FATE_PENDING ? need : NULL;
 }
 
-/* Loses the unit if *mark is set, and sets that if the unit is lost. */
+/* Once one unit of a sequence is lost, every later unit is. *mark remembers the first loss. */
 static void follow_lost(struct choice *choice, uint64_t unit, bool *mark)
 {
     *mark |= is_lost(choice, unit);
@@ -139,8 +139,9 @@ static void follow_lost(struct choice *choice, uint64_t unit, bool *mark)
 }
 
 /*
- * An inode reaches the disk whole, so its sizes survive as a prefix of their order, and so do its
- * attributes. Nothing waits for a stamp, which any later attributes include.
+ * An inode reaches the disk whole, so losing one of its sizes loses the later sizes, and likewise
+ * for its attributes. Losing a RECORD_STAMP loses nothing else, since later attributes include the
+ * times.
  */
 void choice_settle(struct choice *choice)
 {
@@ -174,7 +175,7 @@ static void follow_kept(struct choice *choice, uint64_t unit, bool *mark)
     set_unit(choice, unit, !*mark);
 }
 
-/* The other way to make a choice allowed: keeps whatever a kept unit rests on. */
+/* The opposite of choice_settle(): makes a choice valid by keeping all that a kept unit needs. */
 static void support(struct choice *choice)
 {
     bool journal_mark = false;
@@ -204,8 +205,9 @@ struct span {
 };
 
 /*
- * A change, to a strategy, is a record's body or its size. A stamp is none, since few programs
- * would notice. Returns how many there are, and the one that is wanted if there is such a one.
+ * The strategies pick among changes: a record's body, or its size. A RECORD_STAMP does not count,
+ * since few programs would notice its loss. Returns the number of changes, and sets *out to the
+ * units of the change at index wanted, if there is one.
  */
 static uint64_t find_change(const struct choice *choice, uint64_t wanted, struct span *out)
 {
@@ -220,7 +222,7 @@ static uint64_t find_change(const struct choice *choice, uint64_t wanted, struct
     return count;
 }
 
-/* Successive turns go through all the changes before one comes again. */
+/* Successive turns pick every change once before any is picked again. */
 static struct span pick_change(const struct choice *choice, uint64_t turn, uint64_t salt)
 {
     const uint64_t large_prime = 2147483647;
@@ -249,7 +251,7 @@ static void keep_kinds(struct choice *choice, unsigned kinds)
     }
 }
 
-/* Of a few changes, successive turns lose every subset. Returns false if there are more. */
+/* If there are few changes, successive turns lose each subset of them. Else returns false. */
 static bool lose_subset(struct choice *choice, uint64_t turn, uint64_t salt)
 {
     const uint64_t odd = 21;
@@ -286,7 +288,7 @@ static void lose_one_file(struct choice *choice, uint64_t *random)
     }
 }
 
-/* With torn, each sector of a write goes its own way. */
+/* Loses changes at random. With torn, each sector of a write is lost or kept by itself. */
 static void scatter(struct choice *choice, uint64_t *random, bool torn)
 {
     static const uint64_t losses_in_16[] = {8, 8, 2, 14};

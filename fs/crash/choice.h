@@ -13,12 +13,12 @@ struct choice {
     uint64_t point;       /* the crash comes before the record with this number */
     struct array pending; /* of struct undo_record *, oldest first */
     uint64_t units;
-    uint64_t *lost; /* a bit for each */
+    uint64_t *lost; /* a bit for each unit */
 };
 
 enum fate {
     FATE_DURABLE,
-    FATE_PENDING, /* its units decide */
+    FATE_PENDING, /* each of its units may be lost or kept */
     FATE_FAILED,
     FATE_FUTURE,
 };
@@ -27,7 +27,7 @@ enum fate {
 int choice_init(struct choice *choice, struct crash *log, uint64_t point);
 void choice_free(struct choice *choice);
 
-/* Consecutive seeds take turns with the strategies. salt varies what each then picks. */
+/* seed % 8 selects a strategy, and the rest of seed and salt vary what that strategy picks. */
 void choice_seed(struct choice *choice, uint64_t seed, uint64_t salt);
 
 /* Also loses whatever rests on a lost unit, which makes the choice one that the model allows. */
@@ -48,10 +48,12 @@ static inline struct undo_record *choice_pending(const struct choice *choice, si
 
 enum fate choice_fate(const struct choice *choice, const struct undo_record *record);
 
-/* A record's units before its size. Those of a write each cover record_grain() bytes. */
+/* How many units a record has apart from its size, and how many bytes each covers in a write. */
 uint64_t record_body_units(const struct undo_record *record);
 uint64_t record_grain(const struct undo_record *record);
 
-/* For a record of any fate. index counts its units; choice_keeps_size() needs a sized one. */
+/*
+ * Whether the record's unit at index survives, or its size, which it must have. Any fate will do.
+ */
 bool choice_keeps(const struct choice *choice, const struct undo_record *record, uint64_t index);
 bool choice_keeps_size(const struct choice *choice, const struct undo_record *record);

@@ -19,12 +19,12 @@ struct place {
     struct name name;
 };
 
-/* A line of the report. The lost writes to one file make a single one. */
+/* A line of the report. All the lost writes to one file share a line. */
 struct loss {
     const struct undo_record *record; /* the oldest */
     uint64_t bytes, offset;
     bool size;
-    struct quoted last_name; /* its subject's, at the crash point */
+    struct quoted last_name; /* the file's path at the crash point */
     char text[3 * sizeof(struct quoted) + 200];
 };
 

@@ -1,4 +1,4 @@
-/* A crash in words. */
+/* Describing to the user what a crash has lost. */
 #pragma once
 
 #include "fs/crash/choice.h"

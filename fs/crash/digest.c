@@ -20,7 +20,7 @@ static uint64_t mix(uint64_t hash, uint64_t value)
     return XXH3_64bits_withSeed(&value, sizeof value, hash);
 }
 
-/* Zeros at the end count for nothing, so a block of them is as good as a hole. */
+/* Trailing zeros are ignored, so a block of zeros has the same hash as a hole. */
 static uint64_t hash_block(struct digesting *digesting, struct inode *inode, uint64_t number)
 {
     ssize_t length =
@@ -32,7 +32,7 @@ static uint64_t hash_block(struct digesting *digesting, struct inode *inode, uin
     return length > 0 ? XXH3_64bits(digesting->bytes, (size_t)length) : 0;
 }
 
-/* A block that the new tree shares is the recording's, and so neither changes nor goes away. */
+/* A shared block belongs to the recording and never changes, so its hash can be cached. */
 static uint64_t hash_contents(struct digesting *digesting, struct inode *inode)
 {
     uint64_t sum = 0;
@@ -58,7 +58,7 @@ static uint64_t hash_xattrs(const struct xattr *xattr)
     return sum;
 }
 
-/* path is the hash of one of its paths. An inode that the log lacks is the same in every state. */
+/* path is the hash of the inode's path. An inode without a history is the same in every state. */
 static uint64_t hash_inode(struct digesting *digesting, struct inode *inode, uint64_t path)
 {
     struct node_attr attr;

@@ -5,7 +5,7 @@
 #include "fs/crash/log.h"
 #include "fs/snapshot/plan.h"
 
-/* What follows a failed write stays, since it says which of that write's pages have been redone. */
+/* A record that follows a failed write is kept: it shows which pages were written again. */
 static void make_durable(struct crash *log, struct undo_record *record)
 {
     if (record_is_names(record))
@@ -19,7 +19,7 @@ static void make_durable(struct crash *log, struct undo_record *record)
         log_drop(log, record);
 }
 
-/* A list's durable records come before its others. Returns whether a size was among those. */
+/* Flushes a list, whose durable records come first. Returns whether a size became durable. */
 static bool flush_list(struct crash *log, struct cds_list_head *list)
 {
     bool sized = false;
@@ -59,7 +59,10 @@ static void add_due(struct crash *log, struct undo_record *record, struct undo_r
     *tail = &record->next_due;
 }
 
-/* A file that no durable name has ever led to is not lost by moving out of reach. */
+/*
+ * How many of the record's needs must become durable with it. A file that never had a durable name
+ * cannot be lost by moving into a directory that has none, so its firm needs are enough.
+ */
 static size_t needs_to_flush(const struct crash *log, const struct undo_record *record)
 {
     const struct undo_record *const made = log_at(log, record->subject->made);
@@ -180,7 +183,7 @@ static void forget_inode(struct crash *log, struct inode *inode)
     log_unmention(log, history);
 }
 
-/* Each file of the old subtree is still in one of its directories, or an edit has displaced it. */
+/* A file of the old subtree is either still in one of its directories, or displaced by an edit. */
 static void forget_subtree(struct crash *log, const struct plan *plan)
 {
     (void)drop_list(log, &log->points);
@@ -199,7 +202,7 @@ static void forget_subtree(struct crash *log, const struct plan *plan)
             forget_inode(log, plan_edit(plan, i)->old);
 }
 
-/* What the rollback has added has no records. */
+/* The inodes that the rollback has restored have no records, so they are durable already. */
 void crash_forget(struct crash *crash, const struct plan *plan)
 {
     if (!log_begin(crash))

@@ -9,7 +9,7 @@ struct plan;
 /* Makes everything durable. */
 void crash_sync(struct crash *crash);
 
-/* The same, and frees all that is kept: a recording loses its points so far. */
+/* Makes everything durable and frees every record. A recording loses its crash points so far. */
 void crash_relieve(struct crash *crash);
 
 /*
@@ -19,7 +19,7 @@ void crash_relieve(struct crash *crash);
  */
 void crash_forget(struct crash *crash, const struct plan *plan);
 
-/* The bound on what is kept follows size=, so call this after fs_resize(). */
+/* The log's bound depends on size=, so call this after fs_resize(). */
 void crash_resized(struct crash *crash);
 
 enum crash_flush {

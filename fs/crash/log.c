@@ -122,7 +122,7 @@ void log_let_go(struct crash *log, struct undo_record *record)
     record->held = 0;
 }
 
-/* The slots of a record that changes names are dealt with already. */
+/* If the record changes names, the caller has already released its slots. */
 static void discard(struct crash *log, struct undo_record *record)
 {
     log->ring[record->number & (log->capacity - 1)] = NULL;
@@ -183,7 +183,7 @@ void log_cancel(struct crash *log, struct undo_record *record)
     discard(log, record);
 }
 
-/* Whatever it needs is older, and so is durable already. */
+/* Makes the oldest record durable. All that it needs is older, and so is durable already. */
 static void write_back_oldest(struct crash *log)
 {
     struct undo_record *const record = log_at(log, log->oldest);

@@ -17,7 +17,7 @@
 
 #define SECTOR_BYTES 512U
 
-/* The bounds on a log. A recording has more records, and no limit but half of the mount. */
+/* The bounds on a log. A recording may have more records, and bytes up to half of size=. */
 #define LOG_RECORDS (UINT64_C(1) << 18)
 #define LOG_BYTES (UINT64_C(256) << 20)
 #define RECORDING_RECORDS (UINT64_C(1) << 21)
@@ -27,10 +27,10 @@ struct history {
     struct cds_hlist_node bucket;
     struct inode *inode; /* a reference */
     uint64_t mentions;
-    struct cds_list_head contents, attributes; /* its records, oldest first */
-    struct cds_list_head slots;                /* a directory's, of records not yet durable */
+    struct cds_list_head contents, attributes; /* this inode's records, oldest first */
+    struct cds_list_head slots;                /* a directory's slots that are not yet durable */
     uint64_t made, placed;  /* the records that gave it its first name, and its present parent */
-    uint64_t former_names;  /* slots whose undoing would name it */
+    uint64_t former_names;  /* slots that would name this inode if undone */
     uint64_t failed_writes; /* records that a failed fsync has dropped */
     bool mtime_set;         /* by utimensat(2), to a time of the caller's choice */
 
@@ -76,9 +76,9 @@ enum point_kind {
 
 struct undo_record {
     uint64_t number;
-    uint64_t durable_at, failed_at; /* log->next when it became so, or 0 */
-    uint64_t bytes;                 /* its own, which are charged to size= */
-    uint64_t held;                  /* an estimate of what it keeps from being freed */
+    uint64_t durable_at, failed_at; /* log->next when that happened, or 0 */
+    uint64_t bytes;                 /* the record's size, which is charged to size= */
+    uint64_t held;                  /* about how many other bytes it keeps allocated */
     struct history *subject;        /* the inode that was changed, or named */
     struct cds_list_head link;      /* in the subject's contents or attributes, or log->points */
     enum record_kind kind;
@@ -92,7 +92,7 @@ struct undo_record {
             uint64_t old_size, new_size;
             struct data before; /* at least the sectors of [start, end), unless it appends */
             bool sized;         /* new_size goes to the disk with it */
-            bool unfinished;    /* it had to wait, and its next attempt goes on with it */
+            bool unfinished;    /* the change had to wait, and its retry reuses this record */
         } contents;
         struct {
             struct node_attr before;
@@ -103,10 +103,10 @@ struct undo_record {
         struct {
             struct slot *slots; /* of a rename, the source first */
             unsigned count;
-            /* Earlier records without which it could not have happened. */
+            /* The numbers of earlier records that must survive if this one does. */
             uint64_t *needs;
             size_t need_count;
-            size_t firm_count; /* the others only keep a file from moving out of reach */
+            size_t firm_count; /* the first needs; the rest only keep the file reachable */
         } names;
         struct {
             enum point_kind kind;
@@ -128,7 +128,7 @@ struct crash {
     uint64_t oldest, next; /* record numbers, from 1 */
     uint64_t committed;    /* under CRASH_JOURNAL, names and attributes below it are durable */
     uint64_t bytes, held;  /* the records' sums */
-    uint64_t limit;        /* on those two together */
+    uint64_t limit;        /* on bytes + held */
     bool starved;          /* there is no room to record this change: see log_add() */
 
     /* For crashtest. */
@@ -136,7 +136,7 @@ struct crash {
     _Atomic(struct inode *) output; /* a reference to the command's standard output */
     struct cds_list_head points;    /* their records, oldest first */
     uint64_t last_point, points_dropped;
-    struct replay *replay; /* once the recording has ended; changes are no longer logged */
+    struct replay *replay; /* set when the recording ends, which stops all logging */
 
     struct cds_hlist_head histories[LOG_BUCKETS], slots[LOG_BUCKETS];
 };
@@ -193,12 +193,13 @@ void log_end(struct crash *log);
 /* By inode number, so it also finds the history of an inode's copy. NULL if there is none. */
 struct history *log_history(const struct crash *log, uint64_t ino);
 
-/* Whether no crash could give the inode a name, so that its changes need no record. */
+/* Whether the inode is removed for good: no crash could name it, so it needs no records. */
 bool log_is_beyond_recall(const struct crash *log, const struct inode *inode);
 
 /*
- * These two return NULL if the log is starved, and log_end() then makes everything durable.
- * A new record is followed by extra bytes, and has a subject unless inode is NULL.
+ * The log is starved when it has no memory or no room for a record. These two then return NULL, and
+ * log_end() makes everything durable. A new record is followed by extra bytes, and has a subject
+ * unless inode is NULL.
  */
 struct history *log_mention(struct crash *log, struct inode *inode);
 struct undo_record *log_add(struct crash *log, enum record_kind kind, struct inode *inode,
@@ -206,11 +207,11 @@ struct undo_record *log_add(struct crash *log, enum record_kind kind, struct ino
 
 void log_unmention(struct crash *log, struct history *history);
 
-/* Counts what a record keeps from being freed; frees that, but not the record. */
+/* log_hold() counts bytes that a record keeps allocated. log_let_go() frees just those. */
 void log_hold(struct crash *log, struct undo_record *record, uint64_t bytes);
 void log_let_go(struct crash *log, struct undo_record *record);
 
-/* For a change to names that is becoming durable: later ones no longer rest on it. */
+/* Call this when a change to names becomes durable, so that later changes do not need it. */
 void log_unlist_slots(struct undo_record *record);
 
 /* Frees a record, so that no crash can undo its change. */
@@ -222,7 +223,7 @@ void log_cancel(struct crash *log, struct undo_record *record);
 /* Notes that the inode's times are about to move. */
 void log_stamp(struct crash *log, struct inode *inode);
 
-/* Returns NULL but in a recording. */
+/* Adds a crash point. Returns NULL outside a recording. */
 struct undo_record *log_point(struct crash *log, enum point_kind kind, struct inode *inode);
 
 uint64_t log_hash_name(uint64_t dir_ino, struct name name);

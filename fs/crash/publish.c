@@ -50,7 +50,10 @@ int publish_end(struct crash *log, int rc)
     return rc;
 }
 
-/* Maps the new tree's directories by number, if any of them may have snapshots. */
+/*
+ * A directory's heir is the directory of the new tree that has its inode number. This maps the
+ * numbers to heirs, unless only the root has snapshots.
+ */
 static int find_heirs(struct fs *fs, struct inode *root, struct map *heirs)
 {
     const struct snapshot *below_root = fs->snapshots;
@@ -75,7 +78,10 @@ static int find_heirs(struct fs *fs, struct inode *root, struct map *heirs)
     return rc;
 }
 
-/* One without an heir goes with its directory, as does one that was only waiting to be pruned. */
+/*
+ * Moves each snapshot to its directory's heir. A snapshot is left behind, to be pruned, if there is
+ * no heir or its directory had been removed before the crash.
+ */
 static void hand_down_snapshots(struct fs *fs, const struct map *heirs)
 {
     for (struct snapshot *at = fs->snapshots; at; at = at->next) {
@@ -88,7 +94,7 @@ static void hand_down_snapshots(struct fs *fs, const struct map *heirs)
     }
 }
 
-/* The names go first: the kernel then drops what is unused below them, and has less to be told. */
+/* Names are invalidated first: the kernel then drops unused inodes below them by itself. */
 static int tell(struct fs *fs, const struct inode *root, const struct array *known,
                 const struct invalidator *invalidator)
 {

@@ -25,5 +25,5 @@ int publish_end(struct crash *log, int rc);
  */
 int publish_tree(struct fs *fs, struct inode *root, const struct invalidator *invalidator);
 
-/* Takes apart a tree that was live. What the kernel knows of it stays, as removed files do. */
+/* Takes apart a tree that was live. Inodes that the kernel knows stay, as removed files do. */
 void publish_retire(struct fs *fs, struct inode *root);

@@ -7,10 +7,10 @@
 #include "fs/crash/rewind.h"
 #include "fs/snapshot/copy.h"
 
-/* A name that leads to what it did before its first lost change. */
+/* A name whose changes are lost, so that it leads to the inode that it had before them. */
 struct reversal {
     const struct slot *slot;
-    size_t next; /* the directory's next, as an index + 1 */
+    size_t next; /* the directory's next reversal, as an index + 1 */
 };
 
 struct unfilled {
@@ -29,7 +29,7 @@ struct rebuilding {
     struct array unfilled;
 };
 
-/* The changes to one name survive as a prefix, since each needs the one before. */
+/* Each change to a name needs the one before, so only the first lost change matters. */
 static int reverse(struct rebuilding *rebuilding, const struct slot *slot)
 {
     struct map_slot *const seen = map_at(&rebuilding->reversed, slot->hash);

@@ -14,8 +14,9 @@ struct span {
 };
 
 /*
- * Shrinking gives the lost units back a span at a time, and halves a span that the failure needs.
- * The older half goes first, so that of several causes the one nearest the crash remains.
+ * Shrinking looks for the fewest lost units that still fail the check. It keeps a span of units at
+ * a time, and if the check then passes, tries each half of that span instead. The older half goes
+ * first, so that of several causes the one nearest the crash remains.
  */
 struct replay {
     struct inode *source;
@@ -81,7 +82,7 @@ static int list_points(const struct crash *log, struct array *points)
     return rc;
 }
 
-/* The copy that takes the source's place shares no inode with it. */
+/* Makes the live tree the private source, and publishes a copy that shares no inode with it. */
 static int take_source(struct crash *log, struct replay *replay,
                        const struct invalidator *invalidator)
 {
@@ -136,8 +137,8 @@ static int note_verdict(struct replay *replay, enum replay_verdict verdict)
 }
 
 /*
- * Settles the choice and publishes its state. If that has been checked and known is not NULL, it
- * only sets *known to the verdict.
+ * Settles the choice and publishes its state. If known is not NULL and an equal state has been
+ * checked, this only sets *known to that state's verdict.
  */
 static int present(struct crash *log, const struct invalidator *invalidator,
                    enum replay_verdict *known, struct replay_state *out)

@@ -19,7 +19,7 @@ struct invalidator;
  */
 int replay_record(struct crash *crash, uint64_t output_ino);
 
-/* Whether the inode is that file, which no fault rule may touch. */
+/* Whether the inode is the command's standard output, which no fault rule may touch. */
 bool replay_is_output(struct crash *crash, const struct inode *inode);
 
 struct replay_summary {
@@ -50,13 +50,13 @@ enum replay_verdict {
 int replay_begin(struct crash *crash, const struct invalidator *invalidator,
                  struct replay_summary *out);
 
-/* The state that was published before has passed. seed is as for crash_cut(). */
+/* Publishes a crash at that point. Implies that the previous state passed. See crash_cut(). */
 int replay_visit(struct crash *crash, uint64_t point, const uint64_t *seed,
                  const struct invalidator *invalidator, struct replay_state *out);
 
 /*
- * Call it when a visited state has failed, and then with the verdict on each that it publishes,
- * until it answers REPLAY_SMALLEST. With last, it does so at once.
+ * Call this when a visited state has failed, and then with the verdict on each state that it
+ * publishes, until it answers REPLAY_SMALLEST. With last, it gives that answer at once.
  */
 int replay_shrink(struct crash *crash, enum replay_verdict verdict, bool last,
                   const struct invalidator *invalidator, struct replay_state *out);

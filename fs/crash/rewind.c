@@ -16,10 +16,10 @@
 struct rewinding {
     struct fs *fs;
     const struct choice *choice;
-    struct rwlock *lock; /* the copy's, which is held but for a wait */
+    struct rwlock *lock; /* the copy's lock, which is dropped only to wait for memory */
     struct data *data;
     struct map settled; /* a group's number + 1 -> a bit for each sector that is as it will be */
-    uint64_t floor;     /* everything from here on is settled too */
+    uint64_t floor;     /* every byte from this offset on is final too */
     int rc;
 };
 
@@ -81,7 +81,7 @@ static void visit_sectors(struct rewinding *rewinding, struct undo_record *recor
     const enum fate fate = choice_fate(rewinding->choice, record);
     const uint64_t origin = sector_below(record->contents.start);
     const uint64_t grain = record->kind == RECORD_WRITE ? record_grain(record) : UINT64_MAX;
-    /* An append has kept no bytes, so those before it in its first sector must stay. */
+    /* An append saved no old bytes, so the start of its first sector must be left alone. */
     const bool appends = record->contents.start >= record->contents.old_size;
     const uint64_t lowest = appends && fate != FATE_FUTURE ? record->contents.start : origin;
     uint64_t run = start;
@@ -119,7 +119,7 @@ static void visit(struct rewinding *rewinding, struct undo_record *record)
 
     const uint64_t end = sector_above(MIN(record->contents.end, rewinding->floor));
     for (uint64_t at = sector_below(record->contents.start); at < end && !rewinding->rc;) {
-        /* Only a write changes a hole, and the others' ranges may be vast. */
+        /* Skip holes: only a write changes them, and an erased range may be vast. */
         if (record->kind != RECORD_WRITE) {
             const uint64_t written = data_next_written(&record->contents.before, at, end);
             if (written >= end)
@@ -154,7 +154,7 @@ static const struct cds_list_head *undo_future(struct rewinding *rewinding,
     return past;
 }
 
-/* Also finds the oldest record with anything to undo, or leaves *oldest NULL. */
+/* The file's size after the crash. Also sets *oldest to the first record to undo, if any. */
 static uint64_t final_size(const struct rewinding *rewinding, const struct cds_list_head *list,
                            const struct cds_list_head *newest, const struct undo_record **oldest)
 {

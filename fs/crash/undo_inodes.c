@@ -42,7 +42,9 @@ static void keep_sectors(struct crash *log, struct undo_record *record, struct d
     log_hold(log, record, before->space);
 }
 
-/* A change that had to wait keeps one record, so that a seed does not depend on who waited. */
+/*
+ * A change that is retried keeps one record, so that what a seed loses does not depend on timing.
+ */
 static bool is_resumable(const struct crash *log, const struct undo_record *record)
 {
     return record->contents.unfinished && !record->durable_at && !record->failed_at &&
@@ -150,7 +152,7 @@ static int set_attributes(struct crash *log, const struct operation *op)
     const bool sets_mtime = fields & CHANGE_MTIME && change->mtime.tv_nsec != UTIME_NOW;
     const uint64_t end = MAX(change->size, inode->data.size);
 
-    /* A truncation comes with a request to move the times, which its stamp stands for. */
+    /* The kernel sends new times with a truncation. The contents' RECORD_STAMP covers those. */
     struct undo_record *const contents =
         resizes ? begin_contents(log, inode, RECORD_RESIZE, change->size, end) : NULL;
     struct undo_record *attributes = NULL;

@@ -86,7 +86,7 @@ static size_t depth_of(const struct node *dir)
     return depth;
 }
 
-/* Climbs from both directories to the one that is above both. */
+/* Needs the changes that placed each directory between the two and their common ancestor. */
 static void need_places(struct crash *log, struct naming *naming)
 {
     const struct node *dirs[] = {&naming->names[0].dir->node, &naming->names[1].dir->node};
@@ -107,7 +107,7 @@ static bool crosses(const struct naming *naming)
     return naming->count == 2 && naming->names[0].dir != naming->names[1].dir;
 }
 
-/* Returns how many of the needs are firm. */
+/* Fills naming->needs. Returns how many are firm: see firm_count in log.h. */
 static size_t list_needs(struct crash *log, struct naming *naming)
 {
     for (unsigned i = 0; i < naming->count; i++) {

@@ -65,7 +65,7 @@ void block_own(struct store *store, struct block *block)
     block_leave_snapshot(store, block);
 }
 
-/* A sole owner cannot be joined meanwhile, so it need not write to the shared total. */
+/* Nobody can share a block during its sole owner's call, so that case skips snapshot_space. */
 void block_disown(struct store *store, struct block *block)
 {
     const bool shared = block_is_shared(block);
@@ -84,7 +84,9 @@ void block_release(struct store *store, struct block *block)
     if (atomic_fetch_sub(&block->holds, 1) > 1)
         return;
 
-    /* Never unlocked, so that a lock-free reader who still finds the block cannot pin it. */
+    /*
+     * The lock is never released, so a lock-free reader that still finds the block cannot pin it.
+     */
     rwlock_lock(&block->lock);
     if (store->cold)
         cold_requeue(store->cold, block, QUEUE_NONE);

@@ -27,12 +27,12 @@ struct block {
         struct retired retired;
         struct multilist_item item;
     };
-    _Atomic uint64_t owners;      /* index slots; together they have one hold */
+    _Atomic uint64_t owners;      /* index slots that point here; together they count as one hold */
     _Atomic uint64_t live_owners; /* those that are not a snapshot's */
     _Atomic uint32_t holds;
     struct rwlock lock, mover;
     struct layout written; /* the pages that hold data, in any form; all others read as zeros */
-    uint16_t charged;      /* those, and the pages that fallocate has reserved */
+    uint16_t charged;      /* the written pages, and those that fallocate has reserved */
     _Atomic uint8_t form;  /* enum block_form */
 
     /* Used only under a memory budget. */
@@ -60,7 +60,7 @@ static inline uint16_t block_pages(unsigned start, unsigned end)
     return (uint16_t)(below_end & ~((1U << start / PAGE_BYTES) - 1));
 }
 
-/* Those that lie wholly inside. */
+/* The pages that lie wholly inside [start, end). */
 static inline uint16_t block_pages_inside(unsigned start, unsigned end)
 {
     const unsigned below_end = (1U << end / PAGE_BYTES) - 1;
@@ -89,7 +89,7 @@ struct block *block_new(struct store *store);
 /* Context: the lock of a file that owns it. The new owner is live. */
 void block_own(struct store *store, struct block *block);
 
-/* These turn one owner into a snapshot's and back, and keep store->snapshot_space up to date. */
+/* These count one live owner as a snapshot's, or the reverse, and update snapshot_space. */
 void block_enter_snapshot(struct store *store, struct block *block);
 void block_leave_snapshot(struct store *store, struct block *block);
 
@@ -147,7 +147,7 @@ uint64_t cold_free_bytes(struct store *store, struct block *block);
  * answer -EWOULDWAIT with the reason in progress. overdraft applies to size=.
  */
 
-/* rwlock_read_unlock() unpins. Without progress it never waits, and a read section will do. */
+/* Read-locks block->lock. If progress is NULL this never waits, and needs only a read section. */
 int block_pin(struct block *block, struct progress *progress);
 
 int block_copy(struct store *store, struct block *block, uint64_t overdraft,

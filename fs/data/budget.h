@@ -57,7 +57,7 @@ struct cold {
     void (*wake)(struct evictor *evictor); /* safe under any lock */
 
     _Atomic uint64_t alarm;     /* use above this calls the evictor; UINT64_MAX once it is called */
-    atomic_bool changed;        /* memory came or went since the evictor last looked */
+    atomic_bool changed;        /* memory use has changed since the evictor's last chores */
     _Atomic uint64_t disk_room; /* as last seen; 0 while writing fails */
     atomic_int spill_error;     /* of the latest write that failed, or 0 */
     alignas(CPU_LINE) _Atomic uint32_t clock; /* counts evictions and misses */

@@ -116,7 +116,7 @@ static int install(struct store *store, struct block *block, const char *plain,
     (void)cold_free_bytes(store, block);
     memcpy(block->pieces, pieces, sizeof pieces);
     block->packed = 0;
-    /* Form first: whoever reads thaws and then finds the block cold has the earlier count. */
+    /* Set form before thaws: a reader that then finds the block cold has read the old count. */
     block->form = BLOCK_HOT;
     block->thaws++;
     rwlock_unlock(&block->lock);
@@ -143,7 +143,7 @@ static int thaw(struct store *store, struct block *block, bool urgent)
 
     rwlock_lock(&block->mover);
     if (block->form == BLOCK_RAW) {
-        /* No writer can be in it, and readers do not mind. */
+        /* A raw block has no writers, and readers treat raw and hot alike, so no lock is needed. */
         cold_count(store, COLD_RAW, -(int64_t)layout_bytes(block->written));
         block->form = BLOCK_HOT;
         cold_requeue(cold, block, QUEUE_FRESH);
@@ -199,7 +199,7 @@ static int read_cold(struct store *store, struct block *block, unsigned start, u
     if (plain) {
         copy_out(plain, block->written, start, end, out);
 
-        /* A scan that has had all of the block will not be back, so it stays where it is. */
+        /* A block that is read whole and only once is probably part of a scan, and stays cold. */
         const bool again = note_miss(cold, block, cold_pages_begun(start, end));
         const bool partly = block->written.mask & ~block_pages(start, end);
         if ((again || partly) &&

@@ -128,7 +128,7 @@ int data_write(struct store *store, struct data *data, const char *bytes, uint64
     return rc;
 }
 
-/* Whether erasing span changes the block and yet leaves some of it. */
+/* Whether erasing span changes the block, but does not empty it. */
 static bool is_cut(const struct block *block, struct span span)
 {
     return block_pages(span.start, span.end) & block->charged &&
@@ -311,7 +311,7 @@ static int share_block(struct store *store, struct block *block, struct data *to
     return rc;
 }
 
-/* Whether the source's block can stand in for the destination's, of which count bytes are due. */
+/* Whether copying count bytes may be done by sharing the source's block. */
 static bool can_share(struct data_range from, struct data_range to, uint64_t count)
 {
     if (from.offset % BLOCK_BYTES || to.offset % BLOCK_BYTES)
@@ -401,7 +401,7 @@ void data_clear(struct store *store, struct data *data)
     }
 }
 
-/* The first offset from offset on that is in one of pages, which are a block's; or UINT64_MAX. */
+/* The first offset from offset on in a page of that block's mask, or UINT64_MAX. */
 static uint64_t first_in(uint64_t number, unsigned pages, uint64_t offset)
 {
     const uint64_t base = number * BLOCK_BYTES;

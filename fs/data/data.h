@@ -45,7 +45,7 @@ int data_copy(struct store *store, struct data_range from, struct data_range to,
 /* Makes to, which is empty, share all of from's blocks. On failure the caller clears it. */
 int data_share(struct store *store, const struct data *from, struct data *to, uint64_t overdraft);
 
-/* Makes a copy that nobody else knows a snapshot's. Only data_clear() may change it afterwards. */
+/* Counts a private copy's blocks as a snapshot's. Only data_clear() may change it afterwards. */
 void data_enter_snapshot(struct store *store, struct data *data);
 
 void data_clear(struct store *store, struct data *data);

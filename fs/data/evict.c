@@ -106,7 +106,7 @@ static bool settle(struct evictor *evictor, struct block *block)
     return true;
 }
 
-/* Whether a block has earned another round in memory. */
+/* Whether a page of the block was used twice since the last call, which keeps the block hot. */
 static bool reprieve(struct block *block)
 {
     return atomic_exchange_explicit(&block->again, false, memory_order_relaxed);
@@ -251,7 +251,9 @@ struct marks {
     uint64_t low, high;
 };
 
-/* What cannot be evicted is left out, or a nearly full budget would keep no block hot. */
+/*
+ * The margins scale with the memory that can be evicted, or a full budget would keep nothing hot.
+ */
 static struct marks marks_for(const struct cold *cold, bool can_spill)
 {
     const uint64_t limit = cold->budget - cold->reserve;
@@ -259,7 +261,7 @@ static struct marks marks_for(const struct cold *cold, bool can_spill)
     return (struct marks){limit - MAX(range / 8, EVICT_ROOM), limit - MAX(range / 16, EVICT_ROOM)};
 }
 
-/* Returns whether it ran out of things to evict for good. Each pass tries a failing disk again. */
+/* Evicts down to the low mark. Returns true if nothing more can be evicted. Retries a bad disk. */
 static bool pass(struct evictor *evictor)
 {
     struct cold *const cold = evictor->cold;
@@ -295,7 +297,7 @@ static void chores(struct evictor *evictor)
         evictor->spill_failing = false;
     cold->disk_room = evictor->spill_failing ? 0 : room;
 
-    /* Freed heads cannot become pages, or pages heads, until the system has had them back. */
+    /* Short pieces come from malloc() and pages from mmap(), so reuse across them needs a trim. */
     const uint64_t heads = statistics_sum(&cold->statistics, COLD_HEADS);
     evictor->heads_low = MIN(evictor->heads_low, heads);
     evictor->heads_high = MAX(evictor->heads_high, heads);

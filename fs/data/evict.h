@@ -9,5 +9,5 @@
 int evict_start(struct store *store);
 void evict_stop(struct evictor *evictor);
 
-/* Context: no lock. Waits for EVICT_ROOM, in the reserve if urgent. Returns -ENOSPC if in vain. */
+/* Context: no lock. Waits for EVICT_ROOM, counting the reserve if urgent, or returns -ENOSPC. */
 int evict_await_room(struct evictor *evictor, bool urgent);

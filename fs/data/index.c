@@ -143,7 +143,7 @@ int index_set(struct store *store, struct index *index, uint64_t number, struct 
     if ((rc = branch_new(store, number, 0, block, overdraft, &top)))
         return rc;
     if (branch) {
-        /* Its place is taken: fork at the highest digit where the two differ. */
+        /* Another branch is in the leaf's place: fork at the highest digit where they differ. */
         struct branch *const leaf = top;
         const unsigned bit = 63U - (unsigned)__builtin_clzll(number ^ branch->prefix);
         if ((rc = branch_new(store, number, bit & ~(FANOUT_BITS - 1), leaf, overdraft, &top))) {

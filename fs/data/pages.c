@@ -25,7 +25,7 @@
 #define CHUNK_USABLE (CHUNK_PAGES - 1)
 #define SMALL_RUN_MAX 64
 
-/* Stands in the first page of its mapping. */
+/* The header of a 2 MiB mapping, stored in its first page. */
 struct chunk {
     struct arena *arena;
     struct cds_list_head open, untrimmed; /* each points at itself when off its list */
@@ -237,7 +237,7 @@ static bool is_free(const struct chunk *chunk, size_t page)
 static void chunk_trim(struct chunk *chunk)
 {
     rwlock_assert_held(&chunk->arena->lock);
-    /* Or the kernel would make it a huge page again, holes and all. */
+    /* Otherwise the kernel would make the chunk a huge page again, and refill the freed pages. */
     if (chunk->available)
         madvise(chunk, CHUNK_BYTES, MADV_NOHUGEPAGE);
 

@@ -33,7 +33,7 @@ struct pages {
     /* Hints, for which races do not matter. */
     _Atomic uint64_t small_cost; /* nanoseconds to fault a mapping in as small pages; 0 at first */
     atomic_int small_left;       /* mappings to go before a huge page is tried again */
-    atomic_int small_run;        /* how many that was last time */
+    atomic_int small_run;        /* the length of the last run of small-page mappings */
 };
 
 /* keep is the bytes of empty mappings that may wait for reuse until pages_trim(). */

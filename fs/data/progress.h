@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Never a caller's answer: the operation has to wait for memory or for the spill file. */
+/* The operation must wait for memory or for the spill file. No application ever sees this. */
 #define EWOULDWAIT 512
 
 struct block;

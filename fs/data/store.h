@@ -11,7 +11,7 @@ struct store {
     struct pool *pool;
     struct deferred *deferred;
     struct counter space;  /* size= */
-    struct counter index;  /* bytes of block indexes; limits only sharing, which space does not */
+    struct counter index;  /* bytes of block indexes; bounds sharing, which takes no space */
     _Atomic uint64_t size; /* the limit of space, for readers that take no lock */
     uint64_t least_reserve;
     _Atomic uint64_t reserve;       /* how far an urgent operation may overdraw space */

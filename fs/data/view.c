@@ -64,7 +64,9 @@ int view_pin(struct store *store, const struct data *data, uint64_t offset, size
     return 0;
 }
 
-/* A block pinned while the file stood still is the file's, and the pin keeps it as it was. */
+/*
+ * If seq is unchanged afterwards, the pinned blocks are the file's, and no writer can alter them.
+ */
 bool view_try_pin(struct store *store, const struct data *data, uint64_t offset, size_t length,
                   struct data_view *view)
 {

@@ -28,7 +28,7 @@ bool view_try_pin(struct store *store, const struct data *data, uint64_t offset,
 int view_pin(struct store *store, const struct data *data, uint64_t offset, size_t length,
              struct data_view *view, struct progress *progress);
 
-/* Until this, writers to the range wait, so the caller must not wait for anything. */
+/* Writers to the range wait for this call, so the caller must not block before it. */
 void view_unpin(struct data_view *view);
 
 void view_copy(const struct data_view *view, char *out);

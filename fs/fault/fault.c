@@ -42,7 +42,7 @@ const char *fault_op_name(enum fault_op op)
     return names[op];
 }
 
-/* Returns why no path can match, or NULL. */
+/* Returns the reason why no path can match the glob, or NULL. */
 static const char *check_glob(const char *glob)
 {
     if (!*glob || !strcmp(glob, "."))
@@ -196,7 +196,7 @@ void faults_free(struct faults *faults)
     free(faults->table);
 }
 
-/* The sets here have a bit for each rule. */
+/* candidates and matches have a bit for each rule. */
 struct matching {
     const struct fault_table *table;
     uint64_t candidates, matches;
@@ -229,7 +229,7 @@ static int take_echo(struct fault_table *table, const struct fault_request *requ
     for (struct echo *echo = table->echoes; echo < table->echoes + ECHOES; echo++) {
         if (echo->ino == inode_node(request->targets[0].inode)->ino &&
             request->offset >= echo->start && request->offset < echo->end) {
-            /* A request may stop at the end of the file, short of its last page's. */
+            /* The failed read may have stopped at the end of the file, inside a page. */
             const uint64_t end = roundup(echo->end, (uint64_t)getpagesize());
             echo->ino = 0;
             return request->length <= end - request->offset ? echo->error : 0;

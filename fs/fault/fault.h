@@ -39,7 +39,7 @@ struct fault_rule {
     uint64_t delay_ms; /* 0 with an error */
     uint64_t after;    /* matching operations that pass first */
     uint64_t times;    /* how often it fires, or FAULT_FOREVER */
-    double chance;     /* that it does when it could */
+    double chance;     /* the probability that it fires on a match */
     uint64_t seed;
     uint64_t matched, fired; /* so far */
     char glob[1024];         /* for fnmatch(3), where * matches a slash too; empty for any path */
@@ -49,7 +49,7 @@ struct fault_rule {
 struct faults {
     _Atomic(struct fault_table *) table;
     atomic_bool armed; /* there is a rule */
-    /* A delayed request goes on at once when the first rises, and fails when the second does. */
+    /* A delayed request goes on at once when clears rises, and fails when crashes rises. */
     atomic_uint clears, crashes;
 };
 
@@ -60,7 +60,7 @@ static inline bool fault_has_op(const struct fault_rule *rule, enum fault_op op)
     return rule->ops >> op & 1;
 }
 
-/* What a rule could meet on a mount. */
+/* The mount's options that decide whether a rule could ever fire. */
 struct fault_setting {
     bool hears_fsync, read_only;
 };
@@ -82,7 +82,7 @@ bool faults_clear(struct faults *faults);
 /* Context: no request is in progress. */
 void faults_free(struct faults *faults);
 
-/* An inode or, unless the name is empty, a name in it. */
+/* What an operation acts on: the inode itself if name is empty, or else that name in it. */
 struct fault_target {
     enum fault_op op;
     const struct inode *inode;
@@ -90,7 +90,7 @@ struct fault_target {
 };
 
 struct fault_request {
-    struct fault_target targets[2]; /* a rename has two, and so has a copy; the result last */
+    struct fault_target targets[2]; /* a rename or a copy has two, the source first */
     unsigned count;
     uint64_t offset, length; /* of a read that fills the kernel's cache; otherwise 0 */
 };
@@ -105,6 +105,6 @@ static inline bool faults_are_armed(const struct faults *faults)
     return atomic_load_explicit(&faults->armed, memory_order_relaxed);
 }
 
-/* Context: faults_are_armed() has said so, and no lock is held. Call it once for each request. */
+/* Context: faults_are_armed() is true, and no lock is held. Call this once for each request. */
 struct fault_verdict faults_judge(struct faults *faults, struct fs *fs,
                                   const struct fault_request *request);

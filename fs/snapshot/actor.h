@@ -1,6 +1,7 @@
 /*
- * On whose behalf a whole tree is read or changed. It gets no more than it could by hand: the
- * permissions of each inode hold, and so do the mounts that cover parts of the tree.
+ * An actor is the user on whose behalf a command reads or changes a whole tree. A limited actor,
+ * which is anyone but root and the mount's owner, may do only what cp(1) and rm(1) would let them:
+ * each inode's permissions apply. Mounts that cover parts of the tree apply to every actor.
  *
  * Wherever an actor is a parameter, NULL is the filesystem's owner with nothing covered.
  */
@@ -20,10 +21,10 @@ enum {
 
 /* All zero is unlimited. */
 struct actor {
-    bool limited; /* by permissions; the next three matter only then */
+    bool limited; /* permissions apply; uid, gid and groups matter only then */
     uid_t uid;
     gid_t gid;           /* for its copies of files whose group it is not in */
-    struct array groups; /* gid_t: all that it is in */
+    struct array groups; /* gid_t: every group that the user is in */
     struct map covered;  /* inode number -> COVER_* */
     struct array where;  /* after a refusal, the path from the top that caused it, if any */
 };
@@ -49,5 +50,5 @@ int actor_check_copy(const struct actor *actor, struct inode *inode);
  */
 void actor_adopt(const struct actor *actor, struct fs *fs, struct inode *copy);
 
-/* Whether only a privileged user may set it. */
+/* Whether only a privileged user may set the xattr of that name. */
 bool actor_xattr_is_privileged(const char *name);

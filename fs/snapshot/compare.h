@@ -3,7 +3,10 @@
 
 #include "fs/core/inode_impl.h"
 
-/* Cheap, and never wrongly true. For a directory it covers the names, but not what they lead to. */
+/*
+ * True only if the two are equal; equal ones may still give false. For a directory it compares the
+ * names, but not the inodes that they lead to.
+ */
 static inline bool compare_is_untouched(const struct inode *live, const struct inode *saved)
 {
     return live->lineage == saved->lineage && live->generation == saved->generation;
@@ -12,8 +15,8 @@ static inline bool compare_is_untouched(const struct inode *live, const struct i
 /* Type, mode, owner, flags and xattrs. */
 bool compare_metadata(const struct inode *live, const struct inode *saved);
 
-/* For two that are equal in that: size, mtime, a device's number and a symlink's target. */
+/* For two inodes with equal metadata: size, mtime, a device's number and a symlink's target. */
 bool compare_outline(const struct inode *live, const struct inode *saved);
 
-/* For two files that are equal in that too. Returns 1 if their bytes are, 0, or an error. */
+/* For two files with equal outlines. Returns 1 if their bytes are equal, 0, or an error. */
 int compare_bytes(struct fs *fs, struct inode *live, struct inode *saved);

@@ -37,7 +37,7 @@ static int check_read(struct diff *diff, struct inode *live)
     return rc;
 }
 
-/* A directory's times only tell of its entries, which speak for themselves. */
+/* A directory's times are ignored: they move only with its entries, which are reported anyway. */
 static int visit_live(struct diff *diff, struct inode *live, struct inode *saved)
 {
     freeze_inode(diff->fs, live);

@@ -13,8 +13,8 @@
 int diff_trees(struct fs *fs, struct inode *top, struct inode *saved, struct actor *actor,
                struct array *coded);
 
-/* Appends each of those to changes: its tag, its whole path, and a NUL. */
+/* Decodes what diff_trees() gave. Appends to changes each tag, whole path and NUL. */
 int diff_expand(const char *coded, size_t size, struct array *changes);
 
-/* Appends a pointer to each of those to order, sorted by path. */
+/* Appends to order a pointer to each of diff_expand()'s changes, sorted by path. */
 int diff_sort(const struct array *changes, struct array *order);

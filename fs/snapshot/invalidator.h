@@ -1,4 +1,4 @@
-/* How a change that goes behind a cache tells it what to forget. */
+/* How a rollback or a crash, which the kernel has not asked for, tells it what to forget. */
 #pragma once
 
 #include "dcache/name.h"

@@ -30,7 +30,7 @@ static int add_live(struct plan *plan, struct position live)
     return 0;
 }
 
-/* Freezes the live tree, and makes its directories pairs. */
+/* Freezes the live tree, and adds a pair for each of its directories. */
 static int survey(struct plan *plan, struct inode *top)
 {
     struct subtree subtree = {0};
@@ -132,9 +132,10 @@ static int link_copy(struct plan *plan, struct position saved, struct edit edit)
 }
 
 /*
- * A rename or a link is a change, so an untouched file can only be where the snapshot has it. It
- * may still lack a name, if that name's directory has left the tree. A live file never gains a
- * link, which ln(1) might refuse the actor: all of its names get a copy instead.
+ * A rename or a link changes a file's generation, so an untouched file can only be where the
+ * snapshot has it. It may still lack a name, if that name's directory has left the tree. The plan
+ * never adds a link to a live file, since ln(1) might refuse the actor that. It restores a copy
+ * under all of the file's names instead.
  */
 static int plan_file(struct plan *plan, struct position saved, struct edit edit)
 {
@@ -153,7 +154,7 @@ static int plan_file(struct plan *plan, struct position saved, struct edit edit)
     return rc || !has_several_names(saved.inode) ? rc : remember(plan, saved.inode, edit.next);
 }
 
-/* Gives the copy to the names that were passed before their file turned out to need one. */
+/* If a later name made a file need a copy, its earlier names must get that copy too. */
 static int revise_kept_names(struct plan *plan)
 {
     const struct kept_name *const names = plan->kept_names.items;
@@ -179,7 +180,7 @@ static size_t match_directory(const struct plan *plan, const struct inode *saved
     return index;
 }
 
-/* Only its owner can set a directory's times. For anyone else they move on with its entries. */
+/* Only a directory's owner may restore its times. For another actor, an edit updates them. */
 static int keep_directory(struct plan *plan, struct pair *pair)
 {
     struct inode *const live = pair->target = pair->live.inode;

@@ -17,10 +17,13 @@ struct position {
     size_t parent;              /* a pair */
 };
 
-/* A directory. The top is pair 0, and the live ones come first, parents before children. */
+/*
+ * One directory as the live tree and the snapshot have it; either may lack it. The top is pair 0.
+ * The pairs that have a live directory come first, parents before children.
+ */
 struct pair {
     struct position live, saved;
-    struct inode *target; /* live's, a reference to a copy of saved's, or NULL if it goes */
+    struct inode *target; /* the result: live, a held copy of saved, or NULL if removed */
     struct inode *model;  /* NULL, or a reference to a copy whose attributes live's will take */
     size_t twin;          /* the previous live pair of this lineage, or 0 */
     size_t next_saved;    /* the next pair in a walk of the saved tree, or 0 */
@@ -28,7 +31,7 @@ struct pair {
     bool differs;   /* it stays, but its attributes or its names are not the snapshot's */
     bool edited;    /* an entry of it changes */
     bool moves;     /* it gets another name */
-    bool disturbed; /* either of those, or a subdirectory differs */
+    bool disturbed; /* it is edited or moves, or a subdirectory differs */
     bool covered;   /* something is mounted on it or above it */
     bool carries;   /* something is mounted on it or below it */
 };
@@ -41,13 +44,13 @@ struct edit {
     bool links;           /* next is a restored file that has another name */
 };
 
-/* Starts zeroed, but for the first two. */
+/* Starts zeroed, except for fs and actor. */
 struct plan {
     struct fs *fs;
     struct actor *actor;
     struct array pairs, edits;
     struct map indexes;  /* live directory -> its pair */
-    struct map lineages; /* -> its last live pair */
+    struct map lineages; /* lineage -> the last live pair that has it */
     struct map linked;   /* a file with several names, of either tree -> its match in the other */
     struct array kept_names; /* see plan_file() */
     bool applied;

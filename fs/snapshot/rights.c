@@ -5,7 +5,7 @@
 
 #include "fs/snapshot/compare.h"
 
-/* Names the live pair, or its entry if that is not NULL; but nothing that a mount hides. */
+/* Sets the actor's where to the pair's live path, or its entry's, but never to a hidden path. */
 static int refuse(const struct plan *plan, int rc, size_t index, const struct dentry *entry)
 {
     if (plan_pair(plan, index)->covered) {
@@ -77,8 +77,9 @@ static bool is_far_over(struct counter *counter)
 }
 
 /*
- * What a plan restores has been charged by now, past the limits if need be. One snapshot fits in
- * twice the limits; but whoever keeps what each rollback brings back could fill the memory.
+ * What a plan restores has been charged by now, past the limits if need be. Twice the limits is
+ * enough for any one rollback. Without this bound, a user could fill the memory by rolling back
+ * again and again, and keeping the restored files each time.
  */
 static bool is_overdrawn(const struct plan *plan)
 {

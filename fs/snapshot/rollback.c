@@ -40,7 +40,7 @@ static int tell_path(const struct plan *plan, size_t index, const struct invalid
     return rc;
 }
 
-/* In the order of a walk, each path shares all that it can with the one before. */
+/* The paths go in the order of a walk, in which a path_list stores them most compactly. */
 static int tell_paths(const struct plan *plan, const struct invalidator *invalidator)
 {
     int rc = 0;
@@ -54,7 +54,7 @@ static int tell_paths(const struct plan *plan, const struct invalidator *invalid
     return rc;
 }
 
-/* The names go first: the cache then drops what is unused below them, and has less to be told. */
+/* Names are invalidated first: the kernel then drops unused inodes below them by itself. */
 static int tell(const struct plan *plan, const struct invalidator *invalidator)
 {
     int rc = 0;

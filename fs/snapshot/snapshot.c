@@ -48,7 +48,7 @@ static struct label label_of(const struct snapshot *snapshot, struct snapshot_ke
     return label;
 }
 
-/* Context: snapshot_lock. The link that points at it, or the list's last one. */
+/* Context: snapshot_lock. The link to the key's snapshot, or the NULL link at the list's end. */
 static struct snapshot **find(struct fs *fs, struct snapshot_key key)
 {
     struct snapshot **place = &fs->snapshots;
@@ -79,7 +79,10 @@ static struct snapshot *unlist(struct snapshot **place)
     return snapshot;
 }
 
-/* Context: a freeze. By hand, the actor would need a directory to put its copy in. */
+/*
+ * Context: a freeze. A snapshot takes space, so the actor must be able to write to some directory
+ * of the tree, as it would to make a copy with cp(1). Returns -EDQUOT otherwise.
+ */
 static int check_room(struct fs *fs, struct inode *inode, const struct actor *actor)
 {
     struct subtree subtree = {0};

@@ -57,7 +57,7 @@ int stage_graft(struct fs *fs, struct inode *stage, struct inode *dir, struct na
         fs, &(struct renaming){stage, dir, name, name, RENAME_NOREPLACE, .from_outside = true});
 }
 
-/* A file that is left may have another name that has been grafted. */
+/* A file that remains in the stage may have a hard link that is already in the tree. */
 void stage_free(struct fs *fs, struct inode *stage)
 {
     inode_dismantle(fs, stage, directory_drop_link);

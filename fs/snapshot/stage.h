@@ -1,6 +1,6 @@
 /*
- * A stage is a directory outside the tree, where a clone or a load is put together unseen. Each of
- * its entries is then grafted: moved into the tree, whole, in one step.
+ * A stage is a directory outside the tree, where a clone or a load is built unseen. To graft one of
+ * its entries is to rename it into the tree, so that all of it appears at once.
  */
 #pragma once
 
