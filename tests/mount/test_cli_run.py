@@ -343,12 +343,12 @@ def test_save_on_success_saves_a_job_that_succeeds(routed, scratch):
 
 @pytest.mark.parametrize("script, status", [
     ("exit 3", 3), ("kill $$", 143), ("kill -9 $$", 137),
-    (f"""{sys.executable} -Sc 'import mmap; f = open("f", "r+b"); f.truncate(16 << 20)
-mmap.mmap(f.fileno(), 0).write(b"x" * (16 << 20))'""", 125),
+    (f"{sys.executable} -Sc '{LOSE_PAGES_SCRIPT}'", 125),
 ], ids=["fails", "is terminated", "is killed", "loses mapped data"])
 def test_save_on_success_keeps_the_archive_from_a_job_that(runner, scratch, script, status):
     (scratch / "out.tar").write_text("previous")
-    done = runner.sh(f"cd $TMPDIR; touch f; {script}", *ON_SUCCESS)
+    done = runner.sh(f"cd $TMPDIR; touch f; {script}", "-o", f"{TIGHT},save=out.tar",
+                     "--save-on-success")
     assert done.returncode == status and "'out.tar' was not written" in done.stderr
     assert (scratch / "out.tar").read_text() == "previous"
 

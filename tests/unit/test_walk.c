@@ -185,7 +185,7 @@ static void forty_symlinks_are_followed_and_no_more(void)
     /* Each link's target goes on after the link inside it, so all forty are open at once. */
     strcpy(names[0], "d");
     for (int count = 1; count <= WALK_LINKS_MAX + 1; count++) {
-        snprintf(names[count], sizeof *names, "l%d", count);
+        snprintf(names[count], sizeof *names, "l%d", (uint8_t)count);
         snprintf(targets[count], sizeof *targets, "%.7s/.", names[count - 1]);
         add_link(tree, tree->root, names[count], targets[count]);
         g_string_append(chain, "/s/up");
