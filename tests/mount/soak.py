@@ -572,8 +572,10 @@ class Writer:
 
     @operation(0.5, needs_room=True)
     def save(self):
+        self.saved = None
         self.rcufs("save", self.fs.path, self.archive, top=self.tree)
-        self.saved = self.tree.copy()
+        # Loading an archive with the filler in it would fill the mount unannounced.
+        self.saved = None if self.may_be_full() else self.tree.copy()
 
     @operation(1, needs_room=True)
     def load(self):
