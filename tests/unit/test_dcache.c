@@ -213,6 +213,28 @@ static void a_subtree_is_visited_parents_first_and_oldest_first(void)
     bare_free(tree);
 }
 
+static void a_listing_meets_no_entry_that_an_exchange_brings(void)
+{
+    struct tree *const tree = tree_with(10);
+    struct node *const root = tree->root;
+    struct node *const other = bare_node(tree, NODE_DIRECTORY, 100, NULL);
+    struct node *const sub =
+        bare_add(tree, other, "sub", bare_node(tree, NODE_DIRECTORY, 101, NULL));
+    struct dcache_cursor cursor = {0};
+
+    rwlock_lock(&root->lock);
+    g_assert_nonnull(dcache_next(root, &cursor));
+    dcache_exchange(root, other);
+    g_assert_null(dcache_next(root, &cursor));
+    g_assert_true(dentry_node(dcache_next(root, &(struct dcache_cursor){0})) == sub);
+    rwlock_unlock(&root->lock);
+    g_assert_true(sub->parent == root);
+    g_assert_cmpuint(dcache_count(other), ==, 10);
+
+    bare_add(tree, root, "other", other);
+    bare_free(tree);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -221,6 +243,7 @@ int main(int argc, char **argv)
     TEST("table", an_emptied_directory_gives_its_table_back);
     TEST("cookies", a_listing_resumes_at_any_cookie_even_a_removed_one);
     TEST("cookies", a_listing_ends_while_its_entries_are_renamed);
+    TEST("cookies", a_listing_meets_no_entry_that_an_exchange_brings);
     TEST("rename", a_reader_can_tell_which_entries_a_rename_changed);
     TEST("rename", ancestry_follows_a_moved_directory);
     TEST("subtree", a_subtree_is_visited_parents_first_and_oldest_first);
