@@ -5,11 +5,10 @@
 
 static int crash_main(struct arguments *arguments, struct error *error)
 {
-    const uint64_t seed = flag_number(arguments, "seed", 0);
+    const struct crash_call call = {CRASH_STEP_CUT, .seeded = flag_given(arguments, "seed"),
+                                    .seed = flag_number(arguments, "seed", 0)};
     const int rc = command_open(arguments, mounted_open, error);
-    return rc
-               ?: control_crash(arguments->control, flag_given(arguments, "seed") ? &seed : NULL,
-                                error);
+    return rc ?: control_crash(arguments->control, call, NULL, error);
 }
 
 static const struct flag flags[] = {

@@ -47,7 +47,7 @@ static int make_output(struct crashtest *test)
 static int run_setup(struct crashtest *test)
 {
     const char *const argv[] = {"/bin/sh", "-c", flag_value(test->arguments, "setup"), NULL};
-    const struct keeper_plan plan = {(char *const *)argv, test->plan.mask, {-1, -1, -1}};
+    const struct child_plan plan = {(char *const *)argv, .mask = test->plan.mask};
     const int status = argv[2] ? keeper_run(&test->setup, &plan, test->error) : 0;
     if (status > 0)
         return error_set(test->error, -ECANCELED, "--setup failed with status %d", status);
@@ -62,11 +62,14 @@ static int record(struct crashtest *test, int output)
     int rc = fstat(output, &attributes) < 0
                  ? error_system(test->error, -errno, "cannot make a file on the mount")
                  : run_setup(test);
-    if (rc < 0 || (rc = control_sync(control, test->error)) < 0 ||
-        (rc = control_replay_record(control, attributes.st_ino, test->error)) < 0)
+    const struct crash_call sync = {.step = CRASH_STEP_SYNC};
+    const struct crash_call start = {CRASH_STEP_RECORD, .number = rc ? 0 : attributes.st_ino};
+    if (rc < 0 || (rc = control_crash(control, sync, NULL, test->error)) < 0 ||
+        (rc = control_crash(control, start, NULL, test->error)) < 0)
         return rc;
 
-    const struct keeper_plan plan = {test->arguments->operands, test->plan.mask, {-1, output, -1}};
+    const struct child_plan plan = {test->arguments->operands, test->plan.mask,
+                                    .streams[STDOUT_FILENO] = output};
     return keeper_run(&test->command, &plan, test->error);
 }
 
@@ -77,8 +80,10 @@ static int run_command(struct crashtest *test)
         return output;
     int rc = record(test, output);
 
-    /* The power is off: no process lives on, and the disk is sound again. */
-    const int cleared = control_fault_clear(test->plan.control, rc < 0 ? NULL : test->error);
+    /* As after a real power cut, no process survives and no injected fault remains. */
+    const struct fault_call clear = {.step = FAULT_STEP_CLEAR};
+    const int cleared =
+        control_fault(test->plan.control, &clear, NULL, rc < 0 ? NULL : test->error);
     keeper_end(&test->command);
     keeper_end(&test->setup);
     rc = rc < 0 || !cleared ? rc : cleared;
@@ -170,6 +175,7 @@ static int parse(struct arguments *arguments, struct exploration *plan, struct e
         .check = flag_value(arguments, "check"),
         .seeds = flag_number(arguments, "seeds", 16),
         .states = flag_number(arguments, "states", 1000),
+        .states_name = "--states",
     };
     if (!plan->check || !plan->check[strspn(plan->check, " \t\n")])
         return error_set(error, -EINVAL, "--check is %s", plan->check ? "empty" : "missing");
@@ -179,7 +185,6 @@ static int parse(struct arguments *arguments, struct exploration *plan, struct e
         return error_set(error, -EINVAL, "use --save FILE, not -o save=, to keep a failing tree");
     if (!arguments->options.crash)
         arguments->options.crash = CRASH_STRICT;
-    arguments->options.transient = true;
     return 0;
 }
 
@@ -188,17 +193,11 @@ static int crashtest_main(struct arguments *arguments, struct error *error)
     struct crashtest test = {.arguments = arguments, .error = error};
     if (parse(arguments, &test.plan, error) < 0)
         return command_misused(arguments, "%s", error->text);
-    daemon_warn(&arguments->options);
 
-    const sigset_t ending = process_ending_signals();
-    sigprocmask(SIG_BLOCK, &ending, &test.plan.mask);
-    struct transient mount = {
-        .plan = {.kind = DAEMON_ATTENDED,
-                 .options = &arguments->options,
-                 .directory = DIRECTORY_TEMPORARY},
-    };
-    if (transient_start(&mount) < 0)
-        return mount.signal ? STATUS_SIGNALLED + mount.signal : STATUS_RUN_FAILED;
+    struct transient mount = {.plan.directory = DIRECTORY_TEMPORARY};
+    const int status = transient_start(&mount, &arguments->options, &test.plan.mask);
+    if (status)
+        return status;
 
     test.directory = mount.ready.path;
     const int rc = test_on_mount(&test);
@@ -206,9 +205,8 @@ static int crashtest_main(struct arguments *arguments, struct error *error)
     if (rc < 0 && !signal)
         message_print("%s", error->text);
 
-    struct sibling daemon = {.pid = mount.daemon.pid};
     daemon_judge(&mount.daemon, false);
-    const bool sound = transient_finish(&mount, &daemon, false);
+    const bool sound = transient_finish(&mount, false);
     if (signal) {
         /* The daemon may have had the signal too, and gone while a program still wrote here. */
         (void)scratch_remove(test.directory, NULL);

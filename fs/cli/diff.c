@@ -15,7 +15,7 @@ static bool is_plain(const char *path)
     return true;
 }
 
-/* As git does: a path that could be misread is a C string. */
+/* A path that could be misread is quoted and escaped as a C string, as git does. */
 static void print_line(const char *change)
 {
     g_autofree char *escaped = is_plain(change + 1) ? NULL : g_strescape(change + 1, NULL);
@@ -53,11 +53,11 @@ static void print_json(const char *const *changes, size_t count)
     puts("]}");
 }
 
-static int print_changes(struct control_texts coded, bool json, struct error *error)
+static int print_changes(const GString *coded, bool json, struct error *error)
 {
     struct array changes = {0};
     struct array order = {0};
-    int rc = diff_expand(coded.bytes, coded.size, &changes);
+    int rc = diff_expand(coded->str, coded->len, &changes);
     if (!rc)
         rc = diff_sort(&changes, &order);
     const char *const *const sorted = order.items;
@@ -73,19 +73,20 @@ static int print_changes(struct control_texts coded, bool json, struct error *er
 static int diff_main(struct arguments *arguments, struct error *error)
 {
     struct control *control;
-    struct control_texts changes = {0};
+    g_autoptr(GString) changes = g_string_new("");
+    const struct control_request request = {COMMAND_DIFF, .doing = "compare with",
+                                            .output = changes};
     int rc = control_open(arguments->operands[0], &control, error);
     if (rc == 0) {
-        rc = control_diff(control, arguments->operands[1], &changes, error);
+        rc = control_snapshot(control, request, arguments->operands[1], error);
         control_close(control);
     }
     if (rc == 0)
         rc = print_changes(changes, flag_given(arguments, "json"), error);
-    g_free(changes.bytes);
 
     if (!flag_given(arguments, "exit-code"))
         return rc;
-    return message_status(rc, error) ? STATUS_USAGE : changes.size > 0;
+    return message_status(rc, error) ? STATUS_USAGE : changes->len > 0;
 }
 
 static const struct flag flags[] = {

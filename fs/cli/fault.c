@@ -106,7 +106,7 @@ static const char *strip_directory(const char *glob, const char *directory)
                : NULL;
 }
 
-/* With the mount point "db", "db/a" may mean "a", unless the mount has a "db" of its own. */
+/* Whether "db/a", with the mount point "db", probably means "a": the mount has no "db" inside. */
 static bool repeats_mountpoint(const char *glob, const char *mountpoint, const char *resolved)
 {
     g_autofree char *typed = g_canonicalize_filename(mountpoint, "/");
@@ -116,7 +116,7 @@ static bool repeats_mountpoint(const char *glob, const char *mountpoint, const c
     return *mountpoint != '/' && typed[1] && rest && *rest && access(twin, F_OK) != 0;
 }
 
-/* People also start a path with the mount point, a slash or a dot. */
+/* Makes the glob relative to the mount's root: drops a leading mount point, slash or "./". */
 static int set_glob(struct fault_rule *rule, const char *glob, const char *mountpoint,
                     struct error *error)
 {
@@ -141,9 +141,8 @@ static int set_glob(struct fault_rule *rule, const char *glob, const char *mount
     return 0;
 }
 
-static void print_rule(void *context, const struct fault_rule *rule)
+static void print_rule(const struct fault_rule *rule)
 {
-    (void)context;
     g_autofree char *ops = name_ops(rule->ops, ",");
     printf("--op %s", ops);
     if (*rule->glob)
@@ -164,27 +163,30 @@ static void print_rule(void *context, const struct fault_rule *rule)
 static int fault_main(struct arguments *arguments, struct error *error)
 {
     const bool listing = flag_given(arguments, "list");
-    if (listing || flag_given(arguments, "clear")) {
-        unsigned given = 0;
-        for (const struct flag *flag = arguments->command->flags; flag->name; flag++)
-            given += flag_given(arguments, flag->name);
-        if (given > 1)
-            return command_misused(arguments, "--list and --clear take the mount point alone");
-        const int rc = command_open(arguments, mounted_open, error);
-        if (rc < 0)
-            return rc;
-        return listing ? control_fault_list(arguments->control, print_rule, NULL, error)
-                       : control_fault_clear(arguments->control, error);
+    struct fault_call call = {.step = listing ? FAULT_STEP_LIST : FAULT_STEP_CLEAR};
+    unsigned given = 0;
+    for (const struct flag *flag = arguments->command->flags; flag->name; flag++)
+        given += flag_given(arguments, flag->name);
+    if (!listing && !flag_given(arguments, "clear")) {
+        call.step = FAULT_STEP_ADD;
+        if (parse_rule(arguments, &call.rule, error) < 0)
+            return command_misused(arguments, "%s", error->text);
+    } else if (given > 1) {
+        return command_misused(arguments, "--list and --clear take the mount point alone");
     }
 
-    struct fault_rule rule;
-    if (parse_rule(arguments, &rule, error) < 0)
-        return command_misused(arguments, "%s", error->text);
     const char *const glob = flag_value(arguments, "path");
-    int rc = glob ? set_glob(&rule, glob, arguments->operands[0], error) : 0;
-    if (!rc)
-        rc = command_open(arguments, mounted_open, error);
-    return rc ?: control_fault_add(arguments->control, &rule, error);
+    int rc = glob ? set_glob(&call.rule, glob, arguments->operands[0], error) : 0;
+    if (rc < 0 || (rc = command_open(arguments, mounted_open, error)) < 0)
+        return rc;
+    g_autoptr(GString) reply = g_string_new("");
+    rc = control_fault(arguments->control, &call, reply, error);
+    struct fault_rule *const rules = (struct fault_rule *)reply->str;
+    for (size_t i = 0; !rc && i < reply->len / sizeof *rules; i++) {
+        rules[i].glob[sizeof rules[i].glob - 1] = '\0';
+        print_rule(&rules[i]);
+    }
+    return rc;
 }
 
 static const struct flag flags[] = {

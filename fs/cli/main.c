@@ -50,7 +50,7 @@ static int mount_unless_command(struct arguments *arguments, struct error *error
     return STATUS_USAGE;
 }
 
-/* "rcufs stat DIR" has the form of a mount whose source is "stat". */
+/* Finds a mistyped command: "rcufs stat DIR" would otherwise be a mount with the source "stat". */
 static const char *find_intended(int argc, char **argv)
 {
     if (argv[1][0] == '-' || strchr(argv[1], '/') || (argc == 2 && access(argv[1], F_OK) == 0))
@@ -105,7 +105,7 @@ static int dispatch(int argc, char **argv)
     return STATUS_USAGE;
 }
 
-/* Otherwise the connection could take a closed stream's number, and get our messages. */
+/* If a standard stream were closed, /dev/fuse could take its number and receive our messages. */
 static void fill_standard_streams(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {

@@ -8,7 +8,7 @@
 #include "fs/job/daemon.h"
 #include "fs/mount/path.h"
 
-/* The helper drops these for an ordinary user, and mounts all the same. */
+/* fusermount3 drops suid and dev for an ordinary user, and mounts all the same. */
 static void warn_of_dropped_flags(const struct options *options, const char *path)
 {
     struct statvfs mounted;

@@ -8,7 +8,11 @@
 
 static int resize(struct control *control, uint64_t size, struct error *error)
 {
-    const int rc = control_resize(control, size, error);
+    static const struct meaning meanings[] = {
+        {-EBUSY, "more than that is in use"}, {-EINVAL, "the size is out of range"}, {0}};
+    const struct control_request request = {
+        COMMAND_RESIZE, {size}, .doing = "resize the mount", .meanings = meanings};
+    const int rc = control_ask(control, &request, error);
     struct control_stats stats;
     if ((rc < 0 && rc != -EBUSY) || control_stats(control, &stats, NULL) < 0)
         return rc;
@@ -18,7 +22,7 @@ static int resize(struct control *control, uint64_t size, struct error *error)
 
     struct error warning;
     if (config_exceeds_memory(size, stats.usage.mem, &warning))
-        message_print("warning: %s", warning.text);
+        message_warn(warning.text);
     return 0;
 }
 

@@ -5,7 +5,8 @@
 static int rollback_main(struct arguments *arguments, struct error *error)
 {
     const int rc = command_open(arguments, control_open, error);
-    return rc ?: control_rollback(arguments->control, arguments->operands[1], error);
+    const struct control_request request = {COMMAND_ROLLBACK, .doing = "roll back to"};
+    return rc ?: control_snapshot(arguments->control, request, arguments->operands[1], error);
 }
 
 const struct command command_rollback = {

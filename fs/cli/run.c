@@ -1,10 +1,10 @@
 /*
  * rcufs run
  *
- * This process, the daemon and the command, with the aides in job.h. Whichever of the first two
- * outlives the other removes the mount and its directory. The daemon has a process group of its
- * own, so that killing the whole job spares it for that. A mount over a directory with contents is
- * the exception: see cover.h.
+ * This process has the daemon and the command as children. If either this process or the daemon
+ * dies, the other removes the mount and its directory. The daemon has a process group of its own,
+ * so that it survives a kill of the whole job. A mount over a directory with contents is never
+ * removed: see fs/job/cover.h.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -27,13 +27,6 @@ static int prepare_command(const char *path, struct error *error)
     return 0;
 }
 
-static enum daemon_directory choose_directory(const char *at)
-{
-    if (!at)
-        return DIRECTORY_TEMPORARY;
-    return access(at, F_OK) < 0 && errno == ENOENT ? DIRECTORY_MADE : DIRECTORY_GIVEN;
-}
-
 static int run_main(struct arguments *arguments, struct error *error)
 {
     const char *const at = flag_value(arguments, "at");
@@ -42,33 +35,31 @@ static int run_main(struct arguments *arguments, struct error *error)
     const bool on_success = flag_given(arguments, "save-on-success");
     if (on_success && !*arguments->options.save)
         return command_misused(arguments, "--save-on-success needs -o save=FILE");
-    arguments->options.transient = true;
-    daemon_warn(&arguments->options);
 
-    const sigset_t ending = process_ending_signals();
     struct child_plan command = {
         .argv = arguments->operands,
         .sigchld_ignored = arguments->sigchld_ignored,
     };
-    sigprocmask(SIG_BLOCK, &ending, &command.mask);
     struct transient run = {
-        .plan = {DAEMON_ATTENDED, &arguments->options, choose_directory(at), at, on_success,
-                 at && cover_is_needed(at) ? SERVICE_COVERING : SERVICE_PLAIN},
-    };
-    if (transient_start(&run) < 0)
-        return run.signal ? STATUS_SIGNALLED + run.signal : STATUS_RUN_FAILED;
+        .plan = {.directory = DIRECTORY_TEMPORARY, .save_on_success = on_success}};
+    if (at) {
+        daemon_plan_directory(&run.plan, at);
+        run.plan.mode = cover_is_needed(at) ? SERVICE_COVERING : SERVICE_PLAIN;
+    }
+    const int status = transient_start(&run, &arguments->options, &command.mask);
+    if (status)
+        return status;
 
-    struct sibling daemon = {.pid = run.daemon.pid};
     struct child_outcome outcome = {.status = STATUS_RUN_FAILED};
     if (prepare_command(run.ready.path, error) < 0)
         message_print("%s", error->text);
     else if ((run.signal = process_pending_end()))
         outcome.status = STATUS_SIGNALLED + run.signal;
     else
-        outcome = child_run(&command, &daemon);
+        outcome = child_run(&command, &run.child);
     daemon_judge(&run.daemon, on_success ? outcome.status == 0 : outcome.executed);
 
-    const bool sound = transient_finish(&run, &daemon, flag_given(arguments, "summary"));
+    const bool sound = transient_finish(&run, flag_given(arguments, "summary"));
     /* A shell abandons its script on Ctrl-C only if the program died of that signal. */
     if (outcome.interrupted)
         process_obey(SIGINT);

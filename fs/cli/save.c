@@ -3,18 +3,30 @@
 
 #include <string.h>
 
+#include "fs/archive/save/output.h"
 #include "fs/cli/command.h"
 #include "fs/job/mounted.h"
 #include "fs/job/process.h"
 #include "fs/job/progress.h"
 #include "fs/mount/save_lock.h"
 
+static int write_all(void *fd, const void *bytes, size_t length)
+{
+    return output_emit(*(int *)fd, bytes, length, &(struct progress_meter){0});
+}
+
 int save_write_archive(void *control, int fd, enum compression compression, struct error *error)
 {
+    static const struct meaning meanings[] = {{-EBUSY, "a mount hides a part of it"}, {0}};
     struct progress_line line;
-    const struct meter *const meter = progress_begin(&line, "Saving");
+    const struct control_request request = {COMMAND_SAVE,
+                                            {compression},
+                                            .doing = "save the mount",
+                                            .meanings = meanings,
+                                            .meter = progress_begin(&line, "Saving"),
+                                            .sink = &(struct sink){write_all, &fd}};
     line.cancellable = true;
-    const int rc = control_save(control, fd, compression, meter, error);
+    const int rc = control_ask(control, &request, error);
     progress_end(&line);
     return rc;
 }
@@ -31,7 +43,7 @@ static int save_main(struct arguments *arguments, struct error *error)
 
     /*
      * A signal cancels the save, and ends this process once the temporary file is gone. A stream
-     * has none, and a write to it may block for good.
+     * has no such file, and a write to it may block for ever, so there signals stay unblocked.
      */
     const sigset_t ending = process_ending_signals();
     sigset_t original;

@@ -6,11 +6,12 @@
 
 static int list(struct control *control, struct error *error)
 {
-    struct control_texts names;
-    const int rc = control_snapshot_list(control, &names, error);
-    for (size_t at = 0; at < names.size; at += strlen(names.bytes + at) + 1)
-        puts(names.bytes + at);
-    g_free(names.bytes);
+    g_autoptr(GString) names = g_string_new("");
+    const struct control_request request = {COMMAND_LIST, .doing = "list the snapshots",
+                                            .output = names};
+    const int rc = control_ask(control, &request, error);
+    for (size_t at = 0; !rc && at < names->len; at += strlen(names->str + at) + 1)
+        puts(names->str + at);
     return rc;
 }
 
@@ -32,8 +33,10 @@ static int snapshot_main(struct arguments *arguments, struct error *error)
         return rc;
     if (listing)
         return list(arguments->control, error);
-    return deleting ? control_snapshot_delete(arguments->control, name, error)
-                    : control_snapshot(arguments->control, name, replacing, error);
+    const struct control_request request = {deleting ? COMMAND_DELETE : COMMAND_SNAPSHOT,
+                                            {replacing},
+                                            .doing = deleting ? "delete" : "take"};
+    return control_snapshot(arguments->control, request, name, error);
 }
 
 static const struct flag flags[] = {

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "fs/cli/command.h"
-#include "fs/control/client_mount.h"
 #include "fs/fuse/dispatch.h"
 #include "fs/options/quantity.h"
 
@@ -126,7 +125,7 @@ static void print_stats(const struct control_stats *stats, const struct argument
         putchar('\n');
 }
 
-/* The mount is let go between two looks, or it could never be unmounted. */
+/* Opens and closes the mount each time, so that --watch does not keep it busy. */
 static int measure(const char *path, struct control_stats *out, dev_t *device, struct error *error)
 {
     struct control *control;

@@ -5,7 +5,10 @@
 
 static int sync_main(struct arguments *arguments, struct error *error)
 {
-    return command_open(arguments, mounted_open, error) ?: control_sync(arguments->control, error);
+    const int rc = command_open(arguments, mounted_open, error);
+    return rc
+               ?: control_crash(arguments->control, (struct crash_call){.step = CRASH_STEP_SYNC},
+                                NULL, error);
 }
 
 const struct command command_sync = {

@@ -42,13 +42,22 @@ static int detach(const char *path, dev_t device, bool lazy, struct error *error
                      *holders ? holders : "a mount inside it, or a process that is out of sight");
 }
 
-static int settle_save(struct control *control, bool withheld, struct error *error)
+/* Tells the daemon to leave its save= file alone from now on, or to write it after all. */
+static int withhold_save(struct control *control, bool withheld, struct error *error)
 {
-    if (withheld)
-        return control_withhold(control, true, error);
+    const struct control_request request = {
+        COMMAND_WITHHOLD, {withheld}, .doing = "call the save off"};
+    return control_ask(control, &request, error);
+}
+
+/* Has the daemon write its save= file, if it has one. */
+static int write_save(struct control *control, struct error *error)
+{
     struct progress_line line;
     struct error cause;
-    const int rc = control_save_target(control, progress_begin(&line, "Saving"), &cause);
+    const struct control_request request = {COMMAND_SAVE_TARGET, .doing = "save the mount",
+                                            .meter = progress_begin(&line, "Saving")};
+    const int rc = control_ask(control, &request, &cause);
     progress_end(&line);
     if (rc == -EDAMAGED)
         return error_set(error, rc, "%s; the mount stays", cause.text);
@@ -64,7 +73,7 @@ static void restore_save(const char *path)
 {
     struct control *control;
     if (control_open(path, &control, NULL) == 0) {
-        (void)control_withhold(control, false, NULL);
+        (void)withhold_save(control, false, NULL);
         control_close(control);
     }
 }
@@ -73,13 +82,14 @@ static void restore_save(const char *path)
 static int unmount_served(struct control *control, const char *path,
                           const struct arguments *arguments, struct error *error)
 {
-    const bool lazy = flag_given(arguments, "lazy");
+    const bool force = flag_given(arguments, "force");
+    const bool lazy = force || flag_given(arguments, "lazy");
     const bool no_save = flag_given(arguments, "no-save");
-    /* A signal must not leave a mount that stays with its save called off. */
+    /* With --no-save, a signal halfway could leave the mount in place with its save called off. */
     const sigset_t signals = process_ending_signals();
     sigset_t original;
     sigprocmask(SIG_BLOCK, no_save ? &signals : NULL, &original);
-    int rc = settle_save(control, no_save, error);
+    int rc = no_save ? withhold_save(control, true, error) : write_save(control, error);
     struct control_stats stats;
     (void)control_stats(control, &stats, NULL);
     const dev_t device = control->device;
@@ -88,7 +98,11 @@ static int unmount_served(struct control *control, const char *path,
     if (rc == 0 && (rc = detach(path, device, lazy, error)) < 0 && no_save)
         restore_save(path);
     sigprocmask(SIG_SETMASK, &original, NULL);
-    if (rc == 0 && !ending_await(&ending) && !lazy)
+    const bool lives_on = rc == 0 && !ending_await(&ending);
+    if (lives_on && force && !ending_force(&ending))
+        message_print("the mount is detached, but its daemon cannot be signalled from here, so it "
+                      "serves its last users");
+    if (lives_on && !lazy)
         message_print("the filesystem is still mounted elsewhere (by a bind mount, or in another "
                       "mount namespace), so its daemon serves on");
     ending_close(&ending);
@@ -110,26 +124,30 @@ static bool become(uid_t uid, gid_t gid)
            setresgid(gid, gid, gid) == 0 && setresuid(uid, uid, uid) == 0;
 }
 
-struct vigil {
+struct watchdog {
     const char *path;
     dev_t device;
     sem_t answered;
 };
 
-/* Ends the connection if the silence is that of a daemon which died and left a notifier behind. */
-static void *keep_vigil(void *argument)
+/*
+ * Runs while the main thread waits for the daemon. If the daemon has died and its notifier process
+ * keeps the connection open, no answer will come, so this aborts the connection.
+ */
+static void *run_watchdog(void *argument)
 {
-    struct vigil *const vigil = argument;
+    struct watchdog *const watchdog = argument;
     for (;;) {
         const struct timespec until = thread_timespec(thread_clock() + SILENCE_NS);
-        if (!sem_clockwait(&vigil->answered, CLOCK_MONOTONIC, &until))
+        if (!sem_clockwait(&watchdog->answered, CLOCK_MONOTONIC, &until))
             return NULL;
-        if (stranded_notifier_exists(vigil->device) && route_abort(vigil->path, vigil->device)) {
-            (void)route_unmount(vigil->path, true, NULL);
+        if (stranded_notifier_exists(watchdog->device) &&
+            route_abort(watchdog->path, watchdog->device)) {
+            (void)route_unmount(watchdog->path, true, NULL);
             message_print("the daemon of %s is dead, and the programs that use the mount hang; "
                           "kill them, or have root mount fusectl on /sys/fs/fuse/connections and "
                           "write 1 to %u/abort there",
-                          error_quote(vigil->path).text, minor(vigil->device));
+                          error_quote(watchdog->path).text, minor(watchdog->device));
             _exit(STATUS_FAILED);
         }
     }
@@ -138,12 +156,12 @@ static void *keep_vigil(void *argument)
 /* control_open() that does not hang on a mount whose daemon has died. */
 static int open_watched(const char *path, dev_t device, struct control **out, struct error *error)
 {
-    struct vigil vigil = {.path = path, .device = device};
+    struct watchdog watchdog = {.path = path, .device = device};
     pthread_t thread;
-    sem_init(&vigil.answered, 0, 0);
-    const bool watched = !thread_start(&thread, "rcufs-vigil", keep_vigil, &vigil);
+    sem_init(&watchdog.answered, 0, 0);
+    const bool watched = !thread_start(&thread, "rcufs-watch", run_watchdog, &watchdog);
     const int rc = control_open(path, out, error);
-    sem_post(&vigil.answered);
+    sem_post(&watchdog.answered);
     if (watched)
         pthread_join(thread, NULL);
     return rc;
@@ -184,13 +202,14 @@ static int unmount_main(struct arguments *arguments, struct error *error)
 
 static const struct flag flags[] = {
     {"lazy", .help = "detach it even if busy; the daemon ends with its last user", 'l'},
+    {"force", .help = "detach it even if busy, and end the daemon; its users get ENOTCONN", 'f'},
     {"no-save", .help = "leave the save= file as it is"},
     {0},
 };
 
 const struct command command_unmount = {
     .name = "unmount",
-    .synopsis = "unmount [--lazy] [--no-save] MOUNTPOINT",
+    .synopsis = "unmount [--lazy | --force] [--no-save] MOUNTPOINT",
     .purpose = "Write save=, unmount and wait for the daemon; or clear a dead mount",
     .flags = flags,
     .least = 1,

@@ -71,7 +71,7 @@ static int note_name(void *context, struct inode *dir, struct name name)
     return invalidation_add_name(&call->invalidations, dir, name);
 }
 
-/* A directory's pages are its listing. A file's stay: it has not changed, only lost its names. */
+/* Drops a directory's cached listing too. A file keeps its pages, since only its names changed. */
 static int note_inode(void *context, struct inode *inode)
 {
     struct call *const call = context;
@@ -114,8 +114,9 @@ static int keep_unless_locked(void *context, char tag, const char *path)
 }
 
 /*
- * Dropping a name has waited for the callers in its directory, so the client need not. Only a name
- * that the kernel had counts: for any other, some kernels return without taking the lock.
+ * Takes out of the barrier each directory in which a name was just invalidated, since that already
+ * waited for the directory's lock. This holds only for a name that the kernel had cached: for any
+ * other, some kernels return without taking the lock.
  */
 static void shorten_barrier(struct call *call)
 {
@@ -132,9 +133,10 @@ static void shorten_barrier(struct call *call)
 }
 
 /*
- * A reply from before the change may not have been applied yet, and an invalidation cannot find
- * what is not there. So the client waits for those callers, and everything is sent again. A client
- * that is slow or gone must not leave the others with a stale cache.
+ * A reply from before the change may reach the kernel's cache after the invalidation that should
+ * have removed it. So the client waits for the system calls in the changed directories (the
+ * barrier), and the invalidations are sent again. They are also sent if the client is slow or gone,
+ * so that other processes do not keep a stale cache.
  */
 static int send_again(struct call *call)
 {

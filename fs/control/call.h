@@ -11,9 +11,9 @@
 
 /* What the calls to one mount share. */
 struct call_daemon {
-    pthread_mutex_t lock;     /* for the list of calls, and what each expects */
+    pthread_mutex_t lock;     /* protects the list of calls, and their stage and probe */
     struct target *save;      /* save=, or NULL */
-    struct rwlock saving;     /* held while that is written */
+    struct rwlock saving;     /* held while the save= file is written */
     struct rwlock publishing; /* held from a rollback until the kernel knows of it */
     struct quota quota;
 };
@@ -34,20 +34,23 @@ struct call {
 
     struct array result; /* output, sent after a success */
     struct error error;
-    void *context;              /* the command's own */
-    size_t context_bytes;       /* the memory that this keeps */
-    struct array invalidations; /* for call_publish() */
-    struct path_list paths;     /* likewise */
-    struct array directories;   /* likewise: by path, an address, or 0 if it has moved */
-    struct inode *stage;        /* while graft_stage() waits */
-    char probe[32];             /* the name that graft_aim() waits for, or empty */
-    struct letter *input;       /* what call_read() has begun */
+    void *context;        /* for the command's own use */
+    size_t context_bytes; /* the memory behind context, which counts against the quota */
+
+    /* What call_publish() has collected. */
+    struct array invalidations;
+    struct path_list paths;   /* the directories that the client must wait in */
+    struct array directories; /* for each path, its inode's address, or 0 if it has moved */
+
+    struct inode *stage;  /* set while graft_stage() waits for the client */
+    char probe[32];       /* the name that graft_aim() waits for, or empty */
+    struct letter *input; /* the packet that call_read() is partway through */
     size_t input_read;
     struct quota_share share;
     struct mailbox mailbox;
 };
 
-/* Returns 0, or an error and perhaps its cause in call->error or its place in the actor. */
+/* Returns 0 or an error. It may put the cause in call->error, or the path at fault in the actor. */
 typedef int call_command(struct call *call);
 
 static inline struct snapshot_key call_key(struct call *call)
@@ -77,9 +80,11 @@ int call_await_done(struct call *call, uint64_t deadline);
 /* Makes a change behind the kernel's back, and has the kernel told what is stale. */
 int call_publish(struct call *call, int (*change)(struct call *, const struct invalidator *));
 
-/* Sends a list, and then a packet that says what to do with them. */
+/* Sends a list, and then a packet that says what to do with it. */
 int call_ask_for(struct call *call, enum packet_type type, const struct array *list);
 
-/* Lets the client go with that result, if it is still there. The command may go on, but
- * not use the actor's groups and mounts. */
+/*
+ * Sends the result, which lets the client return. The command may go on working, but must no longer
+ * use the actor's groups and mounts.
+ */
 void call_finish(struct call *call, int rc);

@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <glib.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -110,10 +109,10 @@ void control_close(struct control *control)
 /* One command in progress. */
 struct dialogue {
     struct control *control;
-    struct control_request *request;
+    const struct control_request *request;
     uint64_t call;
     GString *output, *list;
-    bool barred; /* the list is that of a barrier */
+    bool barred; /* list holds the directories of a PACKET_BARRIER */
     bool closed; /* the daemon takes no more input */
     struct packet packet;
 };
@@ -158,7 +157,7 @@ static int write_input(void *context, const void *bytes, size_t length)
     return rc;
 }
 
-/* If the daemon has given up, its result has the cause. */
+/* Sends the input. It is no error here if the daemon stops reading: its result says why. */
 static int feed(struct dialogue *self, struct error *error)
 {
     const struct control_request *const request = self->request;
@@ -172,8 +171,7 @@ static int feed(struct dialogue *self, struct error *error)
     return self->closed ? 0 : rc;
 }
 
-/* Calls visit for each path of the list, with the descriptor of the directory that they start at.
- */
+/* Calls visit for each path of the list, with a descriptor of the directory they start from. */
 static void visit_paths(const struct dialogue *self, path_visitor *visit)
 {
     const struct control *const control = self->control;
@@ -186,8 +184,9 @@ static void visit_paths(const struct dialogue *self, path_visitor *visit)
 }
 
 /*
- * A caller holds the directory's lock until its reply has been applied. Removing a name that is too
- * long to exist waits for that lock, and does nothing else.
+ * Waits for the system calls in progress in a directory. Each holds the kernel's lock on it until
+ * the daemon's reply is cached. Removing a name that is too long to exist takes that lock, and does
+ * nothing else.
  */
 static int await_callers(void *top, char tag, const char *path)
 {
@@ -235,7 +234,7 @@ static int make_entries(const struct dialogue *self)
     return rc;
 }
 
-/* The entry is really made only if the daemon has given the call up meanwhile. */
+/* The daemon refuses the entry with PROBE_SEEN, unless it has abandoned the call meanwhile. */
 static int probe(const struct dialogue *self)
 {
     if (!self->request->destination)
@@ -300,7 +299,7 @@ static int react(struct dialogue *self, struct error *error)
     case PACKET_PROVE:
         return report_done(self, prove_writable(self->control->fd, packet->numbers[0]));
     case PACKET_FLUSH:
-        /* Its error may be about any file of the mount. The daemon knows which pages it lost. */
+        /* An error from syncfs() may be about any file. The daemon knows which pages it lost. */
         (void)!syncfs(self->control->fd);
         return report_done(self, 0);
     default:
@@ -386,14 +385,23 @@ static int converse(struct dialogue *self, struct error *error)
     return packet->code ? control_explain(self->request, packet->code, text, error) : 0;
 }
 
-int control_ask(struct control *control, struct control_request *request, struct error *error)
+int control_ask(struct control *control, const struct control_request *request, struct error *error)
 {
-    struct dialogue self = {control, request, .output = g_string_new(""), .list = g_string_new("")};
-    int rc = begin(&self, error);
-    if (!rc)
-        rc = converse(&self, error);
-    request->reply_size = rc ? 0 : self.output->len;
-    request->reply = g_string_free(self.output, !request->reply_size);
-    g_string_free(self.list, true);
+    g_autoptr(GString) reply = g_string_new("");
+    g_autoptr(GString) list = g_string_new("");
+    struct dialogue self = {control, request, .output = request->output ?: reply, .list = list};
+    const int rc = begin(&self, error) ?: converse(&self, error);
+    if (!rc && reply->len != request->reply_size)
+        return control_explain(request, -EPROTO, "", error);
+    if (!rc && request->reply)
+        memcpy(request->reply, reply->str, reply->len);
     return rc;
+}
+
+int control_stats(struct control *control, struct control_stats *out, struct error *error)
+{
+    const struct control_request request = {COMMAND_STATS, .doing = "get the statistics",
+                                            .reply = out, .reply_size = sizeof *out};
+    *out = (struct control_stats){0};
+    return control_ask(control, &request, error);
 }

@@ -1,9 +1,11 @@
 /*
  * The client's end of a mount's control channel. Never call it from the serving process.
- * client_mount.h and client_tree.h have the commands.
+ * Most commands are one call of control_ask(); client_tree.h and crash_client.h have the longer
+ * ones.
  */
 #pragma once
 
+#include <glib.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
@@ -11,22 +13,22 @@
 #include "fs/archive/sink.h"
 #include "fs/control/protocol.h"
 
-/* A file or directory of a mount, which this keeps busy. */
+/* An open file or directory of a mount. The mount is busy until this is closed. */
 struct control {
-    int fd;      /* it, or else its directory */
-    char *entry; /* its name there, or NULL */
+    int fd;      /* of the file or, if that cannot be opened, of its directory */
+    char *entry; /* the file's name in that directory, or NULL */
     char *path;  /* for messages */
     dev_t device;
     struct control_hello hello;
 };
 
 /*
- * Returns -ENOTTY if path is not on rcufs, -ENOTCONN if its daemon is dead, and -EPROTO if that
- * is of another version.
+ * Returns -ENOTTY if path is not on rcufs, -ENOTCONN if its daemon is dead, and -EPROTO if the
+ * daemon speaks another version of the protocol.
  */
 int control_open(const char *path, struct control **out, struct error *error);
 
-/* The same, but a symlink stands for itself. */
+/* As control_open(), but does not follow a symlink at the end of path. */
 int control_open_nofollow(const char *path, struct control **out, struct error *error);
 
 /* control may be NULL. */
@@ -35,7 +37,7 @@ void control_close(struct control *control);
 /* Splits off the last component, without the slashes after it. Both are for g_free(). */
 void control_split(const char *path, char **parent, char **name);
 
-/* One errno's meaning for one command. */
+/* What an errno value means for one command, in words for the user. */
 struct meaning {
     int code;
     const char *text;
@@ -44,7 +46,7 @@ struct meaning {
 /* Writes a command's input to sink, or explains why not. */
 typedef int control_feeder(void *context, const struct sink *sink, struct error *error);
 
-/* Only type and doing are needed. */
+/* Every field but type and doing is optional. */
 struct control_request {
     enum packet_type type;
     uint64_t numbers[2];
@@ -55,15 +57,23 @@ struct control_request {
     const struct meter *meter;
     control_feeder *feed;
     void *feed_context;
-    const int *destination;  /* the directory for grafts */
-    const struct sink *sink; /* for the output; or else it becomes the reply */
-    char *reply;             /* for g_free(); NULL after a failure, or without output */
+    const int
+        *destination; /* the directory in which the client makes a clone's or load's entries */
+
+    /* The output goes to at most one of these. */
+    const struct sink *sink; /* as it arrives */
+    GString *output;         /* appended */
+    void *reply;             /* exactly reply_size bytes; any other size is -EPROTO */
     size_t reply_size;
 };
 
 /* Runs a command to its end. */
-int control_ask(struct control *control, struct control_request *request, struct error *error);
+int control_ask(struct control *control, const struct control_request *request,
+                struct error *error);
 
-/* Says that it failed with rc, at the path where unless that is empty. Returns rc. */
+/* Puts into words that the request failed with rc, at the path where unless empty. Returns rc. */
 int control_explain(const struct control_request *request, int rc, const char *where,
                     struct error *error);
+
+/* Zeroes *out if it fails. */
+int control_stats(struct control *control, struct control_stats *out, struct error *error);

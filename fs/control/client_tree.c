@@ -3,22 +3,21 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <glib.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "fs/archive/identity.h"
 #include "fs/snapshot/snapshot.h"
 
-/* As often as a directory is emptied while others keep adding to it. */
+/* How often a directory is emptied before giving up, if others keep adding to it. */
 #define REMOVALS_MAX 8
 
 #define MOUNTED "something is mounted there"
 
-static int ask_about_snapshot(struct control *control, struct control_request *request,
-                              const char *verb, const char *name, struct error *error)
+int control_snapshot(struct control *control, struct control_request request, const char *name,
+                     struct error *error)
 {
-    const bool taking = request->type == COMMAND_SNAPSHOT;
+    const bool taking = request.type == COMMAND_SNAPSHOT;
     const struct meaning meanings[] = {
         {-EINVAL, "a name is 1 to 255 bytes of UTF-8 without control characters"},
         {-EEXIST, "it exists already"},
@@ -32,63 +31,32 @@ static int ask_about_snapshot(struct control *control, struct control_request *r
         {-EBUSY, MOUNTED},
         {0},
     };
-    g_autofree char *doing = g_strdup_printf("%s snapshot %s of %s", verb, error_quote(name).text,
-                                             error_quote(control->path).text);
-    request->body = strlen(name) <= SNAPSHOT_LABEL_MAX ? name : "";
-    request->size = strlen(request->body) + 1;
-    request->doing = doing;
-    request->meanings = meanings;
-    const int rc = control_ask(control, request, error);
-    request->meanings = NULL;
-    return rc;
+    g_autofree char *doing =
+        g_strdup_printf("%s snapshot %s of %s", request.doing, error_quote(name).text,
+                        error_quote(control->path).text);
+    request.body = strlen(name) <= SNAPSHOT_LABEL_MAX ? name : "";
+    request.size = strlen(request.body) + 1;
+    request.doing = doing;
+    request.meanings = meanings;
+    return control_ask(control, &request, error);
 }
 
-int control_snapshot(struct control *control, const char *name, bool replace, struct error *error)
+int control_check_empty(int dir, const char *path)
 {
-    struct control_request request = {.type = COMMAND_SNAPSHOT, .numbers = {replace}};
-    return ask_about_snapshot(control, &request, "take", name, error);
-}
-
-int control_snapshot_delete(struct control *control, const char *name, struct error *error)
-{
-    struct control_request request = {.type = COMMAND_DELETE};
-    return ask_about_snapshot(control, &request, "delete", name, error);
-}
-
-int control_rollback(struct control *control, const char *name, struct error *error)
-{
-    struct control_request request = {.type = COMMAND_ROLLBACK};
-    return ask_about_snapshot(control, &request, "roll back to", name, error);
-}
-
-int control_snapshot_list(struct control *control, struct control_texts *out, struct error *error)
-{
-    struct control_request request = {COMMAND_LIST, .doing = "list the snapshots"};
-    const int rc = control_ask(control, &request, error);
-    *out = (struct control_texts){request.reply, request.reply_size};
-    return rc;
-}
-
-int control_diff(struct control *control, const char *name, struct control_texts *out,
-                 struct error *error)
-{
-    struct control_request request = {.type = COMMAND_DIFF};
-    const int rc = ask_about_snapshot(control, &request, "compare with", name, error);
-    *out = (struct control_texts){request.reply, request.reply_size};
-    return rc;
-}
-
-static int check_empty(int fd)
-{
-    const int listed = openat(fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *const dir = listed < 0 ? NULL : fdopendir(listed);
-    int rc = dir ? 0 : -errno;
-    for (const struct dirent *entry; !rc && dir && (entry = readdir(dir));)
-        rc = name_is_component(name_of(entry->d_name)) ? -ENOTEMPTY : 0;
-    if (dir)
-        closedir(dir);
-    else if (listed >= 0)
-        close(listed);
+    const int listed = openat(dir, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *const stream = listed < 0 ? NULL : fdopendir(listed);
+    if (!stream) {
+        const int rc = -errno;
+        if (listed >= 0)
+            close(listed);
+        return rc;
+    }
+    const struct dirent *entry;
+    errno = 0;
+    while ((entry = readdir(stream)) && !name_is_component(name_of(entry->d_name)))
+        continue;
+    const int rc = entry ? -ENOTEMPTY : -errno;
+    closedir(stream);
     return rc;
 }
 
@@ -104,8 +72,9 @@ static gid_t group_of(int dir, gid_t here)
     return hello.gid;
 }
 
-/* Finds the usual reasons to refuse a destination. name is empty for the directory itself. */
-static int aim(int dir, const char *name, dev_t device, struct control_destination *out)
+/* Checks the destination, and describes it in out. name is empty for the directory itself. */
+static int check_destination(int dir, const char *name, dev_t device,
+                             struct control_destination *out)
 {
     struct stat place;
     struct stat existing;
@@ -121,7 +90,7 @@ static int aim(int dir, const char *name, dev_t device, struct control_destinati
     out->inherits_group = place.st_mode & S_ISGID;
     out->gid = out->inherits_group ? group_of(dir, place.st_gid) : 0;
     (void)g_strlcpy(out->name, name, sizeof out->name);
-    return *name ? 0 : check_empty(dir);
+    return *name ? 0 : control_check_empty(dir, ".");
 }
 
 static int ask_to_graft(struct control *control, struct control_request request, const char *parent,
@@ -136,7 +105,7 @@ static int ask_to_graft(struct control *control, struct control_request request,
         {0},
     };
     const int dir = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    int rc = dir < 0 ? -errno : aim(dir, name, control->device, destination);
+    int rc = dir < 0 ? -errno : check_destination(dir, name, control->device, destination);
     request.body = destination;
     request.size = sizeof *destination;
     request.destination = &dir;
@@ -167,7 +136,15 @@ int control_clone(const char *source, const char *destination, bool into, struct
     int rc = (into ? control_open : control_open_nofollow)(source, &control, error);
     if (rc == -ENOTTY && !control_open(into ? destination : parent, &control, NULL)) {
         control_close(control);
-        return error_set(error, -EXDEV, "cannot %s: they are not on the same rcufs mount", doing);
+        const bool loads = S_ISDIR(found.st_mode) && !into;
+        return error_set(error, -EXDEV,
+                         "cannot %s: the source is not on an rcufs mount, so there is no data to "
+                         "share; copy it with `%s %s %s`",
+                         doing,
+                         loads  ? "rcufs load"
+                         : into ? "cp -aT"
+                                : "cp -a",
+                         error_quote(source).text, error_quote(destination).text);
     }
     if (rc)
         return rc;
@@ -186,8 +163,19 @@ int control_load(const char *source, const char *destination, control_feeder *fe
     g_autofree char *name = NULL;
     control_split(destination, &parent, &name);
 
-    struct identity identity;
     struct control *control;
+    if (g_file_test(destination, G_FILE_TEST_IS_DIR) &&
+        !control_open(destination, &control, NULL)) {
+        control_close(control);
+        g_autofree char *inside = g_build_filename(destination, "new", NULL);
+        return error_set(
+            error, -EEXIST,
+            "cannot %s: the destination exists already; name a new directory in the mount, as in "
+            "`rcufs load %s %s`, or fill a mount as it starts with -o load=FILE",
+            doing, error_quote(source).text, error_quote(inside).text);
+    }
+
+    struct identity identity;
     int rc = identity_open(&identity);
     if (rc)
         return error_system(error, rc, "cannot %s", doing);
@@ -209,7 +197,7 @@ static int remove_entry(struct control *control, const char *path, const char *d
 {
     static const struct meaning meanings[] = {
         {-EBUSY, MOUNTED}, {-ENOTEMPTY, "files keep being added to it"}, {0}};
-    struct control_request request = {COMMAND_EMPTY, .doing = doing, .meanings = meanings};
+    const struct control_request request = {COMMAND_EMPTY, .doing = doing, .meanings = meanings};
     int rc = 0;
     for (unsigned removals = 0; !rc; removals++) {
         if (!remove(path) || errno == ENOENT)

@@ -3,22 +3,15 @@
 
 #include "fs/control/client.h"
 
-int control_snapshot(struct control *control, const char *name, bool replace, struct error *error);
-int control_snapshot_delete(struct control *control, const char *name, struct error *error);
-int control_rollback(struct control *control, const char *name, struct error *error);
+/*
+ * Sends a command whose body is a snapshot's name. The caller sets the request's type, and its
+ * numbers and output if it needs them. Its doing is just a verb, such as "delete".
+ */
+int control_snapshot(struct control *control, struct control_request request, const char *name,
+                     struct error *error);
 
-/* Texts with their NULs. bytes is for g_free(). */
-struct control_texts {
-    char *bytes;
-    size_t size;
-};
-
-/* The names, oldest first. They are UTF-8 without control characters. */
-int control_snapshot_list(struct control *control, struct control_texts *out, struct error *error);
-
-/* The changes, as diff_trees() codes them. */
-int control_diff(struct control *control, const char *name, struct control_texts *out,
-                 struct error *error);
+/* Returns 0, -ENOTEMPTY, or why path, which is relative to dir, cannot be listed. */
+int control_check_empty(int dir, const char *path);
 
 /* With into, destination is an empty directory that gets the entries of source. */
 int control_clone(const char *source, const char *destination, bool into, struct error *error);

@@ -1,4 +1,4 @@
-/* The bodies of COMMAND_CRASH and COMMAND_FAULT. Those that are marked publish invalidations. */
+/* The bodies of COMMAND_CRASH and COMMAND_FAULT. "Publishes" means that it uses call_publish(). */
 #pragma once
 
 #include "fs/crash/replay.h"
@@ -7,10 +7,10 @@
 enum crash_step {
     CRASH_STEP_SYNC,     /* publishes */
     CRASH_STEP_CUT,      /* publishes; takes seed */
-    CRASH_STEP_RECORD,   /* number is the output file's inode number */
+    CRASH_STEP_RECORD,   /* number is the inode of the output file, which the client holds open */
     CRASH_STEP_BEGIN,    /* publishes; the reply is a struct replay_summary */
     CRASH_STEP_VISIT,    /* publishes; number is the point; the reply is a struct replay_state */
-    CRASH_STEP_SHRINK,   /* publishes; number is the verdict; likewise */
+    CRASH_STEP_SHRINK,   /* publishes; number is the verdict; the reply is as for a visit */
     CRASH_STEP_DESCRIBE, /* the reply is text */
 };
 

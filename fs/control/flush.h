@@ -8,5 +8,6 @@
 
 #include "fs/control/call.h"
 
-/* Context: no lock held, since this waits for the client. Ends however busy a mapping is. */
+/* Context: no lock held, since this waits for the client. Returns even if pages keep being dirtied.
+ */
 int flush_mappings(struct call *call);

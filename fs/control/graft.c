@@ -9,7 +9,7 @@
 #include "fs/core/names.h"
 #include "fs/snapshot/stage.h"
 
-/* The name is random, so that it is free, and tells apart callers that are out of sight. */
+/* The name is random, so that it is unused, and so that callers with pid 0 can be told apart. */
 static int await_probe(struct call *call, mode_t type)
 {
     uint64_t number = thread_clock();
@@ -47,7 +47,8 @@ int graft_aim(struct call *call, mode_t type)
     return await_probe(call, type);
 }
 
-/* The client has only said which group its copies inherit. */
+/* The group that the copies inherit is only the client's claim, so compare it with the directory.
+ */
 static int check_group(const struct control_destination *destination, const struct stat *place)
 {
     return destination->inherits_group &&

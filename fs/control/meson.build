@@ -2,7 +2,6 @@ engine_sources += files(
   'call.c',
   'caller.c',
   'client.c',
-  'client_mount.c',
   'client_tree.c',
   'crash_client.c',
   'flush.c',

@@ -1,11 +1,11 @@
 /*
  * The bound on the memory that calls hold.
  *
- * A call allocates in proportion to a tree, or to a table of mounts, only during its turn. What it
- * keeps afterwards, while it waits for its client, it holds. A user has one turn at a time, and
- * none while their calls hold QUOTA_EACH. Limited users also share one turn and QUOTA_LIMITED, so
- * they cannot use up the owner's. Whoever waits for a turn evicts the calls that have held much for
- * long.
+ * A call may allocate in proportion to a tree, or to a table of mounts, only during its turn. The
+ * memory that it keeps afterwards, while it waits for its client, counts as held. Each user has one
+ * turn at a time, and none while their calls hold QUOTA_EACH. Limited users (all but the owner and
+ * root) also share one turn and QUOTA_LIMITED, so they cannot crowd the owner out. A call that
+ * waits for a turn cancels the calls in its way that have held much memory for long.
  */
 #pragma once
 
@@ -25,7 +25,7 @@ struct quota {
         PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL                                  \
     }
 
-/* One call's part. Its user sets the first four, and zeroes the rest. */
+/* One call's part of the quota. Initialise the first four fields, and zero the rest. */
 struct quota_share {
     struct quota *quota;
     struct mailbox *mailbox;

@@ -7,12 +7,12 @@ struct server;
 
 /*
  * Context: before the session serves. save is borrowed, and may be NULL. device may be 0.
- * Unless *out stays NULL, it needs the other two even after a failure.
+ * If *out is set, call server_stop() and server_free(), even after a failure.
  */
 int server_start(struct session *session, struct target *save, dev_t device, struct server **out);
 
 /* Context: the session still serves, since a command may be waiting for a request. */
 void server_stop(struct server *server);
 
-/* Context: it serves no longer. */
+/* Context: the session no longer serves. */
 void server_free(struct server *server);

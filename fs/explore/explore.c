@@ -15,6 +15,7 @@
 #include "fs/job/keeper.h"
 #include "fs/job/message.h"
 #include "fs/job/process.h"
+#include "fs/job/progress.h"
 #include "fs/job/scratch.h"
 
 enum {
@@ -22,8 +23,6 @@ enum {
     BUILDS_PER_CHECK = 20, /* bounds the time that goes on states which turn out to be repeats */
     QUOTED_LINES = 40,
     QUOTED_BYTES = 16384,
-    QUIET_MICROSECONDS = 300000,
-    WIDTH = 64,
 };
 
 struct explorer {
@@ -32,8 +31,7 @@ struct explorer {
     struct replay_summary summary;
     int nothing, output; /* the check's standard input, and RCUFS_OUTPUT */
     uint64_t visited, built, checked;
-    int64_t start;
-    bool progress_shown;
+    struct progress_line progress;
 
     /* Of the last check that failed. */
     uint64_t point, seed; /* seed is 0 for none */
@@ -88,17 +86,6 @@ static const char *plural(uint64_t count)
     return count == 1 ? "" : "s";
 }
 
-/* Every line is padded to one width, so that no escape sequence is needed. NULL erases it. */
-static void show_progress(struct explorer *explorer, const char *text)
-{
-    if (!text && explorer->progress_shown)
-        (void)fprintf(stderr, "\r%*s\r", WIDTH, "");
-    explorer->progress_shown = text && isatty(STDERR_FILENO) &&
-                               g_get_monotonic_time() - explorer->start >= QUIET_MICROSECONDS;
-    if (explorer->progress_shown)
-        (void)fprintf(stderr, "\r%-*s", WIDTH, text);
-}
-
 static int write_output(const struct explorer *explorer, uint64_t wanted)
 {
     size_t size;
@@ -124,8 +111,8 @@ static int check(struct explorer *explorer, const struct replay_state *state)
     (void)fcntl(said, F_SETFL, O_APPEND);
 
     const char *const argv[] = {"/bin/sh", "-c", explorer->plan->check, NULL};
-    const struct keeper_plan plan = {
-        (char *const *)argv, explorer->plan->mask, {explorer->nothing, said, said}};
+    const struct child_plan plan = {(char *const *)argv, explorer->plan->mask,
+                                    .streams = {explorer->nothing, said, said}};
     struct keeper keeper;
     rc = keeper_run(&keeper, &plan, explorer->error);
     keeper_end(&keeper);
@@ -152,11 +139,11 @@ static int visit(struct explorer *explorer, uint64_t point)
         if (!has_budget(explorer))
             return 0;
         struct replay_state state;
+        const struct crash_call call = {CRASH_STEP_VISIT, .seeded = explorer->seed != 0,
+                                        .seed = explorer->seed, .number = point};
         int rc = process_pending_end()
                      ? -EINTR
-                     : control_replay_visit(explorer->plan->control, point,
-                                            explorer->seed ? &explorer->seed : NULL, &state,
-                                            explorer->error);
+                     : control_crash(explorer->plan->control, call, &state, explorer->error);
         explorer->built++;
         if (!rc && state.outcome == REPLAY_PUBLISHED) {
             explorer->checked++;
@@ -165,12 +152,10 @@ static int visit(struct explorer *explorer, uint64_t point)
         if (rc)
             return rc;
 
-        char text[2 * WIDTH];
-        (void)snprintf(text, sizeof text,
-                       "Checked %" PRIu64 " state%s, at %" PRIu64 " of %" PRIu64 " crash points",
-                       explorer->checked, plural(explorer->checked), explorer->visited + 1,
-                       explorer->summary.points);
-        show_progress(explorer, text);
+        progress_show(&explorer->progress,
+                      "Checked %" PRIu64 " state%s, at %" PRIu64 " of %" PRIu64 " crash points",
+                      explorer->checked, plural(explorer->checked), explorer->visited + 1,
+                      explorer->summary.points);
     }
     explorer->visited++;
     return 0;
@@ -216,9 +201,11 @@ static int shrink(struct explorer *explorer, struct replay_state *state)
 {
     int rc = 1;
     for (unsigned checks = 0; rc >= 0; checks++) {
-        show_progress(explorer, "A check has failed. Looking for the fewest lost changes");
-        rc = control_replay_shrink(explorer->plan->control, rc ? VERDICT_FAILED : VERDICT_PASSED,
-                                   checks == SHRINK_CHECKS, state, explorer->error);
+        progress_show(&explorer->progress,
+                      "A check has failed. Looking for the fewest lost changes");
+        const struct crash_call call = {CRASH_STEP_SHRINK, .last = checks == SHRINK_CHECKS,
+                                        .number = rc ? VERDICT_FAILED : VERDICT_PASSED};
+        rc = control_crash(explorer->plan->control, call, state, explorer->error);
         if (!rc && state->outcome == REPLAY_SMALLEST)
             return checks == SHRINK_CHECKS;
         if (!rc)
@@ -230,16 +217,17 @@ static int shrink(struct explorer *explorer, struct replay_state *state)
 static int report_failure(struct explorer *explorer)
 {
     struct replay_state state;
-    g_autofree char *description = NULL;
+    g_autoptr(GString) description = g_string_new("");
+    const struct crash_call describe = {.step = CRASH_STEP_DESCRIBE};
     const int cut_short = shrink(explorer, &state);
     const int rc = cut_short < 0 ? cut_short
-                                 : control_replay_describe(explorer->plan->control, &description,
-                                                           explorer->error);
-    show_progress(explorer, NULL);
+                                 : control_crash(explorer->plan->control, describe, description,
+                                                 explorer->error);
+    progress_end(&explorer->progress);
     if (rc < 0)
         return rc;
 
-    g_auto(GStrv) lines = g_strsplit(g_strchomp(description), "\n", 0);
+    g_auto(GStrv) lines = g_strsplit(g_strchomp(description->str), "\n", 0);
     const uint64_t dropped = explorer->summary.dropped;
     printf("FAILED: a crash %s (point %" PRIu64 " of %" PRIu64, lines[0],
            dropped + explorer->point + 1, dropped + explorer->summary.points);
@@ -280,9 +268,9 @@ static void report_success(const struct explorer *explorer)
         message_print("warning: the command left nothing for a crash to lose; does it write under "
                       "$RCUFS_DIR?");
     if (explorer->visited < summary->points)
-        printf("This was a sample: %" PRIu64 " of the points had every seed. Raise --states (now "
+        printf("This was a sample: %" PRIu64 " of the points had every seed. Raise %s (now "
                "%" PRIu64 ") to check more.\n",
-               explorer->visited, explorer->plan->states);
+               explorer->visited, explorer->plan->states_name, explorer->plan->states);
     if (summary->dropped)
         printf("The first %" PRIu64 " of the points were not checked: the recording outgrew its "
                "room, the mount filled up, or a rollback or remove came after them.\n",
@@ -291,12 +279,13 @@ static void report_success(const struct explorer *explorer)
 
 static int run_checks(struct explorer *explorer)
 {
-    int rc = control_replay_begin(explorer->plan->control, &explorer->summary, explorer->error);
+    const struct crash_call begin = {.step = CRASH_STEP_BEGIN};
+    int rc = control_crash(explorer->plan->control, begin, &explorer->summary, explorer->error);
     if (!rc)
         rc = visit_points(explorer);
     if (rc > 0)
         rc = report_failure(explorer);
-    show_progress(explorer, NULL);
+    progress_end(&explorer->progress);
     if (!rc)
         report_success(explorer);
     return rc;
@@ -304,7 +293,8 @@ static int run_checks(struct explorer *explorer)
 
 int explore(const struct exploration *plan, struct error *error)
 {
-    struct explorer explorer = {.plan = plan, .error = error, .start = g_get_monotonic_time()};
+    struct explorer explorer = {.plan = plan, .error = error};
+    (void)progress_begin(&explorer.progress, NULL);
     struct scratch scratch;
     int rc = scratch_begin(&scratch, error);
     if (rc < 0)

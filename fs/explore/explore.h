@@ -9,10 +9,12 @@
 
 struct exploration {
     struct control *control;
-    const char *check; /* a shell command */
-    sigset_t mask;     /* for it */
-    GBytes *output;    /* all that the recorded command wrote to its standard output */
-    uint64_t seeds, states;
+    const char *check;       /* a shell command */
+    sigset_t mask;           /* the signals that the check starts with blocked */
+    GBytes *output;          /* all that the recorded command wrote to its standard output */
+    uint64_t seeds;          /* to try at each crash point */
+    uint64_t states;         /* the most to check */
+    const char *states_name; /* what the user calls that limit, for the report */
 };
 
 /*

@@ -10,56 +10,66 @@
 #include "fs/job/process.h"
 #include "fs/job/relay.h"
 
-/* Executes once the parent has shut its end of channel, and sends it the errno if that fails. */
-static _Noreturn void execute(const struct child_plan *plan, int channel)
+static void complain(const struct child_plan *plan, int code)
 {
-    int code;
-    (void)recv(channel, &code, sizeof code, 0);
+    message_print("cannot run %s: %s", error_quote(plan->argv[0]).text, strerror(code));
+}
+
+pid_t child_start(const struct child_plan *plan, int death_signal, int *gate)
+{
+    const pid_t pid = process_fork(death_signal, gate);
+    if (pid)
+        return pid;
+
+    (void)recv(*gate, &(char){0}, 1, 0);
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (plan->streams[stream] && dup2(plan->streams[stream], stream) < 0)
+            _exit(STATUS_RUN_FAILED);
     if (plan->sigchld_ignored)
         (void)signal(SIGCHLD, SIG_IGN);
     sigprocmask(SIG_SETMASK, &plan->mask, NULL);
     execvp(plan->argv[0], plan->argv);
-    code = errno;
-    (void)send(channel, &code, sizeof code, MSG_NOSIGNAL);
+    const int code = errno;
+    (void)send(*gate, "", 1, MSG_NOSIGNAL);
+    (void)signal(SIGPIPE, SIG_IGN);
+    complain(plan, code);
     _exit(code == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE);
 }
 
-/* Begins job, and sets *channel to where the errno of a failed exec will be. */
-static int start(const struct child_plan *plan, struct job *job, int *channel)
+int child_status(int status)
 {
-    const pid_t pid = process_fork(SIGKILL, channel);
+    return WIFSIGNALED(status) ? STATUS_SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+/* The program executes only once the relay is ready for its signals. */
+static int start(const struct child_plan *plan, struct relay *relay, int *gate)
+{
+    const pid_t pid = child_start(plan, SIGKILL, gate);
     if (pid < 0)
         return -errno;
-    if (pid == 0)
-        execute(plan, *channel);
-    const int rc = job_begin(job, pid);
+    const int rc = relay_begin(relay, pid);
     if (rc < 0) {
         (void)kill(pid, SIGKILL);
         (void)waitpid(pid, NULL, 0);
-        job_end(job);
-        close(*channel);
+        relay_end(relay);
+        close(*gate);
     } else {
-        (void)shutdown(*channel, SHUT_WR);
+        (void)shutdown(*gate, SHUT_WR);
     }
     return rc;
 }
 
 /* Returns whether the command has ended, and then sets *status. */
-static bool reap(struct job *job, struct sibling *sibling, int *status)
+static bool reap(struct relay *relay, struct sibling *sibling, int *status)
 {
     for (pid_t pid; (pid = waitpid(-1, status, WNOHANG)) > 0;) {
-        if (pid == job->command)
+        if (pid == relay->command)
             return true;
         if (pid == sibling->pid)
             *sibling = (struct sibling){pid, true, *status};
-        job_forget(job, pid);
+        relay_forget(relay, pid);
     }
     return false;
-}
-
-static void complain(const struct child_plan *plan, int code)
-{
-    message_print("cannot run %s: %s", error_quote(plan->argv[0]).text, strerror(code));
 }
 
 struct child_outcome child_run(const struct child_plan *plan, struct sibling *sibling)
@@ -68,33 +78,30 @@ struct child_outcome child_run(const struct child_plan *plan, struct sibling *si
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
 
-    struct job job = {0};
-    int channel = -1;
-    const int rc = start(plan, &job, &channel);
+    struct relay relay = {0};
+    int gate = -1;
+    const int rc = start(plan, &relay, &gate);
     if (rc < 0) {
         complain(plan, -rc);
         return (struct child_outcome){.status = STATUS_RUN_FAILED};
     }
 
     int status = 0;
-    while (!reap(&job, sibling, &status)) {
-        /* Not remembered from an earlier wait: no event tells that a stopped program is dying. */
+    while (!reap(&relay, sibling, &status)) {
+        /* Ask each time whether it is stopped: no event says that a stopped program is dying. */
         siginfo_t stop = {0};
-        if (waitid(P_PID, (id_t)job.command, &stop, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+        if (waitid(P_PID, (id_t)relay.command, &stop, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
             stop.si_pid)
-            job_stop(&job, stop.si_status);
-        job_await(&job);
+            relay_stop(&relay, stop.si_status);
+        relay_await(&relay);
     }
-    job_end(&job);
+    relay_end(&relay);
 
-    int failure;
-    const bool executed = recv(channel, &failure, sizeof failure, MSG_DONTWAIT) <= 0;
-    close(channel);
-    if (!executed)
-        complain(plan, failure);
+    const bool executed = recv(gate, &(char){0}, 1, MSG_DONTWAIT) <= 0;
+    close(gate);
     return (struct child_outcome){
-        .status = WIFSIGNALED(status) ? STATUS_SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status),
+        .status = child_status(status),
         .executed = executed,
-        .interrupted = job.interrupted && WIFSIGNALED(status) && WTERMSIG(status) == SIGINT,
+        .interrupted = relay.interrupted && WIFSIGNALED(status) && WTERMSIG(status) == SIGINT,
     };
 }

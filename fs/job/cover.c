@@ -1,6 +1,5 @@
 #include "fs/job/cover.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -8,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "fs/control/client_tree.h"
 #include "fs/job/process.h"
 #include "fs/mount/namespace.h"
 #include "fs/mount/path.h"
@@ -19,28 +19,13 @@ struct inherited {
     char path[PATH_MAX];
 };
 
-struct cover {
-    char path[PATH_MAX];
-    char working_directory[PATH_MAX];
-    GArray *inherited;
-};
-
 bool cover_is_needed(const char *path)
 {
-    DIR *const directory = opendir(path);
-    if (!directory)
-        return errno != ENOENT && errno != ENOTDIR && errno != ENOTCONN;
-    const struct dirent *entry;
-    do {
-        errno = 0;
-        entry = readdir(directory);
-    } while (entry && (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..")));
-    const bool needed = entry || (errno && errno != ENOTCONN);
-    closedir(directory);
-    return needed;
+    const int rc = control_check_empty(AT_FDCWD, path);
+    return rc && rc != -ENOENT && rc != -ENOTDIR && rc != -ENOTCONN;
 }
 
-/* It may belong to a filesystem that does not answer, so only the kernel's cache is asked. */
+/* fd may belong to a filesystem that does not answer, so only the kernel's cache is asked. */
 static bool is_inherited_directory(int fd)
 {
     struct statx found;
@@ -67,8 +52,9 @@ static int list_directories(struct cover *cover, struct error *error)
     return 0;
 }
 
-static int prepare(struct cover *cover, const char *path, struct error *error)
+int cover_begin(struct cover *cover, const char *path, struct error *error)
 {
+    cover->inherited = g_array_new(false, false, sizeof(struct inherited));
     const struct quoted name = error_quote(path);
     int rc = path_resolve(path, cover->path);
     if (rc < 0)
@@ -91,18 +77,6 @@ static int prepare(struct cover *cover, const char *path, struct error *error)
                          "    or: mount on an empty directory, and fill that with -o load=",
                          name.text, cause.text);
     return 0;
-}
-
-int cover_begin(const char *path, struct cover **out, struct error *error)
-{
-    struct cover *const cover = g_new0(struct cover, 1);
-    cover->inherited = g_array_new(false, false, sizeof(struct inherited));
-    const int rc = prepare(cover, path, error);
-    if (rc < 0)
-        cover_free(cover);
-    else
-        *out = cover;
-    return rc;
 }
 
 static bool is_same_file(int one, int other)
@@ -144,11 +118,4 @@ int cover_move_in(const struct cover *cover, struct error *error)
                                 each->fd, error_quote(each->path).text);
     }
     return 0;
-}
-
-void cover_free(struct cover *cover)
-{
-    if (cover)
-        g_array_unref(cover->inherited);
-    g_free(cover);
 }

@@ -10,24 +10,24 @@
  *     cover_begin()      this process still sees the files, and so does a daemon that it forks
  *     (the daemon loads, and mounts with SERVICE_COVERING)
  *     cover_move_in()    from here on neither this process nor its children do
- *     cover_free()
  */
 #pragma once
 
-#include <stdbool.h>
+#include <glib.h>
 
 #include "base/error.h"
 
-struct cover;
+struct cover {
+    char path[PATH_MAX];
+    char working_directory[PATH_MAX];
+    GArray *inherited; /* the caller frees it, even after a failure */
+};
 
 /* Whether path is a directory with contents, or one that cannot be listed. */
 bool cover_is_needed(const char *path);
 
 /* Context: one thread. Enters the namespace, for good. */
-int cover_begin(const char *path, struct cover **out, struct error *error);
+int cover_begin(struct cover *cover, const char *path, struct error *error);
 
 /* Context: the mount is served. After a failure the job must not start. */
 int cover_move_in(const struct cover *cover, struct error *error);
-
-/* cover may be NULL. */
-void cover_free(struct cover *cover);

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <glib.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -40,7 +41,7 @@ void daemon_warn(const struct options *options)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(options->warnings); i++) {
         if (options->warnings[i])
-            message_print("warning: %s", options->warnings[i]);
+            message_warn(options->warnings[i]);
     }
 
     /* The defaults all fit, except that with spill= only mem bounds what is in memory. */
@@ -50,10 +51,10 @@ void daemon_warn(const struct options *options)
     struct error warning;
     if (config_exceeds_memory(spills && !options->size ? FS_LIMIT_MAX : options->size, options->mem,
                               &warning))
-        message_print("warning: %s", warning.text);
+        message_warn(warning.text);
 }
 
-/* A process that waits for the daemon's end of a socket to close, then clears the mount if dead. */
+/* For auto_unmount: forks a process that waits for the daemon to end, and clears a dead mount. */
 static int start_sweeper(const struct state *state, struct error *error)
 {
     char path[PATH_MAX];
@@ -93,12 +94,48 @@ static int fill(struct state *state, struct error *error)
     return rc;
 }
 
+void daemon_plan_directory(struct daemon_plan *plan, const char *mountpoint)
+{
+    unsigned missing = 0;
+    g_autofree char *path = g_strdup(mountpoint);
+    while (access(path, F_OK) < 0 && errno == ENOENT) {
+        g_autofree char *inner = path;
+        g_autofree char *name = NULL;
+        control_split(inner, &path, &name);
+        missing += strcmp(name, ".") != 0;
+        /* With ".." among them, the missing directories are not all parents, so make none. */
+        if (!strcmp(name, "..") || !strcmp(inner, path)) {
+            missing = 0;
+            break;
+        }
+    }
+    plan->mountpoint = mountpoint;
+    plan->directory = missing ? DIRECTORY_MADE : DIRECTORY_GIVEN;
+    plan->missing_parents = missing ? missing - 1 : 0;
+}
+
+static int make_mountpoint(const struct daemon_plan *plan)
+{
+    enum {
+        ATTEMPTS = 10, /* another job that shares the parents may remove them as it ends */
+    };
+    char copy[PATH_MAX];
+    (void)g_strlcpy(copy, plan->mountpoint, sizeof copy);
+    const char *const parent = dirname(copy);
+    for (int attempt = 0; mkdir(plan->mountpoint, 0700) < 0; attempt++)
+        if (errno != ENOENT || attempt == ATTEMPTS ||
+            (g_mkdir_with_parents(parent, 0777) < 0 && errno != ENOENT))
+            return -errno;
+    return 0;
+}
+
 static int make_directory(const struct daemon_plan *plan, char path[PATH_MAX], struct error *error)
 {
     if (plan->directory == DIRECTORY_TEMPORARY)
         return scratch_make(path, error);
-    if (plan->directory == DIRECTORY_MADE && mkdir(plan->mountpoint, 0700) < 0)
-        return error_system(error, -errno, "cannot make %s", error_quote(plan->mountpoint).text);
+    const int rc = plan->directory == DIRECTORY_MADE ? make_mountpoint(plan) : 0;
+    if (rc < 0)
+        return error_system(error, rc, "cannot make %s", error_quote(plan->mountpoint).text);
     if (path_descriptor(plan->mountpoint) >= 0 || path_resolve(plan->mountpoint, path) < 0)
         (void)g_strlcpy(path, plan->mountpoint, PATH_MAX);
     return 0;
@@ -110,6 +147,10 @@ int daemon_remove_directory(const struct daemon_plan *plan, const char *path, st
         return scratch_remove(path, error);
     if (plan->directory == DIRECTORY_MADE && rmdir(path) < 0 && errno != ENOENT)
         return error_system(error, -errno, "cannot remove %s", error_quote(path).text);
+    char parent[PATH_MAX];
+    (void)g_strlcpy(parent, path, sizeof parent);
+    for (unsigned level = 0; level < plan->missing_parents; level++)
+        (void)rmdir(dirname(parent)); /* it stays if somebody else has put something there */
     return 0;
 }
 
@@ -162,7 +203,7 @@ static bool send_report(const struct state *state)
 static bool is_worth_saving(const struct state *state)
 {
     const struct daemon_plan *const plan = state->plan;
-    bool worth = !plan->save_on_success; /* if the parent is dead, or has yet to judge */
+    bool worth = !plan->save_on_success; /* stands if the parent has not called daemon_judge() */
     if (plan->kind == DAEMON_ATTENDED)
         (void)recv(state->channel, &worth, sizeof worth, MSG_DONTWAIT);
     if (!worth || !plan->save_on_success)
@@ -200,7 +241,8 @@ static int stop(struct state *state, bool saving)
 
     int rc = 0;
     if (saving) {
-        /* `run` must return, and its caller hears of the failure. */
+        /* Under `run` the daemon must not stay, since `run` waits for it and reports the failure.
+         */
         struct rescue rescue = {.patient = state->plan->kind != DAEMON_ATTENDED};
         struct progress_line line;
         rc = service_stop(state->service, progress_begin(&line, "Saving"), &rescue, &report->error);
@@ -211,7 +253,7 @@ static int stop(struct state *state, bool saving)
         service_discard(state->service);
     }
     fs_usage(state->fs, &report->usage);
-    /* `run` tells of a loss by itself. */
+    /* `run` reports lost bytes itself. */
     if (rc == 0 && report->usage.lost && state->plan->kind != DAEMON_ATTENDED)
         rc = error_set(&report->error, -EIO, "%s written through mmap were lost",
                        quantity_format(report->usage.lost).text);
@@ -222,8 +264,8 @@ static int stop(struct state *state, bool saving)
 }
 
 /*
- * A dead parent's keepers hold its end of the channel until they have killed their programs. One of
- * those could otherwise make the mount point again, after it has been removed.
+ * Waits until a dead parent's keepers (keeper.h) have killed their programs, which could otherwise
+ * make the mount point again after it is removed. Until then they hold the channel open.
  */
 static void await_keepers(int channel)
 {

@@ -13,8 +13,8 @@ enum daemon_kind {
 
 enum daemon_directory {
     DIRECTORY_GIVEN,
-    DIRECTORY_MADE,      /* at mountpoint, and removed at the end */
-    DIRECTORY_TEMPORARY, /* likewise, wherever there is room */
+    DIRECTORY_MADE,      /* made at mountpoint, and removed at the end */
+    DIRECTORY_TEMPORARY, /* made in a temporary directory, and removed at the end */
 };
 
 struct daemon_plan {
@@ -22,7 +22,8 @@ struct daemon_plan {
     const struct options *options;
     enum daemon_directory directory;
     const char *mountpoint;
-    bool save_on_success; /* save= needs daemon_judge()'s word, and that no byte was lost */
+    unsigned missing_parents; /* of a DIRECTORY_MADE, which are made and removed with it */
+    bool save_on_success;     /* write save= only if daemon_judge() says so and no byte was lost */
     enum service_mode mode;
 };
 
@@ -31,7 +32,7 @@ struct daemon_report {
     struct error error;
     bool no_route;         /* the failure is that this process may not mount */
     char path[PATH_MAX];   /* of the mount */
-    struct fs_usage usage; /* at the end, as are the rest */
+    struct fs_usage usage; /* this and the fields below are set only in the last report */
     uint64_t peak_memory;
     bool discarded; /* save= was left as it was */
 };
@@ -41,13 +42,16 @@ struct daemon {
     int channel;
 };
 
+/* Sets the mount point, and has it made if it does not exist. */
+void daemon_plan_directory(struct daemon_plan *plan, const char *mountpoint);
+
 /* Warns on stderr of options that are ignored, or would let the mount outgrow memory. */
 void daemon_warn(const struct options *options);
 
 /* Serves in this process until the mount is gone or a signal comes. Returns the exit status. */
 int daemon_serve(const struct daemon_plan *plan);
 
-/* Serves in a child, which reports once it does or has failed. SIGTERM ends it. */
+/* Serves in a child, which reports once it is serving or has failed. SIGTERM ends it. */
 int daemon_fork(const struct daemon_plan *plan, struct daemon *out, struct error *error);
 
 /* Waits for the next report. Returns its rc, or -ECHILD if the daemon died without one. */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/inotify.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -33,6 +34,14 @@ bool ending_await(const struct ending *ending)
         return false;
     return ending->process < 0 ||
            is_readable(ending->process, ending->watch < 0 ? UNWATCHED_MS : -1);
+}
+
+bool ending_force(const struct ending *ending)
+{
+    if (syscall(SYS_pidfd_send_signal, ending->process, SIGTERM, NULL, 0) < 0)
+        return errno == ESRCH;
+    (void)is_readable(ending->process, UNWATCHED_MS);
+    return true;
 }
 
 void ending_close(const struct ending *ending)

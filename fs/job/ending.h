@@ -3,7 +3,7 @@
 
 #include "fs/control/client.h"
 
-/* Either is -1 if it cannot be had. */
+/* Each descriptor is -1 if it cannot be opened. */
 struct ending {
     int watch;   /* an inotify descriptor, which hears when the last mount has gone */
     int process; /* a pidfd for the daemon, unless that is a program that uses the library */
@@ -11,8 +11,10 @@ struct ending {
 
 struct ending ending_watch(const struct control *control);
 
-/* For after an unmount. Returns false at once if the filesystem lives on, or waits for the daemon.
- */
+/* After an unmount, waits for the daemon. Returns false at once if the filesystem lives on. */
 bool ending_await(const struct ending *ending);
+
+/* Sends the daemon SIGTERM, and gives it some seconds to end. Returns whether it could be sent. */
+bool ending_force(const struct ending *ending);
 
 void ending_close(const struct ending *ending);

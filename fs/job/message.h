@@ -6,10 +6,10 @@
 enum {
     STATUS_FAILED = 1,
     STATUS_USAGE = 2,
-    STATUS_RUN_FAILED = 125, /* these three as env(1) */
+    STATUS_RUN_FAILED = 125, /* this and the next two are as in env(1) */
     STATUS_CANNOT_EXECUTE = 126,
     STATUS_NOT_FOUND = 127,
-    STATUS_SIGNALLED = 128, /* plus the signal, as a shell */
+    STATUS_SIGNALLED = 128, /* plus the signal, as in a shell */
 };
 
 /* One line, after "rcufs: ". */

@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "fs/control/client_mount.h"
+#include "fs/control/client.h"
 
 /* Resolves argument, which must be the root of a mount, dead or alive. */
 int mounted_resolve(const char *argument, char path[PATH_MAX], struct error *error);

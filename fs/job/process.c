@@ -1,6 +1,5 @@
 #include "fs/job/process.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -62,13 +61,6 @@ void process_obey(int signal)
     sigprocmask(SIG_BLOCK, &one, NULL);
 }
 
-void process_follow(pid_t parent, int signal)
-{
-    (void)prctl(PR_SET_PDEATHSIG, signal, 0, 0, 0);
-    if (getppid() != parent)
-        (void)raise(signal);
-}
-
 pid_t process_fork(int death_signal, int *channel)
 {
     int ends[2];
@@ -84,7 +76,9 @@ pid_t process_fork(int death_signal, int *channel)
         *channel = ends[pid == 0];
     if (pid == 0 && death_signal) {
         (void)signal(death_signal, SIG_DFL);
-        process_follow(parent, death_signal);
+        (void)prctl(PR_SET_PDEATHSIG, death_signal, 0, 0, 0);
+        if (getppid() != parent)
+            (void)raise(death_signal);
     }
     return pid;
 }
@@ -104,25 +98,28 @@ void process_leave_job(void)
     (void)signal(SIGTTOU, SIG_IGN); /* in case the terminal is there and /dev/tty is not */
 }
 
-static void list_if_inherited(GArray *descriptors, int fd)
+GArray *process_list_numbers(const char *directory)
 {
-    /* One that came through exec is not close-on-exec. */
-    if (fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
-        g_array_append_val(descriptors, fd);
+    GArray *const numbers = g_array_new(FALSE, FALSE, sizeof(int));
+    g_autoptr(GDir) entries = g_dir_open(directory, 0, NULL);
+    for (const char *name; entries && (name = g_dir_read_name(entries));)
+        if (g_ascii_isdigit(*name))
+            g_array_append_vals(numbers, &(int){(int)strtol(name, NULL, 10)}, 1);
+    return numbers;
 }
 
 GArray *process_list_inherited(void)
 {
-    GArray *const descriptors = g_array_new(FALSE, FALSE, sizeof(int));
-    DIR *const table = opendir("/proc/self/fd");
-    if (!table) {
+    GArray *const descriptors = process_list_numbers("/proc/self/fd");
+    if (!descriptors->len) /* /proc is not mounted */
         for (int fd = 0; fd < FD_SETSIZE; fd++)
-            list_if_inherited(descriptors, fd);
-        return descriptors;
+            g_array_append_val(descriptors, fd);
+    /* A descriptor that came through exec is not close-on-exec. */
+    for (unsigned i = descriptors->len; i-- > 0;) {
+        const int fd = g_array_index(descriptors, int, i);
+        if (fd <= STDERR_FILENO || fcntl(fd, F_GETFD) != 0)
+            g_array_remove_index(descriptors, i);
     }
-    for (const struct dirent *entry; (entry = readdir(table));)
-        list_if_inherited(descriptors, (int)strtol(entry->d_name, NULL, 10));
-    closedir(table);
     return descriptors;
 }
 

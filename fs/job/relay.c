@@ -16,11 +16,11 @@ enum {
     RECHECK_MILLISECONDS = 100,
     PAUSE_LEAST = 1000000,
     PAUSE_MOST = 200000000,
-    TELL_STOPPING = -1, /* these two are sent to the witness, as is a signal's number */
+    TELL_STOPPING = -1, /* the witness is sent one of these two, or a signal's number */
     TELL_RUNNING = 0,
 };
 
-/* Returns whether that signal was pending. */
+/* Consumes the signal if it is pending, and returns whether it was. */
 static bool take(int number, siginfo_t *out)
 {
     sigset_t one;
@@ -41,12 +41,13 @@ static bool has_resumed(pid_t pid)
 static pid_t aide_start(struct aide *aide, const char *name, int signal)
 {
     aide->pid = process_fork(signal, &aide->channel);
+    /* Under the same name, `killall rcufs` would look like a signal to the whole group. */
     if (aide->pid == 0)
-        (void)prctl(PR_SET_NAME, name, 0, 0, 0); /* or killall would pass for killpg */
+        (void)prctl(PR_SET_NAME, name, 0, 0, 0);
     return aide->pid;
 }
 
-/* Returns its answer, or -1. It is continued if a SIGSTOP to its group has caught it. */
+/* Returns the aide's answer, or -1. Continues the aide if a SIGSTOP to its group has stopped it. */
 static int aide_hear(const struct aide *aide)
 {
     struct pollfd ready = {.fd = aide->channel, .events = POLLIN};
@@ -73,79 +74,87 @@ static void aide_end(const struct aide *aide)
         close(aide->channel);
 }
 
-/* For a signal's number, it takes that signal and answers who sent it, or -1. */
-static _Noreturn void be_witness(const struct job *job)
+/* When sent a signal's number, the witness answers with that signal's sender, or -1 if not pending.
+ */
+static _Noreturn void be_witness(const struct relay *relay)
 {
-    const int channel = job->witness.channel;
+    const int channel = relay->witness.channel;
     for (int word; recv(channel, &word, sizeof word, 0) > 0;) {
         if (word > 0) {
             siginfo_t received;
-            (void)aide_tell(&job->witness, take(word, &received) ? received.si_pid : -1);
+            (void)aide_tell(&relay->witness, take(word, &received) ? received.si_pid : -1);
         }
         /* A stopped parent cannot see that the command alone was continued, or killed. */
         struct pollfd next = {.fd = channel, .events = POLLIN};
         while (word == TELL_STOPPING && poll(&next, 1, RECHECK_MILLISECONDS) == 0) {
-            if (has_resumed(job->command))
+            if (has_resumed(relay->command))
                 (void)kill(getppid(), SIGCONT);
         }
     }
     _exit(0);
 }
 
-/* The kernel signals the newest member of a group first, so the witness has it by now or never. */
-static bool is_witnessed(const struct job *job, const siginfo_t *received)
+/*
+ * Whether the signal went to the whole group. The kernel signals a group's newest member first, so
+ * the witness already has any such signal that this process has.
+ */
+static bool is_witnessed(const struct relay *relay, const siginfo_t *received)
 {
-    return aide_tell(&job->witness, received->si_signo) &&
-           aide_hear(&job->witness) == received->si_pid;
+    return aide_tell(&relay->witness, received->si_signo) &&
+           aide_hear(&relay->witness) == received->si_pid;
 }
 
-static bool is_split(const struct job *job)
+static bool is_split(const struct relay *relay)
 {
-    return job->group && getpgid(job->command) == job->command;
+    return relay->group && getpgid(relay->command) == relay->command;
 }
 
-/* Gives it to one half of the job, if either has it. */
-static bool move_terminal(const struct job *job, pid_t half)
+/* Gives the terminal to that half of a split job, provided that one of the halves has it. */
+static bool move_terminal(const struct relay *relay, pid_t half)
 {
-    const pid_t owner = tcgetpgrp(job->terminal);
-    return (owner == job->group || owner == job->command) && tcsetpgrp(job->terminal, half) == 0;
+    const pid_t owner = tcgetpgrp(relay->terminal);
+    return (owner == relay->group || owner == relay->command) &&
+           tcsetpgrp(relay->terminal, half) == 0;
 }
 
 /* Resumes a half that the signal has stopped only because the other half had the terminal. */
-static bool grant_terminal(const struct job *job, pid_t half, int number)
+static bool grant_terminal(const struct relay *relay, pid_t half, int number)
 {
-    return (number == SIGTTIN || number == SIGTTOU) && move_terminal(job, half) &&
+    return (number == SIGTTIN || number == SIGTTOU) && move_terminal(relay, half) &&
            killpg(half, SIGCONT) == 0;
 }
 
-/* For SIGRTMAX, which is taken after any other, it answers whether Ctrl-C has been typed. */
-static _Noreturn void be_deputy(const struct job *job)
+/*
+ * Repeats the signals of the command's group to the parent's group. A SIGRTMAX from the parent is
+ * delivered after every other pending signal, and is answered with whether Ctrl-C has been typed.
+ */
+static _Noreturn void be_deputy(const struct relay *relay)
 {
     sigset_t all;
     sigfillset(&all);
     for (bool interrupted = false;;) {
         siginfo_t received;
         const int number = sigwaitinfo(&all, &received);
-        if (getppid() != job->group) {
-            (void)killpg(job->command, SIGKILL);
+        if (getppid() != relay->group) {
+            (void)killpg(relay->command, SIGKILL);
             _exit(0);
         }
-        if (number == SIGRTMAX && received.si_pid == job->group)
-            (void)aide_tell(&job->deputy, interrupted);
-        if (number < 0 || received.si_pid == job->group)
+        if (number == SIGRTMAX && received.si_pid == relay->group)
+            (void)aide_tell(&relay->deputy, interrupted);
+        if (number < 0 || received.si_pid == relay->group)
             continue;
         const bool typed = received.si_code == SI_KERNEL;
         interrupted |= typed && number == SIGINT;
-        if (!(typed && grant_terminal(job, job->command, number)))
-            (void)killpg(job->group, number);
+        if (!(typed && grant_terminal(relay, relay->command, number)))
+            (void)killpg(relay->group, number);
     }
 }
 
 /* Returns once the deputy has repeated all that it has got. */
-static void await_deputy(struct job *job)
+static void await_deputy(struct relay *relay)
 {
-    if (job->deputy.pid > 0 && kill(job->deputy.pid, SIGRTMAX) == 0)
-        job->interrupted |= aide_hear(&job->deputy) > 0;
+    if (relay->deputy.pid > 0 && kill(relay->deputy.pid, SIGRTMAX) == 0)
+        relay->interrupted |= aide_hear(&relay->deputy) > 0;
 }
 
 static bool may_have_children(pid_t pid)
@@ -156,126 +165,134 @@ static bool may_have_children(pid_t pid)
     return !g_file_get_contents(path, &children, NULL, NULL) || *children;
 }
 
-static void follow_split(struct job *job)
+static void follow_split(struct relay *relay)
 {
-    if (job->deputy.pid || !is_split(job))
+    if (relay->deputy.pid || !is_split(relay))
         return;
-    if (getsid(job->command) != getsid(0))
-        job->deputy.pid = -1;
-    else if (aide_start(&job->deputy, "run-deputy", SIGRTMAX) == 0)
-        be_deputy(job);
-    if (job->deputy.pid > 0)
-        (void)setpgid(job->deputy.pid, job->command);
+    if (getsid(relay->command) != getsid(0))
+        relay->deputy.pid = -1;
+    else if (aide_start(&relay->deputy, "run-deputy", SIGRTMAX) == 0)
+        be_deputy(relay);
+    if (relay->deputy.pid > 0)
+        (void)setpgid(relay->deputy.pid, relay->command);
 
-    /* Its children may have asked for the terminal before the deputy was there to hear. */
-    if (tcgetpgrp(job->terminal) == job->group && move_terminal(job, job->command) &&
-        may_have_children(job->command))
-        (void)killpg(job->command, SIGCONT);
+    /* The command's children may have asked for the terminal before the deputy was there to hear.
+     */
+    if (tcgetpgrp(relay->terminal) == relay->group && move_terminal(relay, relay->command) &&
+        may_have_children(relay->command))
+        (void)killpg(relay->command, SIGCONT);
 }
 
-/* A script shares the group only if this process does not lead it. */
-static bool is_interrupt(const struct job *job, const siginfo_t *received, bool to_group)
+/*
+ * Whether a calling script has had this SIGINT too: it was typed, or it went to a group that this
+ * process does not lead, and so may share with a script.
+ */
+static bool is_interrupt(const struct relay *relay, const siginfo_t *received, bool to_group)
 {
     return received->si_signo == SIGINT &&
-           (received->si_code == SI_KERNEL || (to_group && !job->group));
+           (received->si_code == SI_KERNEL || (to_group && !relay->group));
 }
 
-static void relay(struct job *job, const siginfo_t *received)
+static void pass_on(struct relay *relay, const siginfo_t *received)
 {
     const int number = received->si_signo;
-    const bool to_group = is_witnessed(job, received);
-    /* A second that came meanwhile may be one with the first in the witness, so it is here too. */
+    const bool to_group = is_witnessed(relay, received);
+    /*
+     * Pending signals of one number merge, so the witness may have seen two of them as one. Drop a
+     * repeat here too, or it would pass for a signal to this process alone.
+     */
     for (siginfo_t again; to_group && number < SIGRTMIN && take(number, &again);)
-        (void)is_witnessed(job, &again);
+        (void)is_witnessed(relay, &again);
 
     const pid_t sender = received->si_code == SI_USER ? received->si_pid : 0;
-    if (sender && (sender == getpid() || sender == job->witness.pid || sender == job->deputy.pid))
+    if (sender &&
+        (sender == getpid() || sender == relay->witness.pid || sender == relay->deputy.pid))
         return;
     const bool typed = received->si_code == SI_KERNEL;
-    job->interrupted |= is_interrupt(job, received, to_group);
-    if (to_group && (!is_split(job) || (typed && grant_terminal(job, job->group, number))))
+    relay->interrupted |= is_interrupt(relay, received, to_group);
+    if (to_group && (!is_split(relay) || (typed && grant_terminal(relay, relay->group, number))))
         return;
 
-    job->passed = number;
-    if (number == SIGCONT && is_split(job))
-        (void)move_terminal(job, job->command);
+    relay->passed = number;
+    if (number == SIGCONT && is_split(relay))
+        (void)move_terminal(relay, relay->command);
     if (to_group)
-        (void)killpg(job->command, number);
+        (void)killpg(relay->command, number);
     else if (received->si_code == SI_QUEUE)
-        (void)sigqueue(job->command, number, received->si_value);
+        (void)sigqueue(relay->command, number, received->si_value);
     else
-        (void)kill(job->command, number);
+        (void)kill(relay->command, number);
 }
 
-int job_begin(struct job *job, pid_t command)
+int relay_begin(struct relay *relay, pid_t command)
 {
     const pid_t self = getpid();
-    *job = (struct job){
+    *relay = (struct relay){
         .command = command,
         .group = getpgrp() == self ? self : 0,
         .deputy.channel = -1,
         .terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC),
         .pause = PAUSE_LEAST,
     };
-    if (aide_start(&job->witness, "run-witness", SIGKILL) == 0)
-        be_witness(job);
-    return job->witness.pid < 0 ? -errno : 0;
+    if (aide_start(&relay->witness, "run-witness", SIGKILL) == 0)
+        be_witness(relay);
+    return relay->witness.pid < 0 ? -errno : 0;
 }
 
-void job_await(struct job *job)
+void relay_await(struct relay *relay)
 {
     sigset_t all;
     sigfillset(&all);
-    /* No event tells of a setpgid(). */
-    const struct timespec pause = {.tv_nsec = job->pause};
-    job->pause = MIN(job->pause + job->pause / 4, PAUSE_MOST);
+    /* Poll for a split, since no event reports the command's setpgid(). */
+    const struct timespec pause = {.tv_nsec = relay->pause};
+    relay->pause = MIN(relay->pause + relay->pause / 4, PAUSE_MOST);
     siginfo_t received;
     const int number =
-        sigtimedwait(&all, &received, job->group && !job->deputy.pid ? &pause : NULL);
-    follow_split(job);
+        sigtimedwait(&all, &received, relay->group && !relay->deputy.pid ? &pause : NULL);
+    follow_split(relay);
     if (number > 0 && (number != SIGCHLD || received.si_code <= 0))
-        relay(job, &received);
+        pass_on(relay, &received);
 }
 
-void job_forget(struct job *job, pid_t pid)
+void relay_forget(struct relay *relay, pid_t pid)
 {
-    if (pid == job->witness.pid)
-        job->witness.pid = -1;
-    if (pid == job->deputy.pid)
-        job->deputy.pid = -1;
+    if (pid == relay->witness.pid)
+        relay->witness.pid = -1;
+    if (pid == relay->deputy.pid)
+        relay->deputy.pid = -1;
 }
 
-void job_stop(struct job *job, int number)
+void relay_stop(struct relay *relay, int number)
 {
     /* Stopping and continuing discard signals, so those that have come are passed on first. */
-    await_deputy(job);
+    await_deputy(relay);
     sigset_t pending;
     sigpending(&pending);
-    if (!sigisemptyset(&pending) ||
-        (is_split(job) && number != job->passed && grant_terminal(job, job->command, number)))
+    if (!sigisemptyset(&pending) || (is_split(relay) && number != relay->passed &&
+                                     grant_terminal(relay, relay->command, number)))
         return;
-    (void)aide_tell(&job->witness, TELL_STOPPING);
+    (void)aide_tell(&relay->witness, TELL_STOPPING);
     (void)signal(number, SIG_DFL);
     process_obey(number);
-    (void)aide_tell(&job->witness, TELL_RUNNING);
+    (void)aide_tell(&relay->witness, TELL_RUNNING);
 
-    /* The kernel ignores Ctrl-Z for a job that no shell could resume, but the other half obeyed. */
+    /* The kernel ignores Ctrl-Z in an orphaned group. If it did so here, resume the other half. */
     sigpending(&pending);
-    if (number == SIGTSTP && !sigismember(&pending, SIGCONT) && is_split(job))
-        (void)killpg(job->command, SIGCONT);
+    if (number == SIGTSTP && !sigismember(&pending, SIGCONT) && is_split(relay))
+        (void)killpg(relay->command, SIGCONT);
 }
 
-void job_end(struct job *job)
+void relay_end(struct relay *relay)
 {
-    await_deputy(job);
-    if (job->deputy.pid)
-        (void)move_terminal(job, job->group);
-    /* The command may have been reaped before its cause of death was taken here. */
+    await_deputy(relay);
+    if (relay->deputy.pid)
+        (void)move_terminal(relay, relay->group);
+    /* The SIGINT that killed the command may still be pending in this process. */
     siginfo_t received;
     if (take(SIGINT, &received))
-        job->interrupted |= is_interrupt(job, &received, is_witnessed(job, &received));
-    aide_end(&job->deputy);
-    aide_end(&job->witness);
-    if (job->terminal >= 0)
-        close(job->terminal);
+        relay->interrupted |= is_interrupt(relay, &received, is_witnessed(relay, &received));
+    aide_end(&relay->deputy);
+    aide_end(&relay->witness);
+    if (relay->terminal >= 0)
+        close(relay->terminal);
 }

@@ -27,7 +27,7 @@ static int make_in(const char *parent, char path[PATH_MAX])
     return mkdtemp(path) ? 0 : -errno;
 }
 
-/* As it is within another `rcufs run`. The helper is root, which that mount may not admit. */
+/* Inside another `rcufs run`, TMPDIR is a FUSE mount that may shut out root, and so fusermount3. */
 static bool is_fuse(const char *directory)
 {
     struct statfs found;
@@ -92,7 +92,7 @@ struct made {
     char path[PATH_MAX];
 };
 
-/* The channel ends once the parent, and each keeper that it has forked, has gone or said so. */
+/* Removes the directory once the parent shuts the channel, or it and all its keepers have ended. */
 static _Noreturn void sweep(int channel)
 {
     enum {

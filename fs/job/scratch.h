@@ -3,13 +3,13 @@
 
 #include "fs/mount/route.h"
 
-/* Makes one in TMPDIR or, if that will not do, in the usual places. */
+/* Makes a directory in TMPDIR or, if that will not do, in the usual places. */
 int scratch_make(char path[PATH_MAX], struct error *error);
 
-/* Removes one whose mount is gone, with whatever has been written there since. */
+/* Removes a directory whose mount is gone, with whatever has been written there since. */
 int scratch_remove(const char *path, struct error *error);
 
-/* One that is made and removed by a process of its own, so that no kill of this one leaves it. */
+/* A directory that a helper process makes and removes, so that it goes even if we are killed. */
 struct scratch {
     pid_t sweeper;
     int channel;
@@ -18,7 +18,7 @@ struct scratch {
 
 int scratch_begin(struct scratch *scratch, struct error *error);
 
-/* Returns once it is gone, with its contents or a dead mount on it. */
+/* Returns once the directory is gone, along with its contents or a dead mount on it. */
 void scratch_end(const struct scratch *scratch);
 
 /* Mounts by route on a temporary directory, and undoes it all. Fails as route does. */

@@ -48,43 +48,49 @@ static bool is_known_routeless(struct transient *mount)
 static int start_covering(struct transient *mount)
 {
     struct error *const error = &mount->ready.error;
-    struct cover *cover = NULL;
-    int rc = cover_begin(mount->plan.mountpoint, &cover, error);
+    struct cover cover;
+    int rc = cover_begin(&cover, mount->plan.mountpoint, error);
     if (rc == 0)
         rc = start_daemon(mount);
-    if (rc == 0 && (rc = cover_move_in(cover, error)) < 0)
+    if (rc == 0 && (rc = cover_move_in(&cover, error)) < 0)
         abandon_daemon(mount);
-    cover_free(cover);
-    if (rc < 0 && !mount->signal)
-        message_print("%s", error->text);
+    g_array_unref(cover.inherited);
     return rc;
 }
 
-int transient_start(struct transient *mount)
+/* After a failure, more may hold a second cause, about the user namespace. */
+static int start_plain(struct transient *mount, struct error *more)
 {
-    if (mount->plan.mode == SERVICE_COVERING)
-        return start_covering(mount);
-
-    struct error *const error = &mount->ready.error;
-    int rc = -EPERM;
     mount->ready.no_route = is_known_routeless(mount);
-    if (!mount->ready.no_route)
-        rc = start_daemon(mount);
+    int rc = mount->ready.no_route ? -EPERM : start_daemon(mount);
+    if (!mount->ready.no_route || route_check_device(NULL) < 0)
+        return rc;
 
-    if (mount->ready.no_route && route_check_device(NULL) == 0) {
-        struct error inside;
-        rc = namespace_enter(&inside);
-        if (rc == 0)
-            rc = scratch_try(route_by_syscall, mount->plan.options, &inside);
-        if (rc == -EPERM) {
-            message_print("%s\n  user namespace: %s", error->text, inside.text);
-            return rc;
-        }
-        rc = start_daemon(mount);
-    }
-    if (rc < 0 && !mount->signal)
-        message_print("%s", error->text);
-    return rc;
+    struct error cause;
+    rc = namespace_enter(&cause) ?: scratch_try(route_by_syscall, mount->plan.options, &cause);
+    return rc == -EPERM ? error_set(more, rc, "\n  user namespace: %s", cause.text)
+                        : start_daemon(mount);
+}
+
+int transient_start(struct transient *mount, struct options *options, sigset_t *mask)
+{
+    options->transient = true;
+    daemon_warn(options);
+    const sigset_t ending = process_ending_signals();
+    sigprocmask(SIG_BLOCK, &ending, mask);
+    mount->plan.kind = DAEMON_ATTENDED;
+    mount->plan.options = options;
+
+    struct error more = {""};
+    const int rc =
+        mount->plan.mode == SERVICE_COVERING ? start_covering(mount) : start_plain(mount, &more);
+    mount->child.pid = mount->daemon.pid;
+    if (rc == 0)
+        return 0;
+    if (mount->signal)
+        return STATUS_SIGNALLED + mount->signal;
+    message_print("%s%s", mount->ready.error.text, more.text);
+    return STATUS_RUN_FAILED;
 }
 
 static void print_usage(const struct daemon_report *report, bool summary)
@@ -116,8 +122,9 @@ static void print_usage(const struct daemon_report *report, bool summary)
                   usage->refusals, usage->refusals == 1 ? "operation" : "operations", advice);
 }
 
-bool transient_finish(struct transient *mount, struct sibling *daemon, bool summary)
+bool transient_finish(struct transient *mount, bool summary)
 {
+    struct sibling *const daemon = &mount->child;
     if (!daemon->reaped)
         (void)kill(daemon->pid, SIGTERM);
     struct daemon_report report;
@@ -140,7 +147,7 @@ bool transient_finish(struct transient *mount, struct sibling *daemon, bool summ
     else if (daemon->status != 0)
         message_print("the daemon did not end cleanly");
 
-    /* What a daemon leaves if it was killed, or if its connection was aborted. */
+    /* A daemon that was killed, or whose connection was aborted, leaves its mount behind. */
     struct error error;
     if (mount->plan.mode == SERVICE_PLAIN &&
         (mounted_clear_dead(mount->ready.path, &error) < 0 ||

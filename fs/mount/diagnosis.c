@@ -107,7 +107,8 @@ void diagnosis_device(int code, struct error *out)
         (void)error_system(out, code, "cannot open /dev/fuse");
 }
 
-/* AppArmor answers EACCES, or is at work in the namespace just made. Filters seldom do either. */
+/* Suspects AppArmor first after EACCES or in a restricted namespace, and otherwise seccomp first.
+ */
 static bool blame_confinement(int code, struct error *out)
 {
     char profile[80];
@@ -134,7 +135,7 @@ void diagnosis_syscall(int code, struct error *out)
                     strerror(-code));
 }
 
-/* Why the helper would run without the privilege that it is there to lend. */
+/* Finds why fusermount3 would run without root's privilege. */
 static bool blame_privilege(struct error *out)
 {
     char program[PATH_MAX];
@@ -209,7 +210,7 @@ void diagnosis_helper(int code, const struct error *said, struct error *out)
     (void)error_set(out, 0, "%.400s%s", text, fix);
 }
 
-/* The root of a chroot is seldom the root of a mount. */
+/* Detects a chroot by its root not being the root of a mount, which is usually so. */
 static bool blame_chroot(struct error *out)
 {
     struct mounts_place root;

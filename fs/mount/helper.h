@@ -10,10 +10,11 @@
 
 #define HELPER_NAME "fusermount3"
 
-/* Searches PATH and then the usual directories. */
+/* Searches the system's directories, then PATH, and then /usr/local/bin. */
 bool helper_find(char out[PATH_MAX]);
 
-/* For anyone but root it looks the mount up in /etc/mtab, which a bare root filesystem lacks. */
+/* For anyone but root, the helper looks the mount up in /etc/mtab, which a bare root filesystem
+ * lacks. */
 bool helper_can_unmount(void);
 
 /*

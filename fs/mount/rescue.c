@@ -17,7 +17,8 @@
 #include "base/host/cgroup.h"
 #include "fs/mount/path.h"
 
-/* The places after the home do not depend on the environment, which a later load may not share. */
+/* Tried after the home directory. They are fixed, since a later load may have another environment.
+ */
 static const char *const shared_parents[] = {"/var/tmp", "/tmp", "/dev/shm"};
 
 enum {
@@ -79,7 +80,7 @@ static int open_place(unsigned index, bool making, struct place *out)
     return 0;
 }
 
-/* How the names of all notes about that archive start. */
+/* The prefix of the file names of all notes about that archive. */
 static struct name name_notes(const char *archive)
 {
     struct name name;
@@ -141,8 +142,7 @@ static int write_archive(const struct rescue *rescue, unsigned index, struct fs 
     return rc;
 }
 
-/* A note holds the rescued archive's path, a NUL, and the text. It replaces an earlier attempt's.
- */
+/* A note holds the rescued archive's path, a NUL, and the text. A new attempt replaces it. */
 static bool write_note(const struct rescue *rescue, unsigned index, const char *kept,
                        const char *text)
 {

@@ -14,11 +14,11 @@
 
 #define RESCUE_NOTE_BYTES (2 * sizeof(struct error))
 
-/* Starts zeroed, but for patient. */
+/* Set patient, and zero the other fields. */
 struct rescue {
     bool patient; /* the caller can stay, and call rescue_save() for as long as pending is set */
     bool pending; /* no place had room, so the files exist only in memory */
-    char archive[PATH_MAX]; /* that was not saved; empty for a stream */
+    char archive[PATH_MAX]; /* the path that could not be written; empty for a stream */
     char time[32];          /* of that failure */
     struct error cause;
 };

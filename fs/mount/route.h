@@ -1,5 +1,5 @@
 /*
- * The routes to a mounted /dev/fuse descriptor, and back. Paths are resolved ones. Every mount is
+ * The routes to a mounted /dev/fuse descriptor, and back. Paths must be resolved. Every mount is
  * of type fuse.rcufs and has default_permissions.
  */
 #pragma once
@@ -17,7 +17,7 @@ route_function route_by_syscall;
 /* Also -EACCES, if the helper would mount but for allow_other. */
 route_function route_by_helper;
 
-/* The first of the two that works. */
+/* Tries mount(2), and then the helper. */
 route_function route_by_any;
 
 /* Returns 0 if /dev/fuse opens, as every route needs, or -EPERM with the diagnosis. */
@@ -29,7 +29,7 @@ int route_by_descriptor(int fd, struct error *error);
 /* Whether its filesystem is mounted anywhere, or still in use after a lazy unmount. */
 bool route_is_mounted(int connection);
 
-/* Ends the mount's connection, which fails every request. Takes fusectl, or else privilege. */
+/* Ends the mount's connection, which fails every request. Needs fusectl or privilege. */
 int route_abort(const char *path, dev_t device);
 
 /* By umount(2) or the helper. Returns -EBUSY if the mount is in use, unless lazy. */

@@ -27,7 +27,7 @@ enum {
     ANSWER_WAIT = 'w',
 };
 
-/* The two ways in which a socket's name tells the file. */
+/* A socket is named after the file's directory inode and name, or after its path. */
 enum key_kind {
     KEY_INODE,
     KEY_PATH,
@@ -136,7 +136,7 @@ int save_lock_take(const struct target *target, int connection, struct save_lock
     struct save_lock *const save_lock = malloc(sizeof *save_lock);
     if (!save_lock)
         return -ENOMEM;
-    /* In other containers that path means other files, so its slots may run out harmlessly. */
+    /* Other containers may use the same path for other files, so the second socket may fail. */
     const int listener = listen_at(key_of_inode(&dir, location->name));
     *save_lock = (struct save_lock){
         .listeners = {[KEY_INODE] = {.fd = listener, .events = POLLIN},

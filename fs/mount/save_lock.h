@@ -23,15 +23,15 @@ struct save_lock;
  */
 int save_lock_take(const struct target *target, int connection, struct save_lock **out);
 
-/* Holds callers back from now on. Call it before unmounting. */
+/* From now on, loads of the file wait. Call it before unmounting. */
 void save_lock_depart(struct save_lock *save_lock);
 
-/* Lets the callers go. */
+/* Lets the waiting loads go on. */
 void save_lock_free(struct save_lock *save_lock);
 
 /* load_path(), once no daemon owes a save to path. */
 int save_lock_load(const struct load *load, const char *path, struct error *error);
 
-/* target_open(), likewise: an older mount's save must not land on top of a newer one. */
+/* target_open(), after the same wait: an older mount's save must not overwrite a newer one. */
 int save_lock_open_target(const char *path, const char *mountpoint, struct target **out,
                           struct error *error);

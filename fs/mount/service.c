@@ -32,12 +32,19 @@ struct service {
     char path[PATH_MAX]; /* empty if the mount is somebody else's to remove */
 };
 
+static bool is_one_path(const char *one, const char *other)
+{
+    char resolved[2][PATH_MAX];
+    return *other && !path_resolve_missing(one, resolved[0]) &&
+           !path_resolve_missing(other, resolved[1]) && !strcmp(resolved[0], resolved[1]);
+}
+
 static int load(struct fs *fs, const struct options *options, const struct meter *meter,
                 struct error *error)
 {
     int rc = save_lock_load(&(struct load){fs, fs_root(fs), meter, NULL}, options->load, error);
     /* A file that is kept from one mount to the next does not exist before the first. */
-    if (rc == -ENOENT && strcmp(options->load, options->save) == 0 && access(options->load, F_OK))
+    if (rc == -ENOENT && is_one_path(options->load, options->save) && access(options->load, F_OK))
         rc = 0;
     const unsigned fields = (options->has_mode ? CHANGE_MODE : 0U) |
                             (options->has_uid ? CHANGE_UID : 0U) |

@@ -33,8 +33,8 @@ struct options {
     bool allow_other, allow_root, auto_unmount, debug;
     bool noxattr, noprefetch;
     bool colocate, nocolocate; /* at most one */
-    bool daemon;    /* the process exists for this mount; the caller says so, not an option */
-    bool transient; /* likewise: the mount must be removed again */
+    bool daemon;               /* set by the caller: the process exists for this mount alone */
+    bool transient;            /* set by the caller: it will have to unmount again */
     char source[256];
     char contexts[1024]; /* SELinux options as mount(2) takes them, each after a comma */
     char load[PATH_MAX], save[PATH_MAX], spill[PATH_MAX]; /* empty if not given */

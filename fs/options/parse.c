@@ -29,7 +29,7 @@ static int refuse(const struct setting *setting, const char *why)
                      error_quote(setting->value).text, why);
 }
 
-/* Digits alone. One that overflows is UINT64_MAX. */
+/* Accepts only digits. A number that overflows becomes UINT64_MAX. */
 static bool scan_digits(const char *text, int base, uint64_t *out)
 {
     char *end;

@@ -184,6 +184,46 @@ def test_no_save_leaves_the_file_unless_the_unmount_fails(mount, user, scratch):
         assert fs.wait() == 0 and saved_text(scratch / "a.tar", "f") == "kept\n"
 
 
+@pytest.mark.parametrize("flag, ends", [("-l", False), ("-f", True)])
+def test_only_a_forced_unmount_ends_a_busy_daemon_and_it_saves(mount, user, scratch, flag, ends):
+    fs = mount(f"save={scratch}/a.tar", user)
+    with user.popen("sh", "-c", "echo early > f; echo; read text; echo late > f", cwd=fs.path,
+                    stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL) as holder:
+        holder.stdout.readline()
+        assert fs.rcufs("unmount", flag, fs.path).stderr == ""
+        assert not harness.is_mounted(fs.path)
+        holder.communicate(b"\n")
+    assert (holder.returncode != 0) == ends
+    assert fs.wait() == 0 and saved_text(scratch / "a.tar", "f") == ("early\n" if ends else "late\n")
+
+
+@pytest.mark.parametrize("words, cause, made", [
+    (["load", "disk dir", "{}"], "exists already", "new/f"),
+    (["clone", "disk dir", "{}/copy"], "source is not on an rcufs mount", "copy/f"),
+    (["clone", "disk dir/f", "{}/copy"], "source is not on an rcufs mount", "copy"),
+    (["clone", "--into", "disk dir", "{}"], "source is not on an rcufs mount", "f"),
+])
+def test_a_refused_copy_names_a_command_that_works(rcufs, mount, scratch, words, cause, made):
+    fs = mount()
+    (scratch / "disk dir").mkdir()
+    (scratch / "disk dir/f").write_text("data")
+    done = ME.run(rcufs, *[word.format(fs.path) for word in words], cwd=scratch, check=False)
+    assert done.returncode == 1 and cause in done.stderr
+    advice = re.search("`(.*?)`", done.stderr)[1]
+    ME.run("sh", "-c", re.sub("^rcufs", '"$0"', advice), rcufs, cwd=scratch)
+    assert (fs.path / made).read_text() == "data"
+
+
+@pytest.mark.parametrize("save", ["./x.tar", "{}/x.tar", "link.tar"])
+def test_load_and_save_may_spell_one_new_file_differently(rcufs, scratch, save):
+    (scratch / "link.tar").symlink_to("x.tar")
+    for _ in range(2):
+        ME.run(rcufs, "run", "-o", f"load=x.tar,save={save.format(scratch)}", "sh", "-c",
+               "echo run >> $RCUFS_DIR/f", cwd=scratch)
+    assert saved_text(scratch / "x.tar", "f") == "run\nrun\n"
+
+
 def test_a_lazy_unmount_serves_its_last_user_and_saves_what_that_wrote(mount, user, scratch):
     fs = mount(f"save={scratch}/a.tar", user)
     with user.popen("sh", "-c", "echo; read text; echo $text > f", cwd=fs.path,

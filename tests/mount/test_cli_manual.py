@@ -45,7 +45,7 @@ def complete(rcufs, scratch):
     ("rcufs s", ["save", "snapshot", "stats", "sync"]),
     ("rcufs di", ["diff"]),
     ("rcufs dir", ["dir"]),
-    ("rcufs unmount --", ["--help", "--lazy", "--no-save"]),
+    ("rcufs unmount --", ["--force", "--help", "--lazy", "--no-save"]),
     ("rcufs remove dir a", ["a.tar"]),
     ("rcufs diff d", ["dir"]),
     ("rcufs stats --", ["--help", "--json", "--watch"]),

@@ -117,7 +117,7 @@ def test_the_status_is_the_commands(runner, script, status):
     (["-o", "size=x", "true"], 125, "'x'"),
     (["-o", "load=missing.tar", "true"], 125, "missing.tar"),
     (["--save-on-success", "true"], 125, "needs -o save=FILE"),
-    (["--at", "a/b", "true"], 125, "'a/b'"),
+    (["--at", "a/../b", "true"], 125, "'a/../b'"),
     (["--at", "/dev/fd/0", "true"], 125, "directory"),
 ])
 def test_its_own_failures_are_those_of_env(runner, words, status, cause):
@@ -382,3 +382,13 @@ def test_a_user_without_a_name_leaves_nothing_either(rcufs, scratch):
     done = runner.run("id", "-u")
     assert (done.returncode, done.stdout, done.stderr) == (0, f"{harness.OTHER.uid}\n", "")
     assert runner.left_nothing()
+
+
+@pytest.mark.parametrize("at", ["kept/a/b/c", "./kept/a/./b//c/"])
+def test_missing_parents_of_at_are_made_and_removed(rcufs, scratch, user, at):
+    user.run("mkdir", scratch / "kept")
+    done = user.run(rcufs, "run", "--at", at, "printenv", "RCUFS_DIR", cwd=scratch)
+    assert done.stdout == f"{scratch}/kept/a/b/c\n"
+    assert os.listdir(scratch / "kept") == []
+    user.run(rcufs, "run", "--at", at, "touch", "kept/a/file", cwd=scratch)
+    assert os.listdir(scratch / "kept/a") == ["file"]

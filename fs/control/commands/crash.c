@@ -13,7 +13,7 @@ static struct crash_call body_of(const struct call *call)
     return body;
 }
 
-/* Before the kernel drops a mapping's dirty pages, it writes them. */
+/* Invalidates every file's pages, which makes the kernel write the dirty ones back first. */
 static int launder(struct call *call, const struct invalidator *invalidator)
 {
     return known_visit_files(call->session->fs, invalidator->stale_pages, invalidator->context);
@@ -39,7 +39,7 @@ static int cut(struct call *call, const struct invalidator *invalidator)
     return rc;
 }
 
-/* The reply has its room first, since nothing may fail once the tree has changed. */
+/* The reply is allocated first, since nothing may fail once the tree has changed. */
 static int begin(struct call *call, const struct invalidator *invalidator)
 {
     struct replay_summary *const out = array_grow(&call->result, 1, sizeof *out);
@@ -53,7 +53,7 @@ static int present(struct call *call, const struct invalidator *invalidator)
     struct replay_state *const out = array_grow(&call->result, 1, sizeof *out);
     if (!out)
         return -ENOMEM;
-    /* What the last check has added does not outlast it. */
+    /* Fault rules that the previous check added must not affect the next one. */
     (void)faults_clear(&call->session->faults);
     if (body.step == CRASH_STEP_VISIT)
         return replay_visit(crash, body.number, body.seeded ? &body.seed : NULL, invalidator, out);

@@ -12,8 +12,8 @@ static int empty(struct call *call, const struct invalidator *invalidator)
 }
 
 /*
- * The client does not wait for what the tree has lost to be freed. A write that finds
- * the mount full meanwhile does.
+ * The client returns before the removed files are freed. Meanwhile long_forgets makes a write that
+ * finds the mount full wait for that space.
  */
 int control_do_empty(struct call *call)
 {

@@ -21,7 +21,10 @@ static int drop_pages(struct call *call, const struct invalidator *invalidator)
     return known_visit_files(call->session->fs, invalidator->stale_pages, invalidator->context);
 }
 
-/* Linux 7.3 keeps a refused write's bytes in its cache. One too old for a notifier does not. */
+/*
+ * Linux 7.3 keeps the bytes of a refused write in its cache, so drop the cached pages. That can be
+ * skipped where no notifier can run: those kernels are older than 6.9, and do not keep such bytes.
+ */
 static int clear(struct call *call)
 {
     if (!faults_clear(&call->session->faults) || notifier_check(call->session, NULL))
