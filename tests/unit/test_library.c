@@ -7,6 +7,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/rcu.h"
 #include "fs/core/export.h"
 #include "tests/unit/rig.h"
 
@@ -431,6 +432,8 @@ static void a_first_call_needs_no_memory_to_register_its_thread(void)
     struct rlimit limit;
     struct stat attributes;
     assert_ok(rcufs_new("", &fs));
+    /* A sanitizer maps a page for itself when liburcu's thread-local storage is first read. */
+    g_assert_false(urcu_memb_read_ongoing() || rcu_registered);
     assert_ok(getrlimit(RLIMIT_AS, &limit));
     assert_ok(setrlimit(RLIMIT_AS, &(struct rlimit){0, limit.rlim_max}));
     const int rc = rcufs_stat(fs, "/absent", &attributes);
