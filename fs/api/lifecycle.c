@@ -4,6 +4,7 @@
 
 #include "fs/api/api.h"
 
+#include "fs/fuse/mappings.h"
 #include "fs/mount/save_lock.h"
 #include "fs/snapshot/stage.h"
 
@@ -144,7 +145,7 @@ int rcufs_save(struct rcufs *fs, const char *file)
     int rc = save_lock_open_target(file, fs->service && *fs->mountpoint ? fs->mountpoint : NULL,
                                    &target, &last_error);
     if (fs->service)
-        drain_wait(service_session(fs->service));
+        mappings_flush(service_session(fs->service));
     pthread_mutex_unlock(&fs->lifecycle);
     if (rc)
         return rc;

@@ -151,6 +151,22 @@ def test_freeing_a_mounted_filesystem_unmounts_and_saves_it(host, scratch):
     assert harness.ME.run("tar", "-xOf", scratch / "saved.tar").stdout == "saved"
 
 
+def test_a_save_has_the_dirty_pages_of_a_live_mapping(host, scratch):
+    store = ("import mmap; file = open('file', 'r+b'); pages = mmap.mmap(file.fileno(), 0);"
+             "pages[:] = b'new'; print(flush=True); input()")
+
+    def body(fs, place):
+        assert fs.write("file", "old") == 0
+        assert fs.mount(place.path) == 0, fs.error()
+        with place.user.popen("/usr/bin/python3", "-c", store, cwd=place.path,
+                              stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            assert fs.save(scratch / "saved.tar") == 0, fs.error()
+            os.write(process.stdin.fileno(), b"\n")
+    host(body)
+    assert harness.ME.run("tar", "-xOf", scratch / "saved.tar").stdout == "new"
+
+
 def test_a_failed_mount_says_why_and_leaves_the_filesystem_usable(host):
     def body(fs, place):
         assert fs.mount(place.path / "missing") == -errno.ENOENT
