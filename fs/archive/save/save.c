@@ -12,19 +12,13 @@
 #include "fs/archive/save/fit.h"
 #include "fs/archive/save/pax.h"
 #include "fs/core/file.h"
-#include "fs/core/inode.h"
-#include "fs/core/names.h"
+#include "fs/core/inode_node.h"
 #include "fs/core/xattr.h"
 #include "fs/snapshot/frozen.h"
+#include "walk/subtree.h"
 
 enum {
     NUMBER_BYTES = 24,
-};
-
-struct level {
-    struct inode *dir;
-    uint64_t offset; /* of its listing */
-    size_t path_length;
 };
 
 struct saving {
@@ -32,9 +26,8 @@ struct saving {
     struct progress_meter progress;
     struct pax pax;
     struct array path;
-    struct array levels;    /* the directories being saved, outermost first */
-    struct listed found;    /* what a listing gave; the copy keeps its inode alive */
-    struct map first_names; /* by inode number, for files with several */
+    struct subtree subtree;
+    struct map first_names; /* by inode number: the saved path of each file with hard links */
     char chunk[ARCHIVE_CHUNK];
 };
 
@@ -142,14 +135,7 @@ static int find_first_name(struct saving *self, struct pax_member *member)
     return 0;
 }
 
-static int enter(struct saving *self, struct inode *dir)
-{
-    struct level *const level = array_grow(&self->levels, sizeof *level, 1);
-    if (level)
-        *level = (struct level){.dir = dir, .path_length = self->path.count};
-    return level ? 0 : -ENOMEM;
-}
-
+/* A directory's companion in the subtree is the length of its path. */
 static int save_member(struct saving *self, struct inode *inode)
 {
     struct stat attributes;
@@ -172,34 +158,23 @@ static int save_member(struct saving *self, struct inode *inode)
     if (S_ISREG(mode) && !member.hard_link)
         return save_file(self, inode, &member);
     rc = pax_write_header(&self->pax, &member);
-    return !rc && S_ISDIR(mode) ? enter(self, inode) : rc;
-}
-
-static bool take_entry(void *context, const struct listed *entry)
-{
-    struct saving *const self = context;
-    if (!entry->inode)
-        return true;
-    self->found = *entry;
-    array_append(&self->path, entry->name.bytes, entry->name.length);
-    return false;
+    return !rc && S_ISDIR(mode)
+               ? subtree_enter(&self->subtree, inode_node(inode), (void *)self->path.count)
+               : rc;
 }
 
 static int save_tree(struct saving *self, struct inode *root)
 {
     array_append_text(&self->path, ".");
     int rc = save_member(self, root);
-    while (self->levels.count && !rc) {
-        struct level *const level = (struct level *)self->levels.items + self->levels.count - 1;
-        array_cut(&self->path, level->path_length);
-        self->found.inode = NULL;
-        rc = names_list(level->dir, level->offset, take_entry, self);
-        level->offset = self->found.next;
-        if (!self->found.inode)
-            self->levels.count--;
-        else if (!(rc = save_member(self, self->found.inode)))
+    void *length;
+    for (const struct dentry *entry; !rc && (entry = subtree_next(&self->subtree, &length));) {
+        array_cut(&self->path, (size_t)length);
+        array_append(&self->path, entry->name, entry->length);
+        if (!(rc = save_member(self, inode_of(dentry_node(entry)))))
             rc = progress_step(&self->progress, 0);
     }
+    subtree_end(&self->subtree);
     if (rc)
         return rc;
     array_cut(&self->path, 0);
@@ -233,7 +208,7 @@ int save_stream(struct save *save, struct error *error)
     self->progress = (struct progress_meter){.meter = save->meter, .total = usage.used};
 
     struct inode *root;
-    struct actor owner = {0}; /* learns which file is damaged */
+    struct actor owner = {0}; /* stands in for a missing actor, to learn which file lost data */
     struct actor *const actor = save->actor ? save->actor : &owner;
     int rc =
         output_open(&self->pax.output, save->fd, save->sink, save->compression, &self->progress);
@@ -261,7 +236,6 @@ int save_stream(struct save *save, struct error *error)
         free(name);
     actor_free(&owner);
     array_free(&self->path);
-    array_free(&self->levels);
     pax_free(&self->pax);
     free(self);
     return unfit ? unfit : rc;
