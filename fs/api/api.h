@@ -18,7 +18,7 @@ struct rcufs {
     struct fs *fs;
     pthread_mutex_t lifecycle; /* held to mount, unmount or load; protects service */
     struct service *service;   /* NULL unless it is mounted */
-    char mountpoint[PATH_MAX]; /* resolved before the mount covered it */
+    char mountpoint[PATH_MAX]; /* resolved before mounting: this process must not touch the mount */
     struct options options;
 };
 
@@ -47,7 +47,7 @@ static inline struct creation api_creation(const struct fs *fs, mode_t type, mod
 }
 
 /*
- * Finds the place for a new name. A slash after it is fine only for a directory.
+ * Finds the place for a new name. Only a directory may have a trailing slash.
  * place->dir is a reference if this succeeds.
  */
 int api_find_vacancy(struct fs *fs, const char *path, bool directory, struct walk_place *place);

@@ -23,7 +23,7 @@ int rcufs_lstat(struct rcufs *fs, const char *path, struct stat *out)
     return stat_path(fs->fs, path, WALK_NOFOLLOW, out);
 }
 
-/* The errno of looking a place up, or of finding that it is not a directory. */
+/* Returns 0 if place names a directory, -ENOTDIR if it names something else, or -ENOENT. */
 static int check_directory(struct fs *fs, const struct walk_place *place)
 {
     struct inode *inode;
@@ -49,7 +49,7 @@ int api_find_vacancy(struct fs *fs, const char *path, bool directory, struct wal
     return rc;
 }
 
-/* Makes a new inode at path, or if what is NULL a link to the one at from. */
+/* Creates what at path. If what is NULL, makes path a hard link to from instead. */
 static int add_name(struct fs *fs, const char *path, const struct creation *what, const char *from)
 {
     unsigned pass;

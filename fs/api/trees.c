@@ -6,7 +6,7 @@
 #include "fs/snapshot/snapshot.h"
 #include "fs/snapshot/stage.h"
 
-/* Context: the freeze. The newest entry is the cheapest to find again and again. */
+/* Context: a freeze. Moves the copies out of the stage newest first, which needs no search. */
 static int clone_to(struct fs *fs, struct inode *source, struct inode *dir, struct name name)
 {
     struct inode *stage;

@@ -55,7 +55,7 @@ int facl_admit(const void *acl, size_t size, const struct identity *identity, st
     return !rc && acl_check(out->items, out->count) < 0 ? -EINVAL : rc;
 }
 
-/* GNU tar writes a name or a number, and bsdtar adds the number. UINT32_MAX is nobody. */
+/* GNU tar writes a name or a number, and bsdtar writes both. Unknown ids give UINT32_MAX. */
 static uint32_t qualifier(const char *database, const char *name, const char *number)
 {
     if (!name[strspn(name, "0123456789")])

@@ -5,12 +5,12 @@
 #include "fs/archive/identity.h"
 
 /*
- * Makes the empty out a copy of acl that the kernel would accept from identity: in order, and
+ * Fills out, which is empty, with acl as the kernel would accept it from identity: sorted, and
  * without repeats or ids that are not mapped. Returns -EINVAL if it is no ACL, or -ENOMEM.
  */
 int facl_admit(const void *acl, size_t size, const struct identity *identity, struct array *out);
 
-/* Makes the empty acl from the text that tar uses, which it cuts up. Fails as facl_admit(). */
+/* Fills acl, which is empty, from tar's text form. Overwrites text. Fails as facl_admit(). */
 int facl_parse(char *text, struct array *acl);
 
 /* Appends the text that tar uses, with numeric ids. */

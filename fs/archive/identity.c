@@ -14,7 +14,7 @@ int identity_open(struct identity *identity)
     (void)close(ends[1]);
     *identity = (struct identity){.uid = geteuid(), .gid = getegid(), .probe = ends[0]};
 
-    /* Other namespaces map a few ranges. */
+    /* Only the first user namespace maps every id, so a sample of ids tells it from the others. */
     bool all = identity->uid == 0;
     for (int64_t id = ID_MAX; id && all; id >>= 8)
         all = identity_maps(identity, ID_USER, id) && identity_maps(identity, ID_GROUP, id);

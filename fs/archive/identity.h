@@ -14,7 +14,7 @@ struct identity {
     uid_t uid;
     gid_t gid;
     bool real_root; /* root, with every id mapped */
-    int probe;
+    int probe;      /* a pipe, on which identity_maps() tries fchown(2) */
 };
 
 int identity_open(struct identity *identity);

@@ -1,4 +1,4 @@
-/* Where bytes go that do not go to a descriptor. */
+/* A callback that takes a stream of bytes, such as the control channel in place of a file. */
 #pragma once
 
 #include <stddef.h>

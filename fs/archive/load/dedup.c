@@ -21,13 +21,13 @@ struct origin {
 struct dedup {
     struct fs *fs;
     uint64_t seed;            /* so that no archive can be made of colliding hashes */
-    uint64_t index_overdraft; /* from the mount's bound on indexes to a load's */
+    uint64_t index_overdraft; /* how far bound_index() exceeds the mount's own bound */
     struct array origins;     /* struct origin, for each block that was stored */
-    struct map by_hash;       /* a position in origins, plus 1 */
+    struct map by_hash;       /* a block's hash -> its position in origins, plus 1 */
 
     /* The block that is being gathered. Its inode is NULL if there is none. */
     struct origin open;
-    uint16_t pages; /* those that hold data */
+    uint16_t pages; /* a bit for each page that holds data */
     unsigned end;   /* of the bytes so far; the gaps before it are zeroed */
     char bytes[BLOCK_BYTES];
     char earlier[BLOCK_BYTES];
@@ -89,7 +89,7 @@ static int write_open(struct dedup *dedup)
     unsigned page = 0;
     int rc = 0;
 
-    /* The first page can be short, and under mem= must not take more than it did when saved. */
+    /* Under mem=, trim the zeros off the first page: it may have been that short when saved. */
     if (dedup->fs->store.cold && pages & 1) {
         unsigned length = MIN(dedup->end, PAGE_BYTES);
         while (length > 1 && !dedup->bytes[length - 1])
@@ -124,7 +124,7 @@ static struct block *find_equal(struct dedup *dedup, const struct origin *origin
 }
 
 /*
- * Makes the file reach the open block's end, and gives it equal in that place unless that is NULL.
+ * Makes the file reach the open block's end, and shares equal as that block unless equal is NULL.
  * file_copy() will not do: it shares a short block only between files that end at the same byte.
  */
 static int attach(struct dedup *dedup, struct block *equal)

@@ -6,7 +6,7 @@
  * block that may be equal, and the bytes of the two are then compared.
  *
  * The table has an entry for each block that was stored, and none for a block that was shared, so
- * it is a fixed share of what the blocks' own descriptors take.
+ * its memory is bounded by size=.
  *
  * Context: outside fs_enter(), and nobody else changes the files.
  */

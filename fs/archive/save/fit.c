@@ -14,8 +14,8 @@
 /* What a load of the tree takes, at most. */
 struct needs {
     uint64_t space, inodes, index, memory;
-    uint64_t extents, path; /* the most of any member */
-    bool shares;            /* a shared block counts once, which takes an entry in seen */
+    uint64_t extents, path; /* the most extents, and the longest path, of any one file */
+    bool shares;            /* count a shared block once, at the cost of an entry in seen */
     struct map seen;        /* the addresses of blocks, and of files with several names */
 };
 
@@ -28,7 +28,7 @@ static int is_first(struct needs *needs, const void *object)
 
 static int add_data(struct needs *needs, const struct data *data)
 {
-    uint64_t extents = 1;            /* a file that ends in a hole has an empty one there */
+    uint64_t extents = 1;            /* a file that ends in a hole has an empty extent there */
     uint64_t adjoining = UINT64_MAX; /* the block whose first page would continue a run */
     struct block *block;
     for (uint64_t number = 0; (block = index_next(&data->index, &number)); number++) {

@@ -15,7 +15,7 @@
 #include "fs/core/xattr.h"
 
 enum {
-    RECORD = 20 * PAX_BLOCK, /* tar reads in these units */
+    TAPE_BLOCK = 20 * PAX_BLOCK, /* tar reads in these units */
 };
 
 /* A record is "LENGTH key=value\n", and LENGTH counts its own digits. */
@@ -184,7 +184,7 @@ int pax_write_end(struct pax *pax)
 {
     static const char marker[2 * PAX_BLOCK];
     (void)output_write(&pax->output, marker, sizeof marker);
-    (void)output_pad(&pax->output, RECORD);
+    (void)output_pad(&pax->output, TAPE_BLOCK);
     return output_finish(&pax->output);
 }
 

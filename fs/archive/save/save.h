@@ -1,4 +1,4 @@
-/* Saving runs inside the daemon, so it uses no allocator that aborts, and so not libarchive. */
+/* Writing a tree as an archive. This runs in the serving daemon, so no allocation may abort. */
 #pragma once
 
 #include "base/error.h"
@@ -16,9 +16,9 @@ struct save {
     const struct sink *sink; /* takes the place of fd */
     int fd;
     enum compression compression;
-    uint64_t size;  /* the size= that it must load under, or 0 for the present one */
-    bool unchecked; /* write it even if it has lost data, or would not load under the limits */
-    uint64_t change_count; /* afterwards, names the instant */
+    uint64_t size;  /* the size= that the archive must load under, or 0 for the present one */
+    bool unchecked; /* save even a tree that has lost data or would not load again */
+    uint64_t change_count; /* set to fs_change_count() at the instant that was saved */
 };
 
 /*

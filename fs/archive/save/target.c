@@ -16,7 +16,7 @@
 
 struct target {
     struct location location;
-    char directory[PATH_MAX]; /* the location's */
+    char directory[PATH_MAX]; /* location's directory at target_open(), as a path */
     struct quoted path;
     enum compression compression;
     mode_t mode;   /* of a new file, under the umask that target_open() met */
@@ -25,7 +25,8 @@ struct target {
     uint64_t size; /* see target_limit(), or 0 */
     atomic_bool deferred, withheld;
 
-    pthread_mutex_t lock; /* one target_save() at a time, and what the last one wrote */
+    pthread_mutex_t
+        lock; /* held by target_save(); protects the rest, which describes the last save */
     bool saved;
     uint64_t saved_count;
     struct stat saved_file;
@@ -124,7 +125,7 @@ static int refuse(const struct target *target, int rc, const char *reason, struc
     return error_set(error, rc, "cannot save to %s: %s", target->path.text, reason);
 }
 
-/* Whether a rename could, and should, replace what is there. */
+/* Fails unless the target is absent, or a regular file that the user may write and replace. */
 static int check_existing(const struct target *target, struct error *error)
 {
     const struct location *const at = &target->location;
@@ -146,7 +147,7 @@ static int check_existing(const struct target *target, struct error *error)
     return sticky || file.stx_attributes & STATX_ATTR_APPEND ? fail(target, -EPERM, error) : 0;
 }
 
-/* A copy shares the descriptor's offset. Another process's can only be opened anew. */
+/* Duplicates our own descriptor, to share its offset. Another process's must be opened anew. */
 static int open_stream(struct target *target, const char *path, const struct stat *named,
                        struct error *error)
 {
@@ -219,7 +220,7 @@ int target_open(const char *path, const char *mountpoint, struct target **out, s
     return rc;
 }
 
-/* As far as the filesystem and the user's rights allow: the data matters more. */
+/* Copies the old file's owner and mode to fd. A failure is ignored, since the data matters more. */
 static void inherit_access(const struct target *target, int fd)
 {
     struct stat old;
@@ -227,7 +228,8 @@ static void inherit_access(const struct target *target, int fd)
     if (!fstatat(target->location.dir, target->location.name, &old, 0)) {
         mode = old.st_mode & ACCESSPERMS;
         if (fchown(fd, old.st_uid, old.st_gid) && fchown(fd, (uid_t)-1, old.st_gid))
-            mode &= ~(mode_t)S_IRWXG | (mode & S_IRWXO) << 3; /* it is another group's now */
+            mode &= ~(mode_t)S_IRWXG | (mode & S_IRWXO)
+                                           << 3; /* the new group gets no more than others */
     }
     (void)fchmod(fd, mode);
 }
@@ -302,7 +304,8 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
     const struct location *const at = &target->location;
     if (target->withheld)
         return 0;
-    if (target->deferred) /* but a pipe that has lost its reader can still keep the mount */
+    /* Nothing is written yet, but a pipe without a reader fails now, so that the mount stays. */
+    if (target->deferred)
         return poll(&(struct pollfd){.fd = target->stream}, 1, 0) > 0 ? fail(target, -EPIPE, error)
                                                                       : 0;
 

@@ -9,7 +9,7 @@ struct target;
 /*
  * Checks that path can be written, and that it does not lie at or under mountpoint (which may be
  * NULL). Holds its directory open, so later calls depend on neither the working directory nor
- * the mounts, unless it is removed and made again.
+ * the mounts, unless that directory is removed and made again.
  */
 int target_open(const char *path, const char *mountpoint, struct target **out, struct error *error);
 
@@ -19,7 +19,7 @@ bool target_is_stream(const struct target *target);
 /* Writes an archive to fd. */
 typedef int target_writer(void *context, int fd, enum compression compression, struct error *error);
 
-/* Has write fill the stream, or a temporary file that is then synced and renamed into place. */
+/* Calls write on the stream, or on a temporary file that is then synced and renamed into place. */
 int target_replace(struct target *target, target_writer *write, void *context, struct error *error);
 
 /* target_replace() with save_stream(). Does nothing if fs is unchanged since the last time. */
@@ -33,10 +33,10 @@ void target_limit(struct target *target, uint64_t size);
 int target_salvage(struct target *target, struct fs *fs, const struct meter *meter,
                    struct error *error);
 
-/* A stream cannot take an archive back, so while it is deferred target_save() sends it none. */
+/* While a stream is deferred target_save() writes nothing, since a stream takes only one save. */
 void target_defer(struct target *target, bool deferred);
 
-/* While it is withheld, target_save() does nothing. */
+/* While the target is withheld, target_save() does nothing. */
 void target_withhold(struct target *target, bool withheld);
 
 /* Borrowed. Context: target is not a stream. */
