@@ -9,15 +9,15 @@
 /* The length of a member's path, or of a hard link's target. */
 #define BOUND_PATH (UINT64_C(16) << 20)
 
-/* The runs of data in one sparse member. libarchive keeps about 100 bytes for each. */
+/* The runs of data in one sparse member. A load keeps 16 bytes for each. */
 static inline uint64_t bound_extents(uint64_t size)
 {
     return (UINT64_C(1) << 18) + size / 1024;
 }
 
 /*
- * The bytes of block indexes, up to which a load shares blocks. It is twice a mount's own bound,
- * since a mount that has reached that bound can still index the blocks that it writes.
+ * A load shares blocks until the files' indexes take this many bytes. That is twice a mount's own
+ * bound on sharing, since a mount that has reached its bound can still index blocks that it writes.
  */
 static inline uint64_t bound_index(uint64_t size)
 {

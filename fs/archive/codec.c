@@ -72,6 +72,10 @@ static bool start(struct codec *codec)
         return (codec->encode ? deflateInit2(&codec->gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED,
                                              GZIP_WINDOW, GZIP_MEMORY_LEVEL, Z_DEFAULT_STRATEGY)
                               : inflateInit2(&codec->gzip, GZIP_WINDOW)) == Z_OK;
+    case COMPRESSION_DEFLATE:
+        return inflateInit2(&codec->gzip, -MAX_WBITS) == Z_OK;
+    case COMPRESSION_LZMA:
+        return lzma_alone_decoder(&codec->xz, UINT64_MAX) == LZMA_OK;
     case COMPRESSION_XZ:
         return (codec->encode ? lzma_easy_encoder(&codec->xz, XZ_PRESET, LZMA_CHECK_CRC64)
                               : lzma_stream_decoder(&codec->xz, UINT64_MAX, 0)) == LZMA_OK;
@@ -172,8 +176,10 @@ static int run_zstd(struct codec *codec, struct flow *flow, bool finish)
 int codec_run(struct codec *codec, struct flow *flow, bool finish)
 {
     switch (codec->compression) {
+    case COMPRESSION_DEFLATE:
     case COMPRESSION_GZIP:
         return run_gzip(codec, flow, finish);
+    case COMPRESSION_LZMA:
     case COMPRESSION_XZ:
         return run_xz(codec, flow, finish);
     case COMPRESSION_BZIP2:
@@ -195,9 +201,11 @@ void codec_free(struct codec *codec)
     if (!codec)
         return;
     switch (codec->compression) {
+    case COMPRESSION_DEFLATE:
     case COMPRESSION_GZIP:
         (void)(codec->encode ? deflateEnd(&codec->gzip) : inflateEnd(&codec->gzip));
         break;
+    case COMPRESSION_LZMA:
     case COMPRESSION_XZ:
         lzma_end(&codec->xz);
         break;

@@ -1,9 +1,4 @@
-/*
- * The compression libraries behind one interface.
- *
- * libarchive's own filters will not do: they ignore gzip's checksum, may start other programs, and
- * crash when an allocation fails.
- */
+/* The compression libraries behind one interface. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +11,8 @@ enum compression {
     COMPRESSION_XZ,
     COMPRESSION_ZSTD,
     COMPRESSION_BZIP2,
+    COMPRESSION_DEFLATE, /* these two are only decoded, for zip members */
+    COMPRESSION_LZMA,
 };
 
 struct codec;
@@ -42,8 +39,7 @@ int codec_new(enum compression compression, bool encode, struct codec **out);
  */
 int codec_run(struct codec *codec, struct flow *flow, bool finish);
 
-/* The most memory that a decoder may come to use for its present stream; 0 if that is always
- * little. */
+/* The most memory that an xz or zstd decoder may use for its stream. The others give 0. */
 uint64_t codec_window(const struct codec *codec);
 
 /* codec may be NULL. */

@@ -15,11 +15,15 @@ bool ustar_put_number(char *field, size_t width, uint64_t value)
 uint64_t ustar_number(const char *field, size_t width)
 {
     char text[16] = "";
-    uint64_t value = 0;
     if (!(*field & 0x80))
         return strtoull(memcpy(text, field, width), NULL, 8);
-    for (size_t i = 1; i < width; i++)
+    const uint64_t sign = *field & 0x40 ? UINT64_MAX : 0;
+    uint64_t value = sign << 6 | (*field & 0x3f);
+    for (size_t i = 1; i < width; i++) {
+        if ((value ^ sign) >> 55)
+            return sign ^ INT64_MAX;
         value = value << 8 | (unsigned char)field[i];
+    }
     return value;
 }
 

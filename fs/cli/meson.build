@@ -11,9 +11,9 @@ foreach name : commands
   command_list += 'COMMAND(@0@)'.format(name)
 endforeach
 
-# This libarchive.c takes the place of the engine's.
+# This ppmd.c takes the place of the engine's.
 rcufs = executable('rcufs', command_sources, 'command.c', 'main.c',
-  '../archive/load/libarchive.c',
+  '../archive/load/ppmd.c',
   c_args: strict + command_list + (get_option('dlopen') ? ['-DLIBARCHIVE_DLOPEN'] : []),
   dependencies: [engine, dependency('dl')], install: true)
 

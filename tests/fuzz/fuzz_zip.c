@@ -1,4 +1,4 @@
-/* Zip archives: the index that rcufs reads itself, and whether libarchive agrees with it. */
+/* Zip archives' directories, headers and compressed data. */
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

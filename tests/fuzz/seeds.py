@@ -18,7 +18,8 @@ MOUNT_TESTS = Path(__file__).resolve().parent.parent / "mount"
 sys.path.insert(0, str(MOUNT_TESTS))
 
 import packets  # noqa: E402
-from archives import directory, hard_link, member, symlink, tar_bytes, zip_of  # noqa: E402
+from archives import (PPMD_ZIP, directory, hard_link, member, symlink, tar_bytes,  # noqa: E402
+                      zip_of)
 from files import ACCESS_ACL, BLOCK, DEFAULT_ACL, acl  # noqa: E402
 from trees import make_sparse  # noqa: E402
 
@@ -59,6 +60,7 @@ def zip_():
                 (described("old", extra=struct.pack("<HHBI3s", 0x7075, 8, 1,
                                                     zipfile.crc32(b"old"), b"new")), b"")]
     yield zip_of([])
+    yield PPMD_ZIP
     yield zip_of(members())
     yield zip_of(members(), b"comment", wide=True)
     yield b"#!/bin/sh\n" + zip_of(members(), b"PK\5\6" * 10)
@@ -98,16 +100,14 @@ def control():
     yield from (crash(step) for step in range(7))
     yield b"".join(map(fault, range(3)))
 
-    record, rights = packets.record, acl(7, 5, 0, 7, users=[(1, 4)])
+    step, rights = packets.step, acl(7, 5, 0, 7, users=[(1, 4)])
     yield frame(packets.LOAD, packets.destination(b"new")) + frame(packets.INPUT, b"".join([
-        record(packets.DATA, 2, 0, b"data"), record(packets.DATA, 3, BLOCK, b"data"),
-        record(packets.ENTRY, 1, 1, b"\0\0", stat.S_IFDIR | 0o755),
-        record(packets.XATTR, 1, body=DEFAULT_ACL.encode() + b"\0" + rights),
-        record(packets.ENTRY, 2, 1, b"file\0\0"), record(packets.ENTRY, 2, 1, b"link\0\0"),
-        record(packets.XATTR, 2, body=b"user.a\0value"),
-        record(packets.XATTR, 2, body=ACCESS_ACL.encode() + b"\0" + rights),
-        record(packets.ENTRY, 4, 1, b"symlink\0file\0", stat.S_IFLNK | 0o777),
-        record(packets.END, 0)]))
+        step(packets.CREATE, mode=stat.S_IFDIR | 0o755),
+        step(packets.XATTR, DEFAULT_ACL.encode(), rights), step(packets.CREATE, b"dir/file"),
+        step(packets.DATA, body=b"data"), step(packets.DATA, body=b"data", offset=BLOCK),
+        step(packets.XATTR, b"user.a", b"value"), step(packets.XATTR, ACCESS_ACL.encode(), rights),
+        step(packets.LINK, b"link", b"dir/file"),
+        step(packets.CREATE, b"link", b"dir/file", stat.S_IFLNK | 0o777), step(packets.END)]))
 
 
 if __name__ == "__main__":

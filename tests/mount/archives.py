@@ -1,5 +1,6 @@
 """Making archives by hand, and seeing them refused."""
 
+import base64
 import io
 import os
 import tarfile
@@ -8,6 +9,17 @@ import zipfile
 import pytest
 
 from harness import ME, is_mounted
+
+# Made by `7zz a -tzip -mm=PPMd`, which compressed the first and the last, and stored the second.
+PPMD_CONTENTS = {"a": b"first " * 200, "b": b"x", "c": b"second " * 20000}
+PPMD_ZIP = base64.b64decode(
+    "UEsDBD8AAABiABQ6n13HTMppEQAAALAEAAABAAAAYTcAZgVX+EfWLzYDMBMokwAAUEsDBAoAAAAAABQ6n12DFtyMAQAA"
+    "AAEAAAABAAAAYnhQSwMEPwAAAGIAFDqfXUGXvTRFAAAA4CICAAEAAABjNwBy8H4+x/VU10cqAAAAAAAAAAAAAAAAAAAA"
+    "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAACGM8QbAAUEsBAj8DPwAAAGIAFDqfXcdMymkRAAAAsAQA"
+    "AAEAJAAAAAAAAAAggKSBAAAAAGEKACAAAAAAAAEAGACXSKHg9pjdAQAAAAAAAAAAAAAAAAAAAABQSwECPwMKAAAAAAAU"
+    "Op9dgxbcjAEAAAABAAAAAQAkAAAAAAAAACCApIEwAAAAYgoAIAAAAAAAAQAYAIlLoeD2mN0BAAAAAAAAAAAAAAAAAAAA"
+    "AFBLAQI/Az8AAABiABQ6n11Bl700RQAAAOAiAgABACQAAAAAAAAAIICkgVAAAABjCgAgAAAAAAABABgAqFeh4PaY3QEA"
+    "AAAAAAAAAAAAAAAAAAAAUEsFBgAAAAADAAMA+QAAALQAAAAAAA==")
 
 
 def member(name, data=b"", kind=tarfile.REGTYPE, **fields):

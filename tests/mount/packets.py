@@ -15,8 +15,8 @@ STATS, _, SNAPSHOT, _, ROLLBACK, DIFF, _, EMPTY, CLONE, LOAD, SAVE, SAVE_TARGET 
 POLL, INPUT, DONE, CANCEL = range(100, 104)
 (NONE, AGAIN, CLOSED, OUTPUT, PROGRESS, LIST, BARRIER, GRAFT, PROVE, RESULT, FLUSH, PROBE,
  FEED) = range(200, 213)
-RECORD = struct.Struct("IIQQQIIII4q")
-DATA, ENTRY, XATTR, END = range(4)
+STEP = struct.Struct("IIQQII2q2Q4q")
+CREATE, LINK, DATA, XATTR, END = range(5)
 
 
 def send(fd, kind, call=0, body=b"", length=None):
@@ -57,5 +57,6 @@ def destination(name):
     return b"\0" + struct.pack("QII256s1024s", 1, 0, 0, name, b"archive")
 
 
-def record(kind, ino, parent=1, body=b"", mode=stat.S_IFREG | 0o644, nanoseconds=0):
-    return RECORD.pack(kind, len(body), ino, parent, 0, mode, 0, 0, 0, 0, 0, 0, nanoseconds) + body
+def step(kind, name=b"", body=b"", mode=stat.S_IFREG | 0o644, offset=0, nanoseconds=0):
+    """A struct step of a load, and what follows it."""
+    return STEP.pack(kind, len(name), len(body), offset, mode, *[0] * 8, nanoseconds) + name + body

@@ -129,6 +129,14 @@ def test_a_truncated_or_damaged_zip_is_refused(refusal, stash):
     assert "damaged" in refusal(f"load={stash(flipped(whole, 5000))}")
 
 
+def test_damage_to_a_compressed_zip_member_is_noticed(refusal, stash):
+    for method in (zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+        whole = zip_bytes("file", noise(10 * KIB), method)
+        for offset in (14, 18, 22, 5000):  # the local checksum and sizes, and the data
+            assert "damaged" in refusal(f"load={stash(flipped(whole, offset))}")
+    assert "damaged" in refusal(f"load={stash(flipped(archives.PPMD_ZIP, 36))}")
+
+
 @pytest.mark.parametrize("data", [b"some text\n", noise(MIB), gzip.compress(b"text" * 1000),
                                   bytes(32 * KIB) + noise(KIB)],
                          ids=["short", "noise", "gzip", "disk image"])

@@ -4,14 +4,16 @@ import bz2
 import gzip
 import lzma
 import os
+import struct
 import subprocess
 import tarfile
 import zipfile
+import zlib
 
 import pytest
 
 import archives
-from archives import directory, hard_link, member, symlink, tar_bytes
+from archives import directory, hard_link, member, symlink, tar_bytes, zip_of
 from files import ACCESS_ACL, DEFAULT_ACL, PAGE, acl, noise, permissions, read, write
 from harness import KIB, ME, MIB, OTHER, ROOT, USER, as_root, need_programs
 from trees import (NAMES, PIB, contents, describe, dig, layout, make_assorted, make_socket,
@@ -142,6 +144,41 @@ def test_a_zip_without_modes_follows_the_umask(mount, scratch):
     fs = mount(f"load={scratch}/a.zip")
     assert [fs.call(permissions, name) for name in ("d", "d/file", "d/read-only")] == [
         0o755, 0o644, 0o444]
+
+
+def zip_by_method(method, packed, data):
+    """A zip archive of one member, for a method that Python's zipfile does not write."""
+    whole = bytearray(zip_of([("file", packed)]))
+    for at in (8, whole.rindex(b"PK\1\2") + 10):
+        struct.pack_into("<HIIII", whole, at, method, 0, zlib.crc32(data), len(packed), len(data))
+    return whole
+
+
+def test_a_zip_loads_whatever_its_method(mount, stash):
+    need_programs("zstd")
+    data = noise(200 * KIB) + bytes(300 * KIB)
+    described = zipfile.ZipInfo("file")
+    described.compress_type = zipfile.ZIP_LZMA
+    frames = b"".join(ME.run("zstd", input=part, text=False).stdout
+                      for part in (data[:1000], data[1000:]))
+    for whole in (zip_of([(described, data)]), zip_by_method(93, frames, data),
+                  zip_by_method(95, lzma.compress(data), data)):
+        assert mount(f"load={stash(whole)}").call(contents) == {"file": data}
+    assert mount(f"load={stash(archives.PPMD_ZIP)}").call(contents) == archives.PPMD_CONTENTS
+
+
+def test_a_directory_that_only_a_slash_marks_has_no_body(mount, stash):
+    first = member("first/", size=1)[0].tobuf(tarfile.USTAR_FORMAT)
+    archive = stash(first + tar_bytes(member("second")))
+    assert mount(f"load={archive}").call(contents) == {"first": None, "second": b""}
+
+
+def test_numbers_in_base_256_and_xattrs_in_base_64_load(mount, stash):
+    early = member("early", mtime=-1000)[0].tobuf(tarfile.GNU_FORMAT)
+    fs = mount("load=%s" % stash(early + tar_bytes(
+        member("file", pax_headers={"LIBARCHIVE.xattr.user.a%20b": "AP92YWw"}))))
+    assert fs.call(os.stat, "early").st_mtime == -1000
+    assert fs.call(os.getxattr, "file", "user.a b") == b"\0\xffval"
 
 
 def test_a_compressed_tar_needs_no_end_marker(mount, stash):

@@ -53,7 +53,6 @@ def test_a_load_fails_cleanly_under_every_memory_cap(rcufs, mountpoint, stash, k
         assert "'..'" in result.stderr or "Cannot allocate memory" in result.stderr, (cap, result)
         return "'..'" in result.stderr
 
-    # Most of the way is the room that libarchive's libraries take.
     least = high + 4 * PAGE
     enough = next(cap for cap in range(least, least + 128 * MIB, MIB) if is_enough(cap))
     closely = [is_enough(cap) for cap in range(enough - max(2 * MIB, 128 * step), enough, step)
@@ -61,13 +60,14 @@ def test_a_load_fails_cleanly_under_every_memory_cap(rcufs, mountpoint, stash, k
     assert not closely[0]
 
 
-def test_only_a_load_needs_libarchive(rcufs, stash):
+def test_only_ppmd_needs_libarchive(rcufs, stash):
     need_root("to cover the library")
-    archive = stash(tar_bytes(member("file")))
+    archive = stash(archives.PPMD_ZIP)
     shown = ME.run("env", "LD_DEBUG=files", rcufs, "run", "-o", f"load={archive}", "true").stderr
     library = re.search(r"calling init: (.*/libarchive\.so.*)", shown)[1]
     without = ["unshare", "-m", "sh", "-ec", 'mount --bind /dev/null "$0"; exec "$@"', library,
                rcufs, "run"]
-    ME.run(*without, "true")
+    for data in (tar_bytes(member("file")), archives.zip_of([("file", b"data")])):
+        ME.run(*without, "-o", f"load={stash(data, 'other')}", "true")
     result = ME.run(*without, "-o", f"load={archive}", "true", check=False)
     assert result.returncode == 125 and "libarchive.so" in result.stderr

@@ -42,7 +42,7 @@ def test_a_random_tree_saved_and_loaded_is_the_same_tree(mount, scratch, user, s
     assert mount(f"load={archive}", user).call(describe) == first.call(describe)
 
 
-def test_what_libarchive_cannot_read_makes_the_round_trip(mount, scratch):
+def test_extreme_sizes_times_and_xattrs_make_the_round_trip(mount, scratch):
     def make():
         make_sparse("file", 2**63 - 1, PAGE)
         for number in range(40):

@@ -12,9 +12,9 @@ import pytest
 
 from files import acl, opened, write
 from harness import MIB, OTHER, ROOT, USER, Child, need_root, wait_until
-from packets import (AGAIN, BARRIER, CANCEL, DIFF, DONE, EMPTY, ENTRY, FEED, FLUSH, INPUT, LOAD,
+from packets import (AGAIN, BARRIER, CANCEL, CREATE, DIFF, DONE, EMPTY, FEED, FLUSH, INPUT, LOAD,
                      NONE, OUTPUT, PACKET_BYTES, ROLLBACK, SAVE, XATTR, advance, destination,
-                     exchange, finish, record)
+                     exchange, finish, step)
 
 LONG = 250
 
@@ -130,12 +130,11 @@ def test_input_that_the_daemon_does_not_read_is_not_queued_for_long(wide):
 
 def test_the_default_acls_of_an_unfinished_load_count_against_the_mount(mount):
     fs = mount()
-    value = b"system.posix_acl_default\0" + acl(7, 7, 7, 7, [(uid, 7) for uid in range(400)])
+    value = b"system.posix_acl_default", acl(7, 7, 7, 7, [(uid, 7) for uid in range(400)])
     with opened(fs.path, os.O_RDONLY) as fd:
         call = exchange(fd, LOAD, body=destination(b"new"))[0]
         advance(fd, call, FEED)
-        exchange(fd, INPUT, call, record(ENTRY, 1, body=b"\0\0", mode=stat.S_IFDIR)
-                 + record(XATTR, 1, body=value))
+        exchange(fd, INPUT, call, step(CREATE, mode=stat.S_IFDIR) + step(XATTR, *value))
         wait_until(lambda: fs.stats()["used"] >= 3200, "the ACL to be charged")
         exchange(fd, CANCEL, call)
     wait_until(lambda: not fs.stats()["used"], "the charge to end")

@@ -11,9 +11,9 @@ import pytest
 
 from files import acl, fails, noise, opened, write
 from harness import MIB, OTHER, need_root, wait_until
-from packets import (AGAIN, CLONE, DATA, DONE, EMPTY, END, ENTRY, FEED, GRAFT, HELLO, INPUT, LOAD,
-                     PACKET_BYTES, POLL, PROBE, PROGRESS, PROVE, RECORD, RESULT, SAVE_TARGET,
-                     SNAPSHOT, XATTR, advance, destination, exchange, finish, record)
+from packets import (AGAIN, CLONE, CREATE, DATA, DONE, EMPTY, END, FEED, GRAFT, HELLO, INPUT, LINK,
+                     LOAD, PACKET_BYTES, POLL, PROBE, PROGRESS, PROVE, RESULT, SAVE_TARGET,
+                     SNAPSHOT, STEP, XATTR, advance, destination, exchange, finish, step)
 from trees import contents
 
 
@@ -60,7 +60,7 @@ def test_nothing_is_stored_before_the_destination_is_proved(mount, command, chea
                 os.mkdir(b"open/" + name)
                 os.rmdir(b"open/" + name)
             if cheat == "sends input instead":
-                exchange(fd, INPUT, call, record(DATA, 2, 0, bytes(8192)))
+                exchange(fd, INPUT, call, step(CREATE, b"a") + step(DATA, body=bytes(8192)))
             else:
                 exchange(fd, DONE, call)
             return finish(fd, call)
@@ -87,25 +87,25 @@ def test_a_read_only_bind_mount_gives_no_proof_of_the_destination(mount, mountpo
 
 
 def test_a_faulty_transfer_leaves_nothing(inside):
-    top = record(ENTRY, 1, body=b"\0\0", mode=stat.S_IFDIR | 0o755)
-    faulty = [record(ENTRY, 2, body=b"..\0\0"), record(ENTRY, 2, body=b"a/b\0\0"),
-              record(ENTRY, 2, 9, b"a\0\0"), record(ENTRY, 1, body=b"loop\0\0"),
-              record(ENTRY, 2, body=b"a\0\0", nanoseconds=10**9), record(DATA, 1, 0, b"x"),
-              record(ENTRY, 2, body=b"a\0\0", mode=0), record(DATA, 0), record(XATTR, 1, body=b"x"),
-              record(ENTRY, 2, body=b"a\0\0", mode=stat.S_IFLNK), record(9, 2),
-              record(DATA, 2, 2**63 - 1, b"xx"), RECORD.pack(DATA, 1 << 30, *[2] * 11)]
+    top, file = step(CREATE, mode=stat.S_IFDIR | 0o755), step(CREATE, b"a")
+    faulty = [step(CREATE, b".."), file + step(CREATE, b"a/b"), step(CREATE),
+              step(LINK, b"a", b"absent"), step(LINK, b"loop", b"."), step(DATA, body=b"x"),
+              step(CREATE, b"a", nanoseconds=10**9), step(CREATE, b"a", mode=0),
+              step(XATTR, b"system.posix_acl_access", b"x"), step(CREATE, b"a", mode=stat.S_IFLNK),
+              step(9), file + step(DATA, body=b"xx", offset=2**63 - 1),
+              STEP.pack(DATA, 0, 1 << 30, *[2] * 11), STEP.pack(CREATE, 1 << 30, *[2] * 12)]
     draws = random.Random(1)
-    shuffled = [b"".join(record(draws.randrange(3), draws.randrange(1, 5), draws.randrange(1, 5),
-                                draws.choice([b"a\0b\0", b"user.b\0\0", b"\0\0"]),
-                                draws.choice([stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK]))
+    shuffled = [b"".join(step(draws.randrange(4), draws.choice([b"a", b"a/b", b"user.b", b""]),
+                              draws.choice([b"a", b"a\0b", b""]),
+                              draws.choice([stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK]))
                          for _ in range(6)) for _ in range(100)]
     with opened(".", os.O_RDONLY) as fd:
-        for records in faulty + shuffled:
+        for steps in faulty + shuffled:
             call = exchange(fd, LOAD, body=destination(b"new"))[0]
             advance(fd, call, FEED)
-            exchange(fd, INPUT, call, top + records + record(END, 0))
+            exchange(fd, INPUT, call, top + steps + step(END))
             code = finish(fd, call)
-            assert code < 0 and (code != -errno.ESTALE or records in shuffled), records
+            assert code < 0 and (code != -errno.ESTALE or steps in shuffled), steps
     assert os.listdir() == [] and os.statvfs(".").f_files - os.statvfs(".").f_ffree == 1
 
 
@@ -118,10 +118,10 @@ def test_calls_that_are_left_hanging_end_with_their_client(fs):
     wait_until(lambda: fs.stats()["inodes"] == 1, "the copies to be dropped")
 
 
-def transferred(*records):
+def transferred(*steps):
     """Sends those after the top's, to be named new. Returns the result."""
-    stream = record(ENTRY, 1, body=b"\0\0", mode=stat.S_IFDIR | 0o755) + b"".join(records)
-    stream += record(END, 0)
+    stream = step(CREATE, mode=stat.S_IFDIR | 0o755) + b"".join(steps)
+    stream += step(END)
     with opened(".", os.O_RDONLY) as fd:
         call = exchange(fd, LOAD, body=destination(b"new"))[0]
         advance(fd, call, FEED)
@@ -133,20 +133,16 @@ def transferred(*records):
 
 @pytest.mark.options("nr_inodes=3")
 def test_a_name_that_is_sent_twice_to_a_full_mount_leaves_nothing(inside):
-    assert transferred(record(ENTRY, 2, body=b"a\0\0"),
-                       record(ENTRY, 3, body=b"a\0\0", mode=stat.S_IFDIR)) == -errno.EPROTO
+    assert transferred(step(CREATE, b"a"), step(CREATE, b"a", mode=stat.S_IFDIR),
+                       step(9)) == -errno.EPROTO
     assert os.listdir() == [] and inside.stats()["inodes"] == 1
 
 
 @pytest.mark.options("size=1m")
 def test_a_transfer_holds_no_more_memory_than_the_limits_allow(inside):
-    for name in (b"", b"a"):
-        assert transferred(*(record(ENTRY, ino, body=name + b"\0\0", mode=stat.S_IFDIR)
-                             for ino in (2, 3))) == -errno.EPROTO
-    large = b"system.posix_acl_default\0" + acl(7, 7, 7, 7, [(uid, 7) for uid in range(4000)])
-    assert transferred(*(record(ENTRY, ino, body=b"%d\0\0" % ino, mode=stat.S_IFDIR)
-                         + record(XATTR, ino, body=large) for ino in range(2, 40)),
-                       record(9, 2)) == -errno.ENOSPC
+    large = b"system.posix_acl_default", acl(7, 7, 7, 7, [(uid, 7) for uid in range(4000)])
+    assert transferred(*(step(CREATE, b"%d" % number, mode=stat.S_IFDIR) + step(XATTR, *large)
+                         for number in range(2, 40)), step(9)) == -errno.ENOSPC
 
 
 def test_nothing_is_removed_from_a_read_only_filesystem(mount, user, scratch):

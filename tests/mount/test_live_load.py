@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 
+from archives import hard_link, member, tar_bytes
 from files import noise, read, write
 from harness import MIB, wait_until
 from trees import contents, describe, make_assorted, make_random
@@ -68,6 +69,21 @@ def test_a_load_that_fails_leaves_nothing(mount, scratch, options, keep, cause):
     assert done.returncode == 1 and cause in done.stderr.lower()
     assert fs.call(os.listdir) == []
     wait_until(lambda: is_empty(fs), "the space to be freed")
+
+
+def test_a_replaced_member_gives_its_space_back(mount, scratch):
+    write(scratch / "a.tar", tar_bytes(member("file", noise(MIB, 1)), member("file", noise(MIB))))
+    fs = mount("size=1m")
+    load(fs, scratch / "a.tar")
+    assert fs.call(contents, "new") == {"file": noise(MIB)}
+
+
+def test_a_path_longer_than_the_mount_is_large_loads(mount, scratch):
+    path = ("d" * 255 + "/") * (2 * MIB // 256) + "file"
+    write(scratch / "a.tar", tar_bytes(member(path, b"data"), hard_link("link", path)))
+    fs = mount("size=1m")
+    load(fs, scratch / "a.tar")
+    assert fs.call(read, "new/link") == b"data"
 
 
 def test_the_destination_must_be_a_new_name(fs, scratch):

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "base/thread.h"
 #include "fs/archive/facl.h"
-#include "fs/archive/load/transfer.h"
 #include "fs/core/acl.h"
 #include "fs/core/inode.h"
 #include "fs/core/names.h"
@@ -24,52 +24,63 @@ struct postponed {
 
 int extractor_open(struct extractor *extractor)
 {
-    fs_usage(extractor->fs, &extractor->limits);
+    struct fs_usage usage;
+    fs_usage(extractor->fs, &usage);
+    extractor->size = usage.size;
+    extractor->place = (struct place){.fs = extractor->fs, .top = extractor->top};
     extractor->dedup = dedup_new(extractor->fs);
     const int rc = extractor->dedup ? identity_open(&extractor->identity) : -ENOMEM;
     if (rc)
         dedup_free(extractor->dedup);
-    return rc ? extractor_fail(extractor, rc, NULL) : 0;
+    return rc ? extractor_fail(extractor, rc) : 0;
 }
 
-int extractor_refuse(struct extractor *extractor, int rc, const char *path, const char *reason)
+void extractor_explain(struct error *error, const char *source, const char *path,
+                       const char *reason)
 {
-    if (!path)
-        return error_set(extractor->error, rc, "cannot load %s: %s",
-                         error_quote(extractor->source).text, reason);
-    return error_set(extractor->error, rc, "cannot load %s: %s (at %s)",
-                     error_quote(extractor->source).text, reason, error_quote(path).text);
+    if (path && *path)
+        (void)error_set(error, -EIO, "cannot load %s: %s (at %s)", error_quote(source).text, reason,
+                        error_quote(path).text);
+    else
+        (void)error_set(error, -EIO, "cannot load %s: %s", error_quote(source).text, reason);
 }
 
-int extractor_fail(struct extractor *extractor, int rc, const char *path)
+static const char *name_limit(struct fs *fs, char *text, size_t size)
+{
+    struct fs_usage usage;
+    fs_usage(fs, &usage);
+    char detail[96] = "";
+    if (usage.inodes >= usage.nr_inodes) {
+        (void)snprintf(text, size, "no space left: it does not fit in nr_inodes=%" PRIu64,
+                       usage.nr_inodes);
+    } else if (usage.spill_error && usage.peak < usage.size) {
+        (void)snprintf(text, size, "cannot write to the spill directory: %s",
+                       strerror_r(-usage.spill_error, detail, sizeof detail));
+    } else {
+        if (usage.mem)
+            (void)snprintf(detail, sizeof detail, ",mem=%" PRIu64, usage.mem);
+        (void)snprintf(text, size, "no space left: it does not fit in size=%" PRIu64 "%s",
+                       usage.size, detail);
+    }
+    return text;
+}
+
+int extractor_fail(struct extractor *extractor, int rc)
 {
     char text[160];
-    if (rc == -EOPNOTSUPP && fs_hides_xattrs(extractor->fs))
-        return extractor_refuse(extractor, rc, path,
-                                "it has an ACL or a file capability, which noxattr cannot enforce");
-    if (rc != -ENOSPC)
-        return extractor_refuse(extractor, rc, path, strerror_r(-rc, text, sizeof text));
-
-    struct fs_usage usage;
-    fs_usage(extractor->fs, &usage);
-    if (usage.spill_error && usage.inodes < usage.nr_inodes && usage.peak < usage.size) {
-        char cause[96];
-        (void)snprintf(text, sizeof text, "cannot write to the spill directory: %s",
-                       strerror_r(-usage.spill_error, cause, sizeof cause));
-        return extractor_refuse(extractor, rc, path, text);
-    }
-    const char *limit = "size";
-    uint64_t value = usage.size;
-    if (usage.inodes >= usage.nr_inodes) {
-        limit = "nr_inodes";
-        value = usage.nr_inodes;
-    }
-    char budget[64] = "";
-    if (usage.mem && usage.inodes < usage.nr_inodes)
-        (void)snprintf(budget, sizeof budget, ",mem=%" PRIu64, usage.mem);
-    (void)snprintf(text, sizeof text, "no space left: it does not fit in %s=%" PRIu64 "%s", limit,
-                   value, budget);
-    return extractor_refuse(extractor, rc, path, text);
+    const char *reason = strerror_r(-rc, text, sizeof text);
+    if (rc == -ENOSPC)
+        reason = name_limit(extractor->fs, text, sizeof text);
+    else if (rc == -EXDEV)
+        reason = "a member's path or hard link contains '..'";
+    else if (rc == -ELOOP)
+        reason = "a member's path or hard link leads through a symlink";
+    else if (rc == -ENOLINK)
+        reason = "a hard link's target is not in the archive";
+    else if (rc == -EOPNOTSUPP && fs_hides_xattrs(extractor->fs))
+        reason = "it has an ACL or a file capability, which noxattr cannot enforce";
+    extractor_explain(extractor->error, extractor->source, extractor->place.path.bytes, reason);
+    return rc;
 }
 
 static int change(struct fs *fs, struct inode *inode, const struct inode_change *what)
@@ -109,23 +120,19 @@ static int apply_postponed(struct fs *fs, const struct postponed *postponed)
 
 int extractor_close(struct extractor *extractor, int rc)
 {
-    if (!rc && (rc = dedup_flush(extractor->dedup)) != 0)
-        (void)extractor_fail(extractor, rc, NULL);
+    if (extractor->inode)
+        inode_put(extractor->fs, extractor->inode);
+    place_free(&extractor->place);
     dedup_free(extractor->dedup);
     for (struct postponed *next; (next = map_drain(&extractor->postponed));) {
         if (!rc && (rc = apply_postponed(extractor->fs, next)) != 0)
-            (void)extractor_fail(extractor, rc, NULL);
+            (void)extractor_fail(extractor, rc);
         inode_put(extractor->fs, next->dir);
         array_free(&next->default_acl);
         free(next);
     }
     identity_close(&extractor->identity);
     return rc;
-}
-
-bool extractor_admits(const struct extractor *extractor, mode_t mode)
-{
-    return S_ISCHR(mode) || S_ISBLK(mode) ? extractor->identity.real_root : !S_ISSOCK(mode);
 }
 
 /* Context: inside fs_enter(). */
@@ -151,19 +158,21 @@ static int replace(struct extractor *extractor, struct inode *dir, struct name n
     return rc ? rc : names_create(fs, dir, name, what, out);
 }
 
-int extractor_create(struct extractor *extractor, struct inode *dir, struct name name,
-                     const struct member *member, struct inode **out)
+/* Replaces whatever has the name, except that a directory stays for a directory. */
+static int create(struct extractor *extractor, const char *target, struct inode **out)
 {
+    const struct member *const member = &extractor->member;
+    struct inode *const dir = extractor->place.dir;
+    const struct name name = extractor->place.name;
     struct creation what = {
         .mode = member->mode & (S_IFMT | ACCESSPERMS),
         .uid = extractor->identity.uid,
         .gid = extractor->identity.gid,
     };
     if (S_ISLNK(member->mode)) {
-        if (!member->target || !*member->target)
+        if (!*target)
             return -EINVAL;
-
-        what.target = member->target;
+        what.target = target;
     } else if (S_ISCHR(member->mode) || S_ISBLK(member->mode)) {
         /* dev_t extends the kernel's 32-bit encoding. */
         if (member->rdev > UINT32_MAX)
@@ -184,9 +193,10 @@ int extractor_create(struct extractor *extractor, struct inode *dir, struct name
     return rc;
 }
 
-int extractor_link(struct extractor *extractor, struct inode *dir, struct name name,
-                   struct inode *inode)
+static int add_link(struct extractor *extractor, struct inode *inode)
 {
+    struct inode *const dir = extractor->place.dir;
+    const struct name name = extractor->place.name;
     if (S_ISDIR(inode_mode(inode)))
         return -EISDIR;
 
@@ -206,11 +216,62 @@ int extractor_link(struct extractor *extractor, struct inode *dir, struct name n
     return rc;
 }
 
-int extractor_write(struct extractor *extractor, struct inode *inode, const void *bytes,
-                    size_t length, uint64_t offset)
+/* Only a regular file becomes current, since pax lets any of its links carry the data. */
+static int begin_link(struct extractor *extractor, const char *target)
 {
-    return extractor->sink ? transfer_data(extractor->sink, inode, bytes, length, offset)
-                           : dedup_write(extractor->dedup, inode, bytes, length, offset);
+    struct inode *inode;
+    int rc = place_lookup(&extractor->place, target, &inode);
+    if (rc == -ENOENT)
+        return extractor->skipped ? 0 : -ENOLINK;
+    if (rc)
+        return rc;
+    if (!(rc = add_link(extractor, inode)) && S_ISREG(inode_mode(inode)))
+        extractor->inode = inode;
+    else
+        inode_put(extractor->fs, inode);
+    return rc;
+}
+
+static bool is_valid_time(struct member_time time)
+{
+    return (uint64_t)time.nanoseconds < NSEC_PER_SEC || time.nanoseconds == UTIME_OMIT;
+}
+
+static int begin(struct extractor *extractor, const struct step *step, const char *path,
+                 const char *target)
+{
+    const struct identity *const identity = &extractor->identity;
+    const struct creation implied = {
+        .mode = S_IFDIR | 0755, .uid = identity->uid, .gid = identity->gid};
+    const mode_t mode = step->member.mode;
+    if (extractor->inode)
+        inode_put(extractor->fs, extractor->inode);
+    extractor->inode = NULL;
+    extractor->member = step->member;
+    int rc = place_find(&extractor->place, path, &implied);
+    if (rc)
+        return rc;
+    if (!is_valid_time(step->member.atime) || !is_valid_time(step->member.mtime))
+        return -EPROTO;
+    if (step->member.size > INT64_MAX)
+        return -EFBIG;
+    if (!extractor->place.name.length && (!S_ISDIR(mode) || step->kind == STEP_LINK))
+        return -EISDIR;
+    if (step->kind == STEP_LINK)
+        return begin_link(extractor, target);
+    if (S_ISSOCK(mode) || ((S_ISCHR(mode) || S_ISBLK(mode)) && !identity->real_root)) {
+        extractor->skipped = true;
+        return 0;
+    }
+
+    struct inode *inode = extractor->top;
+    if (!extractor->place.name.length)
+        inode_get(inode);
+    else if ((rc = create(extractor, target, &inode)))
+        return rc;
+    extractor->inode = inode;
+    extractor->unsettled = true;
+    return 0;
 }
 
 static void choose_owner(const struct identity *identity, const struct member *member,
@@ -228,20 +289,24 @@ static void choose_owner(const struct identity *identity, const struct member *m
         what->mode &= ~(mode_t)S_ISGID;
 }
 
-int extractor_settle(struct extractor *extractor, struct inode *inode, const struct member *member)
+/* Sets the attributes: after the data, which changes the times, and before an ACL sets the mode. */
+static int settle(struct extractor *extractor)
 {
+    const struct member *const member = &extractor->member;
+    struct inode *const inode = extractor->inode;
+    extractor->unsettled = false;
     const int rc = dedup_flush(extractor->dedup);
     if (rc)
         return rc;
 
-    const unsigned times = (member->atime.tv_nsec == UTIME_OMIT ? 0U : CHANGE_ATIME) |
-                           (member->mtime.tv_nsec == UTIME_OMIT ? 0U : CHANGE_MTIME);
+    const unsigned times = (member->atime.nanoseconds == UTIME_OMIT ? 0U : CHANGE_ATIME) |
+                           (member->mtime.nanoseconds == UTIME_OMIT ? 0U : CHANGE_MTIME);
     struct inode_change what = {
         .fields = CHANGE_UID | CHANGE_GID | times,
         .mode = member->mode & ALLPERMS,
         .size = member->size,
-        .atime = member->atime,
-        .mtime = member->mtime,
+        .atime = {member->atime.seconds, member->atime.nanoseconds},
+        .mtime = {member->mtime.seconds, member->mtime.nanoseconds},
     };
     choose_owner(&extractor->identity, member, &what);
 
@@ -274,7 +339,7 @@ static int set_acl(struct extractor *extractor, struct inode *inode, bool access
     extractor->default_acls -= acl->count;
     array_free(acl);
     int rc = facl_admit(value, size, &extractor->identity, acl);
-    if (!access && (extractor->default_acls += acl->count) > extractor->limits.size)
+    if (!access && (extractor->default_acls += acl->count) > extractor->size)
         return -ENOSPC;
     if (!rc && access)
         rc = set_xattr(extractor->fs, inode, XATTR_ACL_ACCESS, now.bytes, now.count);
@@ -295,9 +360,10 @@ static bool bears_on_rights(const struct extractor *extractor, const char *name,
            (extractor->identity.real_root && !strcmp(name, "security.capability"));
 }
 
-int extractor_xattr(struct extractor *extractor, struct inode *inode, const char *name,
-                    const void *value, size_t size)
+/* Skips an attribute that the loading user could not have set. */
+static int add_xattr(struct extractor *extractor, const char *name, const void *value, size_t size)
 {
+    struct inode *const inode = extractor->inode;
     const mode_t mode = inode_mode(inode);
     if (size > XATTR_SIZE_MAX)
         return -E2BIG;
@@ -316,4 +382,36 @@ int extractor_xattr(struct extractor *extractor, struct inode *inode, const char
     if (strlen(name) > XATTR_NAME_MAX)
         return -ENAMETOOLONG;
     return set_xattr(extractor->fs, inode, name, size ? value : "", size);
+}
+
+static int apply(struct extractor *extractor, const struct step *step, const char *name,
+                 const char *bytes)
+{
+    const size_t length = (size_t)step->length;
+    const int rc = extractor->unsettled && step->kind != STEP_DATA ? settle(extractor) : 0;
+    if (rc)
+        return rc;
+    switch (step->kind) {
+    case STEP_CREATE:
+    case STEP_LINK:
+        return begin(extractor, step, name, bytes);
+    case STEP_DATA:
+        if (!extractor->inode)
+            return 0;
+        extractor->unsettled = true;
+        return S_ISREG(inode_mode(extractor->inode))
+                   ? dedup_write(extractor->dedup, extractor->inode, bytes, length, step->offset)
+                   : -EPROTO;
+    case STEP_XATTR:
+        return extractor->inode ? add_xattr(extractor, name, bytes, length) : 0;
+    default:
+        return step->kind == STEP_END ? 0 : -EPROTO;
+    }
+}
+
+int extractor_apply(struct extractor *extractor, const struct step *step, const char *name,
+                    const char *bytes)
+{
+    const int rc = apply(extractor, step, name, bytes);
+    return rc ? extractor_fail(extractor, rc) : 0;
 }

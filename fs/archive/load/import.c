@@ -7,75 +7,73 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/array.h"
-#include "fs/core/inode.h"
 
-/* A file of the host, and a reference to its copy. */
+/* A file of the host that has several names, and the first of them that was read. */
 struct original {
     dev_t dev;
     ino_t ino;
-    struct inode *copy;
+    char path[];
 };
 
+/* A directory on the way from the top to the current file. */
 struct level {
     struct level *parent;
-    struct original dir;
+    dev_t dev;
+    ino_t ino;
     struct array names; /* each with its NUL */
     size_t next;        /* in names */
     size_t path_length;
 };
 
 struct importing {
-    struct extractor *extractor;
+    struct reader *reader;
     struct level *level;
     int fd; /* of level */
     struct array path;
-    struct map linked; /* the originals with several names */
+    struct map linked; /* struct original */
     char chunk[ARCHIVE_CHUNK], xattr_names[XATTR_LIST_MAX];
 };
 
-static bool is_original(const struct original *original, const struct stat *attributes)
-{
-    return original->dev == attributes->st_dev && original->ino == attributes->st_ino;
-}
-
 /*
- * The file's slot in linked, empty if it has no copy yet; or NULL. A device and an inode number do
- * not fit in one key, so a file whose key is taken tries the next.
+ * The file's slot in linked, which is empty the first time; or NULL without memory. A device and an
+ * inode number do not fit in one key, so a file whose key is taken tries the next.
  */
 static struct map_slot *find_linked(struct importing *self, const struct stat *attributes)
 {
     for (uint64_t key = attributes->st_ino + (attributes->st_dev << 40);; key++) {
         struct map_slot *const slot = map_at(&self->linked, key ? key : 1);
-        if (!slot || !slot->pointer || is_original(slot->pointer, attributes))
+        const struct original *const known = slot ? slot->pointer : NULL;
+        if (!known || (known->dev == attributes->st_dev && known->ino == attributes->st_ino))
             return slot;
     }
 }
 
-static int remember_link(struct map_slot *slot, struct original original)
+static int remember_link(struct map_slot *slot, const struct stat *attributes, const char *path)
 {
-    if (!(slot->pointer = malloc(sizeof original)))
+    struct original *const original = slot->pointer = malloc(sizeof *original + strlen(path) + 1);
+    if (!original)
         return -ENOMEM;
-    *(struct original *)slot->pointer = original;
-    inode_get(original.copy);
+    *original = (struct original){attributes->st_dev, attributes->st_ino};
+    memcpy(original->path, path, strlen(path) + 1);
     return 0;
 }
 
 /* Copies [offset, end), or as much of it as is still there. */
-static int copy_range(struct importing *self, int fd, struct inode *inode, off_t offset, off_t end)
+static int copy_range(struct importing *self, int fd, off_t offset, off_t end)
 {
     while (offset < end) {
         const ssize_t length =
             pread(fd, self->chunk, (size_t)MIN(end - offset, ARCHIVE_CHUNK), offset);
         if (length <= 0)
             return length ? -errno : 0;
-        int rc =
-            extractor_write(self->extractor, inode, self->chunk, (size_t)length, (uint64_t)offset);
+        int rc = reader_data(self->reader, self->chunk, (size_t)length, (uint64_t)offset);
         if (!rc)
-            rc = progress_step(&self->extractor->progress, (uint64_t)length);
+            rc = progress_step(&self->reader->progress, (uint64_t)length);
         if (rc)
             return rc;
         offset += length;
@@ -83,7 +81,7 @@ static int copy_range(struct importing *self, int fd, struct inode *inode, off_t
     return 0;
 }
 
-static int copy_data(struct importing *self, int fd, struct inode *inode, off_t size)
+static int copy_data(struct importing *self, int fd, off_t size)
 {
     int rc = 0;
     for (off_t end = 0; end < size && !rc;) {
@@ -94,15 +92,15 @@ static int copy_data(struct importing *self, int fd, struct inode *inode, off_t 
         end = lseek(fd, start, SEEK_HOLE);
         if (end <= start || end > size)
             end = size;
-        rc = end > start && (uint64_t)(end - start) > self->extractor->limits.size
+        rc = end > start && (uint64_t)(end - start) > self->reader->limits.size
                  ? -ENOSPC
-                 : copy_range(self, fd, inode, start, end);
+                 : copy_range(self, fd, start, end);
     }
     return rc;
 }
 
-/* fd is -1 for what cannot be opened; that is reached by name, through /proc if it is there. */
-static int copy_xattrs(struct importing *self, int fd, const char *name, struct inode *inode)
+/* fd is -1 for a symlink or a special file, which is reached by name through /proc, if mounted. */
+static int copy_xattrs(struct importing *self, int fd, const char *name)
 {
     char path[NAME_MAX + 32] = "";
     if (fd < 0)
@@ -119,7 +117,7 @@ static int copy_xattrs(struct importing *self, int fd, const char *name, struct 
         const ssize_t size = fd < 0 ? lgetxattr(path, next, self->chunk, XATTR_SIZE_MAX)
                                     : fgetxattr(fd, next, self->chunk, XATTR_SIZE_MAX);
         if (size >= 0)
-            rc = extractor_xattr(self->extractor, inode, next, self->chunk, (size_t)size);
+            rc = reader_xattr(self->reader, next, self->chunk, (size_t)size);
         else if (errno != ENODATA && errno != EOVERFLOW) /* gone, or of another namespace */
             rc = -errno;
     }
@@ -134,8 +132,8 @@ static struct member member_from(const struct stat *attributes)
         .gid = attributes->st_gid,
         .size = (uint64_t)attributes->st_size,
         .rdev = attributes->st_rdev,
-        .atime = attributes->st_atim,
-        .mtime = attributes->st_mtim,
+        .atime = {attributes->st_atim.tv_sec, attributes->st_atim.tv_nsec},
+        .mtime = {attributes->st_mtim.tv_sec, attributes->st_mtim.tv_nsec},
     };
 }
 
@@ -148,29 +146,29 @@ static int read_names(struct importing *self, int fd, struct array *names)
         if (!length)
             return names->failed ? -ENOMEM : 0;
         for (ssize_t offset = 0; offset < length;) {
-            const char *const record = self->chunk + offset;
-            const char *const name = record + offsetof(struct dirent64, d_name);
+            const char *const entry = self->chunk + offset;
+            const char *const name = entry + offsetof(struct dirent64, d_name);
             if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
                 array_append(names, name, strlen(name) + 1);
             unsigned short size;
-            memcpy(&size, record + offsetof(struct dirent64, d_reclen), sizeof size);
+            memcpy(&size, entry + offsetof(struct dirent64, d_reclen), sizeof size);
             offset += size;
         }
     }
 }
 
-/* Makes the directory fd the current level, unless it is empty: that may not be searchable. */
-static int enter(struct importing *self, int fd, struct original dir)
+/* Makes the directory fd the current level. An empty one is skipped: it may deny us its "..". */
+static int enter(struct importing *self, int fd, const struct stat *attributes)
 {
     struct level *const level = malloc(sizeof *level);
     if (!level)
         return -ENOMEM;
-    *level = (struct level){.parent = self->level, .dir = dir, .path_length = self->path.count};
+    *level = (struct level){self->level, attributes->st_dev, attributes->st_ino,
+                            .path_length = self->path.count};
 
     int rc = read_names(self, fd, &level->names);
     if (!rc && level->names.count) {
         if (dup3(fd, self->fd, O_CLOEXEC) >= 0) {
-            inode_get(dir.copy);
             self->level = level;
             return 0;
         }
@@ -185,7 +183,6 @@ static void pop(struct importing *self)
 {
     struct level *const level = self->level;
     self->level = level->parent;
-    inode_put(self->extractor->fs, level->dir.copy);
     array_free(&level->names);
     free(level);
 }
@@ -204,65 +201,52 @@ static int leave(struct importing *self)
     struct stat found;
     if (fstat(parent, &found))
         return -errno;
-    return is_original(&self->level->dir, &found) ? 0 : -ESTALE;
+    return found.st_dev == self->level->dev && found.st_ino == self->level->ino ? 0 : -ESTALE;
 }
 
-static int fill(struct importing *self, int fd, const char *name, const struct stat *attributes,
-                struct inode *inode)
+static int send_member(struct importing *self, int fd, const char *name, const char *target,
+                       const struct stat *attributes)
 {
     const struct member member = member_from(attributes);
-    const struct original original = {attributes->st_dev, attributes->st_ino, inode};
-    int rc = S_ISREG(member.mode) ? copy_data(self, fd, inode, attributes->st_size) : 0;
+    int rc = reader_begin(self->reader, STEP_CREATE, self->path.bytes, target, &member);
+    if (!rc && S_ISREG(member.mode))
+        rc = copy_data(self, fd, attributes->st_size);
     if (!rc)
-        rc = extractor_settle(self->extractor, inode, &member);
-    if (!rc)
-        rc = copy_xattrs(self, fd, name, inode);
-    return !rc && S_ISDIR(member.mode) ? enter(self, fd, original) : rc;
+        rc = copy_xattrs(self, fd, name);
+    return !rc && S_ISDIR(member.mode) ? enter(self, fd, attributes) : rc;
 }
 
 static int import_name(struct importing *self, const char *name)
 {
-    struct inode *const dir = self->level->dir.copy;
     struct stat attributes;
     if (fstatat(self->fd, name, &attributes, AT_SYMLINK_NOFOLLOW))
         return -errno;
-    if (!extractor_admits(self->extractor, attributes.st_mode))
-        return 0;
+    const mode_t mode = attributes.st_mode;
 
-    struct map_slot *linked = NULL;
-    if (!S_ISDIR(attributes.st_mode) && attributes.st_nlink > 1) {
-        if (!(linked = find_linked(self, &attributes)))
-            return -ENOMEM;
-        const struct original *const first = linked->pointer;
+    if (!S_ISDIR(mode) && attributes.st_nlink > 1) {
+        struct map_slot *const slot = find_linked(self, &attributes);
+        const struct original *const first = slot ? slot->pointer : NULL;
         if (first)
-            return extractor_link(self->extractor, dir, name_of(name), first->copy);
+            return reader_begin(self->reader, STEP_LINK, self->path.bytes, first->path,
+                                &(struct member){0});
+        if (!slot || remember_link(slot, &attributes, self->path.bytes))
+            return -ENOMEM;
     }
-
-    struct member member = member_from(&attributes);
-    int fd = -1;
-    if (S_ISLNK(member.mode)) {
+    if (S_ISLNK(mode)) {
         const ssize_t length = readlinkat(self->fd, name, self->chunk, PATH_MAX);
         if (length < 0)
             return -errno;
         self->chunk[length] = '\0';
-        member.target = self->chunk;
-    } else if (S_ISREG(member.mode) || S_ISDIR(member.mode)) {
-        fd = openat(self->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-        if (fd < 0)
-            return -errno;
     }
+    if (!S_ISREG(mode) && !S_ISDIR(mode))
+        return send_member(self, -1, name, S_ISLNK(mode) ? self->chunk : NULL, &attributes);
 
-    struct inode *inode;
-    int rc = extractor_create(self->extractor, dir, name_of(name), &member, &inode);
-    if (!rc) {
-        rc = fill(self, fd, name, &attributes, inode);
-        if (!rc && linked)
-            rc = remember_link(linked,
-                               (struct original){attributes.st_dev, attributes.st_ino, inode});
-        inode_put(self->extractor->fs, inode);
-    }
-    if (fd >= 0)
-        (void)close(fd);
+    const int fd =
+        openat(self->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    const int rc = send_member(self, fd, name, NULL, &attributes);
+    (void)close(fd);
     return rc;
 }
 
@@ -282,34 +266,31 @@ static int import_levels(struct importing *self)
         array_append_text(&self->path, name);
         rc = self->path.failed ? -ENOMEM : import_name(self, name);
         if (!rc)
-            rc = progress_step(&self->extractor->progress, 0);
+            rc = progress_step(&self->reader->progress, 0);
     }
     return rc;
 }
 
-int import_directory(struct extractor *extractor, int fd)
+int import_directory(struct reader *reader, int fd)
 {
     struct importing *const self = calloc(1, sizeof *self);
     if (!self)
-        return extractor_fail(extractor, -ENOMEM, NULL);
-    self->extractor = extractor;
+        return reader_fail(reader, -ENOMEM);
+    self->reader = reader;
     self->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 
-    struct stat attributes;
-    int rc = self->fd < 0 || fstat(fd, &attributes)
-                 ? -errno
-                 : fill(self, fd, ".", &attributes, extractor->top);
-    if (!rc)
+    struct stat attributes = {0};
+    int rc = self->fd < 0 || fstat(fd, &attributes) ? -errno : array_append_text(&self->path, "");
+    if (!rc && !(rc = send_member(self, fd, ".", NULL, &attributes)))
         rc = import_levels(self);
-    if (rc)
-        (void)extractor_fail(extractor, rc, self->path.count ? self->path.bytes : NULL);
+    reader->path = self->path.bytes;
+    (void)reader_fail(reader, rc);
+    reader->path = NULL;
 
     while (self->level)
         pop(self);
-    for (struct original *next; (next = map_drain(&self->linked));) {
-        inode_put(extractor->fs, next->copy);
+    for (struct original *next; (next = map_drain(&self->linked));)
         free(next);
-    }
     if (self->fd >= 0)
         (void)close(self->fd);
     array_free(&self->path);

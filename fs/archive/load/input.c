@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -19,7 +20,7 @@ enum {
 
 struct input {
     int fd;
-    int spool; /* or -1 */
+    int spool; /* a copy in memory of a pipe, or -1 */
     bool regular, ended;
     const char *diagnosis;
     enum compression compression;
@@ -27,7 +28,10 @@ struct input {
     uint64_t produced;   /* by that codec */
     uint64_t window_max;
     struct progress_meter *progress;
-    struct flow flow; /* its input side is what is unread of raw */
+    struct flow flow;  /* its input side is what is unread of raw */
+    const char *ready; /* the next bytes for input_read(), in raw or plain */
+    size_t ready_left;
+    uint64_t given; /* by input_read() so far */
     char raw[ARCHIVE_CHUNK], plain[ARCHIVE_CHUNK];
 };
 
@@ -79,7 +83,7 @@ static const char *diagnose(const char *bytes)
     for (size_t i = 0; i < sizeof known / sizeof *known; i++)
         if (!memcmp(bytes, known[i][0], i ? strlen(known[i][0]) : 3))
             return known[i][1];
-    return NULL;
+    return "it is truncated, or not a tar or zip archive";
 }
 
 int input_new(int fd, uint64_t size, struct progress_meter *progress, struct input **out)
@@ -150,7 +154,7 @@ static int start_stream(struct input *input)
     return -EILSEQ;
 }
 
-ssize_t input_read(struct input *input, const char **bytes)
+static ssize_t read_chunk(struct input *input, const char **bytes)
 {
     if (input->compression == COMPRESSION_NONE)
         return read_raw(input, bytes);
@@ -180,6 +184,48 @@ ssize_t input_read(struct input *input, const char **bytes)
         }
     }
     return (ssize_t)(ARCHIVE_CHUNK - flow->out_left);
+}
+
+ssize_t input_read(struct input *input, uint64_t most, const char **bytes)
+{
+    if (!input->ready_left) {
+        const ssize_t length = read_chunk(input, &input->ready);
+        if (length <= 0)
+            return length;
+        input->ready_left = (size_t)length;
+    }
+    const size_t length = (size_t)MIN(most, input->ready_left);
+    *bytes = input->ready;
+    input->ready += length;
+    input->ready_left -= length;
+    input->given += length;
+    return (ssize_t)length;
+}
+
+int input_append(struct input *input, uint64_t size, struct array *to)
+{
+    while (size) {
+        const char *bytes;
+        const ssize_t length = input_read(input, size, &bytes);
+        if (length <= 0)
+            return length ? (int)length : -ENODATA;
+        if (to && array_append(to, bytes, (size_t)length))
+            return -ENOMEM;
+        size -= (size_t)length;
+    }
+    return 0;
+}
+
+int input_drain(struct input *input)
+{
+    const int rc = input_append(input, input_is_compressed(input) ? UINT64_MAX : PADDING_MAX, NULL);
+    const bool cut = rc == -ENODATA && input->codec;
+    return (rc == -ENODATA && !cut) || rc == -EILSEQ ? 0 : rc;
+}
+
+bool input_can_rewind(const struct input *input)
+{
+    return !input_is_compressed(input) && input->given <= SNIFFED;
 }
 
 int input_seekable(struct input *input, uint64_t limit)

@@ -3,9 +3,10 @@
 
 #include <sys/types.h>
 
+#include "base/array.h"
 #include "fs/archive/progress.h"
 
-#define PADDING_MAX (64 << 20) /* zeros that are passed over */
+#define PADDING_MAX (64 << 20) /* the most zeros that are skipped between streams or archives */
 
 struct input;
 
@@ -14,18 +15,27 @@ int input_new(int fd, uint64_t size, struct progress_meter *progress, struct inp
 
 bool input_is_compressed(const struct input *input);
 
-/* Why input that is neither tar nor zip cannot be loaded, if its first bytes tell; or NULL. */
+/* For input that is neither tar nor zip: what its first bytes suggest, in words. */
 const char *input_diagnosis(const struct input *input);
 
 /*
- * Points *bytes at the next bytes, valid until the next call, and returns how many; 0 at the end.
+ * Points *bytes at up to most bytes, valid until the next call. Returns how many; 0 at the end.
  * Compressed data gives -ENODATA if it stops short, -EBADMSG if it is damaged, -EILSEQ if
  * something else follows its end, and -ENOBUFS if its window takes too much memory.
  */
-ssize_t input_read(struct input *input, const char **bytes);
+ssize_t input_read(struct input *input, uint64_t most, const char **bytes);
+
+/* Appends exactly size bytes, or skips them if to is NULL. Returns -ENODATA if there are fewer. */
+int input_append(struct input *input, uint64_t size, struct array *to);
+
+/* Skips the rest, so that a compressor's checksum is still checked. */
+int input_drain(struct input *input);
+
+/* Whether the input is not compressed, and no more than one tar block of it has been read. */
+bool input_can_rewind(const struct input *input);
 
 /*
- * After at most one input_read(): returns a descriptor that can seek, owned by input. A pipe's
+ * Context: input_can_rewind(). Returns a descriptor that can seek, owned by input. A pipe's
  * contents are gathered in memory, or -EFBIG if they exceed limit.
  */
 int input_seekable(struct input *input, uint64_t limit);

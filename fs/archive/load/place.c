@@ -3,7 +3,6 @@
 #include <errno.h>
 
 #include "fs/core/inode.h"
-#include "fs/core/names.h"
 
 /* Takes the next component that is not "." off *path. It is empty at the end. */
 static struct name next_name(const char **path)
@@ -30,20 +29,24 @@ static int find_last_name(const char *path, struct name *last)
     return 0;
 }
 
-/* Moves the reference in *dir down the components of path that start before end. */
-static int descend(struct extractor *extractor, struct inode **dir, const char *path,
-                   const char *end, bool create)
+/*
+ * Moves the reference in *dir down the components of path that start before end. A missing one is
+ * made, unless implied is NULL.
+ */
+static int descend(struct fs *fs, struct inode **dir, const char *path, const char *end,
+                   const struct creation *implied)
 {
-    static const struct member implied = {.mode = S_IFDIR | 0755};
-
     for (struct name name; (name = next_name(&path)).bytes < end;) {
         struct inode *child;
-        int rc = names_lookup(extractor->fs, *dir, name, &child);
-        if (rc == -ENOENT && create)
-            rc = extractor_create(extractor, *dir, name, &implied, &child);
+        int rc = names_lookup(fs, *dir, name, &child);
+        if (rc == -ENOENT && implied) {
+            const unsigned pass = fs_enter(fs);
+            rc = names_create(fs, *dir, name, implied, &child);
+            fs_leave(fs, pass);
+        }
         if (rc)
             return rc;
-        inode_put(extractor->fs, *dir);
+        inode_put(fs, *dir);
         *dir = child;
 
         if (!S_ISDIR(inode_mode(child)))
@@ -52,48 +55,44 @@ static int descend(struct extractor *extractor, struct inode **dir, const char *
     return 0;
 }
 
-int place_find(struct extractor *extractor, struct place *place, const char *path)
+int place_find(struct place *place, const char *path, const struct creation *implied)
 {
-    int rc = find_last_name(path, &place->name);
-    if (rc)
+    const bool below = place->dir && !strncmp(place->path.bytes, path, place->dir_length);
+    array_cut(&place->path, 0);
+    int rc = array_append_text(&place->path, path);
+    if (rc || (rc = find_last_name(place->path.bytes, &place->name)))
         return rc;
 
-    struct array *const known = &place->dir_path; /* empty, or ends in a slash */
-    const size_t length = (size_t)(place->name.bytes - path);
-    if (!place->dir || known->count > length ||
-        (known->count && memcmp(known->bytes, path, known->count) != 0)) {
+    const size_t length = (size_t)(place->name.bytes - place->path.bytes);
+    const size_t known = below && place->dir_length <= length ? place->dir_length : 0;
+    if (!known) {
         if (place->dir)
-            inode_put(extractor->fs, place->dir);
-        place->dir = extractor->top;
-        inode_get(place->dir);
-        array_cut(known, 0);
+            inode_put(place->fs, place->dir);
+        inode_get(place->dir = place->top);
     }
-    if (known->count == length)
-        return 0;
-    rc = descend(extractor, &place->dir, path + known->count, place->name.bytes, true);
-    array_append(known, path + known->count, length - known->count);
-    return known->failed ? -ENOMEM : rc;
+    place->dir_length = length;
+    return descend(place->fs, &place->dir, path + known, path + length, implied);
 }
 
-int place_lookup(struct extractor *extractor, const char *path, struct inode **out)
+int place_lookup(const struct place *place, const char *path, struct inode **out)
 {
     struct name name;
     int rc = find_last_name(path, &name);
     if (rc || !name.length)
         return rc ? rc : -EISDIR;
 
-    struct inode *dir = extractor->top;
+    struct inode *dir = place->top;
     inode_get(dir);
-    rc = descend(extractor, &dir, path, name.bytes, false);
+    rc = descend(place->fs, &dir, path, name.bytes, NULL);
     if (!rc)
-        rc = names_lookup(extractor->fs, dir, name, out);
-    inode_put(extractor->fs, dir);
+        rc = names_lookup(place->fs, dir, name, out);
+    inode_put(place->fs, dir);
     return rc;
 }
 
-void place_free(struct extractor *extractor, struct place *place)
+void place_free(struct place *place)
 {
     if (place->dir)
-        inode_put(extractor->fs, place->dir);
-    array_free(&place->dir_path);
+        inode_put(place->fs, place->dir);
+    array_free(&place->path);
 }

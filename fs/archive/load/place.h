@@ -2,22 +2,25 @@
 #pragma once
 
 #include "base/array.h"
-#include "fs/archive/load/extractor.h"
+#include "fs/core/names.h"
 
-/* Starts zeroed. Remembers its directory, which the next member usually shares. */
+/* The caller sets the first two, and zeroes the rest. */
 struct place {
-    struct inode *dir; /* held */
-    struct name name;  /* points into the path; empty if the path is the root itself */
-    struct array dir_path;
+    struct fs *fs;
+    struct inode *top;
+    struct array path;
+    struct name name;  /* the path's last component; empty if the path names top */
+    struct inode *dir; /* held; kept for the next member, which is usually in or below it */
+    size_t dir_length; /* of the part of path that leads to dir */
 };
 
 /*
- * Makes the directories that are missing on the way.
- * Returns -EXDEV for a path with "..", and -ELOOP for one through a symlink.
+ * Moves place to path, and makes the missing directories on the way as implied describes.
+ * Returns -EXDEV for a path with "..", and -ELOOP for a path through a symlink.
  */
-int place_find(struct extractor *extractor, struct place *place, const char *path);
+int place_find(struct place *place, const char *path, const struct creation *implied);
 
 /* Gives a reference to what path names. Fails as place_find() does, or with -ENOENT. */
-int place_lookup(struct extractor *extractor, const char *path, struct inode **out);
+int place_lookup(const struct place *place, const char *path, struct inode **out);
 
-void place_free(struct extractor *extractor, struct place *place);
+void place_free(struct place *place);

@@ -1,6 +1,8 @@
 #include <errno.h>
+#include <stdlib.h>
 
-#include "fs/archive/load/receiver.h"
+#include "fs/archive/load/extractor.h"
+#include "fs/archive/progress.h"
 #include "fs/control/commands/commands.h"
 #include "fs/control/graft.h"
 #include "fs/core/export.h"
@@ -8,23 +10,61 @@
 #include "fs/core/super.h"
 #include "fs/snapshot/stage.h"
 
+/* The memory for a step that needs no quota. Only a very long path takes more. */
+#define USUAL_STEP ((size_t)2 * ARCHIVE_CHUNK)
+
 struct loading {
     struct call *call;
     struct extractor extractor;
     uint64_t charged; /* to size=, for the default ACLs that the extractor keeps until the end */
+    char *parts;      /* a step's name and bytes, each followed by a NUL */
+    size_t capacity;
 };
 
 /* Each load could otherwise hold as much as the mount, for as long as its client liked. */
-static int charge_and_read(void *context, void *bytes, size_t length)
+static int charge_default_acls(struct loading *loading)
 {
-    struct loading *const loading = context;
     const uint64_t kept = loading->extractor.default_acls;
     if (kept > loading->charged) {
         if (!counter_charge(&loading->extractor.fs->store.space, kept - loading->charged, 0))
             return -ENOSPC;
         loading->charged = kept;
     }
-    return call_read(loading->call, bytes, length);
+    return 0;
+}
+
+/* The first long step counts the longest name and bytes, and the extractor's copy of a path. */
+static int make_room(struct loading *loading, size_t size)
+{
+    struct call *const call = loading->call;
+    if (size > USUAL_STEP && !call->context_bytes) {
+        const int rc = call_take_turn(call);
+        if (rc)
+            return rc;
+        call->context_bytes = (size_t)3 * STEP_PART_MAX;
+        call_end_turn(call);
+    }
+    if (size > loading->capacity) {
+        free(loading->parts);
+        loading->parts = malloc(loading->capacity = size);
+    }
+    return loading->parts ? 0 : -ENOMEM;
+}
+
+static int receive_step(struct loading *loading, struct step *step)
+{
+    int rc = charge_default_acls(loading);
+    if (rc || (rc = call_read(loading->call, step, sizeof *step)))
+        return rc;
+    if (step->name_length > STEP_PART_MAX || step->length > STEP_PART_MAX)
+        return -EPROTO;
+    const size_t length = (size_t)step->length;
+    if ((rc = make_room(loading, step->name_length + length + 2)))
+        return rc;
+    char *const bytes = loading->parts + step->name_length + 1;
+    bytes[-1] = bytes[length] = '\0';
+    rc = call_read(loading->call, loading->parts, step->name_length);
+    return rc ? rc : call_read(loading->call, bytes, length);
 }
 
 static int fill(struct call *call, struct inode *top)
@@ -40,7 +80,15 @@ static int fill(struct call *call, struct inode *top)
     extractor->identity.uid = call->actor.uid;
     extractor->identity.gid = call->actor.gid;
     extractor->identity.real_root &= !call->actor.uid && call->numbers[0];
-    rc = receiver_run(extractor, charge_and_read, &loading);
+    for (struct step step = {0}; !rc && step.kind != STEP_END;) {
+        if ((rc = receive_step(&loading, &step)))
+            (void)extractor_fail(extractor, rc);
+        else
+            rc = extractor_apply(extractor, &step, loading.parts,
+                                 loading.parts + step.name_length + 1);
+    }
+    free(loading.parts);
+    call->context_bytes = 0;
     counter_release(&extractor->fs->store.space, loading.charged);
     return extractor_close(extractor, rc);
 }
