@@ -112,6 +112,14 @@ def test_a_sparse_member_that_would_lose_its_holes_is_refused(refusal, stash):
     assert "sparse" in refusal(f"load={stash(tar_bytes(member('file', b'data', kind=b'S')))}")
 
 
+def test_either_end_of_a_split_zip_is_named(refusal, stash, scratch):
+    need_programs("zip")
+    stash(noise(100 * KIB), "f")
+    ME.run("zip", "-q", "-s", "64k", "a.zip", "f", cwd=scratch)
+    for name in ("a.z01", "a.zip"):
+        assert "split zip" in refusal(f"load={scratch}/{name}")
+
+
 def test_deflate64_is_named(refusal, stash):
     data = bytearray(zip_bytes("file", b"text" * 100, zipfile.ZIP_DEFLATED))
     data[8] = data[data.index(b"PK\1\2") + 10] = 9

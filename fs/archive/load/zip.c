@@ -318,6 +318,8 @@ int zip_read(struct reader *reader, int fd)
         host_number("/proc/self/status", "Umask:", 8, &mask) ? (mode_t)mask : S_IWGRP | S_IWOTH;
 
     int rc = zip_directory_read(&zip->directory, reader->limits.nr_inodes);
+    if (rc == -EPROTONOSUPPORT)
+        (void)reader_refuse(reader, rc, "it is in split zip format, which rcufs does not read");
     if (rc == -EMLINK)
         (void)reader_refuse(
             reader, rc,

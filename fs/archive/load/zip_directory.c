@@ -84,7 +84,10 @@ static int try_trailer(struct zip_directory *zip, const char *trailer, uint64_t 
     char magic[4] = "";
     if (pread(zip->fd, magic, sizeof magic, (off_t)span->start) < 0)
         return -errno;
-    return memcmp(magic, "PK\1\2", 4) != 0 ? -EBADMSG : 0;
+    if (memcmp(magic, "PK\1\2", 4) != 0)
+        return -EBADMSG;
+    const uint64_t disk = wide ? zip_number(trailer - END64 + 16, 4) : zip_number(trailer + 4, 2);
+    return disk ? -EPROTONOSUPPORT : 0;
 }
 
 /*

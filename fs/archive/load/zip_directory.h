@@ -32,8 +32,8 @@ struct zip_directory {
 };
 
 /*
- * Returns -ENOEXEC if fd does not end as a zip archive does, and -EMLINK if the archive has far
- * more members than nr_inodes, or a directory of over 2 GiB.
+ * Returns -ENOEXEC if fd does not end as a zip archive does, -EPROTONOSUPPORT if it is the last
+ * part of a split one, and -EMLINK for far more members than nr_inodes or a directory over 2 GiB.
  */
 int zip_directory_read(struct zip_directory *zip, uint64_t nr_inodes);
 
