@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 bool host_line(const char *path, const char *prefix, char *out, size_t size)
@@ -35,6 +36,29 @@ bool host_number(const char *path, const char *prefix, int base, uint64_t *out)
 {
     char text[32];
     return host_line(path, prefix, text, sizeof text) && parse_number(text, base, out);
+}
+
+bool host_proc_is_ours(void)
+{
+    /* The line has a number for each namespace, from that of /proc down to this process's. */
+    char numbers[32];
+    if (host_line("/proc/self/status", "NSpid:\t", numbers, sizeof numbers))
+        return !strchr(numbers, '\t');
+    return !access("/proc/self/status", R_OK); /* a kernel without PID namespaces */
+}
+
+uint32_t host_pid_namespace(void)
+{
+    struct stat namespace;
+    return stat("/proc/self/ns/pid", &namespace) ? 0 : (uint32_t) namespace.st_ino;
+}
+
+bool host_is_gvisor(void)
+{
+    /* Newer releases name themselves. Older ones are known by their made-up date. */
+    char version[256];
+    return host_line("/proc/version", "", version, sizeof version) &&
+           (strstr(version, "-gvisor") || strstr(version, "#1 SMP Sun Jan 10 15:06:54 PST 2016"));
 }
 
 long host_field(const char *path, unsigned spaces)

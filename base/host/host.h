@@ -14,5 +14,14 @@ bool host_number(const char *path, const char *prefix, int base, uint64_t *out);
 /* The number that follows so many spaces after the last ')', or the start, of a file; or -1. */
 long host_field(const char *path, unsigned spaces);
 
+/* Whether /proc is mounted, and numbers processes as this process's own PID namespace does. */
+bool host_proc_is_ours(void);
+
+/* The inode number that identifies this process's PID namespace, or 0 without /proc. */
+uint32_t host_pid_namespace(void);
+
+/* Whether the kernel is gVisor's, which imitates Linux for a sandbox. */
+bool host_is_gvisor(void);
+
 /* Looks name up in "/etc/passwd" or "/etc/group". NSS would not work in a static binary. */
 bool host_find_id(const char *database, const char *name, uint64_t *out);

@@ -1,12 +1,18 @@
 /* rcufs doctor */
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/host/host.h"
+#include "base/host/mounts.h"
 #include "fs/cli/command.h"
+#include "fs/control/client.h"
 #include "fs/job/daemon.h"
 #include "fs/job/scratch.h"
+#include "fs/mount/diagnosis.h"
 #include "fs/mount/helper.h"
 #include "fs/mount/namespace.h"
 
@@ -71,6 +77,32 @@ static bool try_namespace(const struct options *options)
     return print_finding("user namespace", rc, &error);
 }
 
+static bool print_if_served(const char *path)
+{
+    struct control *control;
+    struct error error;
+    if (!path || control_open(path, &control, &error) < 0)
+        return false;
+    control_close(control);
+    printf("\nThis container needs no mount of its own: the commands work on %s.\n",
+           error_quote(path).text);
+    return true;
+}
+
+static bool print_if_rcufs(void *unused, const struct mounts_entry *entry)
+{
+    (void)unused;
+    return !strcmp(entry->type, MOUNTS_RCUFS_TYPE) && print_if_served(entry->path);
+}
+
+/* A sidecar's mount has the plain type "fuse", so only RCUFS_DIR leads to it. */
+static void advise_container(void)
+{
+    const char *const advice = diagnosis_container();
+    if (advice && !print_if_served(getenv("RCUFS_DIR")) && !mounts_each(print_if_rcufs, NULL))
+        printf("\n%s\n", advice);
+}
+
 static int doctor_main(struct arguments *arguments, struct error *error)
 {
     struct options *const options = &arguments->options;
@@ -106,6 +138,8 @@ static int doctor_main(struct arguments *arguments, struct error *error)
         puts(covers ? "`rcufs run --at DIR` keeps its job away from the files that are in DIR."
                     : "`rcufs run --at DIR` refuses a DIR that has files, for want of a private "
                       "namespace.");
+    if (!serves || host_is_gvisor())
+        advise_container();
     return serves ? 0 : STATUS_FAILED;
 }
 

@@ -6,6 +6,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "base/host/host.h"
 #include "base/host/mounts.h"
 #include "base/thread.h"
 #include "fs/cli/command.h"
@@ -191,6 +192,8 @@ static int unmount_main(struct arguments *arguments, struct error *error)
 
     if (rc == -ENOTCONN && listed && !mounts_is_rcufs(place.device))
         return 0; /* forcing the connection to end has removed the mount too */
+    if (!listed && host_is_gvisor())
+        return error_set(error, rc, "%s", cause.text);
     if (!listed)
         return error_set(error, rc, "%s is not an rcufs mount", error_quote(argument).text);
     if (rc == -ENOTCONN)

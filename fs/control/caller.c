@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/host/edges.h"
+#include "base/host/host.h"
 #include "base/host/mounts.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -29,15 +30,12 @@ static struct proc_path proc_path(pid_t pid, const char *file)
     return path;
 }
 
-/* /proc may have been mounted for another PID namespace. */
-static bool is_in_sight(const struct caller *caller)
+static bool is_in_proc(const struct caller *caller)
 {
-    char self[16] = "";
-    return caller->pid && readlink("/proc/self", self, sizeof self - 1) > 0 &&
-           strtol(self, NULL, 10) == getpid();
+    return caller->pid && host_proc_is_ours();
 }
 
-/* The last of a line's four ids is the one for files. */
+/* A status file's Uid and Gid lines have four ids. The last is the one that a request carries. */
 static bool is_file_id(const char *line, uint32_t id)
 {
     const char *const last = strrchr(line, '\t');
@@ -64,6 +62,7 @@ static int add_groups(struct actor *actor, const char *list)
     return rc;
 }
 
+/* Returns -ESRCH if the process does not have the request's ids, as when its pid was reused. */
 static int read_groups(const struct caller *caller, struct actor *actor)
 {
     FILE *const status = fopen(proc_path(caller->pid, "status").text, "re");
@@ -91,21 +90,22 @@ static int read_groups(const struct caller *caller, struct actor *actor)
 
 /* One name on the way to a mount point. A rename changes it, even one that is undone. */
 struct step {
-    uint64_t entry; /* its address */
-    uint32_t seq;   /* 0 unless a rename has put it there */
+    uint64_t entry; /* the dentry's address */
+    uint32_t seq;   /* the dentry's sequence count, which is 0 until a rename changes it */
 };
 
+/* What a table of mounts shows of this filesystem, gathered while the table is read. */
 struct view {
     struct session *session;
-    const struct inode *top;
+    const struct inode *top; /* what the command works on */
     struct actor *actor;
     dev_t device;
-    unsigned cover;     /* what a mount in this table means */
+    unsigned cover;     /* the COVER_* flags for this table's mount points */
     bool has_top;       /* the table has a mount that top lies in */
-    bool unsure;        /* a mount point was not found, perhaps for a rename */
-    struct map steps;   /* to all of its mount points: entry -> seq + 1 */
-    struct array waits; /* invalidations, for await_renames() */
-    struct map awaited; /* the directories of those that are expiries */
+    bool unsure;        /* a rename may have overtaken the table */
+    struct map steps;   /* the steps to every mount point: entry -> seq + 1 */
+    struct array waits; /* the invalidations that await_renames() sends */
+    struct map awaited; /* the directories in which waits expires a name */
 };
 
 static bool lies_in(struct fs *fs, const struct inode *top, const struct inode *root)
@@ -124,9 +124,11 @@ static bool can_expire(const struct view *view)
 }
 
 /*
- * Some kernels take the directory's lock only for a name that they have cached, and a name on the
- * way to a mount point always is. A kernel that is too old to expire a name takes the lock for any,
- * so it gets one that nobody can guess, and invalidating that does nothing but wait.
+ * Queues an invalidation whose only purpose is to wait for the kernel's lock of dir.
+ *
+ * Some kernels take that lock only for a name that they have cached. A name on the way to a mount
+ * point is always cached, and expiring it leaves the mount in place. A kernel that is too old to
+ * expire names takes the lock for any name, so there a random name that does not exist is used.
  */
 static int add_wait(struct view *view, struct inode *dir, struct name name)
 {
@@ -152,7 +154,7 @@ static int add_step(struct view *view, struct inode *dir, struct name name, stru
     return step.seq && !before ? add_wait(view, dir, name) : 0;
 }
 
-/* Returns a reference, or NULL. */
+/* Looks name up in dir and fills in step. Returns a reference, or NULL. */
 static struct inode *descend(struct fs *fs, struct inode *dir, struct name name, struct step *step)
 {
     if (!inode_is_dir(dir) || name.length > NAME_LENGTH_MAX)
@@ -168,7 +170,10 @@ static struct inode *descend(struct fs *fs, struct inode *dir, struct name name,
     return found;
 }
 
-/* The path may be of any length, and has no symlink. *out gets a reference, or NULL. */
+/*
+ * Walks a path from a table of mounts, which has no symlink and may be of any length. Records the
+ * steps if it leads to a mount point. *out gets a reference, or NULL if the path leads nowhere.
+ */
 static int follow(struct view *view, const char *path, bool covered, struct inode **out)
 {
     struct fs *const fs = view->session->fs;
@@ -222,9 +227,11 @@ static int read_table(struct view *view, const char *table)
 }
 
 /*
- * The kernel applies a rename after the daemon, and keeps the directory locked until then.
- * Invalidating a name waits for that lock. An expiry counts only if the kernel says that it found
- * the name. The caller could not be trusted to do this waiting, nor reach every directory.
+ * Waits until the kernel has applied every rename that the daemon has made on these paths. The
+ * kernel keeps a directory locked until then, and an invalidation waits for that lock. An expiry
+ * has waited only if the kernel found the name; if it did not, this returns -EAGAIN.
+ *
+ * The client is not asked to do the waiting: it could cheat, and may not reach every directory.
  */
 static int await_renames(struct view *view, struct error *error)
 {
@@ -239,8 +246,8 @@ static int await_renames(struct view *view, struct error *error)
 }
 
 /*
- * A table names mount points by path, and a rename can put another directory at that path. So it
- * counts only if every step stays the same from before it is read until afterwards.
+ * A table names mount points by path, and a rename can put another directory at that path. So the
+ * table is read twice, and is believed only if every step is the same both times.
  */
 static int read_steady_table(struct view *view, const char *table, struct error *error)
 {
@@ -255,7 +262,10 @@ static int read_steady_table(struct view *view, const char *table, struct error 
     return rc;
 }
 
-/* The daemon's own table only guards against accidents. */
+/*
+ * Marks the mount points in the table of pid, or in the daemon's own table if pid is 0. The latter
+ * only guards against accidents, so it is not checked against renames.
+ */
 static int survey(struct view view, pid_t pid, struct error *error)
 {
     int rc = 0;
@@ -281,7 +291,7 @@ static bool shares_mounts(pid_t pid)
            ours.st_ino == theirs.st_ino;
 }
 
-/* Whether that failure means that /proc is missing, or closed by hidepid. */
+/* Whether a failure to read means that /proc is missing, or closed by hidepid. */
 static bool is_closed(int rc)
 {
     return rc == -ENOENT || rc == -EACCES || rc == -EPERM;
@@ -304,8 +314,8 @@ static int refuse(const struct actor *actor, int rc, struct error *error)
 }
 
 /*
- * A mount in the daemon's namespace must survive too. It hides nothing from an unlimited caller
- * there, who could unmount it.
+ * Mount points in the daemon's namespace are protected from change for every caller. What lies
+ * beneath them is not hidden from the owner or root in that namespace, who could unmount them.
  */
 int caller_describe(const struct caller *caller, struct session *session, const struct inode *top,
                     struct actor *actor, struct error *error)
@@ -314,7 +324,7 @@ int caller_describe(const struct caller *caller, struct session *session, const 
     int rc = survey(view, 0, error);
     if (rc && rc != -EAGAIN && !is_closed(rc))
         return rc;
-    if (!is_in_sight(caller))
+    if (!is_in_proc(caller))
         return actor->limited ? refuse(actor, -ESRCH, error) : 0;
     if (!actor->limited && shares_mounts(caller->pid))
         return 0;
@@ -337,6 +347,6 @@ static bool is_writable_root(void *device, const struct mounts_entry *entry)
 bool caller_can_write_root(const struct caller *caller)
 {
     dev_t device = caller->device;
-    return is_in_sight(caller) &&
+    return is_in_proc(caller) &&
            mounts_read(proc_path(caller->pid, "mountinfo").text, is_writable_root, &device) > 0;
 }

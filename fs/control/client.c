@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/host/host.h"
 #include "base/path_list.h"
 #include "dcache/name.h"
 #include "fs/core/file.h"
@@ -62,6 +63,11 @@ static int greet(struct control *control, int nofollow, struct error *error)
         return error_system(error, rc, "cannot open %s", name.text);
     if (rc == -EACCES)
         return error_set(error, rc, "permission denied: only its owner and root may control %s",
+                         name.text);
+    if (rc && host_is_gvisor())
+        return error_set(error, -ENOTTY,
+                         "cannot control %s from here: commands travel as ioctls, which gVisor "
+                         "does not pass on; if it is on an rcufs mount, run this on the host",
                          name.text);
     if (rc || control->hello.magic != CONTROL_MAGIC)
         return error_set(error, -ENOTTY, "%s is not on an rcufs mount", name.text);
@@ -248,7 +254,7 @@ static int probe(const struct dialogue *self)
     return rc == -PROBE_SEEN ? 0 : rc;
 }
 
-static int prove_writable(int fd, bool trusted)
+static int check_writable(int fd, bool trusted)
 {
     struct statvfs mount;
     if (trusted ? fstatvfs(fd, &mount) : fchown(fd, (uid_t)-1, (gid_t)-1))
@@ -296,8 +302,8 @@ static int react(struct dialogue *self, struct error *error)
         return feed(self, error);
     case PACKET_GRAFT:
         return report_done(self, make_entries(self));
-    case PACKET_PROVE:
-        return report_done(self, prove_writable(self->control->fd, packet->numbers[0]));
+    case PACKET_CHECK_WRITABLE:
+        return report_done(self, check_writable(self->control->fd, packet->numbers[0]));
     case PACKET_FLUSH:
         /* An error from syncfs() may be about any file. The daemon knows which pages it lost. */
         (void)!syncfs(self->control->fd);
@@ -335,6 +341,12 @@ int control_explain(const struct control_request *request, int rc, const char *w
     return error_set(error, rc, "cannot %s: %s", request->doing, cause);
 }
 
+bool control_shares_pids(const struct control *control)
+{
+    const uint32_t daemons = control->hello.pid_namespace;
+    return daemons && daemons == host_pid_namespace();
+}
+
 static int begin(struct dialogue *self, struct error *error)
 {
     const struct control *const control = self->control;
@@ -350,7 +362,9 @@ static int begin(struct dialogue *self, struct error *error)
     packet->device = (uint32_t)control->device;
     memcpy(packet->numbers, request->numbers, sizeof packet->numbers);
 
-    const int rc = exchange(self, request->type, 0);
+    const bool confirms =
+        control->hello.caller == (uint32_t)gettid() && control_shares_pids(control);
+    const int rc = exchange(self, request->type, confirms ? COMMAND_PID_CONFIRMED : 0);
     self->call = rc ? 0 : packet->call;
     if (rc == -EPERM)
         return error_set(error, rc, "cannot %s: permission denied: only its owner and root may",

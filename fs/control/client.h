@@ -34,6 +34,9 @@ int control_open_nofollow(const char *path, struct control **out, struct error *
 /* control may be NULL. */
 void control_close(struct control *control);
 
+/* Whether the daemon is known to be in this process's PID namespace. */
+bool control_shares_pids(const struct control *control);
+
 /* Splits off the last component, without the slashes after it. Both are for g_free(). */
 void control_split(const char *path, char **parent, char **name);
 

@@ -12,8 +12,8 @@
 
 #define DEEP_LETTERS 64
 #define SHALLOW_LETTERS 8
-#define LOOK_NS UINT64_C(50000000)
-#define SILENCE_NS UINT64_C(60000000000) /* after which a client that is out of sight is gone */
+#define LOOK_NS UINT64_C(50000000)       /* between checks that the client is still there */
+#define SILENCE_NS UINT64_C(60000000000) /* a client without a pidfd is gone after this */
 
 static void push(struct letters *letters, struct letter *letter)
 {
@@ -76,7 +76,7 @@ bool mailbox_collect(struct mailbox *mailbox, struct packet *out)
         memcpy(out, &mailbox->result, packet_size(&mailbox->result));
         mailbox->collected = true;
     }
-    /* A thread that waits for room is woken once there is plenty. */
+    /* If the call's thread waits for room, it is woken only once the queue is half empty. */
     if (last || (letter && mailbox->out.count == mailbox->depth / 2))
         pthread_cond_signal(&mailbox->changed);
     pthread_mutex_unlock(&mailbox->lock);
@@ -112,7 +112,7 @@ static bool is_cancelled(struct mailbox *mailbox)
     return mailbox->cancelled;
 }
 
-/* Context: the lock. Returns 0 when it is time to look again. */
+/* Context: the lock. Sleeps briefly, and returns 0 if the caller should check and wait again. */
 static int await(struct mailbox *mailbox, uint64_t deadline)
 {
     const uint64_t now = thread_clock();

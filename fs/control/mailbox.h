@@ -1,6 +1,7 @@
 /*
- * The packets between one call's thread and its client. Workers carry them and never wait here.
- * Both queues are bounded, and the thread's waits end when the client is gone. The lock is a leaf.
+ * The two queues of packets between one call's thread and its client. Request workers move the
+ * packets in and out, and never wait here. Both queues are bounded, and the thread's waits end when
+ * the client is gone. No other lock is taken while the mailbox's lock is held.
  */
 #pragma once
 
@@ -10,6 +11,7 @@
 
 #define MAILBOX_FOREVER UINT64_MAX
 
+/* A packet in a queue. */
 struct letter {
     struct letter *next;
     struct packet packet;
@@ -25,14 +27,17 @@ struct mailbox {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct letters in, out;
-    struct packet result; /* follows out once it is closed */
+    struct packet result; /* sent after the last of out, once closed is set */
     unsigned depth;       /* the most letters in each queue */
     bool closed, collected, cancelled, evicted;
     int process;    /* a pidfd for the client, or -1 */
-    uint64_t heard; /* when the client last came */
+    uint64_t heard; /* when the client last sent or polled */
 };
 
-/* pid is the client's, or 0 if it is out of sight. Deep queues are for an archive's speed. */
+/*
+ * pid is the client's in the daemon's PID namespace. If it is 0, only a long silence shows that the
+ * client is gone. Deep queues make an archive travel faster.
+ */
 void mailbox_init(struct mailbox *mailbox, struct session *session, pid_t pid, bool deep);
 void mailbox_destroy(struct mailbox *mailbox);
 

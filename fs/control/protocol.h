@@ -7,7 +7,12 @@
  * ioctl waits for more than a tenth of a second, so a client can always be killed.
  *
  * The kernel vouches for the client's ids and for the inode that its descriptor names. It checks
- * the rest when the client makes ordinary system calls: see PACKET_PROVE, _PROBE and _GRAFT.
+ * the rest when the client makes ordinary system calls: see PACKET_CHECK_WRITABLE,
+ * PACKET_PROBE and PACKET_GRAFT.
+ *
+ * The daemon cannot see whether the client's mount is read-only. So it asks for a write check: the
+ * client calls fchown(descriptor, -1, -1), which changes nothing and which a read-only mount
+ * refuses. The check has passed if the daemon gets the SETATTR that this call sends.
  */
 #pragma once
 
@@ -25,11 +30,13 @@
 /* Its size and its first two fields are the same in every version. */
 struct control_hello {
     uint32_t magic, version;
-    uint16_t is_daemon;   /* the process exits with the mount */
-    uint16_t is_root;     /* the descriptor names the filesystem's root */
-    uint32_t pid, caller; /* the daemon's and the client's, as the daemon sees them */
-    uint32_t gid;         /* likewise, that of the descriptor's inode */
-    uint32_t unused[10];
+    uint16_t is_daemon;     /* the process exits with the mount */
+    uint16_t is_root;       /* the descriptor names the filesystem's root */
+    uint32_t pid;           /* the daemon's, in its own PID namespace */
+    uint32_t caller;        /* the client's, in the PID namespace that made the mount */
+    uint32_t gid;           /* that of the descriptor's inode, as the daemon sees it */
+    uint32_t pid_namespace; /* the daemon's, as host_pid_namespace() names it; 0 if unknown */
+    uint32_t unused[9];
 };
 
 #define CONTROL_HELLO _IOR(SESSION_IOCTL_TYPE, 0xc5, struct control_hello)
@@ -59,15 +66,20 @@ enum packet_type {
     PACKET_LIST,     /* part of a list, for the next two */
     PACKET_BARRIER,  /* wait for whoever is at work in each directory of this path_list */
     PACKET_GRAFT,    /* make each of these entries, given as a d_type byte, a name and a NUL */
-    PACKET_PROVE,    /* call fchown(descriptor, -1, -1), which a read-only mount refuses; or
- with numbers[0], only look whether it is read-only */
-    PACKET_RESULT,   /* code; the bytes are its cause or, with numbers[0], the path at fault */
-    PACKET_FLUSH,    /* call syncfs(descriptor) */
-    PACKET_PROBE,    /* try to make this entry, given as for a graft; it fails with PROBE_SEEN */
-    PACKET_FEED,     /* send the input */
+    PACKET_CHECK_WRITABLE, /* make the write check; with numbers[0], only call fstatvfs */
+    PACKET_RESULT, /* code; the bytes are its cause or, with numbers[0], the path at fault */
+    PACKET_FLUSH,  /* call syncfs(descriptor) */
+    PACKET_PROBE,  /* try to make this entry, given as for a graft; it fails with PROBE_SEEN */
+    PACKET_FEED,   /* send the input */
 };
 
 #define PROBE_SEEN ECANCELED
+
+/*
+ * A command's code, if the client is in the daemon's PID namespace and control_hello.caller is its
+ * number there. It matters on an inherited descriptor, and only from the mount's owner or root.
+ */
+#define COMMAND_PID_CONFIRMED 1
 
 /* An ioctl's number holds its size: in 14 bits on most machines, and in 13 on PowerPC and MIPS. */
 #define PACKET_BYTES ((1 << _IOC_SIZEBITS) - 64)

@@ -5,6 +5,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "base/host/host.h"
 #include "base/thread.h"
 #include "fs/control/commands/commands.h"
 #include "fs/control/flush.h"
@@ -29,11 +30,12 @@ struct job {
     struct job *next;
     struct server *server;
     const struct control_command *command;
-    uint64_t number; /* random, since all callers that are out of sight have one pid */
+    uint64_t number; /* random, since all callers outside the mounter's PID namespace have pid 0 */
+    uint32_t sender; /* the pid in the client's requests, which only tells clients apart */
     enum job_state state;
     pthread_t thread;
     bool has_thread;
-    uint64_t proof_due; /* the node id whose empty SETATTR is awaited, or 0 */
+    uint64_t write_check_node; /* the node id of the write check that is awaited, or 0 */
     char entry[NAME_LENGTH_MAX + 1];
     struct call call;
 };
@@ -41,6 +43,7 @@ struct job {
 struct server {
     struct session *session;
     dev_t device;
+    uint32_t pid_namespace;
     struct call_daemon daemon; /* its lock protects the rest, and each job's state */
     pthread_cond_t changed;
     struct job *jobs;
@@ -48,30 +51,33 @@ struct server {
     bool started, stopping;
 };
 
-/* Context: the lock. */
-static bool drop_proof(struct job *job)
+/* Context: the lock. Returns whether the check was still awaited. */
+static bool end_write_check(struct job *job)
 {
-    const bool was_due = job->proof_due;
+    const bool was_due = job->write_check_node;
     job->call.session->control.expecting -= was_due;
-    job->proof_due = 0;
+    job->write_check_node = 0;
     return was_due;
 }
 
 /*
- * The proof waits for the directory's lock, which a request that a fault rule delays may hold. So
- * the commands that end delays take the word of a caller that has a writable mount anyway.
+ * A write check waits for the directory's lock, which a request that a fault rule delays may hold.
+ * The commands that end such delays must not wait behind them. So if /proc shows that their caller
+ * has the whole filesystem mounted for writing, the client only reports whether its own mount is.
  */
-static int await_proof(struct job *job)
+static int await_write_check(struct job *job)
 {
     struct call *const call = &job->call;
     const bool late = job->command->needs & NEEDS_WHOLE_FS;
     const bool trusted =
         late && call->caller.device == job->server->device && caller_can_write_root(&call->caller);
-    int rc = late ? mailbox_send(&call->mailbox, PACKET_PROVE, (uint64_t[]){trusted, 0}, "", 0) : 0;
+    int rc =
+        late ? mailbox_send(&call->mailbox, PACKET_CHECK_WRITABLE, (uint64_t[]){trusted, 0}, "", 0)
+             : 0;
     if (!rc)
         rc = call_await_done(call, MAILBOX_FOREVER);
     pthread_mutex_lock(&job->server->daemon.lock);
-    const bool missing = drop_proof(job);
+    const bool missing = end_write_check(job);
     pthread_mutex_unlock(&job->server->daemon.lock);
     return rc ? rc : missing && !trusted ? -EROFS : 0;
 }
@@ -93,8 +99,8 @@ static int step_to_entry(struct job *job)
     return actor_cover(&call->actor, entry) ? -EBUSY : 0;
 }
 
-/* A read-only filesystem has no other mounts to keep its owner from, but its files must stay. */
-static bool needs_proof(const struct job *job)
+/* On a filesystem that is read-only as a whole, the owner is checked only for removing files. */
+static bool needs_write_check(const struct job *job)
 {
     return job->command->needs & NEEDS_WRITABLE &&
            (job->call.actor.limited || !job->call.session->config.read_only ||
@@ -110,8 +116,8 @@ static int prepare(struct job *job)
         rc = caller_describe(&call->caller, call->session, call->inode, &call->actor, &call->error);
         call_end_turn(call);
     }
-    if (!rc && needs_proof(job))
-        rc = await_proof(job);
+    if (!rc && needs_write_check(job))
+        rc = await_write_check(job);
     if (!rc && needs & NEEDS_ACTOR && *job->entry)
         rc = step_to_entry(job);
 
@@ -135,7 +141,7 @@ static void end_job(struct job *job, int rc)
     mailbox_linger(&call->mailbox);
 
     pthread_mutex_lock(&job->server->daemon.lock);
-    (void)drop_proof(job);
+    (void)end_write_check(job);
     job->state = JOB_ENDED;
     pthread_cond_signal(&job->server->changed);
     pthread_mutex_unlock(&job->server->daemon.lock);
@@ -215,8 +221,16 @@ static bool has_room(const struct server *server, const struct control_command *
            (command->run != control_do_save || alike < SAVES_MAX);
 }
 
-static int check_command(const struct control_command *command, const struct packet *in,
-                         bool limited, bool at_root)
+static bool is_delegate(const struct session *session, uid_t uid)
+{
+    struct stat root;
+    inode_stat(fs_root(session->fs), &root);
+    return session->config.delegate && uid == root.st_uid;
+}
+
+static int check_command(const struct session *session, const struct fuse_in_header *from,
+                         const struct control_command *command, const struct packet *in,
+                         bool limited)
 {
     const size_t entry_size = strnlen(in->bytes, in->length) + 1;
     if (!command)
@@ -224,8 +238,10 @@ static int check_command(const struct control_command *command, const struct pac
     if (entry_size > in->length || entry_size > NAME_LENGTH_MAX + 1 ||
         in->length - entry_size >= sizeof(((struct call *)NULL)->body))
         return -EPROTO;
-    if (command->needs & NEEDS_OWNER && limited)
+    if (limited && (command->needs & NEEDS_OWNER ||
+                    (command->needs & NEEDS_DELEGATE && !is_delegate(session, from->uid))))
         return -EPERM;
+    const bool at_root = from->nodeid == FUSE_ROOT_ID;
     return command->needs & NEEDS_WHOLE_FS && !(at_root && entry_size == 1) ? -EXDEV : 0;
 }
 
@@ -236,7 +252,7 @@ static int begin_job(struct server *server, const struct fuse_in_header *from,
     struct session *const session = server->session;
     const struct control_command *const command = control_command_for(in->type);
     const bool limited = from->uid && from->uid != session->owner;
-    const int rc = check_command(command, in, limited, from->nodeid == FUSE_ROOT_ID);
+    const int rc = check_command(session, from, command, in, limited);
     if (rc || server->stopping)
         return rc ? rc : -ENOTCONN;
     if (!has_room(server, command, from->uid, limited))
@@ -252,7 +268,10 @@ static int begin_job(struct server *server, const struct fuse_in_header *from,
     memcpy(call->numbers, in->numbers, sizeof call->numbers);
     call->session = session;
     call->daemon = &server->daemon;
-    call->caller = (struct caller){from->uid, from->gid, (pid_t)from->pid,
+    /* session_caller() explains why an inherited descriptor's pids cannot simply be believed. */
+    const bool knows_pid =
+        !session->config.inherited || (!limited && in->code == COMMAND_PID_CONFIRMED);
+    call->caller = (struct caller){from->uid, from->gid, knows_pid ? (pid_t)from->pid : 0,
                                    server->device || limited ? server->device : in->device};
     call->actor = (struct actor){.limited = limited, .uid = from->uid, .gid = from->gid};
     inode_get(call->inode = session_inode(session, from->nodeid));
@@ -261,21 +280,23 @@ static int begin_job(struct server *server, const struct fuse_in_header *from,
     call->share =
         (struct quota_share){&server->daemon.quota, &call->mailbox, from->uid, .limited = limited};
     job->server = server;
+    job->sender = from->pid;
     job->command = command;
     job->number = thread_clock();
     (void)!getrandom(&job->number, sizeof job->number, GRND_NONBLOCK);
     *number = job->number;
-    job->proof_due = needs_proof(job) ? from->nodeid : 0;
-    session->control.expecting += needs_proof(job);
+    job->write_check_node = needs_write_check(job) ? from->nodeid : 0;
+    session->control.expecting += needs_write_check(job);
     job->next = server->jobs;
     server->jobs = job;
     pthread_cond_signal(&server->changed);
-    return needs_proof(job) && !(command->needs & NEEDS_WHOLE_FS) ? PACKET_PROVE : PACKET_NONE;
+    return needs_write_check(job) && !(command->needs & NEEDS_WHOLE_FS) ? PACKET_CHECK_WRITABLE
+                                                                        : PACKET_NONE;
 }
 
 static bool is_from(const struct job *job, const struct fuse_in_header *from)
 {
-    return job->call.caller.uid == from->uid && job->call.caller.pid == (pid_t)from->pid;
+    return job->call.caller.uid == from->uid && job->sender == from->pid;
 }
 
 /* Context: the lock. Returns the type of the answer, or an error. */
@@ -337,7 +358,8 @@ static void answer_ioctl(void *context, fuse_req_t req, unsigned command, const 
                                             .is_root = request->in->nodeid == FUSE_ROOT_ID,
                                             .pid = (uint32_t)getpid(),
                                             .caller = request->in->pid,
-                                            .gid = itself.st_gid};
+                                            .gid = itself.st_gid,
+                                            .pid_namespace = server->pid_namespace};
 
         fuse_reply_ioctl(req, 0, &hello, sizeof hello);
     } else {
@@ -345,15 +367,15 @@ static void answer_ioctl(void *context, fuse_req_t req, unsigned command, const 
     }
 }
 
-static bool take_proof(void *context, const struct fuse_in_header *in)
+static bool take_write_check(void *context, const struct fuse_in_header *in)
 {
     struct server *const server = context;
     pthread_mutex_lock(&server->daemon.lock);
-    /* Callers that are out of sight cannot be told apart. */
+    /* Callers whose pid is 0 cannot be told apart, so one SETATTR serves all their checks. */
     bool taken = false;
     for (struct job *job = server->jobs; job; job = job->next)
-        if (job->proof_due == in->nodeid && is_from(job, in))
-            taken = drop_proof(job);
+        if (job->write_check_node == in->nodeid && is_from(job, in))
+            taken = end_write_check(job);
     pthread_mutex_unlock(&server->daemon.lock);
     return taken;
 }
@@ -380,9 +402,10 @@ int server_start(struct session *session, struct target *save, dev_t device, str
     *server = (struct server){
         .session = session,
         .device = device,
+        .pid_namespace = host_pid_namespace(),
         .daemon = {PTHREAD_MUTEX_INITIALIZER, .save = save, .quota = QUOTA_INITIALIZER},
         .changed = PTHREAD_COND_INITIALIZER};
-    session->control = (struct session_control){server, answer_ioctl, 0, take_proof, graft};
+    session->control = (struct session_control){server, answer_ioctl, 0, take_write_check, graft};
     const int rc = thread_start(&server->thread, "rcufs-control", manage, server);
     server->started = !rc;
     return rc;

@@ -1,4 +1,7 @@
-/* What /proc tells of a thread that waits for a READ. The request itself says none of this. */
+/*
+ * What /proc tells of a thread that waits for a READ. The request itself says none of this.
+ * A thread's number must come from session_caller(), and never straight from the request.
+ */
 #pragma once
 
 #include <stdint.h>
@@ -17,7 +20,7 @@ struct file_span {
 
 /*
  * Returns 1 if the thread's process has some of the span mapped for writing, and the thread is not
- * just reading that file by a system call; 0 if not; or an error if it is out of sight.
+ * just reading that file by a system call; 0 if not; or an error if /proc does not show the thread.
  * This waits for the lock of the process's mappings, whose holder may be waiting for the daemon.
  */
 int caller_state_may_store(pid_t thread, const struct file_span *span);

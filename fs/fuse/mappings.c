@@ -204,6 +204,9 @@ static void look_at_caller(struct errand *errand)
 static int may_store(struct request *request, const struct inode *inode, uint64_t offset,
                      size_t size)
 {
+    const pid_t thread = session_caller(request->session, request->in);
+    if (!thread)
+        return -ESRCH;
     if (!request->queued)
         return -EWOULDWAIT;
     struct look *look = (struct look *)request->errand;
@@ -213,7 +216,7 @@ static int may_store(struct request *request, const struct inode *inode, uint64_
         if (!(look = malloc(sizeof *look)))
             return -ENOMEM;
         *look = (struct look){
-            .thread = (pid_t)request->in->pid,
+            .thread = thread,
             .span = {request->session->config.device, attributes.st_ino, offset, offset + size},
             .began = thread_clock()};
         if (!errand_start(request->session, &look->errand, look_at_caller))

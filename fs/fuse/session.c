@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/host/cgroup.h"
+#include "base/host/host.h"
 #include "fs/core/check.h"
 #include "fs/core/export.h"
 #include "fs/core/inode.h"
@@ -35,6 +36,7 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
                                 .config = *config,
                                 .connection = connection,
                                 .owner = geteuid(),
+                                .sees_callers = !config->inherited && host_proc_is_ours(),
                                 .trim_wanted = true};
     /*
      * Under a budget, prefetching would thaw cold blocks and fill memory with a copy of them. And
@@ -42,7 +44,8 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
      */
     struct fs_usage usage;
     fs_usage(fs, &usage);
-    session->config.prefetch = config->prefetch && config->device && !usage.mem && !config->crash;
+    session->config.prefetch =
+        config->prefetch && session->sees_callers && config->device && !usage.mem && !config->crash;
 
     /* Linux 6.19, 7.0 and the first releases of 7.1 ignore the invalidation of a missing name. */
     session->caches_missing = kernel_is_before("6.19") || !kernel_is_before("7.2");

@@ -35,9 +35,11 @@ struct session_config {
     bool outlasts;    /* somebody will read the files once the mount is gone */
     bool covers_dev;  /* opening /dev/fuse would wait for this very mount */
     bool prefetch;    /* see transport/prefetch.h */
+    bool inherited;   /* another process made the mount, and handed its descriptor over */
     dev_t device;     /* the mount's; 0 if unknown */
     enum colocate colocate;
     bool read_only;
+    bool delegate; /* the root directory's owner may crash the mount and add faults */
     enum crash_model crash;
 };
 
@@ -62,8 +64,8 @@ struct session_control {
     void (*ioctl)(void *context, fuse_req_t req, unsigned command, const void *in);
 
     atomic_uint expecting; /* the next two are asked only while this is not 0 */
-    /* Whether a SETATTR that sets nothing is a client's proof that its mount can be written. */
-    bool (*takes_proof)(void *context, const struct fuse_in_header *in);
+    /* Whether a SETATTR that sets nothing is a client's write check: see control/protocol.h. */
+    bool (*takes_write_check)(void *context, const struct fuse_in_header *in);
     /* Puts a staged inode in place of the one about to be made. -ENODATA if none is meant. */
     int (*graft)(void *context, const struct fuse_in_header *in, const char *name, mode_t type,
                  struct inode **out);
@@ -83,6 +85,7 @@ struct session {
     unsigned threads;      /* workers, besides which there may be a colocated one */
     uint64_t kernel_flags; /* those of its INIT request */
     bool initialised;
+    bool sees_callers;   /* see session_caller() */
     bool caches_missing; /* the kernel may cache that a name does not exist */
     /* It ignores attributes that were overtaken, in the replies to SETATTR and LOOKUP too. */
     bool drops_late_replies;
@@ -131,6 +134,17 @@ void session_request_trim(struct session *session);
 
 /* Has the requests that wait tried again now, and not at their next turn. */
 void session_retry(struct session *session);
+
+/*
+ * The thread that sent a request, as /proc and system calls know it here, or 0 if that is unknown.
+ * The kernel numbers callers in the PID namespace of whoever made the mount. After a handover that
+ * namespace may not be the daemon's, and the same number may then belong to an unrelated process.
+ * So in->pid itself serves only to tell callers apart.
+ */
+static inline pid_t session_caller(const struct session *session, const struct fuse_in_header *in)
+{
+    return session->sees_callers ? (pid_t)in->pid : 0;
+}
 
 /* A node id is an inode's address, which the kernel's reference keeps valid. */
 static inline struct inode *session_inode(const struct session *session, fuse_ino_t id)

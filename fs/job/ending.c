@@ -17,8 +17,8 @@ struct ending ending_watch(const struct control *control)
         close(ending.watch);
         ending.watch = -1;
     }
-    /* The daemon's pid means something here only if it sees this process under the same one. */
-    if (control->hello.is_daemon && control->hello.caller == (uint32_t)getpid())
+    /* In another PID namespace, the daemon's pid would name an unrelated process. */
+    if (control->hello.is_daemon && control_shares_pids(control))
         ending.process = (int)syscall(SYS_pidfd_open, control->hello.pid, 0);
     return ending;
 }

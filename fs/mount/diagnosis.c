@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <linux/capability.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -241,4 +242,31 @@ void diagnosis_propagation(int code, struct error *out)
             "bind-mount that directory on itself before entering it");
     else
         diagnosis_syscall(code, out);
+}
+
+#define START_DRIVER                                                                               \
+    "which needs no privilege to use a volume from rcufs's driver." FIX                            \
+    "on the host, run `systemctl enable --now rcufs-volume`, "
+
+const char *diagnosis_container(void)
+{
+    if (host_is_gvisor())
+        return "This is a gVisor sandbox. It can use the files of an rcufs volume, but gVisor "
+               "passes none of rcufs's commands on." FIX
+               "clone and roll back on the host (volumes.md), or use another runtime";
+    if (getenv("KUBERNETES_SERVICE_HOST") || !access("/var/run/secrets/kubernetes.io", F_OK))
+        return "This is a Kubernetes pod, which needs no privilege if a sidecar serves the "
+               "mount." FIX
+               "install meta-fuse-csi-plugin in the cluster, and add the sidecar (kubernetes.md)";
+    if (!access("/run/.containerenv", F_OK))
+        return "This is a Podman container, " START_DRIVER
+               "name it in containers.conf, and use `podman volume create --driver rcufs` "
+               "(volumes.md)";
+    if (!access("/.dockerenv", F_OK))
+        return "This is a Docker container, " START_DRIVER
+               "and add --mount type=volume,volume-driver=rcufs,dst=DIR (volumes.md)";
+    if (getenv("container"))
+        return "This is a container, which needs no privilege to use its host's mount." FIX
+               "mount rcufs on the host, and bind one of its directories here (ci.md)";
+    return NULL;
 }

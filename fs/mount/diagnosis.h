@@ -25,3 +25,6 @@ void diagnosis_namespace(int code, struct error *out);
 
 /* code is what changing the propagation of the root's mount gave, in a new mount namespace. */
 void diagnosis_propagation(int code, struct error *out);
+
+/* The way in that needs no privilege, for this kind of container. NULL outside a container. */
+const char *diagnosis_container(void);

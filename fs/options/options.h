@@ -30,7 +30,7 @@ struct options {
     enum crash_model crash;
     unsigned max_read;   /* 0 if not given */
     unsigned long flags; /* mount(2)'s MS_* */
-    bool allow_other, allow_root, auto_unmount, debug;
+    bool allow_other, allow_root, delegate, auto_unmount, debug;
     bool noxattr, noprefetch;
     bool colocate, nocolocate; /* at most one */
     bool daemon;               /* set by the caller: the process exists for this mount alone */

@@ -220,6 +220,8 @@ const struct option_row options_table[] = {
     {"noxattr", NULL, "no xattrs or ACLs, and so fewer requests", set_true, FIELD(noxattr)},
     {"allow_other", NULL, "admit every user", set_true, FIELD(allow_other)},
     {"allow_root", NULL, "admit root too", set_true, FIELD(allow_root)},
+    {"delegate", NULL, "let the top directory's owner crash, sync and fault", set_true,
+     FIELD(delegate)},
     {"auto_unmount", NULL, "clear the mount if the daemon dies", set_true, FIELD(auto_unmount)},
     {"debug", NULL, "stay in the foreground, and print every request", set_true, FIELD(debug)},
     {"fsname", "NAME", "the source that the mount table shows", set_fsname, FIELD(source)},

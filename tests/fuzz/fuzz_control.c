@@ -2,7 +2,8 @@
  * The daemon's end of the control channel, with a socket in the kernel's place.
  *
  * An input is a series of packets, each a struct frame and its bytes. Between them this client
- * does its part of a call, such as a proof or a graft, so that the commands themselves are reached.
+ * does its part of a call, such as a write check or a graft, so that the commands themselves are
+ * reached.
  */
 #include <dirent.h>
 #include <glib.h>
@@ -135,7 +136,7 @@ static int send_bare(struct client *client, enum packet_type type)
 static void do_part(struct client *client, int type, const GString *list)
 {
     const bool honest = !(client->how & HOW_LAZY);
-    if (honest && type == PACKET_PROVE)
+    if (honest && type == PACKET_CHECK_WRITABLE)
         (void)ask(client, FUSE_SETATTR, client->nodes[client->how & HOW_TARGET],
                   &(struct fuse_setattr_in){0}, sizeof(struct fuse_setattr_in), "", 0);
     if (honest && (type == PACKET_PROBE || type == PACKET_GRAFT))
@@ -156,7 +157,7 @@ static void follow(struct client *client, int type, uint64_t patience)
          type = send_bare(client, PACKET_POLL)) {
         if (type == PACKET_LIST || type == PACKET_PROBE)
             g_string_append_len(list, client->out.packet.bytes, client->out.packet.length);
-        if (type == PACKET_PROVE || type == PACKET_FLUSH || type == PACKET_PROBE ||
+        if (type == PACKET_CHECK_WRITABLE || type == PACKET_FLUSH || type == PACKET_PROBE ||
             type == PACKET_GRAFT || type == PACKET_BARRIER) {
             do_part(client, type, list);
             g_string_truncate(list, 0);

@@ -18,6 +18,7 @@ enum {
     NEEDS_NO_THREAD = 1 << 6, /* it runs even if no thread can start, so it must not stream */
     NEEDS_TURN = 1 << 7,      /* it runs in a turn: see quota.h */
     NEEDS_STREAM = 1 << 8,    /* it carries an archive */
+    NEEDS_DELEGATE = 1 << 9,  /* as NEEDS_OWNER, or under delegate the root directory's owner */
 };
 
 struct control_command {

@@ -71,7 +71,7 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
     struct request *const request = request_current();
     struct inode *const inode = session_inode(request->session, id);
     const struct session_control *const control = &request->session->control;
-    if (!valid && control->expecting && control->takes_proof(control->context, request->in)) {
+    if (!valid && control->expecting && control->takes_write_check(control->context, request->in)) {
         reply_attributes(req, inode);
         return;
     }

@@ -14,7 +14,10 @@ static bool caller_is_in(void *req, uint32_t gid)
     if (fuse_req_ctx(req)->gid == gid)
         return true;
 
-    gid_t *const groups = (gid_t *)request_current()->scratch;
+    const struct request *const request = request_current();
+    if (!session_caller(request->session, request->in))
+        return false;
+    gid_t *const groups = (gid_t *)request->scratch;
     const int count = fuse_req_getgroups(req, NGROUPS_MAX, groups);
     for (int i = 0; i < MIN(count, NGROUPS_MAX); i++)
         if (groups[i] == gid)

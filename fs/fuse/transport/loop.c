@@ -104,7 +104,8 @@ static bool serve(struct worker *worker)
         sem_post(&loop->alarm);
     if (in->pid) {
         store(&worker->callers, load(&worker->callers) | UINT64_C(1) << in->pid % 64);
-        atomic_store_explicit(&worker->last_caller, (pid_t)in->pid, memory_order_relaxed);
+        atomic_store_explicit(&worker->last_caller, session_caller(loop->session, in),
+                              memory_order_relaxed);
     }
 
     struct request request = {.session = loop->session,
