@@ -130,6 +130,15 @@ def test_the_package_depends_on_what_it_runs(deb):
     assert {"fuse3", "libc6"} <= {entry.split()[0] for entry in depends.split(",")}
 
 
+def test_the_package_has_the_volume_driver_and_does_not_enable_it(deb):
+    [unit] = deb.parent.glob("**/systemd/system/rcufs-volume.service")
+    program = re.search(r"^ExecStart=/(\S+)", unit.read_text(), re.M)[1]
+    assert "--socket PATH" in ME.run(deb.parent / program, "--help").stdout
+    # debhelper enables a unit without this guard, unless it is told not to.
+    script = ME.run("dpkg-deb", "--info", deb, "postinst").stdout
+    assert "debian-installed 'rcufs-volume.service'" in script and " start " not in script
+
+
 def test_lintian_accepts_the_package(deb):
     need_programs("lintian")
     ME.run("lintian", "--fail-on", "error,warning", deb)
