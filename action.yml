@@ -10,6 +10,12 @@ inputs:
   keep:
     description: An archive, such as ~/build.tar.zst, that fills the mount and is written again when the job succeeds.
     required: false
+  binary:
+    description: An rcufs executable, such as the static one, to use in place of building it.
+    required: false
+  cache:
+    description: A directory that keeps the built package, so that later jobs only install it.
+    required: false
   job_status:
     description: Leave this as it is. It tells the last step whether to write the archive.
     required: false

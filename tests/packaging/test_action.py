@@ -1,6 +1,5 @@
 """The GitHub Action's steps, run as GitHub's runner would run them."""
 
-import os
 import shutil
 import tarfile
 from pathlib import Path
@@ -9,7 +8,8 @@ import pytest
 import yaml
 
 import manual
-from harness import ME, SOURCE, as_root, as_user, is_mounted, mounts_under, need_programs
+from harness import (IS_ROOT, ME, OTHER, ROOT, SOURCE, as_root, as_user, is_mounted, mounts_under,
+                     need_programs, need_root)
 
 ACTION = yaml.safe_load((SOURCE / "action.yml").read_text())
 
@@ -20,13 +20,14 @@ class Job:
     def __init__(self, home, user, path, inputs):
         self.home, self.user = home, user
         self.environment = {
-            "PATH": path, "HOME": home, "RUNNER_TEMP": home / "temp",
+            "PATH": f"{home}/bin:{path}", "HOME": home, "RUNNER_TEMP": home / "temp",
             **{f"INPUT_{name.upper()}": inputs.get(name, "") for name in ACTION["inputs"]}}
         assert set(inputs) <= set(ACTION["inputs"])
         self.result = self._step("main", "success", {})
 
     def _step(self, which, status, state):
-        files = {name: self.home / f"temp/{name}" for name in ("state", "output", "env")}
+        files = {name: self.home / f"temp/{name}"
+                 for name in ("state", "output", "env", "path")}
         self.user.call(lambda: [file.write_text("") for file in files.values()])
         result = self.user.run(
             shutil.which("node"), self.home / "action" / ACTION["runs"][which], check=False,
@@ -34,6 +35,8 @@ class Job:
             env={**self.environment, "INPUT_JOB_STATUS": status,
                  **{f"STATE_{key}": value for key, value in state.items()},
                  **{f"GITHUB_{name.upper()}": file for name, file in files.items()}})
+        for directory in files.pop("path").read_text().splitlines():
+            self.environment["PATH"] = f"{directory}:{self.environment['PATH']}"
         for name, file in files.items():
             setattr(self, name, dict(line.split("=", 1) for line in file.read_text().splitlines()))
         return result
@@ -48,6 +51,11 @@ class Job:
         return result
 
 
+def script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
 @pytest.fixture
 def home(mountpoint, user):
     need_programs("node")
@@ -56,8 +64,16 @@ def home(mountpoint, user):
     ME.run("cp", "-r", "--parents", "integrations/github", "scripts/common.sh", home / "action",
            cwd=SOURCE)
     ME.run("chmod", "-R", "a+rX", home)
-    user.run("mkdir", "temp", "workspace", cwd=home)
-    return home
+    user.run("mkdir", "temp", "workspace", "bin", cwd=home)
+    script(home / "bin/sudo", '[ "$1" != -n ] || shift; exec "$@"')
+    if not IS_ROOT:
+        yield home
+        return
+    # This file stands in for the machine's, and the user's right to write it for sudo.
+    user.run("sh", "-c", "printf '#user_allow_other' >fuse.conf", cwd=home)
+    ME.run("mount", "--bind", home / "fuse.conf", "/etc/fuse.conf")
+    yield home
+    ME.run("umount", "/etc/fuse.conf")
 
 
 @pytest.fixture
@@ -75,9 +91,9 @@ def test_the_job_gets_a_mount_that_goes_at_its_end(job, home):
 
 @as_user
 def test_the_example_keeps_files_from_jobs_that_succeed(job, home):
-    [workflow, _] = map(yaml.safe_load, manual.blocks("ci.md", "GitHub Actions", "yaml"))
+    [workflow] = map(yaml.safe_load, manual.blocks("ci.md", "GitHub Actions", "yaml"))
     _, cache, step, _ = workflow["jobs"]["test"]["steps"]
-    assert cache["with"]["path"] == step["with"]["keep"]
+    assert cache["with"]["path"].split() == [step["with"]["keep"], step["with"]["cache"]]
     for status, before in [("success", ""), ("failure", "success\n"), ("cancelled", "success\n"),
                            ("success", "success\n")]:
         each = job(**step["with"])
@@ -135,6 +151,9 @@ def test_a_failed_save_fails_the_job_and_still_unmounts(job, home):
     ({"path": "a\nOTHER=b"}, "must be one line"),
     ({"path": "a", "keep": "a/kept.tar"}, "outside the mount"),
     ({"keep": "."}, "not a directory"),
+    ({"path": "a", "cache": "a/b"}, "outside the mount"),
+    ({"binary": "missing"}, "names no file"),
+    ({"binary": "/bin/true"}, "not an rcufs"),
 ])
 def test_a_bad_input_fails_with_its_cause_and_mounts_nothing(job, inputs, cause):
     each = job(**inputs)
@@ -145,20 +164,67 @@ def test_a_bad_input_fails_with_its_cause_and_mounts_nothing(job, inputs, cause)
     assert each.finish("failure").returncode == 0
 
 
-@as_root
-def test_rcufs_is_installed_from_its_package_when_it_is_missing(home, user, rcufs):
-    """test_install.py tries the real package. Here it is the command itself."""
-    tools = home / "tools"
-    tools.mkdir()
+@as_user
+def test_sudo_steps_and_containers_use_the_mount(job, home):
+    need_root("to act as sudo and as Docker's engine")
+    need_programs("bwrap")
+    for before in ("", "by-container\nby-sudo\n"):
+        each = job(keep="kept.tar")
+        assert each.sh("ls") == before
+        ROOT.run("touch", "by-sudo", cwd=each.env["RCUFS_DIR"])
+        # The runner gives a container action all of RUNNER_TEMP.
+        ROOT.run("bwrap", "--bind", "/", "/", "--bind", home / "temp", "/mnt", "touch",
+                 f"/mnt/{Path(each.env['RCUFS_DIR']).name}/by-container")
+        assert OTHER.run("ls", each.env["RCUFS_DIR"]).stdout == "by-container\nby-sudo\n"
+        assert each.finish().returncode == 0
+    assert (home / "fuse.conf").read_text().split() == ["#user_allow_other", "user_allow_other"]
+
+
+@as_user
+def test_a_runner_without_sudo_gets_a_mount_of_its_own_and_a_notice(job, home):
+    need_root("to replace /etc/fuse.conf")
+    script(home / "bin/sudo", "exit 1")
+    each = job()
+    assert "::notice " in each.result.stdout and each.sh("touch file; ls") == "file\n"
+    assert each.finish().returncode == 0
+
+
+@pytest.fixture
+def tools(home):
+    """A PATH with neither rcufs nor apt-get."""
+    (home / "tools").mkdir()
     for program in Path("/usr/bin").iterdir():
         if program.name not in ("rcufs", "apt-get"):
-            (tools / program.name).symlink_to(program)
-    for script, body in {
-            home / "action/scripts/package": f'[ "$1" = deb ] && echo {rcufs}',
-            tools / "apt-get": f'[ "$2" = install ] && cp "$4" {tools}'}.items():
-        script.write_text(f"#!/bin/sh\n{body}\n")
-        script.chmod(0o755)
-    each = Job(home, user, tools, {})
+            (home / "tools" / program.name).symlink_to(program)
+    return home / "tools"
+
+
+@as_user
+def test_a_given_binary_is_used_and_nothing_is_built(home, user, rcufs, tools):
+    shutil.copyfile(rcufs, home / "workspace/artifact")
+    each = Job(home, user, tools, {"binary": "artifact"})
     assert each.sh("findmnt -no FSTYPE .") == "fuse.rcufs\n"
-    assert os.path.exists(tools / "rcufs")
+    assert shutil.which("rcufs", path=each.environment["PATH"])
     assert each.finish().returncode == 0
+
+
+@as_root
+def test_the_package_is_built_only_when_the_cache_has_none_that_fits(home, user, rcufs, tools):
+    """test_install.py tries the real package. Here it is the command itself."""
+    script(home / "action/scripts/package",
+           f'[ "$1" = deb ] && echo >>{home}/builds && echo {rcufs}')
+    script(tools / "apt-get", f'[ "$2" = install ] && [ -s "$4" ] && install "$4" {tools}/rcufs')
+
+    def builds(**inputs):
+        (home / "builds").write_text("")
+        each = Job(home, user, tools, inputs)
+        assert each.sh("findmnt -no FSTYPE .") == "fuse.rcufs\n"
+        assert each.finish().returncode == 0
+        (tools / "rcufs").unlink()
+        return len((home / "builds").read_text())
+    assert [builds(), builds(cache="~/cache"), builds(cache="~/cache")] == [1, 1, 0]
+    (home / "action/new.c").write_text("")
+    assert [builds(cache="~/cache"), builds(cache="~/cache")] == [1, 0]
+    [package] = (home / "cache").iterdir()
+    package.write_text("")
+    assert [builds(cache="~/cache"), builds(cache="~/cache")] == [1, 0]
