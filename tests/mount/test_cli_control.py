@@ -195,7 +195,8 @@ def test_only_a_forced_unmount_ends_a_busy_daemon_and_it_saves(mount, user, scra
         assert not harness.is_mounted(fs.path)
         holder.communicate(b"\n")
     assert (holder.returncode != 0) == ends
-    assert fs.wait() == 0 and saved_text(scratch / "a.tar", "f") == ("early\n" if ends else "late\n")
+    assert fs.wait() == 0
+    assert saved_text(scratch / "a.tar", "f") == ("early\n" if ends else "late\n")
 
 
 @pytest.mark.parametrize("words, cause, made", [
