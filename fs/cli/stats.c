@@ -59,7 +59,7 @@ static void print_json(const struct control_stats *stats)
         printf("\"hit_rate\": null, \"requests\": {");
 
     const char *separator = "";
-    for (unsigned type = 0; type < SESSION_REQUEST_TYPES; type++) {
+    for (unsigned type = 0; type < CONTROL_REQUEST_TYPES; type++) {
         const char *const name = dispatch_type_name(type);
         if (!name)
             continue;
@@ -103,7 +103,7 @@ static void print_text(const struct control_stats *stats)
         printf("lost      %s written through mmap\n", quantity_format(usage->lost).text);
 
     printf("\n%-16s %12s %12s\n", "request", "count", "mean us");
-    for (unsigned type = 0; type < SESSION_REQUEST_TYPES; type++) {
+    for (unsigned type = 0; type < CONTROL_REQUEST_TYPES; type++) {
         const char *const name = dispatch_type_name(type);
         if (name && stats->requests[type].count)
             printf("%-16s %12" PRIu64 " %12.1f\n", name, stats->requests[type].count,

@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "fs/control/protocol.h"
+#include "fs/fuse/session.h"
 
 #define MAILBOX_FOREVER UINT64_MAX
 

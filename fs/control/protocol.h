@@ -22,10 +22,12 @@
 #include <stdint.h>
 #include <sys/ioctl.h>
 
-#include "fs/fuse/session.h"
+#include "fs/core/fs.h"
 
 #define CONTROL_MAGIC UINT32_C(0x72637566)
-#define CONTROL_VERSION 3
+#define CONTROL_VERSION 3 /* must differ from the last release's if any layout here does */
+#define CONTROL_IOCTL_TYPE 'R'
+#define CONTROL_REQUEST_TYPES 64
 
 /* Its size and its first two fields are the same in every version. */
 struct control_hello {
@@ -39,7 +41,7 @@ struct control_hello {
     uint32_t unused[9];
 };
 
-#define CONTROL_HELLO _IOR(SESSION_IOCTL_TYPE, 0xc5, struct control_hello)
+#define CONTROL_HELLO _IOR(CONTROL_IOCTL_TYPE, 0xc5, struct control_hello)
 
 /*
  * A command's bytes are a name and its NUL, then its body. It acts on the descriptor's inode or, if
@@ -54,7 +56,7 @@ enum packet_type {
     /* From the client. */
     PACKET_POLL = 100,
     PACKET_INPUT,
-    PACKET_DONE, /* with what the daemon asked for; code says how it went */
+    PACKET_DONE, /* the client has done what the daemon asked; code is its result */
     PACKET_CANCEL,
 
     /* From the daemon. */
@@ -64,7 +66,7 @@ enum packet_type {
     PACKET_OUTPUT,
     PACKET_PROGRESS, /* numbers: done, total */
     PACKET_LIST,     /* part of a list, for the next two */
-    PACKET_BARRIER,  /* wait for whoever is at work in each directory of this path_list */
+    PACKET_BARRIER,  /* wait for the system calls in each directory of this path_list */
     PACKET_GRAFT,    /* make each of these entries, given as a d_type byte, a name and a NUL */
     PACKET_CHECK_WRITABLE, /* make the write check; with numbers[0], only call fstatvfs */
     PACKET_RESULT, /* code; the bytes are its cause or, with numbers[0], the path at fault */
@@ -94,7 +96,7 @@ struct packet {
     char bytes[PACKET_BYTES];
 };
 
-#define CONTROL_EXCHANGE _IOWR(SESSION_IOCTL_TYPE, 0xc6, struct packet)
+#define CONTROL_EXCHANGE _IOWR(CONTROL_IOCTL_TYPE, 0xc6, struct packet)
 
 static_assert(sizeof(struct packet) < 1 << _IOC_SIZEBITS, "an ioctl's number holds the size");
 
@@ -103,7 +105,7 @@ static inline size_t packet_size(const struct packet *packet)
     return offsetof(struct packet, bytes) + packet->length;
 }
 
-/* Where the client will make the entries that stand for a stage's. */
+/* Where a clone or a load is to go. graft.h explains how it gets there. */
 struct control_destination {
     uint64_t ino;
     uint32_t inherits_group, gid; /* the directory is set-group-id, with this group */
@@ -119,5 +121,5 @@ struct control_stats {
     uint64_t pid; /* as the daemon sees it */
     struct {
         uint64_t count, nanoseconds;
-    } requests[SESSION_REQUEST_TYPES]; /* by FUSE opcode */
+    } requests[CONTROL_REQUEST_TYPES]; /* by FUSE opcode */
 };

@@ -13,26 +13,31 @@
 #include "fs/core/names.h"
 #include "fs/fuse/request.h"
 
-/* Further commands wait their turn. Other users together cannot keep the owner out. */
+/* Calls for each user, and for all users but the owner and root together. Any more must wait. */
 #define CALLS_EACH_MAX 32
 #define CALLS_LIMITED_MAX 128
 #define SAVES_MAX 4 /* each has a copy of the tree's inodes, and a compressor */
 #define PATIENCE_NS UINT64_C(100000000)
 
-enum job_state {
-    JOB_NEW,
-    JOB_RUNNING,
-    JOB_ENDED,
+// NOLINTNEXTLINE(misc-redundant-expression): two layers must agree
+static_assert(CONTROL_IOCTL_TYPE == SESSION_IOCTL_TYPE &&
+                  CONTROL_REQUEST_TYPES == SESSION_REQUEST_TYPES,
+              "the session routes and counts requests as the wire format says");
+
+enum task_state {
+    TASK_NEW,
+    TASK_RUNNING,
+    TASK_ENDED,
 };
 
-/* A call, and what the server knows of it. */
-struct job {
-    struct job *next;
+/* A call, with the server's own state for it. */
+struct task {
+    struct task *next;
     struct server *server;
     const struct control_command *command;
     uint64_t number; /* random, since all callers outside the mounter's PID namespace have pid 0 */
     uint32_t sender; /* the pid in the client's requests, which only tells clients apart */
-    enum job_state state;
+    enum task_state state;
     pthread_t thread;
     bool has_thread;
     uint64_t write_check_node; /* the node id of the write check that is awaited, or 0 */
@@ -44,19 +49,19 @@ struct server {
     struct session *session;
     dev_t device;
     uint32_t pid_namespace;
-    struct call_daemon daemon; /* its lock protects the rest, and each job's state */
+    struct call_daemon daemon; /* its lock protects the rest, and each task's state */
     pthread_cond_t changed;
-    struct job *jobs;
+    struct task *tasks;
     pthread_t thread;
     bool started, stopping;
 };
 
 /* Context: the lock. Returns whether the check was still awaited. */
-static bool end_write_check(struct job *job)
+static bool end_write_check(struct task *task)
 {
-    const bool was_due = job->write_check_node;
-    job->call.session->control.expecting -= was_due;
-    job->write_check_node = 0;
+    const bool was_due = task->write_check_node;
+    task->call.session->control.expecting -= was_due;
+    task->write_check_node = 0;
     return was_due;
 }
 
@@ -65,33 +70,33 @@ static bool end_write_check(struct job *job)
  * The commands that end such delays must not wait behind them. So if /proc shows that their caller
  * has the whole filesystem mounted for writing, the client only reports whether its own mount is.
  */
-static int await_write_check(struct job *job)
+static int await_write_check(struct task *task)
 {
-    struct call *const call = &job->call;
-    const bool late = job->command->needs & NEEDS_WHOLE_FS;
+    struct call *const call = &task->call;
+    const bool late = task->command->needs & NEEDS_WHOLE_FS;
     const bool trusted =
-        late && call->caller.device == job->server->device && caller_can_write_root(&call->caller);
+        late && call->caller.device == task->server->device && caller_can_write_root(&call->caller);
     int rc =
         late ? mailbox_send(&call->mailbox, PACKET_CHECK_WRITABLE, (uint64_t[]){trusted, 0}, "", 0)
              : 0;
     if (!rc)
         rc = call_await_done(call, MAILBOX_FOREVER);
-    pthread_mutex_lock(&job->server->daemon.lock);
-    const bool missing = end_write_check(job);
-    pthread_mutex_unlock(&job->server->daemon.lock);
+    pthread_mutex_lock(&task->server->daemon.lock);
+    const bool missing = end_write_check(task);
+    pthread_mutex_unlock(&task->server->daemon.lock);
     return rc ? rc : missing && !trusted ? -EROFS : 0;
 }
 
-/* For what the client cannot open: a symlink, a FIFO, a directory that it may not read. */
-static int step_to_entry(struct job *job)
+/* Moves the call on to the named entry, which the client could not open: a symlink, say. */
+static int step_to_entry(struct task *task)
 {
-    struct call *const call = &job->call;
+    struct call *const call = &task->call;
     struct inode *entry;
-    if (!name_is_component(name_of(job->entry)))
+    if (!name_is_component(name_of(task->entry)))
         return -EINVAL;
     if (!actor_may(&call->actor, call->inode, X_OK))
         return -EACCES;
-    const int rc = names_lookup(call->session->fs, call->inode, name_of(job->entry), &entry);
+    const int rc = names_lookup(call->session->fs, call->inode, name_of(task->entry), &entry);
     if (rc)
         return rc;
     inode_put(call->session->fs, call->inode);
@@ -100,26 +105,26 @@ static int step_to_entry(struct job *job)
 }
 
 /* On a filesystem that is read-only as a whole, the owner is checked only for removing files. */
-static bool needs_write_check(const struct job *job)
+static bool needs_write_check(const struct task *task)
 {
-    return job->command->needs & NEEDS_WRITABLE &&
-           (job->call.actor.limited || !job->call.session->config.read_only ||
-            job->command->run == control_do_empty);
+    return task->command->needs & NEEDS_WRITABLE &&
+           (task->call.actor.limited || !task->call.session->config.read_only ||
+            task->command->run == control_do_empty);
 }
 
-static int prepare(struct job *job)
+static int prepare(struct task *task)
 {
-    struct call *const call = &job->call;
-    const unsigned needs = job->command->needs;
+    struct call *const call = &task->call;
+    const unsigned needs = task->command->needs;
     int rc = 0;
     if (needs & NEEDS_ACTOR && !(rc = call_take_turn(call))) {
         rc = caller_describe(&call->caller, call->session, call->inode, &call->actor, &call->error);
         call_end_turn(call);
     }
-    if (!rc && needs_write_check(job))
-        rc = await_write_check(job);
-    if (!rc && needs & NEEDS_ACTOR && *job->entry)
-        rc = step_to_entry(job);
+    if (!rc && needs_write_check(task))
+        rc = await_write_check(task);
+    if (!rc && needs & NEEDS_ACTOR && *task->entry)
+        rc = step_to_entry(task);
 
     if (!rc && needs & NEEDS_DIRECTORY && !S_ISDIR(inode_mode(call->inode)))
         rc = -ENOTDIR;
@@ -130,50 +135,50 @@ static int prepare(struct job *job)
     return rc;
 }
 
-static void end_job(struct job *job, int rc)
+static void end_task(struct task *task, int rc)
 {
-    struct call *const call = &job->call;
+    struct call *const call = &task->call;
     inode_put(call->session->fs, call->inode);
-    if (job->command->run != control_do_stats)
+    if (task->command->run != control_do_stats)
         session_request_trim(call->session);
     call_finish(call, rc);
     quota_leave(&call->share);
     mailbox_linger(&call->mailbox);
 
-    pthread_mutex_lock(&job->server->daemon.lock);
-    (void)end_write_check(job);
-    job->state = JOB_ENDED;
-    pthread_cond_signal(&job->server->changed);
-    pthread_mutex_unlock(&job->server->daemon.lock);
+    pthread_mutex_lock(&task->server->daemon.lock);
+    (void)end_write_check(task);
+    task->state = TASK_ENDED;
+    pthread_cond_signal(&task->server->changed);
+    pthread_mutex_unlock(&task->server->daemon.lock);
 }
 
-static void *run_job(void *argument)
+static void *run_task(void *argument)
 {
-    struct job *const job = argument;
-    const int rc = prepare(job);
-    end_job(job, rc ? rc : job->command->run(&job->call));
+    struct task *const task = argument;
+    const int rc = prepare(task);
+    end_task(task, rc ? rc : task->command->run(&task->call));
     return NULL;
 }
 
-static void start_job(struct job *job)
+static void start_task(struct task *task)
 {
-    quota_join(&job->call.share);
-    const int rc = thread_start(&job->thread, "rcufs-call", run_job, job);
+    quota_join(&task->call.share);
+    const int rc = thread_start(&task->thread, "rcufs-call", run_task, task);
     if (!rc)
-        job->has_thread = true;
-    else if (job->command->needs & NEEDS_NO_THREAD)
-        run_job(job);
+        task->has_thread = true;
+    else if (task->command->needs & NEEDS_NO_THREAD)
+        run_task(task);
     else
-        end_job(job, error_system(&job->call.error, rc, "the daemon cannot start a thread"));
+        end_task(task, error_system(&task->call.error, rc, "the daemon cannot start a thread"));
 }
 
-static void free_job(struct job *job)
+static void free_task(struct task *task)
 {
-    if (job->has_thread)
-        pthread_join(job->thread, NULL);
-    mailbox_destroy(&job->call.mailbox);
-    free(job->call.input);
-    free(job);
+    if (task->has_thread)
+        pthread_join(task->thread, NULL);
+    mailbox_destroy(&task->call.mailbox);
+    free(task->call.input);
+    free(task);
 }
 
 /* Threads start here and not on a worker, whose CPU and scheduling class they would inherit. */
@@ -181,24 +186,24 @@ static void *manage(void *argument)
 {
     struct server *const server = argument;
     pthread_mutex_lock(&server->daemon.lock);
-    while (server->jobs || !server->stopping) {
-        struct job **place = &server->jobs;
-        while (*place && (*place)->state == JOB_RUNNING)
+    while (server->tasks || !server->stopping) {
+        struct task **place = &server->tasks;
+        while (*place && (*place)->state == TASK_RUNNING)
             place = &(*place)->next;
-        struct job *const job = *place;
-        if (!job) {
+        struct task *const task = *place;
+        if (!task) {
             pthread_cond_wait(&server->changed, &server->daemon.lock);
             continue;
         }
-        const bool ended = job->state == JOB_ENDED;
+        const bool ended = task->state == TASK_ENDED;
         if (ended)
-            *place = job->next;
-        job->state = JOB_RUNNING;
+            *place = task->next;
+        task->state = TASK_RUNNING;
         pthread_mutex_unlock(&server->daemon.lock);
         if (ended)
-            free_job(job);
+            free_task(task);
         else
-            start_job(job);
+            start_task(task);
         pthread_mutex_lock(&server->daemon.lock);
     }
     pthread_mutex_unlock(&server->daemon.lock);
@@ -212,10 +217,10 @@ static bool has_room(const struct server *server, const struct control_command *
     unsigned own = 0;
     unsigned others = 0;
     unsigned alike = 0;
-    for (const struct job *job = server->jobs; job; job = job->next) {
-        own += job->call.caller.uid == uid;
-        others += job->call.actor.limited;
-        alike += job->command == command;
+    for (const struct task *task = server->tasks; task; task = task->next) {
+        own += task->call.caller.uid == uid;
+        others += task->call.actor.limited;
+        alike += task->command == command;
     }
     return own < CALLS_EACH_MAX && (!limited || others < CALLS_LIMITED_MAX) &&
            (command->run != control_do_save || alike < SAVES_MAX);
@@ -246,8 +251,8 @@ static int check_command(const struct session *session, const struct fuse_in_hea
 }
 
 /* Context: the lock. Returns the type of the answer, or an error. */
-static int begin_job(struct server *server, const struct fuse_in_header *from,
-                     const struct packet *in, uint64_t *number)
+static int begin_task(struct server *server, const struct fuse_in_header *from,
+                      const struct packet *in, uint64_t *number)
 {
     struct session *const session = server->session;
     const struct control_command *const command = control_command_for(in->type);
@@ -257,13 +262,13 @@ static int begin_job(struct server *server, const struct fuse_in_header *from,
         return rc ? rc : -ENOTCONN;
     if (!has_room(server, command, from->uid, limited))
         return PACKET_AGAIN;
-    struct job *const job = calloc(1, sizeof *job);
-    if (!job)
+    struct task *const task = calloc(1, sizeof *task);
+    if (!task)
         return -ENOMEM;
 
-    struct call *const call = &job->call;
+    struct call *const call = &task->call;
     const size_t entry_size = strlen(in->bytes) + 1;
-    memcpy(job->entry, in->bytes, entry_size);
+    memcpy(task->entry, in->bytes, entry_size);
     memcpy(call->body, in->bytes + entry_size, call->body_size = in->length - entry_size);
     memcpy(call->numbers, in->numbers, sizeof call->numbers);
     call->session = session;
@@ -279,44 +284,44 @@ static int begin_job(struct server *server, const struct fuse_in_header *from,
                  command->needs & NEEDS_STREAM && !limited);
     call->share =
         (struct quota_share){&server->daemon.quota, &call->mailbox, from->uid, .limited = limited};
-    job->server = server;
-    job->sender = from->pid;
-    job->command = command;
-    job->number = thread_clock();
-    (void)!getrandom(&job->number, sizeof job->number, GRND_NONBLOCK);
-    *number = job->number;
-    job->write_check_node = needs_write_check(job) ? from->nodeid : 0;
-    session->control.expecting += needs_write_check(job);
-    job->next = server->jobs;
-    server->jobs = job;
+    task->server = server;
+    task->sender = from->pid;
+    task->command = command;
+    task->number = thread_clock();
+    (void)!getrandom(&task->number, sizeof task->number, GRND_NONBLOCK);
+    *number = task->number;
+    task->write_check_node = needs_write_check(task) ? from->nodeid : 0;
+    session->control.expecting += needs_write_check(task);
+    task->next = server->tasks;
+    server->tasks = task;
     pthread_cond_signal(&server->changed);
-    return needs_write_check(job) && !(command->needs & NEEDS_WHOLE_FS) ? PACKET_CHECK_WRITABLE
-                                                                        : PACKET_NONE;
+    return needs_write_check(task) && !(command->needs & NEEDS_WHOLE_FS) ? PACKET_CHECK_WRITABLE
+                                                                         : PACKET_NONE;
 }
 
-static bool is_from(const struct job *job, const struct fuse_in_header *from)
+static bool is_from(const struct task *task, const struct fuse_in_header *from)
 {
-    return job->call.caller.uid == from->uid && job->sender == from->pid;
+    return task->call.caller.uid == from->uid && task->sender == from->pid;
 }
 
 /* Context: the lock. Returns the type of the answer, or an error. */
 static int carry(struct server *server, const struct fuse_in_header *from, const struct packet *in,
                  struct packet *out)
 {
-    struct job *job = server->jobs;
-    while (job && !(job->number == in->call && is_from(job, from)))
-        job = job->next;
-    if (!job)
+    struct task *task = server->tasks;
+    while (task && !(task->number == in->call && is_from(task, from)))
+        task = task->next;
+    if (!task)
         return -ENOTCONN;
     if (in->type == PACKET_POLL)
-        return mailbox_collect(&job->call.mailbox, out) ? (int)out->type : PACKET_NONE;
+        return mailbox_collect(&task->call.mailbox, out) ? (int)out->type : PACKET_NONE;
     if (in->type != PACKET_CANCEL)
-        return (int)mailbox_post(&job->call.mailbox, in);
-    mailbox_cancel(&job->call.mailbox);
+        return (int)mailbox_post(&task->call.mailbox, in);
+    mailbox_cancel(&task->call.mailbox);
     return PACKET_NONE;
 }
 
-/* What finds nothing to take or no room is tried again, without holding a worker. */
+/* A packet that finds no answer yet, or no room, waits in the wait queue and not on a worker. */
 static void exchange(struct server *server, fuse_req_t req, const struct packet *in)
 {
     const struct request *const request = request_current();
@@ -326,7 +331,7 @@ static void exchange(struct server *server, fuse_req_t req, const struct packet 
 
     pthread_mutex_lock(&server->daemon.lock);
     const int rc = in->length > PACKET_BYTES ? -EPROTO
-                   : in->type < PACKET_POLL  ? begin_job(server, request->in, in, &number)
+                   : in->type < PACKET_POLL  ? begin_task(server, request->in, in, &number)
                                              : carry(server, request->in, in, out);
     pthread_mutex_unlock(&server->daemon.lock);
 
@@ -373,9 +378,9 @@ static bool take_write_check(void *context, const struct fuse_in_header *in)
     pthread_mutex_lock(&server->daemon.lock);
     /* Callers whose pid is 0 cannot be told apart, so one SETATTR serves all their checks. */
     bool taken = false;
-    for (struct job *job = server->jobs; job; job = job->next)
-        if (job->write_check_node == in->nodeid && is_from(job, in))
-            taken = end_write_check(job);
+    for (struct task *task = server->tasks; task; task = task->next)
+        if (task->write_check_node == in->nodeid && is_from(task, in))
+            taken = end_write_check(task);
     pthread_mutex_unlock(&server->daemon.lock);
     return taken;
 }
@@ -387,9 +392,9 @@ static int graft(void *context, const struct fuse_in_header *in, const char *nam
     struct inode *const dir = session_inode(server->session, in->nodeid);
     int rc = -ENODATA;
     pthread_mutex_lock(&server->daemon.lock);
-    for (struct job *job = server->jobs; job && rc == -ENODATA; job = job->next)
-        if (is_from(job, in))
-            rc = graft_take_entry(&job->call, dir, name, type, out);
+    for (struct task *task = server->tasks; task && rc == -ENODATA; task = task->next)
+        if (is_from(task, in))
+            rc = graft_take_entry(&task->call, dir, name, type, out);
     pthread_mutex_unlock(&server->daemon.lock);
     return rc;
 }
@@ -415,8 +420,8 @@ void server_stop(struct server *server)
 {
     pthread_mutex_lock(&server->daemon.lock);
     server->stopping = true;
-    for (struct job *job = server->jobs; job; job = job->next)
-        mailbox_cancel(&job->call.mailbox);
+    for (struct task *task = server->tasks; task; task = task->next)
+        mailbox_cancel(&task->call.mailbox);
     pthread_cond_signal(&server->changed);
     pthread_mutex_unlock(&server->daemon.lock);
     if (server->started)
