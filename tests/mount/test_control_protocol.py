@@ -12,7 +12,7 @@ import pytest
 from files import acl, fails, noise, opened, write
 from harness import MIB, OTHER, need_root, wait_until
 from packets import (AGAIN, CLONE, CREATE, DATA, DONE, EMPTY, END, FEED, GRAFT, HELLO, INPUT, LINK,
-                     LOAD, PACKET_BYTES, POLL, PROBE, PROGRESS, PROVE, RESULT, SAVE_TARGET,
+                     LOAD, PACKET_BYTES, POLL, PROBE, PROGRESS, CHECK_WRITABLE, RESULT, SAVE_TARGET,
                      SNAPSHOT, STEP, XATTR, advance, destination, exchange, finish, step)
 from trees import contents
 
@@ -37,7 +37,7 @@ def test_a_client_that_only_claims_its_part_changes_nothing(inside):
     os.makedirs("dir/sub")
     with opened("dir", os.O_RDONLY) as fd:
         call, kind, _ = exchange(fd, EMPTY, body=b"\0")
-        assert kind == PROVE
+        assert kind == CHECK_WRITABLE
         exchange(fd, DONE, call)
         assert finish(fd, call) == -errno.EROFS
     with opened(".", os.O_RDONLY) as fd:
@@ -51,7 +51,7 @@ def test_a_client_that_only_claims_its_part_changes_nothing(inside):
 
 @pytest.mark.parametrize("command", [CLONE, LOAD], ids=["clone", "load"])
 @pytest.mark.parametrize("cheat", ["claims it", "probes elsewhere", "sends input instead"])
-def test_nothing_is_stored_before_the_destination_is_proved(mount, command, cheat):
+def test_nothing_is_stored_before_the_destination_is_checked(mount, command, cheat):
     def attempt():
         with opened(".", os.O_RDONLY) as fd:
             call = exchange(fd, command, body=destination(b"new"))[0]
@@ -73,7 +73,7 @@ def test_nothing_is_stored_before_the_destination_is_proved(mount, command, chea
 
 
 @pytest.mark.parametrize("command", [CLONE, LOAD], ids=["clone", "load"])
-def test_a_read_only_bind_mount_gives_no_proof_of_the_destination(mount, mountpoint, command):
+def test_a_read_only_bind_mount_fails_the_check_of_the_destination(mount, mountpoint, command):
     need_root("to make a bind mount")
     fs, bound = mount(), mountpoint()
     fs.run("mount", "--bind", "-r", fs.path, bound)
@@ -156,7 +156,7 @@ def test_nothing_is_removed_from_a_read_only_filesystem(mount, user, scratch):
         -errno.EROFS, {"dir": None, "dir/sub": None})
 
 
-def test_callers_out_of_sight_do_not_take_each_others_proofs(mount):
+def test_callers_out_of_sight_do_not_take_each_others_write_checks(mount):
     def interleave():
         with opened(".", os.O_RDONLY) as fd:
             results = []
