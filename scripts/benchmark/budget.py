@@ -133,5 +133,5 @@ WORKLOADS = [
     Workload("compress", "how much of a source tarball fits in mem=32m with no spill", compress,
              Field.RCUFS, rounds=1),
     Workload("cgroup", "a job that writes 1 GiB in a memory cgroup of 256 MiB (needs root)",
-             cgroup_job, Field.RCUFS_AND_TMPFS, rounds=1),
+             cgroup_job, Field.RCUFS_AND_TMPFS, rounds=1, as_root=True),
 ]

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
 from . import techniques
-from .contenders import BINDFS, CONFINED, OVERLAY, RCUFS, SETSID, TMPFS
+from .contenders import AS_ROOT, BINDFS, CONFINED, DISK, OVERLAY, RCUFS, SETSID, TMPFS, WRITEBACK
 from .metadata import NOXATTR
 from .results import Results
 from .throughput import NOCOLOCATE, NOPREFETCH
@@ -19,14 +19,14 @@ Series = dict[str, dict[int, list[float]]]  # samples by line and x
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 PALETTE = ("#0072b2", "#555555", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
-VARIANTS = (CONFINED, SETSID, NOCOLOCATE, NOPREFETCH, NOXATTR)
+VARIANTS = (AS_ROOT, WRITEBACK, CONFINED, SETSID, NOCOLOCATE, NOPREFETCH, NOXATTR)
 MARKERS = "os^vDPX"
 OVERVIEW = re.compile(r"dbench-\d+|fio-\w+-\d+k|private-2/[a-z]+|untar(-hogs)?|git/[a-z]+|build")
 
 
 def contenders(results: Results) -> list[str]:
     """The filesystems, without the option sets of rcufs, in an order that fixes their colours."""
-    names = dict.fromkeys((RCUFS, TMPFS, BINDFS, OVERLAY))
+    names = dict.fromkeys((RCUFS, TMPFS, BINDFS, OVERLAY, DISK))
     for name, row in results.rows.items():
         if OVERVIEW.fullmatch(name):
             names |= dict.fromkeys(who for who in row.samples

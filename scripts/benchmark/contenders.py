@@ -15,10 +15,11 @@ from pathlib import Path
 
 from .process import Failed, Word, last_line, run, started
 
-RCUFS, TMPFS, BINDFS, OVERLAY = "rcufs", "tmpfs", "bindfs", "fuse-overlayfs"
+RCUFS, TMPFS, DISK, BINDFS, OVERLAY = "rcufs", "tmpfs", "disk", "bindfs", "fuse-overlayfs"
 PEERS = (BINDFS, OVERLAY)
-# Variants of rcufs that differ in where it runs. Any other variant is a list of mount options.
-CONFINED, SETSID = "confined", "setsid"
+# Variants of rcufs that differ in how it is run. Any other variant is a list of mount options.
+CONFINED, SETSID, AS_ROOT = "confined", "setsid", "root"
+WRITEBACK = "writeback"
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,8 @@ class Rcufs(Daemon):
         return replace(self, options=",".join(filter(None, (self.options, options))))
 
     def variant(self, name: str) -> "Rcufs":
-        return replace(self if name in (CONFINED, SETSID) else self.with_options(name), name=name)
+        plain = name in (CONFINED, SETSID, AS_ROOT)
+        return replace(self if plain else self.with_options(name), name=name)
 
     def flags(self) -> list[str]:
         return ["-o", self.options] if self.options else []

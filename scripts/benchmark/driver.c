@@ -268,6 +268,21 @@ static void mode_hogs(int root, double seconds)
     printf("longest %f\n", longest * 1e3);
 }
 
+static void mode_log(int root, unsigned count)
+{
+    char line[100];
+    memset(line, '.', sizeof(line));
+    line[sizeof(line) - 1] = '\n';
+    const double began = clock_now();
+    const int fd = openat(root, "log", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+    for (unsigned i = 0; i < count; i++)
+        if (fd < 0 || write(fd, line, sizeof(line)) != sizeof(line))
+            err(1, "log");
+    if (fd >= 0 && close(fd))
+        err(1, "log");
+    printf("write %f\n", count / (clock_now() - began));
+}
+
 int main(int argc, char **argv)
 {
     const char *mode = argc > 1 ? argv[1] : "";
@@ -284,8 +299,10 @@ int main(int argc, char **argv)
         mode_stranger(directory_open(AT_FDCWD, argv[2]), number_parse(argv[3]));
     else if (argc == 4 && strcmp(mode, "hogs") == 0)
         mode_hogs(directory_open(AT_FDCWD, argv[2]), number_parse(argv[3]));
+    else if (argc == 4 && strcmp(mode, "log") == 0)
+        mode_log(directory_open(AT_FDCWD, argv[2]), (unsigned)number_parse(argv[3]));
     else
         errx(2, "usage: driver private|shared DIR THREADS SECONDS | fill DIR FIRST END | list DIR"
-                " | stranger|hogs DIR SECONDS");
+                " | stranger|hogs DIR SECONDS | log DIR WRITES");
     return 0;
 }

@@ -2,10 +2,10 @@
 
 import os
 import shutil
+import sysconfig
 import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -14,6 +14,9 @@ from .process import Skipped, run
 HEADERS = 1600
 SOURCES = 10000
 UNITS = 40
+COMMITS = 10000
+PACKAGES = ("asyncio", "concurrent", "email", "encodings", "http", "json", "logging",
+            "multiprocessing", "unittest", "xml")
 
 MAKEFILE = """\
 program: $(patsubst %.c,%.o,$(wildcard *.c))
@@ -41,6 +44,8 @@ class Inputs:
 
     def _tarball(self, name: str, files: list[Path]) -> Path:
         path = self.directory / name
+        if path.exists():
+            return path
         with tarfile.open(path, "w", format=tarfile.GNU_FORMAT, dereference=True) as archive:
             added: set[Path] = set()
             for file in files:
@@ -51,7 +56,7 @@ class Inputs:
                         archive.add(self.source / member, str("tree" / member), recursive=False)
         return path
 
-    @cached_property
+    @property
     def headers(self) -> Path:
         """A tarball of exactly HEADERS headers, under tree/."""
         files = list(islice(source_files(self.source, (".h",)), HEADERS))
@@ -59,7 +64,7 @@ class Inputs:
             raise Skipped(f"{self.source} has fewer than {HEADERS} headers; give --source")
         return self._tarball("headers.tar", files)
 
-    @cached_property
+    @property
     def sources(self) -> Path:
         """A tarball of up to SOURCES files of C."""
         files = list(islice(source_files(self.source, (".c", ".h")), SOURCES))
@@ -67,13 +72,15 @@ class Inputs:
             raise Skipped(f"{self.source} has no C in it; give --source")
         return self._tarball("sources.tar", files)
 
-    @cached_property
+    @property
     def repository(self) -> Path:
         """A git repository of the headers, whose branch is main."""
         if not shutil.which("git"):
             raise Skipped("git is not installed")
-        run("tar", "-xf", self.headers, "--no-same-owner", "-C", self.directory)
         path = self.directory / "tree"
+        if path.exists():
+            return path
+        run("tar", "-xf", self.headers, "--no-same-owner", "-C", self.directory)
         git = (*GIT, "-C", path, "-c", "user.name=bench", "-c", "user.email=bench@localhost")
         run(*git, "init", "--initial-branch=main")
         run(*git, "add", ".")
@@ -81,10 +88,12 @@ class Inputs:
         run(*git, "repack", "-a", "-d")
         return path
 
-    @cached_property
+    @property
     def project(self) -> Path:
         """A C program of UNITS small files, each of which includes UNITS headers."""
         path = self.directory / "project"
+        if path.exists():
+            return path
         path.mkdir()
         includes = "#include <stdio.h>\n" + "".join(f'#include "u{i}.h"\n' for i in range(UNITS))
         for i in range(UNITS):
@@ -94,4 +103,23 @@ class Inputs:
                 f': puts("{i}"); }}\n')
         (path / "main.c").write_text(f"{includes}int main(void) {{ return u0(9) < 0; }}\n")
         (path / "Makefile").write_text(MAKEFILE)
+        return path
+
+    @property
+    def packages(self) -> Path:
+        """The sources of some packages of Python's library."""
+        path = self.directory / "packages"
+        for name in () if path.exists() else PACKAGES:
+            shutil.copytree(Path(sysconfig.get_path("stdlib"), name), path / name,
+                            ignore=shutil.ignore_patterns("__pycache__"))
+        return path
+
+    @property
+    def commits(self) -> Path:
+        """An SQLite script that commits COMMITS rows one by one, and prints how many there are."""
+        path = self.directory / "commits.sql"
+        path.write_text("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;\n"
+                        "CREATE TABLE t(id INTEGER PRIMARY KEY, body BLOB);\n"
+                        + "INSERT INTO t(body) VALUES(randomblob(100));\n" * COMMITS
+                        + "SELECT count(*) FROM t;\n")
         return path

@@ -3,8 +3,10 @@
 import argparse
 import os
 import platform
+import pwd
 import re
 import signal
+import stat
 import subprocess
 import sys
 import time
@@ -13,19 +15,22 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from . import budget, copies, crashes, cycles, footprint, metadata, techniques, throughput, trips
-from .contenders import (BINDFS, OVERLAY, RCUFS, TMPFS, Bindfs, Contender, Directory, Overlay,
-                         Rcufs, scratch_directory)
+from . import (budget, copies, crashes, cycles, footprint, jobs, metadata, techniques, throughput,
+               trips)
+from .contenders import (AS_ROOT, BINDFS, DISK, OVERLAY, RCUFS, TMPFS, Bindfs, Contender,
+                         Directory, Overlay, Rcufs, scratch_directory)
 from .inputs import Inputs
 from .process import CORES, Failed, Skipped, filesystem_type
 from .report import figure, report
 from .results import Results
 from .targets import BEFORE, verdicts
 from .trial import Settings, Trial, Workload
+from .users import call_as
 
 ROOT = Path(__file__).resolve().parents[2]
-WORKLOADS = [*throughput.WORKLOADS, *metadata.WORKLOADS, *footprint.WORKLOADS, *copies.WORKLOADS,
-             *cycles.WORKLOADS, *trips.WORKLOADS, *crashes.WORKLOADS, *budget.WORKLOADS]
+WORKLOADS = [*throughput.WORKLOADS, *metadata.WORKLOADS, *jobs.WORKLOADS, *footprint.WORKLOADS,
+             *copies.WORKLOADS, *cycles.WORKLOADS, *trips.WORKLOADS, *crashes.WORKLOADS,
+             *budget.WORKLOADS]
 SUMMARIES = {workload.name: workload.summary for workload in WORKLOADS} | {
     techniques.NAME: techniques.SUMMARY}
 
@@ -51,15 +56,25 @@ def absolute(text: str) -> Path:
     return Path(text).absolute()
 
 
+def account(text: str) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwnam(text)
+    except KeyError:
+        raise argparse.ArgumentTypeError(f"there is no user {text!r}") from None
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scripts/bench", formatter_class=argparse.RawDescriptionHelpFormatter,
-        description="Measure rcufs beside tmpfs, and bindfs and fuse-overlayfs over tmpfs.\n"
+        description="Measure rcufs beside tmpfs, the disk, and bindfs and fuse-overlayfs on tmpfs.\n"
                     "They take turns in each round. The status is 1 if a trial of rcufs failed.",
         epilog="workloads:\n" + "\n".join(f"  {name:21} {summary}"
                                           for name, summary in SUMMARIES.items()))
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help="names or patterns such as 'fio-*' (all)")
+    add("workloads", nargs="*", metavar="WORKLOAD",
+        help="names, patterns such as 'fio-*', or 'jobs' for the ten of the overall figure (all)")
+    add("--user", type=account, default=None if os.geteuid() else "nobody", metavar="NAME",
+        help="who runs the trials that need no root, if root starts this (nobody)")
     add("--only", metavar="NAME,...", help="run only these contenders")
     add("--rounds", type=count, help="trials of each contender (3; 1 where speed is not the point)")
     add("--seconds", type=positive, help="length of a timed trial (3 for dbench, else about 1)")
@@ -78,6 +93,8 @@ def make_parser() -> argparse.ArgumentParser:
         help="use this build as it is, in place of installing packages and building in build/")
     add("--tmpfs", type=absolute, default="/dev/shm", metavar="DIR",
         help="a tmpfs with 2 GiB free (%(default)s)")
+    add("--disk", type=absolute, default="/var/tmp", metavar="DIR",
+        help="the disk to compare with (%(default)s)")
     add("--spill", type=absolute, default="/var/tmp", metavar="DIR",
         help="a disk with 12 GiB free (%(default)s)")
     add("--source", type=absolute, default="/usr/include", metavar="DIR",
@@ -93,7 +110,8 @@ def choose_contenders(arguments: argparse.Namespace, build: Path) -> list[Conten
     contenders: list[Contender] = [
         *(Rcufs(name, absolute(binaries.get(name, binary)), variants.get(name, ""))
           for name in {RCUFS: ""} | binaries | variants),
-        Directory(TMPFS, arguments.tmpfs), Bindfs(BINDFS), Overlay(OVERLAY),
+        Directory(TMPFS, arguments.tmpfs), Directory(DISK, arguments.disk),
+        Bindfs(BINDFS), Overlay(OVERLAY),
         *(Directory(name, absolute(path)) for name, path in arguments.peer)]
     names = [contender.name for contender in contenders]
     if len(set(names)) < len(names):
@@ -109,7 +127,8 @@ def choose_contenders(arguments: argparse.Namespace, build: Path) -> list[Conten
 def choose_workloads(patterns: Sequence[str]) -> set[str]:
     chosen = set()
     for pattern in patterns or ["*"]:
-        matches = {name for name in SUMMARIES if fnmatchcase(name, pattern)}
+        matches = {name for name in SUMMARIES
+                   if (name in jobs.TEN if pattern == "jobs" else fnmatchcase(name, pattern))}
         if not matches:
             raise ValueError(f"no workload {pattern!r}; --help lists them")
         chosen |= matches
@@ -147,15 +166,24 @@ def attempt(results: Results, workload: str, contender: str, action: Callable[[]
 
 def measure(arguments: argparse.Namespace, settings: Settings, chosen: set[str],
             contenders: list[Contender], results: Results) -> None:
-    def run_trial(workload: Workload, contender: Contender) -> str:
+    def take_figures(workload: Workload, contender: Contender) -> dict[str, tuple[float, str]]:
         with scratch_directory(arguments.tmpfs) as scratch:
             trial = Trial(settings, workload, contender, scratch,
                           arguments.seconds or workload.seconds)
             workload.run(trial)
-        for row, (value, unit) in trial.figures.items():
+        return trial.figures
+
+    def run_trial(workload: Workload, contender: Contender) -> str:
+        action = partial(take_figures, workload, contender)
+        if os.geteuid() and contender.name == AS_ROOT:
+            raise Skipped("needs root")
+        rooted = workload.as_root or contender.name in (AS_ROOT, cycles.OVERLAYFS)
+        figures = action() if os.geteuid() else call_as(
+            pwd.getpwuid(0) if rooted else arguments.user, settings.inputs.directory, action)
+        for row, (value, unit) in figures.items():
             results.add(row, unit, contender.name, value)
         return ", ".join(f"{row.partition('/')[2]} {figure(value, unit)}".strip()
-                         for row, (value, unit) in trial.figures.items())
+                         for row, (value, unit) in figures.items())
 
     def run_techniques() -> str:
         with scratch_directory(arguments.tmpfs) as scratch:
@@ -177,13 +205,13 @@ def measure(arguments: argparse.Namespace, settings: Settings, chosen: set[str],
             attempt(results, techniques.NAME, RCUFS, run_techniques)
 
 
-def describe_machine() -> dict[str, str]:
+def describe_machine(uid: int) -> dict[str, str]:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return {"cpu": f"{CORES} CPUs ({model[1] if model else platform.machine()})",
             "memory": f"{memory / 2**30:.0f} GiB",
             "kernel": f"Linux {platform.release().partition('-')[0]}",
-            "user": "ordinary" if os.geteuid() else "root"}
+            "user": "ordinary" if uid else "root"}
 
 
 def main() -> int:
@@ -191,7 +219,7 @@ def main() -> int:
     arguments = parser.parse_intermixed_args()
     arguments.only = arguments.only.split(",") if arguments.only else None
     build = arguments.build or ROOT / "build"
-    results = Results(describe_machine())
+    results = Results(describe_machine(os.geteuid() or arguments.user.pw_uid))
     try:
         chosen = choose_workloads(arguments.workloads)
         contenders = choose_contenders(arguments, build)
@@ -199,6 +227,14 @@ def main() -> int:
             results.merge(path)
         if not arguments.saved and filesystem_type(arguments.tmpfs) != "tmpfs":
             raise ValueError(f"{arguments.tmpfs} is not a tmpfs")
+        if os.geteuid() and arguments.user:
+            raise ValueError("only root can give --user")
+        if not arguments.saved and not os.geteuid() and not all(
+                path.stat().st_mode & stat.S_IXOTH
+                or arguments.user.pw_uid in (0, path.stat().st_uid)
+                for path in build.resolve().parents):
+            raise ValueError(f"{arguments.user.pw_name} cannot reach {build}; build elsewhere, "
+                             "or give --user")
         if arguments.json and not os.access(arguments.json.parent, os.W_OK):
             raise ValueError(f"cannot write in {arguments.json.parent}")
         if arguments.perf:

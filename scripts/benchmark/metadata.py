@@ -6,7 +6,7 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
-from .contenders import CONFINED
+from .contenders import AS_ROOT, CONFINED, WRITEBACK
 from .inputs import GIT, HEADERS, UNITS
 from .process import CORES, Failed, milliseconds, run, started
 from .throughput import NOCOLOCATE
@@ -22,11 +22,11 @@ def cycle(mode: str, threads: int, trial: Trial) -> None:
             trial.record(rate, "ops/s", operation)
 
 
-def untar(hogs: bool, trial: Trial) -> None:
+def untar(trial: Trial, hogs: bool = False, elsewhere: bool = False) -> None:
     tarball = trial.settings.inputs.headers
     with trial.mounted() as mount, ExitStack() as stack:
         for cpu in os.sched_getaffinity(0) if hogs else ():
-            hog = stack.enter_context(started("sh", "-c", "while :; do :; done"))
+            hog = stack.enter_context(started("sh", "-c", "while :; do :; done", session=elsewhere))
             os.sched_setaffinity(hog.pid, {cpu})
 
         def once() -> float:
@@ -69,10 +69,12 @@ WORKLOADS = [
       for mode, where, counts in (("private", "a directory each", THREADS),
                                   ("shared", "one directory", THREADS[1:]))
       for threads in counts),
-    Workload("untar", f"tar x and rm -rf of {HEADERS:,} headers", partial(untar, False),
-             variants=(CONFINED, NOCOLOCATE, NOXATTR)),
-    Workload("untar-hogs", "the same with a CPU hog on every core", partial(untar, True),
+    Workload("untar", f"tar x and rm -rf of {HEADERS:,} headers", untar,
+             variants=(AS_ROOT, WRITEBACK, CONFINED, NOCOLOCATE, NOXATTR)),
+    Workload("untar-hogs", "the same with a CPU hog on every core", partial(untar, hogs=True),
              variants=(NOCOLOCATE,)),
+    Workload("untar-hogs-elsewhere", "the same with each hog in a session of its own",
+             partial(untar, hogs=True, elsewhere=True), variants=(NOCOLOCATE,)),
     Workload("git", "git checkout and git status of those headers", git, seconds=0.2),
     Workload("build", f"make -j{CORES} of {UNITS} small C files", build),
 ]

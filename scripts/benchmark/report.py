@@ -3,7 +3,8 @@
 from collections import Counter
 
 from . import techniques
-from .contenders import RCUFS, TMPFS
+from .contenders import DISK, RCUFS, TMPFS, WRITEBACK
+from .jobs import TEN
 from .results import PEER, Results, Row
 from .targets import TARGETS
 
@@ -44,10 +45,20 @@ def table(title: str, header: list[str], lines: list[list[str]]) -> None:
 
 def comparison(title: str, rows: dict[str, Row], ratios: bool) -> None:
     names = list(dict.fromkeys(name for row in rows.values() for name in row.samples))
-    rivals = (TMPFS, PEER) if ratios else ()
+    rivals = (TMPFS, DISK, PEER) if ratios else ()
     table(title, ["row", "unit", *names, *(f"rcufs to {rival}" for rival in rivals)],
           [[name, "" if row.unit == "yes" else row.unit, *(cell(row, who) for who in names),
             *(number(row.ratio(RCUFS, rival)) for rival in rivals)] for name, row in rows.items()])
+
+
+def whole_jobs(results: Results) -> None:
+    names = (RCUFS, WRITEBACK, DISK)
+    table("Whole jobs, as shares of tmpfs's speed", ["job", *names],
+          [*([row, *(number(results.rows[row].ratio(who, TMPFS)) for who in names)]
+             for row in TEN if row in results.rows),
+           *([["geometric mean, as a share of the disk's",
+               *(number(results.overall(TEN, who, DISK)) for who in names)]]
+             if results.overall(TEN, RCUFS, DISK) else [])])
 
 
 def scaling(results: Results) -> None:
@@ -70,6 +81,7 @@ def report(results: Results) -> None:
              if name.endswith(("/daemon-cpu", "/cpu-per-request"))}
     comparison("Medians ± half the range. A ratio above 1 means that rcufs did better.", rows, True)
     comparison("The daemon's CPU, spinning included", costs, False)
+    whole_jobs(results)
     scaling(results)
     table("Trials without a figure", ["workload", "contender", "why"],
           [[workload, contender, f"{kind}: {why}"]

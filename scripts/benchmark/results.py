@@ -50,6 +50,12 @@ class Results:
     def add(self, row: str, unit: str, contender: str, value: float) -> None:
         self.rows.setdefault(row, Row(unit)).samples.setdefault(contender, []).append(float(value))
 
+    def overall(self, rows: list[str], contender: str, rival: str) -> float | None:
+        """The geometric mean of the contender's ratios to the rival, if every row has one."""
+        ratios = [ratio for row in rows
+                  if row in self.rows and (ratio := self.rows[row].ratio(contender, rival))]
+        return statistics.geometric_mean(ratios) if len(ratios) == len(rows) else None
+
     def save(self, path: Path, targets: list[dict[str, object]]) -> None:
         rows = {
             name: {"unit": row.unit, "contenders": {

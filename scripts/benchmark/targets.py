@@ -3,13 +3,15 @@
 import operator
 from dataclasses import dataclass
 
-from .contenders import CONFINED, RCUFS, SETSID, TMPFS
+from .contenders import AS_ROOT, CONFINED, DISK, RCUFS, SETSID, TMPFS, WRITEBACK
 from .crashes import STRICT
+from .jobs import TEN
 from .results import PEER, Results
 from .techniques import row_name
 from .throughput import MANY_THREADS, UNREACHED_BUDGET
 
 BEFORE = "before"
+OVERALL = "the ten jobs"
 RELATIONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 
 
@@ -30,6 +32,8 @@ class Target:
         return f"{self.row}{who}{rival}"
 
     def value(self, results: Results) -> float | None:
+        if self.row == OVERALL:
+            return results.overall(TEN, self.contender, self.rival)
         row, rival_row = results.rows.get(self.row), results.rows.get(self.rival_row or self.row)
         if row is None or rival_row is None:
             return None
@@ -47,6 +51,11 @@ class Target:
 
 
 TARGETS = [
+    Target(OVERALL, ">=", 0.7, DISK),
+    Target(OVERALL, ">=", 1, DISK, WRITEBACK),
+    *(Target(row, ">=", 0.85, AS_ROOT) for row in ("dbench-1", "untar")),
+    *(Target(row, ">=", share, TMPFS, WRITEBACK)
+      for row, share in (("job-log", 0.8), ("job-sqlite", 0.65), ("job-fio-4k", 0.3))),
     *(Target(row, ">=", 0.9, rival) for row in ("dbench-1", "untar")
       for rival in (CONFINED, BEFORE)),
     Target("dbench-2", ">=", 0.9, RCUFS, SETSID),
@@ -55,11 +64,13 @@ TARGETS = [
     *(Target(f"dbench-{clients}", ">=", 0.97, BEFORE) for clients in (2, 8)),
     Target("fio-cached-8k", ">=", 0.9, TMPFS),
     Target("fio-random-8k", ">=", 2, PEER),
-    Target("fio-random-8k", ">=", 0.2, TMPFS),
+    Target("fio-random-8k", ">=", 0.25, TMPFS),
     *(Target(row, ">=", 0.5, TMPFS) for row in ("first-cat", "first-cc")),
     Target("fio-write-1024k", ">=", 1.5, PEER),
+    Target("fio-write-1024k", ">=", 0.55, TMPFS),
     Target("fio-verify", ">=", 1),
-    Target("untar-hogs", ">=", 1, PEER),
+    *(Target(row, ">=", bound, rival) for row in ("untar-hogs", "untar-hogs-elsewhere")
+      for bound, rival in ((1, PEER), (0.25, TMPFS))),
     Target("longest-wait", "<=", 100),
     Target("idle", "<=", 0),
     Target("memory/per-empty-file", "<=", 400),

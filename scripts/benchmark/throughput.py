@@ -7,7 +7,7 @@ import re
 from functools import partial
 from pathlib import Path
 
-from .contenders import CONFINED, SETSID
+from .contenders import AS_ROOT, CONFINED, SETSID, WRITEBACK
 from .process import MIB, TIMEOUT, Failed, Word, run
 from .trial import Field, Trial, Workload
 
@@ -15,8 +15,9 @@ JOBS = 2
 FILE_MIB = 64
 MANY_THREADS, UNREACHED_BUDGET = "threads=32", "mem=2g"
 NOCOLOCATE, NOPREFETCH = "nocolocate", "noprefetch"
-DBENCH_VARIANTS = {1: (CONFINED, NOCOLOCATE, MANY_THREADS),
-                   2: (SETSID, NOCOLOCATE, UNREACHED_BUDGET), 4: (), 8: (NOCOLOCATE,)}
+DBENCH_VARIANTS = {1: (AS_ROOT, WRITEBACK, CONFINED, NOCOLOCATE, MANY_THREADS),
+                   2: (WRITEBACK, SETSID, NOCOLOCATE, UNREACHED_BUDGET),
+                   4: (), 8: (NOCOLOCATE,)}
 
 
 def dbench(clients: int, trial: Trial) -> None:

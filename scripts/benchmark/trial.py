@@ -123,3 +123,4 @@ class Workload:
     seconds: float = 1
     rounds: int = 3
     variants: tuple[str, ...] = ()  # in which rcufs also takes part; see Rcufs.variant()
+    as_root: bool = False  # it keeps root's rights, if the benchmark has them

@@ -80,7 +80,7 @@ WORKLOADS = [
              partial(first_read, cat)),
     Workload("first-cc", "cc -E of a file that includes them all", partial(first_read, preprocess)),
     Workload("stranger", "a warm stat and open by a user who does not own the root", stranger,
-             seconds=0.2, variants=(NOXATTR, NO_GROUP_BITS)),
+             seconds=0.2, variants=(NOXATTR, NO_GROUP_BITS), as_root=True),
     Workload("longest-wait", "one caller's slowest write while CPU hogs come and go", longest_wait,
              seconds=2, variants=(NOCOLOCATE,)),
 ]
