@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/host/host.h"
@@ -12,6 +13,7 @@
 
 #define LINE_BYTES (PATH_MAX + 256)
 #define UNLIMITED UINT64_MAX
+#define FIRST_NAMESPACE_INO 0xEFFFFFFBU /* the kernel's PROC_CGROUP_INIT_INO */
 
 static bool list_has(const char *list, const char *word)
 {
@@ -133,4 +135,21 @@ unsigned cgroup_cpus(void)
 {
     const uint64_t cpus = find_tightest("cpu", read_cpus);
     return cpus > UINT_MAX ? 0 : (unsigned)cpus;
+}
+
+/* Gives 0 for a cgroup that the CPU controller schedules as a group. The root is never one. */
+static uint64_t read_is_group(const char *directory, bool unified)
+{
+    char path[LINE_BYTES];
+    (void)snprintf(path, sizeof path, "%s/%s", directory, unified ? "cpu.weight" : "release_agent");
+    const bool exists = !access(path, F_OK);
+    return exists == unified ? 0 : 1;
+}
+
+bool cgroup_is_cpu_root(void)
+{
+    /* In a cgroup namespace any cgroup looks like the root. No cgroup in sight gives UNLIMITED. */
+    struct stat space;
+    return !stat("/proc/self/ns/cgroup", &space) && space.st_ino == FIRST_NAMESPACE_INO &&
+           find_tightest("cpu", read_is_group) == 1;
 }

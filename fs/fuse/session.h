@@ -21,7 +21,7 @@
 /* When a lone caller is served on its own CPU: see transport/colocation.h. */
 enum colocate {
     COLOCATE_NEVER,
-    COLOCATE_IF_REVERSIBLE,
+    COLOCATE_IF_SAFE,
     COLOCATE_ALWAYS,
 };
 

@@ -148,7 +148,7 @@ void config_for_session(const struct options *options, struct session_config *ou
         .prefetch = options->daemon && !options->noprefetch,
         .colocate = options->nocolocate ? COLOCATE_NEVER
                     : options->colocate ? COLOCATE_ALWAYS
-                    : options->daemon   ? COLOCATE_IF_REVERSIBLE
+                    : options->daemon   ? COLOCATE_IF_SAFE
                                         : COLOCATE_NEVER,
     };
 }

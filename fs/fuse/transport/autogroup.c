@@ -7,7 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/host/cgroup.h"
 #include "base/host/host.h"
+#include "base/thread.h"
 #include "base/tsan.h"
 
 #define FOREIGN_TICKS 25
@@ -41,6 +43,23 @@ static bool may_leave_session(void)
     return getpgrp() == getpid() && host_field("/proc/self/stat", STAT_TERMINAL) == 0;
 }
 
+bool autogroup_may_isolate(void)
+{
+    return host_field("/proc/sys/kernel/sched_autogroup_enabled", 0) == 1 && cgroup_is_cpu_root() &&
+           (getsid(0) == getpid() || may_leave_session());
+}
+
+bool autogroup_isolate(struct autogroup *autogroup)
+{
+    /* An administrator may move the daemon into a cgroup at any time. */
+    const uint64_t now = thread_clock();
+    if (now >= autogroup->isolated_until) {
+        autogroup->isolated = autogroup_may_isolate() && (getsid(0) == getpid() || lead_session());
+        autogroup->isolated_until = now + NSEC_PER_SEC;
+    }
+    return autogroup->isolated;
+}
+
 /* Returns false if it is worth trying again. */
 static bool step_aside(void)
 {
@@ -62,6 +81,8 @@ void autogroup_review(struct autogroup *autogroup, pid_t caller)
     if (theirs < 0)
         return;
     autogroup->foreign = theirs == getsid(0) ? 0 : autogroup->foreign + 1;
-    if (autogroup->foreign == FOREIGN_TICKS)
-        *autogroup = (struct autogroup){.settled = step_aside()};
+    if (autogroup->foreign == FOREIGN_TICKS) {
+        autogroup->foreign = 0;
+        autogroup->settled = step_aside();
+    }
 }

@@ -13,6 +13,8 @@
 #define ENGAGE_REQUESTS 20
 #define STAY_REQUESTS 12
 
+#define CALM_TICKS 3 /* after which a machine no longer counts as crowded */
+
 #define SHORT_STAY_NS 40000000
 #define RESPITE_MIN_NS UINT64_C(4000000)
 #define RESPITE_MAX_NS UINT64_C(1000000000)
@@ -39,12 +41,12 @@ static bool machine_is_crowded(void)
     return host_field("/proc/loadavg", 3) > MAX(sysconf(_SC_NPROCESSORS_ONLN), 2) + 1;
 }
 
-static bool follow(struct colocation *colocation, pid_t caller)
+static bool follow(struct colocation *colocation, enum follower follower, pid_t caller)
 {
     /* A caller that has just ended is likely to have a successor. */
     const long cpu = cpu_of(caller);
-    if (cpu < 0 || (colocation->engaged && cpu == colocation->cpu))
-        return colocation->engaged;
+    if (cpu < 0 || (colocation->follower && cpu == colocation->cpu))
+        return colocation->follower;
     if (cpu >= CPU_SETSIZE || !CPU_ISSET((size_t)cpu, &colocation->allowed))
         return false;
 
@@ -52,25 +54,43 @@ static bool follow(struct colocation *colocation, pid_t caller)
     CPU_ZERO(&one);
     CPU_SET((size_t)cpu, &one);
     colocation->cpu = (int)cpu;
-    return !pthread_setaffinity_np(colocation->thread, sizeof one, &one);
+    return !pthread_setaffinity_np(colocation->threads[follower], sizeof one, &one);
 }
 
-static bool engage(struct colocation *colocation, pid_t caller)
+static enum follower choose(struct colocation *colocation, const struct tick *tick, uint64_t now)
 {
-    return !machine_is_crowded() &&
-           !sched_getaffinity(0, sizeof colocation->allowed, &colocation->allowed) &&
-           follow(colocation, caller) &&
-           !pthread_setschedparam(colocation->thread, SCHED_IDLE, &(struct sched_param){0});
+    if (machine_is_crowded())
+        return FOLLOWER_NORMAL;
+    const bool worthwhile = colocation->has_idle_worker && tick->requests >= ENGAGE_REQUESTS &&
+                            now >= colocation->respite_until;
+    return worthwhile && (!colocation->autogroup || autogroup_isolate(colocation->autogroup))
+               ? FOLLOWER_IDLE
+               : FOLLOWER_NONE;
+}
+
+static void engage(struct colocation *colocation, const struct tick *tick, uint64_t now)
+{
+    const enum follower follower = choose(colocation, tick, now);
+    if (!follower || sched_getaffinity(0, sizeof colocation->allowed, &colocation->allowed) ||
+        !follow(colocation, follower, tick->caller))
+        return;
+    colocation->follower = follower;
+    colocation->since = now;
+    colocation->calm_ticks = 0;
+    if (follower == FOLLOWER_IDLE &&
+        pthread_setschedparam(colocation->threads[follower], SCHED_IDLE, &(struct sched_param){0}))
+        colocation_end(colocation);
 }
 
 void colocation_end(struct colocation *colocation)
 {
-    if (!colocation->engaged)
+    if (!colocation->follower)
         return;
-    (void)pthread_setschedparam(colocation->thread, SCHED_OTHER, &(struct sched_param){0});
-    (void)pthread_setaffinity_np(colocation->thread, sizeof colocation->allowed,
-                                 &colocation->allowed);
-    colocation->engaged = false;
+    const pthread_t thread = colocation->threads[colocation->follower];
+    if (colocation->follower == FOLLOWER_IDLE)
+        (void)pthread_setschedparam(thread, SCHED_OTHER, &(struct sched_param){0});
+    (void)pthread_setaffinity_np(thread, sizeof colocation->allowed, &colocation->allowed);
+    colocation->follower = FOLLOWER_NONE;
 }
 
 static bool is_awaited(const struct colocation *colocation, const struct tick *tick)
@@ -78,26 +98,43 @@ static bool is_awaited(const struct colocation *colocation, const struct tick *t
     return tick->stalled || poll(&(struct pollfd){colocation->connection, POLLIN, 0}, 1, 0) > 0;
 }
 
-bool colocation_review(struct colocation *colocation, const struct tick *tick)
+static bool idle_worker_stays(struct colocation *colocation, const struct tick *tick, uint64_t now)
 {
-    const uint64_t now = thread_clock();
-    if (!colocation->engaged) {
-        colocation->since = now;
-        colocation->engaged = tick->caller && tick->requests >= ENGAGE_REQUESTS &&
-                              now >= colocation->respite_until && engage(colocation, tick->caller);
-        return colocation->engaged;
-    }
-
     const bool slow = tick->requests < STAY_REQUESTS;
-    if (tick->caller && !slow && follow(colocation, tick->caller))
+    if (tick->caller && !slow && follow(colocation, FOLLOWER_IDLE, tick->caller))
         return true;
 
-    /* Each short stay has cost somebody a wait, unless it ended because the caller had done. */
+    /*
+     * Back off after a short colocation, since it probably delayed a request. Do not back off if
+     * the caller simply finished.
+     */
     if (now - colocation->since >= SHORT_STAY_NS)
         colocation->respite = 0;
     else if (!slow || is_awaited(colocation, tick))
         colocation->respite = MIN(2 * colocation->respite + RESPITE_MIN_NS, RESPITE_MAX_NS);
     colocation->respite_until = now + colocation->respite;
-    colocation_end(colocation);
     return false;
+}
+
+static bool normal_worker_stays(struct colocation *colocation, const struct tick *tick)
+{
+    /* Another task may have had the CPU for the whole tick. */
+    if (!tick->requests)
+        return true;
+    colocation->calm_ticks = machine_is_crowded() ? 0 : colocation->calm_ticks + 1;
+    return tick->caller && colocation->calm_ticks < CALM_TICKS &&
+           follow(colocation, FOLLOWER_NORMAL, tick->caller);
+}
+
+enum follower colocation_review(struct colocation *colocation, const struct tick *tick)
+{
+    const uint64_t now = thread_clock();
+    if (!colocation->follower) {
+        if (tick->caller)
+            engage(colocation, tick, now);
+    } else if (colocation->follower == FOLLOWER_IDLE ? !idle_worker_stays(colocation, tick, now)
+                                                     : !normal_worker_stays(colocation, tick)) {
+        colocation_end(colocation);
+    }
+    return colocation->follower;
 }

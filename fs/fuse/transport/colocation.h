@@ -1,13 +1,16 @@
 /*
- * Serving a lone caller on the caller's own CPU, which spares waking another for each reply.
+ * Serving a lone caller on the caller's own CPU, which spares waking another CPU for each reply.
  *
- * The kernel wakes a caller where it last ran only if that CPU looks idle, so the worker that
- * follows it there must be SCHED_IDLE. Any other task can starve such a thread. It is therefore an
- * extra worker, on duty only while it keeps up a high rate. Once it does not, the others take over
- * and it goes back to the normal class, to finish the request that it may be holding.
+ * On a machine with an idle CPU, the kernel would wake the caller there, unless the caller's own
+ * CPU looks idle too. So the worker that follows the caller must be in the SCHED_IDLE class. Any
+ * other task can starve such a thread. It is therefore an extra worker, on duty only while it keeps
+ * up a high rate. Once it does not, the others take over, and it must finish the request that it
+ * may be holding. With CAP_SYS_NICE or RLIMIT_NICE it returns to the normal class for that.
+ * Otherwise the daemon needs a scheduling group of its own (autogroup.h), outside which no task can
+ * starve the worker.
  *
- * That last step needs CAP_SYS_NICE or RLIMIT_NICE. Without them, the request and its locks can
- * wait for as long as the scheduler starves the thread, so the user has to ask for this.
+ * On a crowded machine, a wake-up on another CPU waits for the end of some other task's time slice.
+ * There the first ordinary worker follows the caller, and the two take turns in one slice.
  */
 #pragma once
 
@@ -17,13 +20,26 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* The governor's. Starts zeroed, but for the first two. */
+#include "fs/fuse/transport/autogroup.h"
+
+/* Which worker is pinned to the caller's CPU. */
+enum follower {
+    FOLLOWER_NONE,
+    FOLLOWER_IDLE,   /* the extra worker, and no other is on duty */
+    FOLLOWER_NORMAL, /* the first worker, which must not spin */
+};
+
+/* Only the governor uses this. It fills in the first group of fields, and zeroes the rest. */
 struct colocation {
-    pthread_t thread;
-    int connection; /* borrowed */
-    bool engaged;
+    pthread_t threads[FOLLOWER_NORMAL + 1]; /* by follower */
+    bool has_idle_worker;
+    struct autogroup *autogroup; /* NULL if the idle worker is safe, or wanted, without one */
+    int connection;              /* borrowed */
+
+    enum follower follower;
     int cpu;
     cpu_set_t allowed;
+    unsigned calm_ticks; /* in a row, in which the machine was not crowded */
     uint64_t since, respite, respite_until;
 };
 
@@ -37,8 +53,8 @@ struct tick {
     bool stalled;      /* a worker has held one request throughout */
 };
 
-/* Returns whether the extra worker, and no other, is to be on duty. */
-bool colocation_review(struct colocation *colocation, const struct tick *tick);
+/* Decides which worker follows the caller until the next tick. */
+enum follower colocation_review(struct colocation *colocation, const struct tick *tick);
 
-/* Gives the thread back its class, if it may, and its CPUs. */
+/* Gives the follower back its CPUs and, if the process may, its class. */
 void colocation_end(struct colocation *colocation);

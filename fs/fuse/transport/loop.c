@@ -53,11 +53,13 @@ struct loop {
     struct prefetch *prefetch; /* or NULL */
     int stop;
     unsigned cpus, threads;
-    unsigned count;      /* of workers started; one more than threads if there is a colocated one */
+    atomic_uint count;   /* of workers started; one more than threads if there is a colocated one */
     uint64_t spin;       /* nanoseconds */
     atomic_uint on_duty; /* 0 while the colocated worker is */
     atomic_bool ticking, stopping;
-    sem_t alarm; /* wakes the governor */
+    bool colocates;
+    atomic_bool shares_cpu; /* the first worker is on its caller's CPU, where spinning only hurts */
+    sem_t alarm;            /* wakes the governor */
     pthread_t governor;
     bool governed;
     uint64_t callers_before;
@@ -133,11 +135,16 @@ static void note_crowding(struct worker *worker, uint64_t now)
 /* Returns whether it has served a request. */
 static bool spin(struct worker *worker)
 {
+    const struct loop *const loop = worker->loop;
     const uint64_t start = thread_clock();
-    if (worker->misses == MISSES_MAX || start < worker->respite_until)
+    /* A spinner could starve an idle-class worker that still has a request to finish. */
+    const bool colocated_is_busy =
+        loop->count > loop->threads && load(&loop->workers[loop->threads].steps) & 1;
+    if (worker->misses == MISSES_MAX || start < worker->respite_until || colocated_is_busy ||
+        atomic_load_explicit(&loop->shares_cpu, memory_order_relaxed))
         return false;
 
-    for (uint64_t before = start; before - start < worker->loop->spin;) {
+    for (uint64_t before = start; before - start < loop->spin;) {
         sched_yield();
         const uint64_t now = thread_clock();
         if (now - before > CROWDED_NS)
@@ -278,9 +285,12 @@ static bool review(struct loop *loop)
         wanted = before - 1;
     wanted = MIN(MAX(wanted, stalled + 1), loop->threads);
     const struct tick tick = {requests, wanted == 1 ? caller : 0, stalled > 0};
-    if (loop->count > loop->threads && colocation_review(&loop->colocation, &tick))
+    const enum follower follower =
+        loop->colocates ? colocation_review(&loop->colocation, &tick) : FOLLOWER_NONE;
+    if (follower == FOLLOWER_IDLE)
         wanted = 0;
 
+    loop->shares_cpu = follower == FOLLOWER_NORMAL;
     loop->on_duty = wanted;
     if (before && !wanted)
         sem_post(&loop->workers[loop->threads].summons);
@@ -341,11 +351,22 @@ static int add_worker(struct loop *loop)
     return rc;
 }
 
-static bool colocates(const struct session_config *config)
+static int prepare_colocation(struct loop *loop)
 {
-    return sched_getscheduler(0) == SCHED_OTHER &&
-           (config->colocate == COLOCATE_ALWAYS ||
-            (config->colocate == COLOCATE_IF_REVERSIBLE && colocation_is_reversible()));
+    const struct session *const session = loop->session;
+    const bool needs_group =
+        session->config.colocate != COLOCATE_ALWAYS && !colocation_is_reversible();
+    const bool has_idle_worker = !needs_group || autogroup_may_isolate();
+    const int rc = has_idle_worker ? add_worker(loop) : 0;
+    loop->colocates = !rc;
+    loop->colocation = (struct colocation){
+        .threads = {[FOLLOWER_IDLE] = loop->workers[loop->count - 1].thread,
+                    [FOLLOWER_NORMAL] = loop->workers[0].thread},
+        .has_idle_worker = has_idle_worker,
+        .autogroup = needs_group ? &loop->autogroup : NULL,
+        .connection = session->connection,
+    };
+    return rc;
 }
 
 int loop_start(struct session *session, struct wait_queue *waiting, struct prefetch *prefetch,
@@ -375,9 +396,8 @@ int loop_start(struct session *session, struct wait_queue *waiting, struct prefe
     int rc = loop->stop < 0 ? -errno : 0;
     while (!rc && loop->count < threads)
         rc = add_worker(loop);
-    if (!rc && threads > 1 && cpus > 1 && colocates(config) && !(rc = add_worker(loop)))
-        loop->colocation = (struct colocation){.thread = loop->workers[threads].thread,
-                                               .connection = session->connection};
+    if (!rc && threads > 1 && cpus > 1 && config->colocate && sched_getscheduler(0) == SCHED_OTHER)
+        rc = prepare_colocation(loop);
     if (!rc && threads > 1) {
         rc = thread_start(&loop->governor, "rcufs-governor", govern, loop);
         loop->governed = !rc;
