@@ -49,6 +49,7 @@ static void print_json(const struct control_stats *stats)
     putchar('{');
     for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
         printf("\"%s\": %" PRIu64 ", ", fields[i].key, fields[i].value);
+    printf("\"writeback_would_help\": %s, ", stats->writeback_would_help ? "true" : "false");
     if (usage->spill_error)
         printf("\"spill_error\": \"%s\", ", strerror(-usage->spill_error));
     else
@@ -101,6 +102,8 @@ static void print_text(const struct control_stats *stats)
         printf("refused   %" PRIu64 " for want of space\n", usage->refusals);
     if (usage->lost)
         printf("lost      %s written through mmap\n", quantity_format(usage->lost).text);
+    if (stats->writeback_would_help)
+        puts("advice    " CONTROL_WRITEBACK_ADVICE);
 
     printf("\n%-16s %12s %12s\n", "request", "count", "mean us");
     for (unsigned type = 0; type < CONTROL_REQUEST_TYPES; type++) {

@@ -113,12 +113,15 @@ struct control_destination {
     char source[1024];            /* of a load, for messages */
 };
 
+#define CONTROL_WRITEBACK_ADVICE "most requests were small writes; -o writeback would speed them up"
+
 struct control_stats {
     struct fs_usage usage;
     uint64_t snapshot_space;
     uint64_t memory, peak_memory; /* the daemon's resident bytes */
     uint64_t threads;
-    uint64_t pid; /* as the daemon sees it */
+    uint64_t writeback_would_help; /* 1 if most requests were small writes, and it is allowed */
+    uint64_t pid;                  /* as the daemon sees it */
     struct {
         uint64_t count, nanoseconds;
     } requests[CONTROL_REQUEST_TYPES]; /* by FUSE opcode */

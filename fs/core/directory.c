@@ -85,7 +85,7 @@ int directory_make_inode(struct fs *fs, const struct inode *dir, const struct no
     };
     if (S_ISDIR(what->mode))
         attr.mode |= dir_attr->mode & S_ISGID;
-    attr_stamp(&attr, STAMP_ATIME | STAMP_MTIME | STAMP_CTIME);
+    attr_stamp(fs, &attr, STAMP_ATIME | STAMP_MTIME | STAMP_CTIME);
 
     struct xattr *acls = NULL;
     if (!symlink && (rc = xattrs_inherit(fs, dir->xattrs, what->umask, &attr.mode, &acls)))

@@ -136,6 +136,12 @@ void export_mark(struct inode *inode, enum cache_mark mark)
         inode->cache_marks |= (uint8_t)mark;
 }
 
+bool export_unmark(struct inode *inode, enum cache_mark mark)
+{
+    return export_has_mark(inode, mark) &&
+           atomic_fetch_and(&inode->cache_marks, (uint8_t)~mark) & mark;
+}
+
 bool export_has_mark(const struct inode *inode, unsigned marks)
 {
     return inode->cache_marks & marks;
@@ -163,4 +169,9 @@ bool export_take_readers(struct inode *inode, uint32_t thread)
 void export_widen_reserve(struct fs *fs, uint64_t bytes)
 {
     store_widen_reserve(&fs->store, bytes);
+}
+
+void export_use_clock(struct fs *fs, clockid_t clock)
+{
+    fs->clock = clock;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <time.h>
 
 #include "fs/core/inode.h"
 
@@ -45,9 +46,15 @@ enum cache_mark {
     CACHE_MAYBE_MAPPED = 1 << 0, /* see file_keep_mtime() */
     CACHE_WROTE_BACK = 1 << 1,   /* pages of a mapping of it have arrived */
     CACHE_PREFETCHED = 1 << 2,
+    CACHE_MAYBE_DIRTY = 1 << 3, /* it may hold writes that the filesystem has not seen */
+    CACHE_WRITTEN = 1 << 4,     /* it has taken a write at some time */
+    CACHE_NEW_MODE = 1 << 5,    /* it has not been given the mode since that may have changed */
 };
 
 void export_mark(struct inode *inode, enum cache_mark mark);
+
+/* Returns whether the inode had the mark. */
+bool export_unmark(struct inode *inode, enum cache_mark mark);
 
 /* Whether it has any of the marks. */
 bool export_has_mark(const struct inode *inode, unsigned marks);
@@ -63,3 +70,6 @@ bool export_take_readers(struct inode *inode, uint32_t thread);
 
 /* Lets a mapping's pages overdraw size= by at least this much, which the cache may hold unseen. */
 void export_widen_reserve(struct fs *fs, uint64_t bytes);
+
+/* Takes the times of inodes from the clock that the cache uses for its own. */
+void export_use_clock(struct fs *fs, clockid_t clock);

@@ -182,7 +182,10 @@ int file_write(struct fs *fs, struct inode *inode, const void *bytes, size_t len
         ranges_remove(inode->cached_holes, page_below(offset), page_above(offset + progress->done));
         if (!progress->urgent)
             inode->mtime_kept_until = 0;
-        inode_commit(fs, inode, &attr, keeps_mtime(inode) ? 0 : STAMP_MTIME);
+        inode_commit(fs, inode, &attr,
+                     progress->keeps_times ? STAMP_NOT_CTIME
+                     : keeps_mtime(inode)  ? 0
+                                           : STAMP_MTIME);
     }
     inode_unlock(inode);
     return rc;

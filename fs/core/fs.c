@@ -23,7 +23,7 @@ static int make_root(struct fs *fs, const struct fs_config *config)
         .uid = config->uid,
         .gid = config->gid,
     };
-    attr_stamp(&attr, STAMP_ATIME | STAMP_MTIME | STAMP_CTIME);
+    attr_stamp(fs, &attr, STAMP_ATIME | STAMP_MTIME | STAMP_CTIME);
 
     struct inode *root;
     const int rc = inode_new(fs, &attr, FS_ROOT_INO, NULL, 0, &root);

@@ -31,10 +31,10 @@ static struct timespec attr_time(const struct node_attr *attr, enum node_time wh
     return (struct timespec){attr->seconds[which], attr->nanoseconds[which]};
 }
 
-void attr_stamp(struct node_attr *attr, unsigned times)
+void attr_stamp(const struct fs *fs, struct node_attr *attr, unsigned times)
 {
     struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
+    clock_gettime(fs->clock, &now);
     for (unsigned which = 0; which < NODE_TIMES; which++)
         if (times >> which & 1)
             attr_set_time(attr, which, now);
@@ -128,7 +128,7 @@ void inode_renew(struct fs *fs, struct inode *inode)
 void inode_commit(struct fs *fs, struct inode *inode, struct node_attr *attr, unsigned times)
 {
     rwlock_assert_held(&inode->node.lock);
-    attr_stamp(attr, times | STAMP_CTIME);
+    attr_stamp(fs, attr, times & STAMP_NOT_CTIME ? times : times | STAMP_CTIME);
     inode_renew(fs, inode);
     inode_publish(inode, attr);
 }

@@ -74,6 +74,7 @@ enum {
     STAMP_ATIME = 1 << NODE_ATIME,
     STAMP_MTIME = 1 << NODE_MTIME,
     STAMP_CTIME = 1 << NODE_CTIME,
+    STAMP_NOT_CTIME = 1 << NODE_TIMES, /* for inode_commit(), which otherwise stamps ctime */
 };
 
 /* Context: its lock, or nobody else knows it. Takes INODE_USER_FLAGS from flags. */
@@ -87,7 +88,7 @@ void inode_exchange_extras(struct inode *live, struct inode *other);
 
 void attr_set_time(struct node_attr *attr, enum node_time which, struct timespec time);
 /* Sets the given times to the present. */
-void attr_stamp(struct node_attr *attr, unsigned times);
+void attr_stamp(const struct fs *fs, struct node_attr *attr, unsigned times);
 
 /* Context: its lock, or nobody else knows it. Fills in size and blocks, and publishes attr. */
 void inode_publish(struct inode *inode, struct node_attr *attr);

@@ -56,6 +56,8 @@ int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *
         if (!(stamps & STAMP_MTIME))
             file_keep_mtime(inode);
     }
+    if (fields & CHANGE_CTIME)
+        stamps |= set_time(&attr, NODE_CTIME, change->ctime) | STAMP_NOT_CTIME;
     inode_commit(fs, inode, &attr, stamps);
     inode_unlock(inode);
     return 0;

@@ -15,6 +15,7 @@ enum {
     CHANGE_DROP_SETID = 1 << 6,  /* set-user-id, and set-group-id if the group may execute */
     CHANGE_DROP_SETGID = 1 << 7, /* set-group-id regardless */
     CHANGE_FLAGS = 1 << 8,
+    CHANGE_CTIME = 1 << 9, /* to a given time, and not to the present */
 };
 
 struct inode_change {
@@ -24,7 +25,7 @@ struct inode_change {
     gid_t gid;
     unsigned flags; /* INODE_USER_FLAGS */
     uint64_t size;
-    struct timespec atime, mtime; /* tv_nsec may be UTIME_NOW */
+    struct timespec atime, mtime, ctime; /* tv_nsec may be UTIME_NOW */
 };
 
 /*

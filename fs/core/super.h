@@ -42,6 +42,7 @@ struct fs {
     uid_t uid;
     gid_t gid;
     bool noxattr;
+    _Atomic clockid_t clock; /* for the times of inodes; zero is CLOCK_REALTIME */
     atomic_bool mounted;
 
     struct rwlock freeze_lock; /* also held to change mounted */

@@ -18,7 +18,7 @@ static void step(struct data *data)
 
 static uint64_t overdraft_of(const struct store *store, const struct progress *progress)
 {
-    return progress->urgent ? store->reserve : 0;
+    return progress->acknowledged ? COUNTER_FORCE : progress->urgent ? store->reserve : 0;
 }
 
 /* The part of [start, end) that lies in a block, as offsets within it. */

@@ -14,4 +14,7 @@ struct progress {
     uint64_t done;      /* bytes */
     struct block *cold; /* held; has to be brought back into memory */
     bool urgent;        /* may draw on the reserves, as writeback and freeing space must */
+    /* For a write(2) that the kernel's cache has completed. */
+    bool acknowledged; /* may overdraw space without limit */
+    bool keeps_times;  /* the kernel sends the times separately */
 };

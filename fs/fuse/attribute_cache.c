@@ -38,20 +38,20 @@ double attribute_cache_fill(const struct request *request, struct inode *inode, 
     return may_outlast_change(request, inode, out) ? 0 : CACHE_SECONDS;
 }
 
-void attribute_cache_expire(const struct request *request, const struct inode *inode)
+void attribute_cache_expire(const struct session *session, const struct inode *inode)
 {
     const struct {
         struct fuse_out_header header;
         struct fuse_notify_inval_inode_out body;
     } message = {{sizeof message, FUSE_NOTIFY_INVAL_INODE, 0},
-                 {.ino = session_node_id(request->session, inode), .off = -1}};
-    (void)!write(request->channel->fd, &message, sizeof message);
+                 {.ino = session_node_id(session, inode), .off = -1}};
+    (void)!write(session->connection, &message, sizeof message);
 }
 
 void attribute_cache_settle(const struct request *request, struct inode *inode, uint32_t thread)
 {
     if (export_take_readers(inode, thread))
-        attribute_cache_expire(request, inode);
+        attribute_cache_expire(request->session, inode);
 }
 
 void attribute_cache_settle_change(const struct request *request, int error)
@@ -63,7 +63,7 @@ void attribute_cache_settle_change(const struct request *request, int error)
     /* A failed change has changed nothing, except that a hole may be partly punched. */
     if (error) {
         if (request->type == FUSE_FALLOCATE)
-            attribute_cache_expire(request, claimed[0]);
+            attribute_cache_expire(request->session, claimed[0]);
         return;
     }
 

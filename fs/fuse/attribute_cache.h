@@ -21,7 +21,7 @@ double attribute_cache_fill(const struct request *request, struct inode *inode, 
 /* Context for the rest: the inode has changed, and the request has not been answered yet. */
 
 /* Has the kernel ask for the attributes again. This waits for no lock. */
-void attribute_cache_expire(const struct request *request, const struct inode *inode);
+void attribute_cache_expire(const struct session *session, const struct inode *inode);
 
 /* The same, if a reply with older ones may be on its way to any thread but the given one. */
 void attribute_cache_settle(const struct request *request, struct inode *inode, uint32_t thread);

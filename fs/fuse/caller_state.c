@@ -1,6 +1,8 @@
 #include "fs/fuse/caller_state.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
@@ -44,6 +46,29 @@ static bool is_reading(pid_t thread, uint64_t ino)
     uint64_t found;
     (void)snprintf(path, sizeof path, "/proc/%d/fdinfo/%d", thread, fd);
     return fd >= 0 && host_number(path, "ino:", 10, &found) && found == ino;
+}
+
+bool caller_state_only_reads(pid_t thread, uint64_t ino)
+{
+    if (is_reading(thread, ino))
+        return true;
+
+    char path[48 + NAME_MAX];
+    (void)snprintf(path, sizeof path, "/proc/%d/fdinfo", thread);
+    DIR *const descriptors = opendir(path);
+    bool reads = false;
+    bool writes = false;
+    for (const struct dirent *entry; descriptors && !writes && (entry = readdir(descriptors));) {
+        uint64_t found;
+        uint64_t flags;
+        (void)snprintf(path, sizeof path, "/proc/%d/fdinfo/%s", thread, entry->d_name);
+        if (host_number(path, "ino:", 10, &found) && found == ino &&
+            host_number(path, "flags:", 8, &flags))
+            *((flags & O_ACCMODE) == O_RDONLY ? &reads : &writes) = true;
+    }
+    if (descriptors)
+        closedir(descriptors);
+    return reads && !writes;
 }
 
 /* A line reads "first-end rw-s offset major:minor ino path", in hexadecimal but for ino. */

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -12,6 +13,12 @@
  * the thread.
  */
 int caller_state_descriptor(pid_t thread);
+
+/*
+ * Whether the thread is known not to be writing to that file: it is seen reading, or its process
+ * has the file open for reading alone.
+ */
+bool caller_state_only_reads(pid_t thread, uint64_t ino);
 
 struct file_span {
     dev_t device; /* 0 if unknown */

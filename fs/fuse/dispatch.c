@@ -15,6 +15,7 @@
 #include "fs/fuse/mappings.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/purge.h"
+#include "fs/fuse/writeback.h"
 
 /* Freeing this much takes long enough that a full mount should know that it is going on. */
 #define LONG_FORGET_BLOCKS 8192
@@ -75,10 +76,7 @@ static const struct {
     [TYPE_CONTROL] = {"control", CLASS_FREE},
 };
 
-/*
- * Not ATOMIC_O_TRUNC, which needs OPEN; not AUTO_INVAL_DATA, which drops pages after every write;
- * and not the writeback cache, which reports ENOSPC late and cannot be rolled back.
- */
+/* Not ATOMIC_O_TRUNC, which needs OPEN, or AUTO_INVAL_DATA, which drops pages after every write. */
 static void op_init(void *context, struct fuse_conn_info *connection)
 {
     const struct session *const session = context;
@@ -87,6 +85,7 @@ static void op_init(void *context, struct fuse_conn_info *connection)
                                      FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
                                      FUSE_CAP_EXPORT_SUPPORT | FUSE_CAP_CACHE_SYMLINKS |
                                      FUSE_CAP_EXPLICIT_INVAL_DATA | FUSE_CAP_ASYNC_DIO |
+                                     (session->config.writeback ? FUSE_CAP_WRITEBACK_CACHE : 0U) |
                                      (fs_hides_xattrs(session->fs) ? 0U : FUSE_CAP_POSIX_ACL));
     connection->max_write = TRANSFER_MAX;
     connection->max_background = 64;
@@ -108,8 +107,11 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context
     const struct fuse_out_header *const header = parts->iov_base;
     struct request *const request = request_current();
     if (header->unique && request) { /* or it is a notification */
-        if (class_of(request) == CLASS_CHANGE)
+        if (class_of(request) == CLASS_CHANGE) {
             attribute_cache_settle_change(request, header->error);
+            if (!header->error)
+                writeback_note_change(request);
+        }
         request_finish(request);
     }
     bridge_amend(context, parts, count);
@@ -307,6 +309,8 @@ static enum request_wait handle(struct request *request)
     }
     /* It has no claims yet, so it holds up no copy. */
     if (request->delayed_until && intercept_is_delayed(request))
+        return request->wait = WAIT_RETRY;
+    if (!request->admitted && writeback_delays(request))
         return request->wait = WAIT_RETRY;
     const enum request_class class = class_of(request);
     if (class != CLASS_FREE && !request->admitted && !admit(request, class))

@@ -16,6 +16,7 @@ engine_sources += files(
   'request.c',
   'session.c',
   'stranded.c',
+  'writeback.c',
   'ops/attributes.c',
   'ops/data.c',
   'ops/flags.c',

@@ -55,6 +55,9 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     /* The kernel lets a FUSE mount have about a 500th of the memory dirty. */
     export_widen_reserve(fs, cgroup_memory() / 256);
 
+    /* The kernel stamps the files that it caches, and no time may seem to be later than those. */
+    export_use_clock(fs, config->writeback ? CLOCK_REALTIME_COARSE : CLOCK_REALTIME);
+
     sem_init(&session->retry, 0, 0);
     session->ended = eventfd(0, EFD_CLOEXEC);
     session->trim_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

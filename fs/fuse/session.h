@@ -16,6 +16,7 @@
 #include "fs/options/options.h"
 
 #define SESSION_THREADS_MAX 256
+#define SESSION_WRITERS 251
 #define SESSION_REQUEST_TYPES 64
 
 /* When a lone caller is served on its own CPU: see transport/colocation.h. */
@@ -39,7 +40,8 @@ struct session_config {
     dev_t device;     /* the mount's; 0 if unknown */
     enum colocate colocate;
     bool read_only;
-    bool delegate; /* the root directory's owner may crash the mount and add faults */
+    bool delegate;  /* the root directory's owner may crash the mount and add faults */
+    bool writeback; /* see writeback.h */
     enum crash_model crash;
 };
 
@@ -47,6 +49,7 @@ struct request_counts {
     alignas(CPU_LINE) struct {
         _Atomic uint64_t count, nanoseconds;
     } types[SESSION_REQUEST_TYPES];
+    _Atomic uint64_t small_writes; /* see writeback_count() */
 };
 
 /* The kernel's INIT request. */
@@ -99,6 +102,7 @@ struct session {
     struct guard guard;
     struct mappings *mappings; /* NULL unless a transport serves the session */
     atomic_bool stopping;
+    atomic_bool full, closed;       /* why writeback.h stops writers */
     atomic_bool trim_wanted;        /* something changed since housekeeping last looked */
     _Atomic uint64_t last_loss;     /* when a lost page was last logged */
     struct session_control control; /* all zero if there is none */
@@ -106,6 +110,10 @@ struct session {
     unsigned count_slots;
     struct greeting greeting;
     struct channel channels[SESSION_THREADS_MAX]; /* by worker */
+
+    /* For writeback.h: the thread that last began to write to a file, in a slot chosen by the file.
+     */
+    alignas(CPU_LINE) _Atomic uint64_t writers[SESSION_WRITERS];
 
     alignas(CPU_LINE) atomic_uint long_forgets; /* in progress, and freeing much */
     /* Bytes of the WRITEs that carry a mapping's pages: read, answered, and when last drained. */

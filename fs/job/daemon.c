@@ -237,6 +237,7 @@ static int stop(struct state *state, bool saving)
     struct control_stats stats;
     control_measure(service_session(state->service), &stats);
     report->peak_memory = stats.peak_memory;
+    report->writeback_would_help = stats.writeback_would_help;
     report->discarded = !saving;
 
     int rc = 0;

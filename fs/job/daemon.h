@@ -34,6 +34,7 @@ struct daemon_report {
     char path[PATH_MAX];   /* of the mount */
     struct fs_usage usage; /* this and the fields below are set only in the last report */
     uint64_t peak_memory;
+    bool writeback_would_help;
     bool discarded; /* save= was left as it was */
 };
 

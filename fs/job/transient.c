@@ -101,6 +101,8 @@ static void print_usage(const struct daemon_report *report, bool summary)
                       quantity_format(usage->peak).text, quantity_format(usage->size).text,
                       usage->peak_inodes, usage->nr_inodes,
                       quantity_format(report->peak_memory).text);
+    if (summary && report->writeback_would_help)
+        message_print(CONTROL_WRITEBACK_ADVICE);
     if (usage->spill_error)
         message_print("cannot write to the spill directory: %s", strerror(-usage->spill_error));
     if (!usage->refusals)

@@ -100,6 +100,20 @@ static int check_ids(const struct options *options, struct error *error)
                             user ? "gid" : "uid", user ? options->gid : options->uid);
 }
 
+static int check_writeback(const struct options *options, struct error *error)
+{
+    const char *why = NULL;
+    if (options->mem || *options->spill)
+        why = "mem= or spill=: a write that the kernel has accepted might not fit";
+    else if (options->crash)
+        why = "crash=: the kernel would merge and reorder the writes before they are recorded";
+    else if (options->noxattr)
+        why = "noxattr: a request for an xattr is the only sign that a file is being written";
+    return options->writeback && why
+               ? error_set(error, -EINVAL, "writeback cannot be used with %s", why)
+               : 0;
+}
+
 int config_for_fs(const struct options *options, struct fs_config *out, struct error *error)
 {
     const uint64_t memory = cgroup_memory();
@@ -114,8 +128,8 @@ int config_for_fs(const struct options *options, struct fs_config *out, struct e
         .gid = options->gid,
         .noxattr = options->noxattr,
     };
-    const int rc = check_ids(options, error);
-    if (rc < 0 || !*options->spill)
+    int rc = check_writeback(options, error);
+    if (rc < 0 || (rc = check_ids(options, error)) < 0 || !*options->spill)
         return rc;
 
     uint64_t available = 0;
@@ -144,6 +158,7 @@ void config_for_session(const struct options *options, struct session_config *ou
         .allow_root = options->allow_root,
         .read_only = options->flags & MS_RDONLY,
         .crash = options->crash,
+        .writeback = options->writeback,
         .daemon = options->daemon,
         .prefetch = options->daemon && !options->noprefetch,
         .colocate = options->nocolocate ? COLOCATE_NEVER

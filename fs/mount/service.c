@@ -13,6 +13,7 @@
 #include "fs/core/setattr.h"
 #include "fs/fuse/mappings.h"
 #include "fs/fuse/transport/transport.h"
+#include "fs/fuse/writeback.h"
 #include "fs/mount/config.h"
 #include "fs/mount/namespace.h"
 #include "fs/mount/path.h"
@@ -275,8 +276,10 @@ static int end(struct service *service, struct rescue *rescue, const struct mete
         target_defer(service->target, false);
     if (service->save_lock)
         save_lock_depart(service->save_lock);
-    if (service->transport.has_housekeeper)
+    if (service->transport.has_housekeeper) {
+        writeback_close(service->session);
         mappings_flush(service->session);
+    }
     int rc = remove_mount(service, true, error);
     if (service->server)
         server_stop(service->server);

@@ -31,7 +31,7 @@ struct options {
     unsigned max_read;   /* 0 if not given */
     unsigned long flags; /* mount(2)'s MS_* */
     bool allow_other, allow_root, delegate, auto_unmount, debug;
-    bool noxattr, noprefetch;
+    bool noxattr, noprefetch, writeback;
     bool colocate, nocolocate; /* at most one */
     bool daemon;               /* set by the caller: the process exists for this mount alone */
     bool transient;            /* set by the caller: it will have to unmount again */

@@ -211,6 +211,7 @@ const struct option_row options_table[] = {
     {"spill", "DIR", "move the coldest data to this disk", set_path, FIELD(spill)},
     {"crash", "MODEL", "track what a power cut would lose, by a model: strict, journal",
      .set = set_crash},
+    {"writeback", NULL, "let the kernel gather small writes", set_true, FIELD(writeback)},
     {"threads", "N", "workers that serve requests", set_threads, FIELD(threads)},
     {"spin", "N", "microseconds that a worker polls before it sleeps", set_spin, FIELD(spin)},
     {"colocate", NULL, "serve a lone caller on its own CPU; a busy machine can delay requests",

@@ -24,7 +24,7 @@ int copy_inode(struct fs *fs, struct inode *from, enum copy_purpose purpose, str
     if (!inode_is_dir(from))
         attr.nlink = 1;
     if (purpose == COPY_CLONE)
-        attr_stamp(&attr, STAMP_CTIME);
+        attr_stamp(fs, &attr, STAMP_CTIME);
 
     struct inode *copy;
     int rc = inode_new(fs, &attr, same_number ? from->node.ino : 0, inode_target(from), overdraft,

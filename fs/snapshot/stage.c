@@ -11,7 +11,7 @@ static int make_directory(struct fs *fs, uid_t uid, gid_t gid, uint64_t overdraf
                           struct inode **out)
 {
     struct node_attr attr = {.mode = S_IFDIR | 0755, .nlink = 2, .uid = uid, .gid = gid};
-    attr_stamp(&attr, STAMP_ATIME | STAMP_MTIME | STAMP_CTIME);
+    attr_stamp(fs, &attr, STAMP_ATIME | STAMP_MTIME | STAMP_CTIME);
     const int rc = inode_new(fs, &attr, 0, NULL, overdraft, out);
     if (!rc)
         (*out)->node.parent = &(*out)->node;

@@ -11,6 +11,7 @@ import contextlib
 import inspect
 import itertools
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -29,6 +30,8 @@ DEFAULT_TIMEOUT = 60
 def pytest_addoption(parser):
     parser.addoption("--tmpfs", action="store_true",
                      help="mount tmpfs in place of rcufs, to check what a test expects")
+    parser.addoption("--writeback", action="store_true",
+                     help="add that option to each mount that can have it")
 
 
 def pytest_configure(config):
@@ -37,13 +40,16 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "unsanitized: left out under ASan and TSan, as a test must "
                             "be that traces the daemon, replaces its malloc, or caps or measures "
                             "memory")
+    config.addinivalue_line("markers", "write_through: left out under --writeback, since it expects "
+                            "what the docs say that option changes")
     config.addinivalue_line("markers", "guest: runs only in the virtual machine of test-kernel")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not harness.IN_GUEST:
-        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("guest")])
-        items[:] = [item for item in items if not item.get_closest_marker("guest")]
+    unfit = {"guest": not harness.IN_GUEST, "write_through": config.getoption("--writeback", False)}
+    left_out = [item for item in items if any(unfit.get(mark.name) for mark in item.iter_markers())]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -182,6 +188,9 @@ def mount(request, mountpoint, tmpfs):
         def make(options="", user=harness.ME, **how):
             if request.config.getoption("--tmpfs", False):
                 return tmpfs(options, user)
+            if request.config.getoption("--writeback", False) and not re.search(
+                    r"(^|,)(mem=|spill=|crash=|noxattr)", options):
+                options += ",writeback"
             made = harness.Mount(request.getfixturevalue("rcufs"), mountpoint(user), user,
                                  options, **how)
             mounted.callback(made.close)

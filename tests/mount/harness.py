@@ -369,7 +369,7 @@ class Mount(Place):
 
     def __init__(self, binary, path, user, options="", prefix=(), env=None):
         super().__init__(path, user)
-        self.binary = binary
+        self.binary, self.options = binary, options
         self._log = path.with_name(path.name + ".log")
         self._judged = False
         with self._log.open("wb") as log:

@@ -130,6 +130,7 @@ class Writer:
 
     def __init__(self, fs, board, index, seed, scratch):
         self.fs, self.board, self.index = fs, board, index
+        self.writeback = "writeback" in fs.options
         self.random = random.Random(seed)
         self.pool = files.noise(FILE_SIZE, seed) + files.prose(2 * FILE_SIZE, seed)
         self.home, self.archive = fs.path / f"writer{index}", scratch / f"writer{index}.tar"
@@ -154,7 +155,9 @@ class Writer:
             while time.monotonic() < deadline or wanted - set(self.counts):
                 if self.board.stopped.value:
                     break
-                self.step()
+                # Once the time is up, what is missing is drawn more often, and gets room.
+                overdue = time.monotonic() >= deadline
+                self.step((wanted - set(self.counts)) | {"relax"} if overdue else set())
             self.check_all()
         except Exception:
             self.board.stopped.value = True
@@ -165,8 +168,13 @@ class Writer:
                 mapping.close()
         return self.counts
 
-    def step(self):
-        [method] = self.random.choices(list(WEIGHTS), WEIGHTS.values())
+    def step(self, urgent):
+        if "load" in urgent:
+            urgent = urgent | {"save"}
+        if "refused" in urgent:
+            urgent = urgent - {"relax"} | {"squeeze"}
+        [method] = self.random.choices(
+            list(WEIGHTS), [weight + 5 * (each.__name__ in urgent) for each, weight in WEIGHTS.items()])
         earlier, self.involved = self.involved, set()
         self.squeezes, self.began = self.board.squeezes.value, coarse_clock()
         self.history.append(method.__name__)
@@ -180,6 +188,10 @@ class Writer:
                 raise
             self.note(f"-> {error.strerror}")
             self.counts["refused"] += 1
+            # The kernel stamps a file before it asks the daemon for these.
+            if self.writeback and method.__name__ in ("allocate", "copy_range"):
+                for node in self.involved:
+                    node.touch(min(node.times["mtime"][0], node.times["ctime"][0]), "mtime", "ctime")
         # A reply that raced the last operation may have reached the kernel only now.
         self.check(self.involved | earlier)
 
@@ -567,8 +579,11 @@ class Writer:
     def remove(self):
         path, node = self.existing()
         self.rcufs("remove", path)
+        earliest = {each: each.times["ctime"][0] for _, each in node.walk()}
         for _, each in self.enter(path, None).walk():
             self.touch(each, "ctime")
+            if self.writeback:  # the kernel keeps its own ctime, and has not seen this
+                each.touch(earliest[each], "ctime")
 
     @operation(0.5, needs_room=True)
     def save(self):

@@ -1,6 +1,6 @@
 """Seeded random work against a model, with readers, mappings, commands and little room.
 
-RCUFS_SOAK_SEED chooses the seed, and RCUFS_SOAK_SECONDS the length of the four runs together.
+RCUFS_SOAK_SEED chooses the seed, and RCUFS_SOAK_SECONDS the length of the five runs together.
 A seed repeats its operations until timing makes the full mount refuse a different one.
 """
 
@@ -14,7 +14,7 @@ from soak import Board, Writer, read_beside
 
 SEED = int(os.environ.get("RCUFS_SOAK_SEED", 1))
 RUNS = {"root": (ROOT, ""), "user": (USER, ""), "evicting": (USER, ",mem=4m,spill={}"),
-        "logging": (USER, ",crash=journal")}
+        "logging": (USER, ",crash=journal"), "writeback": (USER, ",writeback")}
 SECONDS = float(os.environ.get("RCUFS_SOAK_SECONDS", 60)) / len(RUNS)
 WRITERS = 2
 

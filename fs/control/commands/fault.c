@@ -41,6 +41,10 @@ int control_do_fault(struct call *call)
 
     switch (body.step) {
     case FAULT_STEP_ADD:
+        if (call->session->config.writeback)
+            return error_set(&call->error, -EOPNOTSUPP,
+                             "fault rules cannot be used with writeback: write(2) would have "
+                             "succeeded before its fault");
         return fault_has_op(&body.rule, FAULT_READ) ? call_publish(call, add) : add(call, NULL);
     case FAULT_STEP_LIST:
         return faults_list(&call->session->faults, &call->result);

@@ -10,11 +10,18 @@
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
+#include "fs/fuse/writeback.h"
+
+double ops_attributes(const struct request *request, struct inode *inode, struct stat *out)
+{
+    const double seconds = attribute_cache_fill(request, inode, out);
+    return writeback_amend(request, inode, out) ? seconds : 0;
+}
 
 static void reply_attributes(fuse_req_t req, struct inode *inode)
 {
     struct stat attributes;
-    const double seconds = attribute_cache_fill(request_current(), inode, &attributes);
+    const double seconds = ops_attributes(request_current(), inode, &attributes);
     fuse_reply_attr(req, &attributes, seconds);
 }
 
@@ -28,7 +35,7 @@ void ops_statx(struct request *request)
     const struct session *const session = request->session;
     struct inode *const inode = request->claimed[0];
     struct stat is;
-    const double seconds = attribute_cache_fill(request, inode, &is);
+    const double seconds = ops_attributes(request, inode, &is);
     /* struct fuse_statx_out, whose body has the layout of statx(2)'s. */
     struct {
         uint64_t valid_seconds, unused[3];
@@ -61,7 +68,12 @@ void ops_statx(struct request *request)
 static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
     (void)file;
-    reply_attributes(req, session_inode(fuse_req_userdata(req), id));
+    struct inode *const inode = session_inode(fuse_req_userdata(req), id);
+    const int rc = writeback_refusal(request_current(), inode);
+    if (rc)
+        request_reply(req, rc);
+    else
+        reply_attributes(req, inode);
 }
 
 static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int valid,
@@ -71,7 +83,8 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
     struct request *const request = request_current();
     struct inode *const inode = session_inode(request->session, id);
     const struct session_control *const control = &request->session->control;
-    if (!valid && control->expecting && control->takes_write_check(control->context, request->in)) {
+    if (!(valid & ~FUSE_SET_ATTR_CTIME) && control->expecting &&
+        control->takes_write_check(control->context, request->in)) {
         reply_attributes(req, inode);
         return;
     }
@@ -83,22 +96,26 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
                   (valid & FUSE_SET_ATTR_GID ? CHANGE_GID : 0U) |
                   (valid & FUSE_SET_ATTR_SIZE ? CHANGE_SIZE : 0U) |
                   (valid & FUSE_SET_ATTR_ATIME ? CHANGE_ATIME : 0U) |
-                  (valid & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0U) | setid_drops(req, inode),
+                  (valid & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0U) |
+                  (valid & FUSE_SET_ATTR_CTIME ? CHANGE_CTIME : 0U) | setid_drops(req, inode),
         .mode = wanted->st_mode,
         .uid = wanted->st_uid,
         .gid = wanted->st_gid,
         .size = (uint64_t)wanted->st_size,
         .atime = valid & FUSE_SET_ATTR_ATIME_NOW ? now : wanted->st_atim,
         .mtime = valid & FUSE_SET_ATTR_MTIME_NOW ? now : wanted->st_mtim,
+        .ctime = wanted->st_ctim,
     };
 
     int rc = request->failure;
     if (!rc)
         rc = inode_change(request->session->fs, inode, &change, &request->progress);
-    if (rc)
+    if (rc) {
         request_reply(req, rc);
-    else
-        reply_attributes(req, inode);
+        return;
+    }
+    writeback_note_setattr(request, inode);
+    reply_attributes(req, inode);
 }
 
 /* size is what the caller has room for; 0 asks for the length alone. */
@@ -115,6 +132,7 @@ static void reply_xattr(fuse_req_t req, ssize_t length, size_t size)
 static void op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t size)
 {
     struct inode *const inode = session_inode(fuse_req_userdata(req), id);
+    writeback_note_getxattr(request_current(), inode, name, size);
     reply_xattr(req, xattr_get(inode, name, request_current()->scratch, MIN(size, TRANSFER_MAX)),
                 size);
 }

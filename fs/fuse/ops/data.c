@@ -19,6 +19,7 @@
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
 #include "fs/fuse/purge.h"
+#include "fs/fuse/writeback.h"
 
 #define LOSS_LOG_INTERVAL_NS UINT64_C(10000000000)
 
@@ -91,6 +92,7 @@ static void report_loss(struct session *session, struct inode *inode, uint64_t b
 {
     file_note_loss(session->fs, inode, bytes);
     mappings_drop_pages(session, inode, 0);
+    attribute_cache_expire(session, inode); /* so that writeback.h can stop its writers */
 
     const uint64_t now = thread_clock();
     uint64_t last = session->last_loss;
@@ -113,6 +115,9 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
 
     /* The kernel turns a direct write's short count into EIO, so one that has begun may finish. */
     progress->urgent = file->writepage || (file->flags & O_DIRECT && progress->done);
+    progress->acknowledged = file->writepage && request->session->config.writeback;
+    /* A mount that is ending gets no times from the kernel any more. */
+    progress->keeps_times = progress->acknowledged && !request->session->closed;
     struct data_cost cost = {0};
     if (file->writepage)
         cost = file_cost(inode, (uint64_t)offset, size);
@@ -131,6 +136,9 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
         report_loss(request->session, inode, size - progress->done, rc);
         progress->done = 0; /* the kernel would take a short count for a success */
     }
+    writeback_count(request);
+    if (progress->done)
+        writeback_note_change(request);
     fuse_reply_none(req);
     purge_answer(request, rc);
 }
@@ -160,6 +168,15 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
     const struct file_range from = {session_inode(session, from_id), (uint64_t)from_offset};
     const struct file_range to = {session_inode(session, to_id), (uint64_t)to_offset};
 
+    /* The kernel asks only for what it has. The rest is still in its cache, so it must copy. */
+    struct stat source;
+    inode_stat(from.inode, &source);
+    if (session->config.writeback && from.offset + length > (uint64_t)source.st_size &&
+        !request->progress.done) {
+        fuse_reply_err(req, EOPNOTSUPP);
+        return;
+    }
+
     /* The kernel cuts a long copy off a block boundary, and the next could then share nothing. */
     if (length > INT32_MAX / 2)
         length = INT32_MAX / 2 + 1;
@@ -179,8 +196,11 @@ static void op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence,
                      struct fuse_file_info *file)
 {
     (void)file;
+    /* Programs take EINVAL for a filesystem that cannot find holes. */
     const int64_t found =
-        file_seek(session_inode(fuse_req_userdata(req), id), (uint64_t)offset, whence);
+        request_current()->failure
+            ? -EINVAL
+            : file_seek(session_inode(fuse_req_userdata(req), id), (uint64_t)offset, whence);
     if (found < 0)
         fuse_reply_err(req, (int)-found);
     else

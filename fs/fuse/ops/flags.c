@@ -33,7 +33,7 @@ static int set_flags(fuse_req_t req, struct inode *inode, struct numbering bits,
     const struct request *const request = request_current();
     const int rc = inode_change(request->session->fs, inode, &change, NULL);
     /* The kernel does not expect a new ctime. */
-    attribute_cache_expire(request, inode);
+    attribute_cache_expire(request->session, inode);
     return rc;
 }
 

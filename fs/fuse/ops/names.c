@@ -19,7 +19,7 @@
 /* Gives the kernel the caller's reference. */
 static void lend(const struct session *session, struct inode *inode, struct fuse_entry_param *entry)
 {
-    entry->attr_timeout = attribute_cache_fill(request_current(), inode, &entry->attr);
+    entry->attr_timeout = ops_attributes(request_current(), inode, &entry->attr);
     entry->ino = session_node_id(session, inode);
     entry->generation = entry->ino == FUSE_ROOT_ID ? 0 : entry->attr.st_ino;
     entry->entry_timeout = CACHE_SECONDS;

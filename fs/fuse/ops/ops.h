@@ -22,3 +22,6 @@ static inline bool ops_names_itself(const char *name)
 {
     return (*name == '.' || *name == '/') && !name[1];
 }
+
+/* Gets the attributes for a reply, and returns for how many seconds the kernel may keep them. */
+double ops_attributes(const struct request *request, struct inode *inode, struct stat *out);

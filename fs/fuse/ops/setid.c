@@ -53,7 +53,8 @@ static unsigned drops_for(fuse_req_t req, const struct stat *attributes)
 unsigned setid_drops(fuse_req_t req, struct inode *inode)
 {
     const struct fuse_setattr_in *const raw = (const void *)(request_current()->in + 1);
-    const bool empty = !(raw->valid & ~(uint32_t)(FATTR_FH | FATTR_LOCKOWNER | FATTR_KILL_SUIDGID));
+    const uint32_t incidental = FATTR_FH | FATTR_LOCKOWNER | FATTR_KILL_SUIDGID | FATTR_CTIME;
+    const bool empty = !(raw->valid & ~incidental);
     if (!empty && !(raw->valid & FATTR_KILL_SUIDGID))
         return 0;
 
@@ -76,7 +77,7 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
     /* exec goes by the kernel's cached mode. */
     const struct session *const session = fuse_req_userdata(req);
     (void)inode_change(session->fs, inode, &(struct inode_change){.fields = drops}, NULL);
-    attribute_cache_expire(request_current(), inode);
+    attribute_cache_expire(request_current()->session, inode);
 }
 
 /* From Linux 6.0 the kernel has done this, and it knows the caller's capabilities. */

@@ -13,6 +13,7 @@
 #include "fs/fuse/errand.h"
 #include "fs/fuse/mappings.h"
 #include "fs/fuse/transport/loop.h"
+#include "fs/fuse/writeback.h"
 
 #define TICK_MS 1000
 #define BUSY_TICKS 3 /* memory is trimmed after a quiet tick, or after this many in any case */
@@ -35,6 +36,10 @@ static int answer_init(struct session *session, struct fuse_in_header *in, struc
         FUSE_NO_OPEN_SUPPORT | FUSE_NO_OPENDIR_SUPPORT | FUSE_HANDLE_KILLPRIV_V2;
     if ((session->kernel_flags & needed) != needed)
         return error_set(error, -EPROTO, "this kernel's FUSE is too old: rcufs needs Linux 5.11");
+
+    const int rc = writeback_check(session, error);
+    if (rc)
+        return rc;
 
     struct request init = {
         .session = session, .channel = session->channels, .in = in, .arrival = thread_clock()};

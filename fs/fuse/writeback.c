@@ -1,0 +1,283 @@
+#include "fs/fuse/writeback.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/xattr.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+#include "fs/core/export.h"
+#include "fs/core/file.h"
+#include "fs/core/inode.h"
+#include "fs/core/known.h"
+#include "fs/fuse/attribute_cache.h"
+#include "fs/fuse/caller_state.h"
+#include "fs/fuse/errand.h"
+#include "fs/fuse/notifier.h"
+
+#define MINOR_OF_LINUX_6_1 37
+#define SMALL_WRITE_MAX 16384
+/* The kernel writes a smaller file back in one pass. */
+#define ONE_PASS_BYTES (1 << 20)
+#define PATIENCE_NS (UINT64_C(10) * NSEC_PER_SEC)
+
+int writeback_check(const struct session *session, struct error *error)
+{
+    if (!session->config.writeback)
+        return 0;
+    /* Older kernels would take the offset of expire_blocks() for the file's new size. */
+    if (session->greeting.words[1] < MINOR_OF_LINUX_6_1 ||
+        !(session->kernel_flags & FUSE_WRITEBACK_CACHE))
+        return error_set(error, -EOPNOTSUPP, "writeback needs Linux 6.1 or later");
+    return 0;
+}
+
+static int expire_file(void *session, struct inode *inode)
+{
+    attribute_cache_expire(session, inode);
+    return 0;
+}
+
+void writeback_review(struct session *session)
+{
+    if (!session->config.writeback || session->full || fs_room(session->fs, false).space > 0 ||
+        fs_room(session->fs, true).space > 0 || atomic_exchange(&session->full, true))
+        return;
+    /* Without memory for the list of files, the next change tries again. */
+    if (known_visit_files(session->fs, expire_file, session))
+        session->full = false;
+}
+
+void writeback_close(struct session *session)
+{
+    if (!session->config.writeback)
+        return;
+    session->closed = true;
+    (void)known_visit_files(session->fs, expire_file, session);
+}
+
+/* A file has lost pages if the daemon had no memory for them, and more would follow. */
+static bool stops_writers(struct session *session, const struct inode *inode)
+{
+    if (session->full && fs_room(session->fs, true).space > 0) {
+        session->full = false;
+        writeback_review(session); /* a change in between has skipped its review */
+    }
+    return session->full || session->closed || file_is_damaged(inode);
+}
+
+int writeback_refusal(const struct request *request, struct inode *inode)
+{
+    struct session *const session = request->session;
+    const struct fuse_getattr_in *const body = (const void *)(request->in + 1);
+    if (!session->config.writeback || !(body->getattr_flags & FUSE_GETATTR_FH) ||
+        !S_ISREG(inode_mode(inode)) || !stops_writers(session, inode))
+        return 0;
+
+    /*
+     * After a reply that could not be cached, a read at the end of the file sends the same request.
+     * A request that has waited for space has been found to be a write's already.
+     */
+    struct stat attributes;
+    inode_stat(inode, &attributes);
+    const pid_t thread = session_caller(session, request->in);
+    if (!request->space_until && thread && caller_state_only_reads(thread, attributes.st_ino))
+        return 0;
+    return session->closed ? -ENOTCONN : session->full ? -ENOSPC : -ENOMEM;
+}
+
+/*
+ * A store of no bytes beyond the end of a file takes no lock and leaves the mode valid, so writes
+ * go on without requests. But stat(2) has to ask, and the kernel ignores the replies on their way.
+ */
+static void expire_blocks(const struct request *request)
+{
+    const struct {
+        struct fuse_out_header header;
+        struct fuse_notify_store_out body;
+    } message = {{sizeof message, FUSE_NOTIFY_STORE, 0},
+                 {.nodeid = request->in->nodeid, .offset = INT64_MAX - 1}};
+    (void)!write(request->channel->fd, &message, sizeof message);
+}
+
+static _Atomic uint64_t *writer_slot(const struct request *request)
+{
+    return &request->session->writers[request->in->nodeid / 64 % SESSION_WRITERS];
+}
+
+static uint64_t writer_key(const struct request *request)
+{
+    return request->in->nodeid ^ (uint64_t)request->in->pid << 40;
+}
+
+void writeback_note_getxattr(const struct request *request, struct inode *inode, const char *name,
+                             size_t size)
+{
+    /* Programs that want the capabilities give a buffer. */
+    if (!request->session->config.writeback || size || strcmp(name, XATTR_NAME_CAPS) != 0 ||
+        !S_ISREG(inode_mode(inode)))
+        return;
+    export_mark(inode, CACHE_WRITTEN);
+    export_mark(inode, CACHE_MAYBE_DIRTY);
+    *writer_slot(request) = writer_key(request);
+    if (stops_writers(request->session, inode))
+        attribute_cache_expire(request->session, inode);
+    else
+        expire_blocks(request);
+}
+
+/* Whether the request is a stat(2) or a permission check, as opposed to a read or a write. */
+static bool is_stat(const struct request *request)
+{
+    const struct fuse_getattr_in *const body = (const void *)(request->in + 1);
+    return (request->type == FUSE_GETATTR || request->type == OPCODE_STATX) &&
+           !(body->getattr_flags & FUSE_GETATTR_FH);
+}
+
+struct collection {
+    struct errand errand;
+    struct array invalidations;
+    uint64_t began;
+    int rc;
+};
+
+static void collect_pages(struct errand *errand)
+{
+    struct collection *const collection = (struct collection *)errand;
+    collection->rc = notifier_send(errand->session, &collection->invalidations);
+    invalidation_free(errand->session->fs, &collection->invalidations);
+}
+
+/* An invalidation writes dirty pages back. Only those that are new to the file change its blocks.
+ */
+static struct errand *start_collection(struct session *session, struct inode *inode)
+{
+    struct stat is;
+    inode_stat(inode, &is);
+    const uint64_t first = is.st_blocks * 512 < is.st_size ? 0 : (uint64_t)is.st_size;
+    struct array invalidations = {0};
+    struct collection *const collection = malloc(sizeof *collection);
+    if (!collection || invalidation_add_range(&invalidations, inode, first, UINT64_MAX)) {
+        free(collection);
+        return NULL;
+    }
+    *collection = (struct collection){.invalidations = invalidations, .began = thread_clock()};
+    if (errand_start(session, &collection->errand, collect_pages))
+        return &collection->errand;
+    invalidation_free(session->fs, &invalidations);
+    return NULL;
+}
+
+static bool needs_collection(const struct request *request, const struct inode *inode)
+{
+    /* A wrong hole would lose data, so this does not rely on guessing that the file is clean. */
+    if (request->type == FUSE_LSEEK)
+        return export_has_mark(inode, CACHE_WRITTEN) && !request->failure;
+    /* The invalidation makes the kernel ignore this reply, so it must not bring a new mode. */
+    return export_has_mark(inode, CACHE_MAYBE_DIRTY) && !export_has_mark(inode, CACHE_NEW_MODE) &&
+           *writer_slot(request) != writer_key(request);
+}
+
+bool writeback_delays(struct request *request)
+{
+    struct session *const session = request->session;
+    if (!session->config.writeback || !(is_stat(request) || request->type == FUSE_LSEEK))
+        return false;
+    struct inode *const inode = session_inode(session, request->in->nodeid);
+    if (!request->errand) {
+        if (!needs_collection(request, inode))
+            return false;
+        if (!request->queued)
+            return true;
+        /* The mark goes first, so that a write which the collection misses sets it again. */
+        (void)export_unmark(inode, CACHE_MAYBE_DIRTY);
+        request->errand = start_collection(session, inode);
+    }
+    const struct collection *const collection = (struct collection *)request->errand;
+    if (collection && collection->errand.done && !collection->rc)
+        return false;
+    if (collection && !collection->errand.done && thread_clock() - collection->began < PATIENCE_NS)
+        return true;
+    export_mark(inode, CACHE_MAYBE_DIRTY);
+    request->failure = -EAGAIN;
+    return false;
+}
+
+bool writeback_amend(const struct request *request, struct inode *inode, struct stat *attributes)
+{
+    if (!request->session->config.writeback || !S_ISREG(attributes->st_mode))
+        return true;
+    const bool is_query = request->type == FUSE_GETATTR || request->type == OPCODE_STATX;
+    const bool has_new_mode = is_query && export_unmark(inode, CACHE_NEW_MODE);
+    const bool is_dirty = export_has_mark(inode, CACHE_MAYBE_DIRTY);
+    if (is_dirty && !attributes->st_blocks)
+        attributes->st_blocks = 1;
+    if (stops_writers(request->session, inode))
+        return false;
+    if (!is_dirty)
+        return true;
+
+    /* The blocks are not final. A write asks for security.capability next, which expires them. */
+    if (!is_stat(request))
+        return is_query;
+    if (!has_new_mode)
+        expire_blocks(request);
+    return false;
+}
+
+void writeback_note_setattr(const struct request *request, struct inode *inode)
+{
+    const struct fuse_setattr_in *const body = (const void *)(request->in + 1);
+    /* The kernel has written every page back before it sends one of these. */
+    const bool is_clean = body->valid & (FATTR_MODE | FATTR_UID | FATTR_GID) ||
+                          (body->valid & FATTR_SIZE && !body->size);
+    if (!request->session->config.writeback)
+        return;
+    if (is_clean)
+        (void)export_unmark(inode, CACHE_MAYBE_DIRTY);
+    /*
+     * The times alone follow an unlink, for which the kernel lowers its own link count. It has
+     * lowered that twice if it had just been given the new count.
+     */
+    if ((body->valid & ~(uint32_t)FATTR_FH) == (FATTR_MTIME | FATTR_CTIME))
+        attribute_cache_settle(request, inode, request->in->pid);
+}
+
+void writeback_note_change(const struct request *request)
+{
+    struct session *const session = request->session;
+    if (!session->config.writeback)
+        return;
+    const unsigned type = request->type;
+    struct inode *const inode = request->claimed[type == FUSE_COPY_FILE_RANGE];
+    if (type == FUSE_SETXATTR || type == FUSE_REMOVEXATTR ||
+        (type == FUSE_WRITE && !drain_bytes(request->in))) {
+        /* An ACL, or the loss of a set-id bit, may have changed the mode. */
+        export_mark(inode, CACHE_NEW_MODE);
+    }
+    if (type != FUSE_WRITE && type != FUSE_COPY_FILE_RANGE && type != FUSE_FALLOCATE)
+        return;
+
+    /* Nothing tells of a close(2), but it leaves a small file clean. The next write marks it again.
+     */
+    struct stat attributes;
+    inode_stat(inode, &attributes);
+    if (attributes.st_blocks && attributes.st_size < ONE_PASS_BYTES &&
+        export_unmark(inode, CACHE_MAYBE_DIRTY))
+        attribute_cache_expire(session, inode);
+    /* The writer may be waiting for this very reply. */
+    writeback_review(session);
+}
+
+void writeback_count(const struct request *request)
+{
+    const struct session *const session = request->session;
+    const struct fuse_write_in *const write = (const void *)(request->in + 1);
+    /* A file's first write costs a request either way. */
+    if (write->size <= SMALL_WRITE_MAX && write->offset && !(write->flags & (O_DIRECT | O_DSYNC)) &&
+        !(write->write_flags & FUSE_WRITE_CACHE))
+        atomic_fetch_add_explicit(&session->counts[cpu_slot(session->count_slots)].small_writes, 1,
+                                  memory_order_relaxed);
+}
