@@ -4,12 +4,14 @@ import contextlib
 import json
 import os
 import re
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from harness import (MNT_DETACH, MS_BIND, ROOT, USER, libc, need_root, slept, sys_mount,
+from files import opened
+from harness import (MNT_DETACH, MS_BIND, ROOT, USER, Place, libc, need_root, slept, sys_mount,
                      wait_until)
 
 CPUS = sorted(os.sched_getaffinity(0))
@@ -39,7 +41,22 @@ def calling_from(mount, cpu):
         caller.kill()
 
 
-def test_only_a_daemon_that_can_undo_it_colocates_unasked(mount):
+# A daemon that leads its process group may take a session of its own. One that does not may not.
+OWN_GROUP = [sys.executable, "-Sc", "import os, sys; os.setsid(); os.execv(sys.argv[1], sys.argv[1:])"]
+
+
+def sessions_count():
+    """Whether the scheduler groups this test's processes by session."""
+    switch = Path("/proc/sys/kernel/sched_autogroup_enabled")
+    groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().split())
+    [path] = [path for names, path in groups.items() if "cpu" in names.split(",")] or [None]
+    top = Path("/sys/fs/cgroup", *groups.get("", "/").split("/")[:2])
+    return (switch.exists() and switch.read_text() == "1\n"
+            and os.stat("/proc/self/ns/cgroup").st_ino == 0xEFFFFFFB
+            and (path == "/" if path else top.exists() and not (top / "cpu.weight").exists()))
+
+
+def test_an_idle_class_worker_is_the_default_only_where_it_cannot_be_starved(mount):
     need_root("for the right to leave SCHED_IDLE")
     if len(CPUS) < 2:
         pytest.skip("needs two CPUs")
@@ -47,20 +64,35 @@ def test_only_a_daemon_that_can_undo_it_colocates_unasked(mount):
     assert not colocated_worker(mount("colocate,nocolocate", ROOT))
     assert not colocated_worker(mount("", USER, prefix=NO_RIGHT_TO_NICE))
     assert colocated_worker(mount("nocolocate,colocate", USER, prefix=NO_RIGHT_TO_NICE))
+    alone = mount("", USER, prefix=NO_RIGHT_TO_NICE + OWN_GROUP)
+    assert bool(colocated_worker(alone)) == sessions_count()
+
+
+def test_a_session_does_not_count_in_what_may_be_a_container(mount):
+    need_root("for a cgroup namespace")
+    contained = ["unshare", "--cgroup", "setpriv", "--bounding-set=-sys_nice", *NO_RIGHT_TO_NICE]
+    assert not colocated_worker(mount("", ROOT, prefix=contained + OWN_GROUP))
 
 
 @pytest.fixture
-def colocating(mount, user, scratch):
-    """A mount whose daemon is told that the machine is idle, whatever other tests are doing."""
+def running_tasks(namespace, scratch):
+    """Sets how many tasks daemons are told are running, whatever other tests are doing."""
     need_root("to cover /proc/loadavg")
     if len(CPUS) < 2:
         pytest.skip("needs two CPUs")
-    (scratch / "loadavg").write_text("0.00 0.00 0.00 1/100 1\n")
+
+    def tell(count):
+        with opened(scratch / "loadavg") as fd:
+            os.write(fd, f"0.00 0.00 0.00 {count:05}/100 1\n".encode())
+    tell(1)
     sys_mount(scratch / "loadavg", "/proc/loadavg", flags=MS_BIND)
-    try:
-        yield mount("colocate", user)
-    finally:
-        libc.umount2(b"/proc/loadavg", MNT_DETACH)
+    yield tell
+    libc.umount2(b"/proc/loadavg", MNT_DETACH)
+
+
+@pytest.fixture
+def colocating(running_tasks, mount, user):
+    return mount("colocate", user)
 
 
 def await_following(worker, cpu):
@@ -92,6 +124,39 @@ def test_other_workers_take_over_when_the_cpu_is_wanted(colocating):
             hog.wait()
 
 
+def test_a_default_daemon_follows_a_lone_caller_from_a_session_of_its_own(running_tasks, rcufs,
+                                                                           mountpoint):
+    place = Place(mountpoint(USER), USER)
+    USER.run(*NO_RIGHT_TO_NICE, rcufs, place.path)
+    place.pid = json.loads(USER.run(rcufs, "stats", "--json", place.path).stdout)["pid"]
+    assert os.getsid(place.pid) == os.getsid(0)
+    worker = colocated_worker(place)
+    assert bool(worker) == sessions_count()
+    if worker:
+        with calling_from(place, CPUS[0]):
+            await_following(worker, CPUS[0])
+            assert os.getsid(place.pid) == place.pid
+    wait_until(lambda: not USER.run(rcufs, "unmount", place.path, check=False).returncode, "unmount")
+
+
+def test_an_ordinary_worker_follows_a_lone_caller_on_a_crowded_machine(running_tasks, mount, user):
+    running_tasks(10000)
+    fs = mount("", user)
+
+    def placements():
+        return {(frozenset(os.sched_getaffinity(int(task))), os.sched_getscheduler(int(task)))
+                for task in os.listdir(f"/proc/{fs.pid}/task")}
+    free = (frozenset(CPUS), os.SCHED_OTHER)
+    for cpu in CPUS[:2]:
+        with calling_from(fs, cpu):
+            wait_until(lambda: placements() == {free, (frozenset({cpu}), os.SCHED_OTHER)},
+                       "a worker to follow")
+    running_tasks(1)
+    with calling_from(fs, CPUS[0]):
+        wait_until(lambda: all(each == free for each in placements() if each[1] == os.SCHED_OTHER),
+                   "the worker to be let go")
+
+
 def group_nice(pid):
     try:
         group = Path(f"/proc/{pid}/autogroup").read_text()
@@ -114,7 +179,7 @@ def test_a_daemon_defers_to_callers_in_another_session(rcufs, mountpoint, user, 
     if len(CPUS) < 2:
         pytest.skip("needs two CPUs")
     path = mountpoint(user)
-    user.run(*launcher, rcufs, path)
+    user.run(*launcher, rcufs, path, "-o", "nocolocate")
     daemon = json.loads(user.run(rcufs, "stats", "--json", path).stdout)["pid"]
     if not launcher:
         user.call(call_for, 0.5, path, False)
