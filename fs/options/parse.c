@@ -214,7 +214,7 @@ const struct option_row options_table[] = {
     {"writeback", NULL, "let the kernel gather small writes", set_true, FIELD(writeback)},
     {"threads", "N", "workers that serve requests", set_threads, FIELD(threads)},
     {"spin", "N", "microseconds that a worker polls before it sleeps", set_spin, FIELD(spin)},
-    {"colocate", NULL, "serve a lone caller on its own CPU; a busy machine can delay requests",
+    {"colocate", NULL, "follow a lone caller even where a CPU hog could delay a request",
      set_colocation, FIELD(colocate)},
     {"nocolocate", NULL, "let no worker follow a caller", set_colocation, FIELD(nocolocate)},
     {"noprefetch", NULL, "do not read around random reads", set_true, FIELD(noprefetch)},

@@ -183,6 +183,7 @@ def test_cold_data_makes_the_round_trip(mount, scratch, user):
     assert (mount(f"{budget},load={scratch}/a.tar", user).call(contents) == files) is True
 
 
+@pytest.mark.write_through
 def test_a_full_mount_is_saved(mount, scratch):
     fs = mount("size=1m,nr_inodes=2")
     fs.call(fill, "file")

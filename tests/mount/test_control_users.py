@@ -463,6 +463,7 @@ def test_a_snapshot_is_private_to_its_maker(shared, maker):
 
 @pytest.mark.options("size=4m,nr_inodes=40")
 @pytest.mark.parametrize("removal", ["rm -r", "remove"])
+@pytest.mark.write_through
 def test_a_users_snapshots_are_charged_until_their_directory_goes(shared, removal):
     def use():
         return [shared.fs.stats()[key] for key in ("used", "inodes")]

@@ -108,6 +108,7 @@ def test_a_50_pib_file_costs_what_is_written():
 
 
 @pytest.mark.options("size=8g")
+@pytest.mark.write_through
 def test_sizes_and_offsets_past_4_gib_keep_their_high_bits():
     far = 5 * GIB
     assert available() == 8 * GIB
@@ -168,6 +169,7 @@ def test_zero_range_zeroes_and_reserves(keep_size):
     assert_holds("f", data[:77].ljust(len(data) if keep_size else 3 * BLOCK, b"\0"))
 
 
+@pytest.mark.write_through
 def test_copy_file_range_shares_blocks_until_one_side_changes():
     data = noise(4 * MIB)
     write("a", data)

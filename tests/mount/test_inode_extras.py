@@ -27,6 +27,7 @@ def birth(path):
     return seconds * 10**9 + nanoseconds if known else None
 
 
+@pytest.mark.write_through
 def test_a_file_keeps_its_birth_time_and_a_clone_gets_its_own(mount):
     fs = mount()
     before = time.time_ns()
@@ -55,6 +56,7 @@ def flags(path, new=None):
         return struct.unpack("i", fcntl.ioctl(fd, GETFLAGS, bytes(4)))[0]
 
 
+@pytest.mark.write_through
 def test_flags_are_kept_inherited_and_rolled_back(mount):
     fs = mount()
     os.mkdir(fs.path / "d")

@@ -158,6 +158,7 @@ def test_a_stopped_daemon_carries_on_when_continued(fs, load):
 
 
 @as_user
+@pytest.mark.write_through
 def test_a_signal_ends_a_daemon_whose_writers_wait_for_space(mount, user):
     def write_on():
         write("orphan", bytes(BLOCK))

@@ -46,6 +46,7 @@ def test_statfs_counts_blocks_and_inodes(inside):
 
 @small
 @pytest.mark.parametrize("chunk", [PAGE, 100003, 5 * MIB])
+@pytest.mark.write_through
 def test_write_fails_exactly_at_the_limit_and_harms_nothing(inside, chunk):
     data = noise(chunk)
     write("earlier", noise(MIB))
@@ -56,6 +57,7 @@ def test_write_fails_exactly_at_the_limit_and_harms_nothing(inside, chunk):
 
 
 @small
+@pytest.mark.write_through
 def test_many_writers_share_the_limit_exactly(inside):
     writers = [Child(lambda: fill(f"f{n}", noise((n + 1) * PAGE))) for n in range(8)]
     accepted = [writer.result() for writer in writers]
@@ -64,6 +66,7 @@ def test_many_writers_share_the_limit_exactly(inside):
 
 
 @small
+@pytest.mark.write_through
 def test_a_full_mount_still_overwrites_renames_and_deletes(inside):
     fill("f")
     with opened("f") as fd:
@@ -122,6 +125,7 @@ def test_an_inode_can_be_used_again_at_once(inside):
 
 
 @small
+@pytest.mark.write_through
 def test_fallocate_reserves_all_or_nothing(inside):
     with opened("reserved") as fd:
         with fails(errno.ENOSPC):
@@ -136,6 +140,7 @@ def test_fallocate_reserves_all_or_nothing(inside):
 
 
 @small
+@pytest.mark.write_through
 def test_shared_blocks_need_space_to_change_unless_fallocate_reserved_it(inside):
     write("original", noise(MIB))
     with opened("original") as original, opened("copy") as copy:
@@ -263,12 +268,14 @@ def exhaust_memory():
 
 
 @as_user
+@pytest.mark.write_through
 def test_a_daemon_started_under_an_address_space_cap_survives_reaching_it(mount, user):
     need_programs("prlimit")
     mount("size=4g,threads=2", user, prefix=["prlimit", f"--as={256 * MIB}"]).call(exhaust_memory)
 
 
 @as_user
+@pytest.mark.write_through
 def test_a_daemon_survives_a_cap_set_while_it_serves(mount, user):
     fs = mount("size=4g", user)
     cap = fs.proc_status("VmSize") + 40 * MIB

@@ -84,6 +84,7 @@ def test_nothing_is_prefetched_with(mount, options):
     assert not helpers(fs)
 
 
+@pytest.mark.write_through
 def test_nothing_is_prefetched_while_there_is_a_fault_rule(mount):
     fs = mount()
     fs.call(write, "f", CONTENT)
@@ -147,6 +148,7 @@ def asynchronous_writer(name):
         yield write_page
 
 
+@pytest.mark.write_through
 def test_a_direct_write_is_asynchronous(mount):
     fs = mount()
     fs.call(write, "f", CONTENT)

@@ -41,6 +41,7 @@ def test_warm_reads_reach_the_daemon_zero_times(inside):
 
 
 @as_root
+@pytest.mark.write_through
 def test_warm_reads_are_free_for_a_user_who_owns_nothing(inside):
     def read_all():
         for work in [*READS.values()] * 3:
@@ -52,6 +53,7 @@ def test_warm_reads_are_free_for_a_user_who_owns_nothing(inside):
     assert requests_during(inside, lambda: OTHER.call(read_all)) == {}
 
 
+@pytest.mark.write_through
 def test_a_write_is_one_request_and_fsync_and_close_are_none(inside):
     def append():
         with opened("f", os.O_WRONLY | os.O_APPEND) as fd:

@@ -140,6 +140,7 @@ def test_access_follows_the_restored_mode_and_acl(inside):
             OTHER.call(read, name)
 
 
+@pytest.mark.write_through
 def test_unchanged_files_keep_their_caches(inside):
     def requests():
         return Counter({name: entry["count"] for name, entry in inside.stats()["requests"].items()})
@@ -277,6 +278,7 @@ def test_a_mapping_stays_on_the_file_that_a_rollback_replaces(inside):
 
 
 @pytest.mark.options("size=2m,nr_inodes=40")
+@pytest.mark.write_through
 def test_a_full_mount_is_rolled_back_with_its_files_open(inside):
     for number in range(10):
         write(f"old{number}", noise(25 * PAGE, number))

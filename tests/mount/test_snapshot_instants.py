@@ -35,6 +35,7 @@ def by_copy(fd, version):
 
 @pytest.mark.parametrize("change", [by_write, by_copy])
 @pytest.mark.parametrize("budget", ["mem=1m,spill={}", "threads=4"], ids=["spilling", "hot"])
+@pytest.mark.write_through
 def test_no_copy_holds_half_of_a_change(mount, scratch, budget, change):
     fs = mount("size=1g," + budget.format(scratch))
     write(fs.path / "file", record(0) * RECORDS)

@@ -186,6 +186,7 @@ def test_commands_can_run_at_the_same_time(populated):
 
 
 @pytest.mark.parametrize("options", ["threads=4", "threads=1"])
+@pytest.mark.write_through
 def test_killing_the_daemon_in_a_rollback_leaves_nobody_hung(mount, user, options):
     fs = mount(options, user)
     fs.call(populate)
@@ -202,6 +203,7 @@ def test_killing_the_daemon_in_a_rollback_leaves_nobody_hung(mount, user, option
     fs.rcufs("unmount", fs.path)
 
 
+@pytest.mark.write_through
 def test_killing_the_command_in_a_rollback_leaves_a_working_mount(fs):
     fs.call(populate)
     expected = fs.call(survey)

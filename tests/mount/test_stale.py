@@ -105,6 +105,7 @@ def test_the_bytes_of_a_refused_write_are_gone_when_it_returns(inside, cached, o
 
 
 @pytest.mark.options("size=1m")
+@pytest.mark.write_through
 def test_only_the_stored_part_of_a_short_write_can_be_read(inside):
     with opened("f") as fd:
         os.ftruncate(fd, 2 * harness.MIB)
@@ -114,6 +115,7 @@ def test_only_the_stored_part_of_a_short_write_can_be_read(inside):
         assert_holds("f", (bytes(100) + b"n" * count).ljust(2 * harness.MIB, b"\0"))
 
 
+@pytest.mark.write_through
 def test_a_mapping_does_not_show_a_write_that_a_rule_refused(inside):
     write("f", OLD)
     with opened("f") as fd, mmap.mmap(fd, 0) as mapping:

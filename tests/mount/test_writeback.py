@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import resource
 import signal
 import time
 
@@ -234,3 +235,19 @@ def test_it_is_suggested_after_many_small_writes(rcufs, namespace, options, size
         $0 stats $TMPDIR >&2; $0 stats --json $TMPDIR""", rcufs)
     assert done.stderr.count("-o writeback would speed them up") == 2 * helps
     assert json.loads(done.stdout)["writeback_would_help"] is helps
+
+
+@pytest.mark.unsanitized
+def test_writes_stop_once_the_daemon_has_no_memory_for_them(mount):
+    fs = mount("writeback,size=2g")
+    cap = fs.proc_status("VmSize") + 16 * MIB
+    resource.prlimit(fs.pid, resource.RLIMIT_AS, (cap, resource.RLIM_INFINITY))
+    fd = os.open(fs.path / "f", os.O_WRONLY | os.O_CREAT)
+    with fails(errno.ENOMEM):
+        for _ in range(1024 * MIB // len(CHUNK)):
+            os.write(fd, CHUNK)
+    with fails(errno.ENOMEM, errno.EIO):
+        os.close(fd)
+    resource.prlimit(fs.pid, resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+    assert "were lost" in fs.rcufs("unmount", fs.path, check=False).stderr
+    assert fs.wait() == 1
