@@ -6,7 +6,6 @@ import platform
 import pwd
 import re
 import signal
-import stat
 import subprocess
 import sys
 import time
@@ -66,7 +65,7 @@ def account(text: str) -> pwd.struct_passwd:
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scripts/bench", formatter_class=argparse.RawDescriptionHelpFormatter,
-        description="Measure rcufs beside tmpfs, the disk, and bindfs and fuse-overlayfs on tmpfs.\n"
+        description="Measure rcufs beside tmpfs, the disk, bindfs and fuse-overlayfs.\n"
                     "They take turns in each round. The status is 1 if a trial of rcufs failed.",
         epilog="workloads:\n" + "\n".join(f"  {name:21} {summary}"
                                           for name, summary in SUMMARIES.items()))
@@ -229,10 +228,9 @@ def main() -> int:
             raise ValueError(f"{arguments.tmpfs} is not a tmpfs")
         if os.geteuid() and arguments.user:
             raise ValueError("only root can give --user")
-        if not arguments.saved and not os.geteuid() and not all(
-                path.stat().st_mode & stat.S_IXOTH
-                or arguments.user.pw_uid in (0, path.stat().st_uid)
-                for path in build.resolve().parents):
+        if not arguments.saved and not os.geteuid() and subprocess.call(
+                ["test", "-x", build.parent], user=arguments.user.pw_uid, extra_groups=[],
+                group=arguments.user.pw_gid):
             raise ValueError(f"{arguments.user.pw_name} cannot reach {build}; build elsewhere, "
                              "or give --user")
         if arguments.json and not os.access(arguments.json.parent, os.W_OK):

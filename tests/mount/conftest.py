@@ -40,8 +40,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "unsanitized: left out under ASan and TSan, as a test must "
                             "be that traces the daemon, replaces its malloc, or caps or measures "
                             "memory")
-    config.addinivalue_line("markers", "write_through: left out under --writeback, since it expects "
-                            "what the docs say that option changes")
+    config.addinivalue_line("markers", "write_through: left out under --writeback, since it "
+                            "expects what the docs say that option changes")
     config.addinivalue_line("markers", "guest: runs only in the virtual machine of test-kernel")
 
 

@@ -38,6 +38,7 @@ class Board:
     def __init__(self, writers):
         self.stopped = FORK.RawValue(ctypes.c_bool)
         self.squeezes = FORK.RawValue(ctypes.c_long)  # odd while the mount may be full
+        self.saving = FORK.Lock()  # a save holds on to the space of the filler
         self.targets = [FORK.RawArray(ctypes.c_char, PAGE) for _ in range(writers)]
 
 
@@ -173,8 +174,8 @@ class Writer:
             urgent = urgent | {"save"}
         if "refused" in urgent:
             urgent = urgent - {"relax"} | {"squeeze"}
-        [method] = self.random.choices(
-            list(WEIGHTS), [weight + 5 * (each.__name__ in urgent) for each, weight in WEIGHTS.items()])
+        weights = [weight + 5 * (each.__name__ in urgent) for each, weight in WEIGHTS.items()]
+        [method] = self.random.choices(list(WEIGHTS), weights)
         earlier, self.involved = self.involved, set()
         self.squeezes, self.began = self.board.squeezes.value, coarse_clock()
         self.history.append(method.__name__)
@@ -191,7 +192,8 @@ class Writer:
             # The kernel stamps a file before it asks the daemon for these.
             if self.writeback and method.__name__ in ("allocate", "copy_range"):
                 for node in self.involved:
-                    node.touch(min(node.times["mtime"][0], node.times["ctime"][0]), "mtime", "ctime")
+                    earliest = min(node.times["mtime"][0], node.times["ctime"][0])
+                    node.touch(earliest, "mtime", "ctime")
         # A reply that raced the last operation may have reached the kernel only now.
         self.check(self.involved | earlier)
 
@@ -516,8 +518,9 @@ class Writer:
     def relax(self):
         if self.index or not self.squeezes % 2:
             raise Unsuited
-        os.truncate(self.fs.path / "filler", 0)
-        self.board.squeezes.value += 1
+        with self.board.saving:
+            os.truncate(self.fs.path / "filler", 0)
+            self.board.squeezes.value += 1
 
     # Commands.
 
@@ -588,7 +591,8 @@ class Writer:
     @operation(0.5, needs_room=True)
     def save(self):
         self.saved = None
-        self.rcufs("save", self.fs.path, self.archive, top=self.tree)
+        with self.board.saving:
+            self.rcufs("save", self.fs.path, self.archive, top=self.tree)
         # Loading an archive with the filler in it would fill the mount unannounced.
         self.saved = None if self.may_be_full() else self.tree.copy()
 

@@ -6,6 +6,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from files import noise, opened, write
 from harness import MIB, OTHER, as_root, need_programs, slept, wait_until
 from traffic import ROUNDS, requests_during

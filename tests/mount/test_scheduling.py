@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import sys
 import time
 from pathlib import Path
 
@@ -41,8 +40,7 @@ def calling_from(mount, cpu):
         caller.kill()
 
 
-# A daemon that leads its process group may take a session of its own. One that does not may not.
-OWN_GROUP = [sys.executable, "-Sc", "import os, sys; os.setsid(); os.execv(sys.argv[1], sys.argv[1:])"]
+OWN_SESSION = ["setsid"]
 
 
 def sessions_count():
@@ -64,14 +62,14 @@ def test_an_idle_class_worker_is_the_default_only_where_it_cannot_be_starved(mou
     assert not colocated_worker(mount("colocate,nocolocate", ROOT))
     assert not colocated_worker(mount("", USER, prefix=NO_RIGHT_TO_NICE))
     assert colocated_worker(mount("nocolocate,colocate", USER, prefix=NO_RIGHT_TO_NICE))
-    alone = mount("", USER, prefix=NO_RIGHT_TO_NICE + OWN_GROUP)
+    alone = mount("", USER, prefix=NO_RIGHT_TO_NICE + OWN_SESSION)
     assert bool(colocated_worker(alone)) == sessions_count()
 
 
 def test_a_session_does_not_count_in_what_may_be_a_container(mount):
     need_root("for a cgroup namespace")
     contained = ["unshare", "--cgroup", "setpriv", "--bounding-set=-sys_nice", *NO_RIGHT_TO_NICE]
-    assert not colocated_worker(mount("", ROOT, prefix=contained + OWN_GROUP))
+    assert not colocated_worker(mount("", ROOT, prefix=contained + OWN_SESSION))
 
 
 @pytest.fixture
@@ -124,8 +122,7 @@ def test_other_workers_take_over_when_the_cpu_is_wanted(colocating):
             hog.wait()
 
 
-def test_a_default_daemon_follows_a_lone_caller_from_a_session_of_its_own(running_tasks, rcufs,
-                                                                           mountpoint):
+def test_by_default_a_worker_follows_from_a_session_of_its_own(running_tasks, rcufs, mountpoint):
     place = Place(mountpoint(USER), USER)
     USER.run(*NO_RIGHT_TO_NICE, rcufs, place.path)
     place.pid = json.loads(USER.run(rcufs, "stats", "--json", place.path).stdout)["pid"]
@@ -136,7 +133,8 @@ def test_a_default_daemon_follows_a_lone_caller_from_a_session_of_its_own(runnin
         with calling_from(place, CPUS[0]):
             await_following(worker, CPUS[0])
             assert os.getsid(place.pid) == place.pid
-    wait_until(lambda: not USER.run(rcufs, "unmount", place.path, check=False).returncode, "unmount")
+    wait_until(lambda: not USER.run(rcufs, "unmount", place.path, check=False).returncode,
+               "the unmount")
 
 
 def test_an_ordinary_worker_follows_a_lone_caller_on_a_crowded_machine(running_tasks, mount, user):
