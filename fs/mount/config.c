@@ -157,6 +157,7 @@ void config_for_session(const struct options *options, struct session_config *ou
         .debug = options->debug,
         .allow_root = options->allow_root,
         .read_only = options->flags & MS_RDONLY,
+        .delegate = options->delegate,
         .crash = options->crash,
         .writeback = options->writeback,
         .daemon = options->daemon,

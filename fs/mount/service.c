@@ -210,7 +210,6 @@ static int serve(struct service *service, const struct options *options, struct 
     config_for_session(options, &config);
     config.outlasts = service->target || !config.daemon;
     config.covers_dev = !strcmp(service->path, "/dev");
-    config.delegate = options->delegate;
     config.inherited = !*service->path;
     config.device = service->device;
 

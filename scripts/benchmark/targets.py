@@ -83,6 +83,7 @@ TARGETS = [
     Target("cycle-rollback-change", ">=", 10, TMPFS),
     Target("cycle-rollback-read", ">=", 3, TMPFS),
     Target("cycle-clone-read", ">=", 1, TMPFS),
+    Target("volume", ">=", 5, TMPFS),
     Target("load", ">", 1, TMPFS),
     Target("crash-dbench", ">=", 0.8, RCUFS, STRICT),
     Target("crash/crash", ">", 0.5, RCUFS, rival_row="crash/rollback"),
