@@ -191,6 +191,12 @@ void fs_statfs(struct fs *fs, struct statvfs *out)
     };
 }
 
+void fs_prepare_write(struct fs *fs, uint32_t bytes)
+{
+    if (!fs->store.cold)
+        pages_prepare(&fs->store.pages, bytes / PAGE_BYTES);
+}
+
 struct fs_room fs_room(struct fs *fs, bool exact)
 {
     struct store *const store = &fs->store;

@@ -76,6 +76,9 @@ struct fs_room {
 /* Unless it is exact, this takes no lock, and may leave out a few batches of each CPU. */
 struct fs_room fs_room(struct fs *fs, bool exact);
 
+/* Gets memory ready for a write of that many bytes. Context: no lock held. */
+void fs_prepare_write(struct fs *fs, uint32_t bytes);
+
 /* Whether some thread is freeing snapshots, so that space is on its way. */
 bool fs_is_freeing(const struct fs *fs);
 

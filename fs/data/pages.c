@@ -192,6 +192,15 @@ bool pages_alloc(struct pages *pages, char **out, unsigned count)
     return false;
 }
 
+void pages_prepare(struct pages *pages, unsigned count)
+{
+    uint64_t available = 0;
+    for (unsigned i = 0; i < pages->count; i++)
+        available += atomic_load_explicit(&pages->arenas[i].available, memory_order_relaxed);
+    if (available < count)
+        (void)arena_grow(pages, &pages->arenas[cpu_slot(pages->count)]);
+}
+
 static struct chunk *chunk_of(char *page)
 {
     return (struct chunk *)(page - (uintptr_t)page % CHUNK_BYTES);

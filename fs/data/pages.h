@@ -45,5 +45,8 @@ uint64_t pages_destroy(struct pages *pages);
 bool pages_alloc(struct pages *pages, char **out, unsigned count);
 void pages_free(struct pages *pages, char *const *list, unsigned count);
 
+/* Faults in one more mapping if fewer than count pages are free. */
+void pages_prepare(struct pages *pages, unsigned count);
+
 /* Gives every free page back to the system. */
 void pages_trim(struct pages *pages);

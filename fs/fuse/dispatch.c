@@ -19,6 +19,7 @@
 
 /* Freeing this much takes long enough that a full mount should know that it is going on. */
 #define LONG_FORGET_BLOCKS 8192
+#define LARGE_WRITE_BYTES 65536
 
 /* Not an opcode: the control channel's ioctls are counted apart from those of programs. */
 #define TYPE_CONTROL (SESSION_REQUEST_TYPES - 1)
@@ -331,6 +332,9 @@ static enum request_wait handle(struct request *request)
         session->mapped_ended += drain_bytes(request->in);
     if (class == CLASS_CHANGE)
         mappings_review(session);
+    /* The page faults for the next large write overlap with the writer's own copying. */
+    if (request->type == FUSE_WRITE && request->progress.done >= LARGE_WRITE_BYTES)
+        fs_prepare_write(session->fs, (uint32_t)request->progress.done);
     if (class == CLASS_CHANGE || request->type == FUSE_FORGET || request->type == FUSE_BATCH_FORGET)
         session_request_trim(session);
     return WAIT_NONE;

@@ -1,5 +1,6 @@
 """Whole jobs as people run them, each with its clean-up."""
 
+import json
 import re
 import time
 from collections.abc import Callable
@@ -14,7 +15,8 @@ from .trial import Trial, Workload
 LOG_WRITES = 100000
 RANDOM_MIB, SEQUENTIAL_MIB = 64, 256
 
-Job = Callable[[Path], object]
+# Returns the milliseconds of its own time that were not the job, if it knows of any.
+Job = Callable[[Path], float | None]
 
 
 def git(trial: Trial) -> Job:
@@ -51,13 +53,21 @@ def sqlite(trial: Trial) -> Job:
 
 
 def log(trial: Trial) -> Job:
-    return lambda directory: trial.drive("log", directory, LOG_WRITES)
+    def job(directory: Path) -> None:
+        trial.drive("log", directory, LOG_WRITES)
+    return job
 
 
 def fio(pattern: str, kib: int, mib: int, trial: Trial) -> Job:
-    return lambda directory: run(
-        "fio", "--name=job", "--ioengine=psync", f"--directory={directory}", f"--rw={pattern}",
-        f"--bs={kib}k", f"--size={mib}m", "--fallocate=none", "--end_fsync=1", "--thread")
+    def job(directory: Path) -> float:
+        began = time.perf_counter()
+        output = run("fio", "--output-format=json", "--name=job", "--ioengine=psync", "--thread",
+                     f"--directory={directory}", f"--rw={pattern}", f"--bs={kib}k",
+                     f"--size={mib}m", "--fallocate=none", "--end_fsync=1")
+        # fio idles for some tenths of a second, which would make every contender look alike.
+        report = json.loads(output[output.index("{"):])
+        return (time.perf_counter() - began) * 1e3 - float(report["jobs"][0]["write"]["runtime"])
+    return job
 
 
 def timed(prepare: Callable[[Trial], Job], trial: Trial) -> None:
@@ -67,9 +77,9 @@ def timed(prepare: Callable[[Trial], Job], trial: Trial) -> None:
             directory = mount.directory / "job"
             began = time.perf_counter()
             directory.mkdir()
-            job(directory)
+            idle = job(directory) or 0
             run("rm", "-rf", directory)
-            return (time.perf_counter() - began) * 1e3
+            return (time.perf_counter() - began) * 1e3 - idle
 
         with trial.watched(mount):
             trial.record(trial.repeated(once), "ms")
