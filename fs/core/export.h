@@ -48,7 +48,8 @@ enum cache_mark {
     CACHE_PREFETCHED = 1 << 2,
     CACHE_MAYBE_DIRTY = 1 << 3, /* it may hold writes that the filesystem has not seen */
     CACHE_WRITTEN = 1 << 4,     /* it has taken a write at some time */
-    CACHE_NEW_MODE = 1 << 5,    /* it has not been given the mode since that may have changed */
+    CACHE_COLLECTING = 1 << 5,  /* it is being made to hand its dirty pages over */
+    CACHE_NEW_MODE = 1 << 6,    /* it may not have taken in the latest change of mode */
 };
 
 void export_mark(struct inode *inode, enum cache_mark mark);

@@ -23,7 +23,8 @@ static bool is_read(long call)
            call == SYS_preadv2;
 }
 
-int caller_state_descriptor(pid_t thread)
+/* The system call in which the thread is blocked, or -1. *fd gets its first argument. */
+static long blocked_call(pid_t thread, int *fd)
 {
     char path[32];
     char line[64];
@@ -32,11 +33,18 @@ int caller_state_descriptor(pid_t thread)
         if (!text_begins(line, "running")) {
             char *arguments;
             const long call = strtol(line, &arguments, 10);
-            return is_read(call) ? (int)(strtoul(arguments, NULL, 16) & INT_MAX) : -1;
+            *fd = (int)(strtoul(arguments, NULL, 16) & INT_MAX);
+            return call;
         }
         sched_yield();
     }
     return -1;
+}
+
+int caller_state_descriptor(pid_t thread)
+{
+    int fd = -1;
+    return is_read(blocked_call(thread, &fd)) ? fd : -1;
 }
 
 static bool is_reading(pid_t thread, uint64_t ino)
@@ -50,7 +58,9 @@ static bool is_reading(pid_t thread, uint64_t ino)
 
 bool caller_state_only_reads(pid_t thread, uint64_t ino)
 {
-    if (is_reading(thread, ino))
+    int fd;
+    const long call = blocked_call(thread, &fd);
+    if (is_read(call) || call == SYS_lseek)
         return true;
 
     char path[48 + NAME_MAX];

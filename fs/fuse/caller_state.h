@@ -15,8 +15,8 @@
 int caller_state_descriptor(pid_t thread);
 
 /*
- * Whether the thread is known not to be writing to that file: it is seen reading, or its process
- * has the file open for reading alone.
+ * Whether the thread is known not to be writing to that file: it is seen reading or seeking, or its
+ * process has the file open for reading alone.
  */
 bool caller_state_only_reads(pid_t thread, uint64_t ino);
 

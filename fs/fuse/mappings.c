@@ -255,12 +255,13 @@ static int judge(struct request *request, struct inode *inode, uint64_t offset, 
         return 0;
 
     /* A mapping that only loads from shared blocks needs no room, and most of them only load. */
-    /* With the writeback cache, pages that have arrived are no sign of a mapping. */
-    const bool has_stored =
-        !request->session->config.writeback && export_has_mark(inode, CACHE_WROTE_BACK);
+    const struct fs_room room = fs_room(fs, true);
+    /* With the writeback cache, every file sends pages, and each is stored whatever it costs. */
+    const bool has_stored = request->session->config.writeback
+                                ? room.space < -(int64_t)room.reserve
+                                : export_has_mark(inode, CACHE_WROTE_BACK);
     const struct data_cost cost = file_cost(inode, offset, size);
     const uint64_t need = cost.holes + (has_stored ? cost.copies : 0);
-    const struct fs_room room = fs_room(fs, true);
     if (!need || room.certain >= exposed + need)
         return 0;
 

@@ -29,7 +29,7 @@ struct request {
 
     enum request_wait wait;
     bool may_block;
-    bool queued;    /* this is not its first attempt */
+    bool queued;    /* it has been through the wait queue */
     bool handled;   /* only what follows is left to do */
     bool purge_due; /* see purge.h */
     struct errand *errand;

@@ -21,6 +21,7 @@
 #define SMALL_WRITE_MAX 16384
 /* The kernel writes a smaller file back in one pass. */
 #define ONE_PASS_BYTES (1 << 20)
+#define LIVE_WRITER_PATIENCE_NS 20000000
 #define PATIENCE_NS (UINT64_C(10) * NSEC_PER_SEC)
 
 int writeback_check(const struct session *session, struct error *error)
@@ -138,7 +139,8 @@ static bool is_stat(const struct request *request)
 
 struct collection {
     struct errand errand;
-    struct array invalidations;
+    struct array invalidations; /* holds a reference to the inode */
+    struct inode *inode;
     uint64_t began;
     int rc;
 };
@@ -147,6 +149,7 @@ static void collect_pages(struct errand *errand)
 {
     struct collection *const collection = (struct collection *)errand;
     collection->rc = notifier_send(errand->session, &collection->invalidations);
+    (void)export_unmark(collection->inode, CACHE_COLLECTING);
     invalidation_free(errand->session->fs, &collection->invalidations);
 }
 
@@ -156,16 +159,19 @@ static struct errand *start_collection(struct session *session, struct inode *in
 {
     struct stat is;
     inode_stat(inode, &is);
-    const uint64_t first = is.st_blocks * 512 < is.st_size ? 0 : (uint64_t)is.st_size;
+    const uint64_t first = file_has_hole(inode, 0, (uint64_t)is.st_size) ? 0 : (uint64_t)is.st_size;
     struct array invalidations = {0};
     struct collection *const collection = malloc(sizeof *collection);
     if (!collection || invalidation_add_range(&invalidations, inode, first, UINT64_MAX)) {
         free(collection);
         return NULL;
     }
-    *collection = (struct collection){.invalidations = invalidations, .began = thread_clock()};
+    *collection = (struct collection){
+        .invalidations = invalidations, .inode = inode, .began = thread_clock()};
+    export_mark(inode, CACHE_COLLECTING);
     if (errand_start(session, &collection->errand, collect_pages))
         return &collection->errand;
+    (void)export_unmark(inode, CACHE_COLLECTING);
     invalidation_free(session->fs, &invalidations);
     return NULL;
 }
@@ -176,7 +182,8 @@ static bool needs_collection(const struct request *request, const struct inode *
     if (request->type == FUSE_LSEEK)
         return export_has_mark(inode, CACHE_WRITTEN) && !request->failure;
     /* The invalidation makes the kernel ignore this reply, so it must not bring a new mode. */
-    return export_has_mark(inode, CACHE_MAYBE_DIRTY) && !export_has_mark(inode, CACHE_NEW_MODE) &&
+    return export_has_mark(inode, CACHE_MAYBE_DIRTY) &&
+           !export_has_mark(inode, CACHE_NEW_MODE | CACHE_COLLECTING) &&
            *writer_slot(request) != writer_key(request);
 }
 
@@ -198,7 +205,10 @@ bool writeback_delays(struct request *request)
     const struct collection *const collection = (struct collection *)request->errand;
     if (collection && collection->errand.done && !collection->rc)
         return false;
-    if (collection && !collection->errand.done && thread_clock() - collection->began < PATIENCE_NS)
+    /* A writer that goes on appending can stay ahead of the collection for as long as it likes. */
+    const bool is_chase = request->type != FUSE_LSEEK && export_has_mark(inode, CACHE_MAYBE_DIRTY);
+    const uint64_t patience = is_chase ? LIVE_WRITER_PATIENCE_NS : PATIENCE_NS;
+    if (collection && !collection->errand.done && thread_clock() - collection->began < patience)
         return true;
     export_mark(inode, CACHE_MAYBE_DIRTY);
     request->failure = -EAGAIN;
@@ -209,9 +219,7 @@ bool writeback_amend(const struct request *request, struct inode *inode, struct 
 {
     if (!request->session->config.writeback || !S_ISREG(attributes->st_mode))
         return true;
-    const bool is_query = request->type == FUSE_GETATTR || request->type == OPCODE_STATX;
-    const bool has_new_mode = is_query && export_unmark(inode, CACHE_NEW_MODE);
-    const bool is_dirty = export_has_mark(inode, CACHE_MAYBE_DIRTY);
+    const bool is_dirty = export_has_mark(inode, CACHE_MAYBE_DIRTY | CACHE_COLLECTING);
     if (is_dirty && !attributes->st_blocks)
         attributes->st_blocks = 1;
     if (stops_writers(request->session, inode))
@@ -221,8 +229,8 @@ bool writeback_amend(const struct request *request, struct inode *inode, struct 
 
     /* The blocks are not final. A write asks for security.capability next, which expires them. */
     if (!is_stat(request))
-        return is_query;
-    if (!has_new_mode)
+        return request->type == FUSE_GETATTR;
+    if (!export_has_mark(inode, CACHE_NEW_MODE))
         expire_blocks(request);
     return false;
 }
@@ -237,6 +245,9 @@ void writeback_note_setattr(const struct request *request, struct inode *inode)
         return;
     if (is_clean)
         (void)export_unmark(inode, CACHE_MAYBE_DIRTY);
+    /* The kernel may ignore the reply to a GETATTR, but it always takes the mode from this one. */
+    if (body->valid & (FATTR_MODE | FATTR_UID | FATTR_GID | FATTR_SIZE))
+        (void)export_unmark(inode, CACHE_NEW_MODE);
     /*
      * The times alone follow an unlink, for which the kernel lowers its own link count. It has
      * lowered that twice if it had just been given the new count.
@@ -252,11 +263,6 @@ void writeback_note_change(const struct request *request)
         return;
     const unsigned type = request->type;
     struct inode *const inode = request->claimed[type == FUSE_COPY_FILE_RANGE];
-    if (type == FUSE_SETXATTR || type == FUSE_REMOVEXATTR ||
-        (type == FUSE_WRITE && !drain_bytes(request->in))) {
-        /* An ACL, or the loss of a set-id bit, may have changed the mode. */
-        export_mark(inode, CACHE_NEW_MODE);
-    }
     if (type != FUSE_WRITE && type != FUSE_COPY_FILE_RANGE && type != FUSE_FALLOCATE)
         return;
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import errno
+import faulthandler
 import json
+import mmap
 import os
 import resource
 import signal
@@ -11,8 +13,8 @@ import time
 import pytest
 
 from archives import saved_text
-from files import (ACCESS_ACL, PAGE, assert_holds, extents, fails, fill, noise, opened, read,
-                   stored, used, write)
+from files import (ACCESS_ACL, BLOCK, PAGE, assert_holds, extents, fails, fill, noise, opened,
+                   read, stored, used, write)
 from harness import KIB, ME, MIB, OTHER, ROOT, as_root, as_user
 from soak_model import acl_bytes
 
@@ -251,3 +253,52 @@ def test_writes_stop_once_the_daemon_has_no_memory_for_them(mount):
     resource.prlimit(fs.pid, resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
     assert "were lost" in fs.rcufs("unmount", fs.path, check=False).stderr
     assert fs.wait() == 1
+
+
+def test_data_in_a_preallocated_file_is_found(inside):
+    with opened("f") as fd:
+        os.posix_fallocate(fd, 0, MIB)
+        os.pwrite(fd, b"x" * PAGE, 2 * PAGE)
+        assert os.lseek(fd, 0, os.SEEK_DATA) <= 2 * PAGE
+
+
+@as_root
+@pytest.mark.options(f"writeback,size={SIZE}")
+def test_a_program_can_measure_and_shrink_its_file_on_a_full_mount(inside):
+    accepted = make_full()
+    with opened("filler") as fd:
+        assert os.lseek(fd, 0, os.SEEK_END) == accepted
+        os.ftruncate(fd, 0)
+        os.pwrite(fd, CHUNK, 0)
+
+
+def test_a_racing_stat_does_not_keep_an_acls_mode_from_the_writer(inside):
+    def look():
+        while True:
+            os.stat("f")
+    with opened("f") as fd:
+        looker = inside.start(look)
+        try:
+            for step in range(1500):
+                os.pwrite(fd, b"x", 2 * MIB)
+                os.setxattr(fd, ACCESS_ACL, acl_bytes(0o600 | 0o100 * (step % 2), (0, 0)))
+                assert os.access("f", os.X_OK) == bool(step % 2)
+        finally:
+            looker.kill()
+
+
+@pytest.mark.options("writeback,size=10m")
+@as_root
+def test_stores_to_shared_blocks_cannot_overdraw_without_end(inside):
+    write("original", noise(8 * MIB))
+
+    def store_in_each_block(name):
+        faulthandler.disable()
+        with opened(name) as fd, mmap.mmap(fd, 0) as mapping:
+            mapping[::BLOCK] = bytes(8 * MIB // BLOCK)
+            mapping.flush()
+    with pytest.raises(AssertionError, match=f"status -{signal.SIGBUS.value}"):
+        for number in range(2 * OVERDRAFT // (8 * MIB)):
+            with opened("original") as source, opened(f"copy{number}") as target:
+                os.copy_file_range(source, target, 8 * MIB)
+            inside.call(store_in_each_block, f"copy{number}")

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 #include <sys/sysmacros.h>
 
+#include "fs/core/export.h"
 #include "fs/core/inode.h"
 #include "fs/core/setattr.h"
 #include "fs/core/xattr.h"
@@ -155,6 +156,7 @@ static void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const c
         struct stat attributes;
         inode_stat(inode, &attributes);
         flags = setid_group_is_unearned(req, &attributes) ? XATTR_DROP_SETGID : 0;
+        export_mark(inode, CACHE_NEW_MODE);
     }
     request_reply(req, xattr_set(session->fs, inode, name, value, size, flags));
 }

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "fs/core/export.h"
 #include "fs/core/permission.h"
 #include "fs/core/setattr.h"
 #include "fs/fuse/attribute_cache.h"
@@ -77,6 +78,7 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
     /* exec goes by the kernel's cached mode. */
     const struct session *const session = fuse_req_userdata(req);
     (void)inode_change(session->fs, inode, &(struct inode_change){.fields = drops}, NULL);
+    export_mark(inode, CACHE_NEW_MODE);
     attribute_cache_expire(request_current()->session, inode);
 }
 

@@ -41,6 +41,28 @@ static bool machine_is_crowded(void)
     return host_field("/proc/loadavg", 3) > MAX(sysconf(_SC_NPROCESSORS_ONLN), 2) + 1;
 }
 
+static bool pin(pthread_t thread, int cpu)
+{
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET((size_t)cpu, &one);
+    return !pthread_setaffinity_np(thread, sizeof one, &one);
+}
+
+void colocation_lend_cpu(struct colocation *colocation)
+{
+    if (pin(colocation->threads[FOLLOWER_IDLE], sched_getcpu()))
+        colocation->lent = true;
+}
+
+void colocation_return_cpu(struct colocation *colocation)
+{
+    cpu_set_t allowed;
+    if (atomic_exchange(&colocation->lent, false) &&
+        !sched_getaffinity(getpid(), sizeof allowed, &allowed))
+        (void)sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static bool follow(struct colocation *colocation, enum follower follower, pid_t caller)
 {
     /* A caller that has just ended is likely to have a successor. */
@@ -50,11 +72,8 @@ static bool follow(struct colocation *colocation, enum follower follower, pid_t 
     if (cpu >= CPU_SETSIZE || !CPU_ISSET((size_t)cpu, &colocation->allowed))
         return false;
 
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET((size_t)cpu, &one);
     colocation->cpu = (int)cpu;
-    return !pthread_setaffinity_np(colocation->threads[follower], sizeof one, &one);
+    return pin(colocation->threads[follower], colocation->cpu);
 }
 
 static enum follower choose(struct colocation *colocation, const struct tick *tick, uint64_t now)

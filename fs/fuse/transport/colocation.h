@@ -6,8 +6,8 @@
  * other task can starve such a thread. It is therefore an extra worker, on duty only while it keeps
  * up a high rate. Once it does not, the others take over, and it must finish the request that it
  * may be holding. With CAP_SYS_NICE or RLIMIT_NICE it returns to the normal class for that.
- * Otherwise the daemon needs a scheduling group of its own (autogroup.h), outside which no task can
- * starve the worker.
+ * Otherwise the daemon needs a scheduling group of its own (autogroup.h), which shares each CPU
+ * fairly with other programs.
  *
  * On a crowded machine, a wake-up on another CPU waits for the end of some other task's time slice.
  * There the first ordinary worker follows the caller, and the two take turns in one slice.
@@ -16,6 +16,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -29,7 +30,7 @@ enum follower {
     FOLLOWER_NORMAL, /* the first worker, which must not spin */
 };
 
-/* Only the governor uses this. It fills in the first group of fields, and zeroes the rest. */
+/* Starts zeroed, but for the first group of fields. Only the governor writes the second. */
 struct colocation {
     pthread_t threads[FOLLOWER_NORMAL + 1]; /* by follower */
     bool has_idle_worker;
@@ -41,6 +42,8 @@ struct colocation {
     cpu_set_t allowed;
     unsigned calm_ticks; /* in a row, in which the machine was not crowded */
     uint64_t since, respite, respite_until;
+
+    atomic_bool lent; /* see colocation_lend_cpu() */
 };
 
 /* Whether this process may take a thread out of SCHED_IDLE again. */
@@ -58,3 +61,9 @@ enum follower colocation_review(struct colocation *colocation, const struct tick
 
 /* Gives the follower back its CPUs and, if the process may, its class. */
 void colocation_end(struct colocation *colocation);
+
+/* Context: another worker. Pins the idle-class worker, which is off duty, to the current CPU. */
+void colocation_lend_cpu(struct colocation *colocation);
+
+/* Context: the idle-class worker, about to rest. Undoes that. */
+void colocation_return_cpu(struct colocation *colocation);

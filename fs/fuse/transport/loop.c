@@ -132,15 +132,26 @@ static void note_crowding(struct worker *worker, uint64_t now)
     worker->respite_until = now + worker->respite;
 }
 
+/*
+ * If the idle-class worker has a request to finish, moves it to this CPU and returns true, so that
+ * the caller sleeps. A group's weight goes to the CPUs where its other threads run, and anywhere
+ * else a hog would starve that worker.
+ */
+static bool make_way(struct loop *loop)
+{
+    if (loop->count <= loop->threads || !(load(&loop->workers[loop->threads].steps) & 1))
+        return false;
+    if (loop->on_duty)
+        colocation_lend_cpu(&loop->colocation);
+    return true;
+}
+
 /* Returns whether it has served a request. */
 static bool spin(struct worker *worker)
 {
     const struct loop *const loop = worker->loop;
     const uint64_t start = thread_clock();
-    /* A spinner could starve an idle-class worker that still has a request to finish. */
-    const bool colocated_is_busy =
-        loop->count > loop->threads && load(&loop->workers[loop->threads].steps) & 1;
-    if (worker->misses == MISSES_MAX || start < worker->respite_until || colocated_is_busy ||
+    if (make_way(worker->loop) || worker->misses == MISSES_MAX || start < worker->respite_until ||
         atomic_load_explicit(&loop->shares_cpu, memory_order_relaxed))
         return false;
 
@@ -238,10 +249,12 @@ static void *work_colocated(void *argument)
     struct loop *const loop = worker->loop;
     struct pollfd fds[] = {{loop->session->connection, POLLIN, 0}, {loop->stop, POLLIN, 0}};
     while (!loop->stopping) {
-        if (atomic_load_explicit(&loop->on_duty, memory_order_relaxed))
+        if (atomic_load_explicit(&loop->on_duty, memory_order_relaxed)) {
+            colocation_return_cpu(&loop->colocation);
             sem_wait(&worker->summons);
-        else if (!serve(worker))
+        } else if (!serve(worker)) {
             (void)poll(fds, 2, -1);
+        }
     }
     return NULL;
 }
@@ -357,15 +370,14 @@ static int prepare_colocation(struct loop *loop)
     const bool needs_group =
         session->config.colocate != COLOCATE_ALWAYS && !colocation_is_reversible();
     const bool has_idle_worker = !needs_group || autogroup_may_isolate();
+    struct colocation *const colocation = &loop->colocation;
+    colocation->autogroup = needs_group ? &loop->autogroup : NULL;
+    colocation->connection = session->connection;
     const int rc = has_idle_worker ? add_worker(loop) : 0;
+    colocation->has_idle_worker = has_idle_worker;
+    colocation->threads[FOLLOWER_IDLE] = loop->workers[loop->count - 1].thread;
+    colocation->threads[FOLLOWER_NORMAL] = loop->workers[0].thread;
     loop->colocates = !rc;
-    loop->colocation = (struct colocation){
-        .threads = {[FOLLOWER_IDLE] = loop->workers[loop->count - 1].thread,
-                    [FOLLOWER_NORMAL] = loop->workers[0].thread},
-        .has_idle_worker = has_idle_worker,
-        .autogroup = needs_group ? &loop->autogroup : NULL,
-        .connection = session->connection,
-    };
     return rc;
 }
 

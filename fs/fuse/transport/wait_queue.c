@@ -68,15 +68,20 @@ static void judge_space(struct wait_queue *waiting, struct request *request)
     request->failure = 0;
 }
 
-static void retry(struct wait_queue *waiting, struct request *request)
+static void attempt(struct wait_queue *waiting, struct request *request)
 {
     if (request->wait == WAIT_SPACE)
         judge_space(waiting, request);
     else if (request->wait == WAIT_DATA && request->in->opcode != FUSE_READ)
         request->failure = file_wait(request->session->fs, &request->progress);
     request->may_block = request->wait == WAIT_DATA;
-    request->queued = true;
     (void)dispatch(request);
+}
+
+static void retry(struct wait_queue *waiting, struct request *request)
+{
+    request->queued = true;
+    attempt(waiting, request);
 }
 
 /* Context: the lock. */
@@ -113,8 +118,9 @@ static bool defer(struct wait_queue *waiting, const struct request *request)
 
 void wait_queue_add(struct wait_queue *waiting, struct request *request)
 {
+    /* This is still a worker, so the request does not count as queued, and starts no errand. */
     if (request->wait == WAIT_SPACE && !fs_has_orphans(request->session->fs))
-        retry(waiting, request);
+        attempt(waiting, request);
     while (request->wait && !defer(waiting, request)) {
         if (request->wait != WAIT_DATA)
             nanosleep(&(struct timespec){.tv_nsec = RETRY_NS}, NULL);
