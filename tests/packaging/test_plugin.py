@@ -401,3 +401,90 @@ def test_a_tests_snapshot_does_not_reach_the_next(suite):
         def test(fresh_tree, turn):
             subprocess.run(["rcufs", "snapshot", fresh_tree("fixtures/site"), "mine"], check=True)
     """)
+
+
+@as_user
+def test_a_directory_is_loaded_and_not_written_through_the_mount(suite):
+    suite.run("""
+        import json
+
+        def test(fresh_tree):
+            tree = fresh_tree("fixtures/site")
+            stats = json.loads(subprocess.check_output(["rcufs", "stats", "--json", tree]))
+            assert stats["requests"]["write"]["count"] == 0 and (tree / "run").read_text()
+    """)
+
+
+@as_user
+@pytest.mark.parametrize("env", [{}, {"RCUFS_DIR": "/"}], ids=["mounted", "copying"])
+def test_a_single_file_is_lent_with_its_journal_in_a_directory_of_its_own(suite, env):
+    assert "3 passed" in suite.run("""
+        import sqlite3
+
+        @pytest.fixture(scope="module")
+        def database():
+            still_open = sqlite3.connect("app.db", isolation_level=None)
+            still_open.executescript("pragma journal_mode=wal; create table t as select 1")
+            yield "app.db"
+            assert still_open.execute("select count(*) from t").fetchone() == (1,)
+            still_open.close()
+
+        @pytest.mark.parametrize("turn", range(2))
+        def test(fresh_tree, database, turn):
+            copy = fresh_tree(database)
+            assert sorted(os.listdir(copy.parent)) == ["app.db", "app.db-wal"]
+            connection = sqlite3.connect(copy, isolation_level=None)
+            connection.execute("insert into t values (2)")
+            assert connection.execute("select count(*) from t").fetchone() == (2,)
+            connection.close()
+            (copy.parent / "stray").touch()
+
+        def test_an_archive_as_a_file(fresh_tree):
+            copy = fresh_tree("fixtures/site.zip", unpack=False)
+            assert copy.read_bytes() == Path("fixtures/site.zip").read_bytes()
+            assert fresh_tree("fixtures/site.zip").is_dir()
+    """, env=env)
+
+
+@as_user
+def test_a_wider_scope_keeps_its_tree_from_test_to_test(suite):
+    (suite.path / "test_later.py").write_text(textwrap.dedent("""
+        import test_it
+
+        def test():
+            assert [tree.exists() for tree in test_it.lent] == [False, True]
+    """))
+    assert "3 passed" in suite.run("""
+        lent = []
+
+        @pytest.fixture(scope="module")
+        def trees(fresh_tree_module, fresh_tree_session):
+            lent.extend(lend("fixtures/site") for lend in (fresh_tree_module, fresh_tree_session))
+            return lent
+
+        @pytest.mark.parametrize("turn", range(2))
+        def test(trees, fresh_tree, turn):
+            assert [(tree / "mark").exists() for tree in trees] == [bool(turn)] * 2
+            assert not (fresh_tree("fixtures/site") / "mark").exists()
+            for tree in trees:
+                (tree / "mark").touch()
+    """)
+
+
+@as_user
+@pytest.mark.parametrize("workers", [0, 2])
+def test_only_a_failed_tests_trees_are_kept(suite, workers):
+    output = suite.run("""
+        @pytest.mark.parametrize("word", ["good", "../bad"])
+        def test(fresh_tree, fresh_tree_module, monkeypatch, word):
+            tree = fresh_tree("fixtures/site")
+            monkeypatch.chdir(tree)
+            Path("index.html").write_text(word)
+            if word != "good":
+                fresh_tree_module(tree / "a")
+                assert False
+    """, "--rcufs-keep=kept/here", f"-n{workers}", "--basetemp=base", status=1)
+    first, second = sorted((suite.path / "kept/here").iterdir())
+    assert (first.name, second.name) == ("test_it.py-test-..-bad", "test_it.py-test-..-bad.2")
+    assert (first / "index.html").read_text() == "../bad" and (second / "b/file").exists()
+    assert f"is kept in {first}" in output

@@ -10,6 +10,7 @@ import hashlib
 import itertools
 import os
 import stat
+import tarfile
 import tempfile
 import zipfile
 from collections import defaultdict
@@ -23,6 +24,11 @@ from .janitor import remove_by_hand
 from .workspace import Store, Workspace
 
 SNAPSHOT = "pytest_rcufs"
+ARCHIVE_STARTS = (b"\x1f\x8b", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18", b"BZh",
+                  b"PK\3\4")
+ARCHIVE_SUFFIXES = {".tar", ".tgz", ".txz", ".tzst", ".tbz2", ".zip"}
+# SQLite keeps part of a database in these, so a copy without them could lack commits.
+COMPANIONS = ("-wal", "-journal")
 
 
 def working_directory() -> Path | None:
@@ -40,6 +46,24 @@ def step_out(tree: Path, origin: Path | None) -> None:
             os.chdir(origin or "/")
         except OSError:
             os.chdir("/")
+
+
+def is_archive(file: Path) -> bool:
+    """A damaged archive counts too, so that it raises an error and is not lent as a file."""
+    with file.open("rb") as stream:
+        start = stream.read(tarfile.BLOCKSIZE)
+    if start.startswith(b"SQLite format 3"):  # it may end with a zip archive in a blob
+        return False
+    return (start.startswith(ARCHIVE_STARTS) or start[257:262] == b"ustar" or
+            not ARCHIVE_SUFFIXES.isdisjoint(file.suffixes[-2:]) or zipfile.is_zipfile(file))
+
+
+def with_companions(file: Path) -> list[Path]:
+    return [file, *filter(Path.is_file, (Path(f"{file}{suffix}") for suffix in COMPANIONS))]
+
+
+def make_writable(path: Path, bits: int) -> None:
+    path.chmod(stat.S_IMODE(path.stat().st_mode) | bits)
 
 
 def extract(archive: Path, destination: Path) -> None:
@@ -66,20 +90,25 @@ class Trees:
     def _new_name(self) -> Path:
         return self._own / str(next(self._numbers))
 
-    def _read(self, source: Path, destination: Path) -> None:
-        if source.is_dir():
-            run("cp", "-a", source, destination)
+    def _read(self, source: Path, single: bool, destination: Path) -> None:
+        if single:
+            destination.mkdir()
+            run("cp", "-pL", *with_companions(source), destination)
+            for copy in destination.iterdir():
+                make_writable(copy, stat.S_IWUSR)
         elif self._on_rcufs:
             rcufs("load", source, destination)
+        elif source.is_dir():
+            run("cp", "-a", source, destination)
         else:
             extract(source, destination)
-        destination.chmod(stat.S_IMODE(destination.stat().st_mode) | stat.S_IRWXU)
+        make_writable(destination, stat.S_IRWXU)
 
-    def _template(self, source: Path) -> Path:
-        source = source.resolve(strict=True)
-        found = source.stat()
+    def _template(self, source: Path, single: bool) -> Path:
         # A directory's time is left out: it would show only some of the changes within.
-        identity = (source, found.st_ino, source.is_dir() or (found.st_size, found.st_mtime_ns))
+        files = [] if source.is_dir() else with_companions(source)
+        identity = (source, single, source.stat().st_ino,
+                    [(found.st_size, found.st_mtime_ns) for found in map(Path.stat, files)])
         name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
         template = self._store.directory / name
         if not template.exists():
@@ -87,7 +116,7 @@ class Trees:
                 if not template.exists():
                     draft = self._new_name()
                     try:
-                        self._read(source, draft)
+                        self._read(source, single, draft)
                     except RcufsError:
                         self._remove(draft)
                         raise
@@ -119,8 +148,11 @@ class Trees:
         self._remove(renamed)
 
     @contextmanager
-    def lent(self, source: Path, reuse: bool) -> Iterator[Path]:
-        template = self._template(source)
+    def lent(self, source: Path, reuse: bool, unpack: bool) -> Iterator[tuple[Path, Path]]:
+        """Yields the tree, and in it the copy of source: a single file has a tree to itself."""
+        source = source.resolve(strict=True)
+        single = source.is_file() and not (unpack and is_archive(source))
+        template = self._template(source, single)
         reuse = reuse and self._on_rcufs
         if reuse and self._idle[template]:
             tree = self._idle[template].pop()
@@ -135,7 +167,7 @@ class Trees:
         inode = tree.stat().st_ino
         origin = working_directory()
         holders = Holders() if reuse else None
-        yield tree
+        yield tree, tree / source.name if single else tree
         step_out(tree, origin)
         if holders:
             self._roll_back(tree, inode, template, holders)
