@@ -14,6 +14,7 @@ engine_sources += files(
   'statistics.c',
   'text.c',
   'thread.c',
+  'host/beneath.c',
   'host/cgroup.c',
   'host/edges.c',
   'host/host.c',

@@ -4,18 +4,19 @@
 
 static int clone_main(struct arguments *arguments, struct error *error)
 {
-    return control_clone(arguments->operands[0], arguments->operands[1],
-                         flag_given(arguments, "into"), error);
+    return control_clone(arguments->operands[0], flag_value(arguments, "snapshot"),
+                         arguments->operands[1], flag_given(arguments, "into"), error);
 }
 
 static const struct flag flags[] = {
     {"into", .help = "fill DEST, an empty directory, with the entries of SOURCE"},
+    {"snapshot", "NAME", .help = "copy the directory SOURCE as it is in that snapshot"},
     {0},
 };
 
 const struct command command_clone = {
     .name = "clone",
-    .synopsis = "clone [--into] SOURCE DEST",
+    .synopsis = "clone [--into] [--snapshot NAME] SOURCE DEST",
     .purpose = "Copy a file or a tree within a mount, sharing its data",
     .flags = flags,
     .least = 2,

@@ -17,7 +17,9 @@
 #include "fs/cli/command.h"
 #include "fs/cli/save.h"
 #include "fs/explore/explore.h"
+#include "fs/job/cover.h"
 #include "fs/job/keeper.h"
+#include "fs/job/over.h"
 #include "fs/job/process.h"
 #include "fs/job/scratch.h"
 #include "fs/job/transient.h"
@@ -108,6 +110,7 @@ static _Noreturn void be_saver(const struct crashtest *test, bool trial, int cha
 {
     (void)setpgid(0, 0);
     (void)signal(SIGTTOU, SIG_IGN);
+    cover_reenter();
     struct saved saved = {0};
     struct target *target = NULL;
     saved.rc = save_lock_open_target(flag_value(test->arguments, "save"), test->directory, &target,
@@ -191,16 +194,18 @@ static int parse(struct arguments *arguments, struct exploration *plan, struct e
 static int crashtest_main(struct arguments *arguments, struct error *error)
 {
     struct crashtest test = {.arguments = arguments, .error = error};
-    if (parse(arguments, &test.plan, error) < 0)
+    struct transient mount = {.plan.directory = DIRECTORY_TEMPORARY};
+    const char *const over = flag_value(arguments, "over");
+    if (parse(arguments, &test.plan, error) < 0 ||
+        (over && over_plan(&mount, &arguments->options, over, error) < 0))
         return command_misused(arguments, "%s", error->text);
 
-    struct transient mount = {.plan.directory = DIRECTORY_TEMPORARY};
     const int status = transient_start(&mount, &arguments->options, &test.plan.mask);
     if (status)
         return status;
 
     test.directory = mount.ready.path;
-    const int rc = test_on_mount(&test);
+    const int rc = (over ? over_move_tmpdir(test.directory, error) : 0) ?: test_on_mount(&test);
     const int signal = process_pending_end();
     if (rc < 0 && !signal)
         message_print("%s", error->text);
@@ -209,7 +214,8 @@ static int crashtest_main(struct arguments *arguments, struct error *error)
     const bool sound = transient_finish(&mount, false);
     if (signal) {
         /* The daemon may have had the signal too, and gone while a program still wrote here. */
-        (void)scratch_remove(test.directory, NULL);
+        if (!over)
+            (void)scratch_remove(test.directory, NULL);
         process_obey(signal);
         return STATUS_SIGNALLED + signal;
     }
@@ -218,6 +224,7 @@ static int crashtest_main(struct arguments *arguments, struct error *error)
 
 static const struct flag flags[] = {
     FLAG_MOUNT_OPTIONS,
+    {"over", "DIR", .help = "work in a private workspace of DIR, as `rcufs run` does"},
     {"seeds", "N", "seeds to try at each crash point (default: 16)", .most = 1000000},
     {"states", "N", "sample the run if it has more states (default: 1000)", .least = 1,
      .most = 1000000000},
@@ -229,8 +236,8 @@ static const struct flag flags[] = {
 
 const struct command command_crashtest = {
     .name = "crashtest",
-    .synopsis = "crashtest [-o OPTIONS] [--seeds N] [--states N] [--setup CMD] --check CMD\n"
-                "        [--save FILE] -- COMMAND...",
+    .synopsis = "crashtest [-o OPTIONS] [--over DIR] [--seeds N] [--states N]\n"
+                "        [--setup CMD] --check CMD [--save FILE] -- COMMAND...",
     .purpose = "Run a command once, and check every tree that a power cut could have left",
     .details =
         "--setup, COMMAND and --check find the mount in $RCUFS_DIR. The power is cut before\n"

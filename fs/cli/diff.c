@@ -1,29 +1,9 @@
 /* rcufs diff */
-#include <errno.h>
 #include <stdio.h>
 
-#include "base/text.h"
 #include "fs/cli/command.h"
 #include "fs/control/client_tree.h"
-#include "fs/snapshot/diff.h"
-
-static bool is_plain(const char *path)
-{
-    for (size_t width; *path; path += width)
-        if (!(width = text_printable(path)) || *path == '"' || *path == '\\')
-            return false;
-    return true;
-}
-
-/* A path that could be misread is quoted and escaped as a C string, as git does. */
-static void print_line(const char *change)
-{
-    g_autofree char *escaped = is_plain(change + 1) ? NULL : g_strescape(change + 1, NULL);
-    if (escaped)
-        printf("%c \"%s\"\n", *change, escaped);
-    else
-        printf("%c %s\n", *change, change + 1);
-}
+#include "fs/job/listing.h"
 
 /* A byte that is not UTF-8 becomes a lone surrogate, as in Python's os.fsdecode(). */
 static void print_json_text(const char *text)
@@ -53,40 +33,28 @@ static void print_json(const char *const *changes, size_t count)
     puts("]}");
 }
 
-static int print_changes(const GString *coded, bool json, struct error *error)
-{
-    struct array changes = {0};
-    struct array order = {0};
-    int rc = diff_expand(coded->str, coded->len, &changes);
-    if (!rc)
-        rc = diff_sort(&changes, &order);
-    const char *const *const sorted = order.items;
-    if (!rc && json)
-        print_json(sorted, order.count);
-    for (size_t i = 0; !rc && !json && i < order.count; i++)
-        print_line(sorted[i]);
-    array_free(&order);
-    array_free(&changes);
-    return rc ? error_system(error, rc, "cannot sort the changes") : 0;
-}
-
 static int diff_main(struct arguments *arguments, struct error *error)
 {
-    struct control *control;
-    g_autoptr(GString) changes = g_string_new("");
-    const struct control_request request = {COMMAND_DIFF, .doing = "compare with",
-                                            .output = changes};
-    int rc = control_open(arguments->operands[0], &control, error);
-    if (rc == 0) {
-        rc = control_snapshot(control, request, arguments->operands[1], error);
-        control_close(control);
-    }
-    if (rc == 0)
-        rc = print_changes(changes, flag_given(arguments, "json"), error);
+    char *const *const operands = arguments->operands;
+    g_autoptr(GString) paths = g_string_new("");
+    g_autoptr(GString) coded = g_string_new("");
+    struct control_request request = {operands[2] ? COMMAND_DIFF_PATHS : COMMAND_DIFF,
+                                      .doing = "compare with", .output = coded};
+    struct listing listing = {0};
+    int rc = command_open(arguments, control_open, error);
+    rc = rc ?: listing_parse_paths(operands[0], (const char *const *)operands + 2, paths, error);
+    control_limit(&request, paths);
+    rc = rc ?: control_snapshot(arguments->control, request, operands[1], error);
+    rc = rc ?: listing_decode(&listing, coded, paths, error);
+    if (!rc && flag_given(arguments, "json"))
+        print_json(listing.changes, listing.count);
+    else if (!rc)
+        listing_print(&listing);
+    listing_free(&listing);
 
     if (!flag_given(arguments, "exit-code"))
         return rc;
-    return message_status(rc, error) ? STATUS_USAGE : changes->len > 0;
+    return message_status(rc, error) ? STATUS_USAGE : listing.count > 0;
 }
 
 static const struct flag flags[] = {
@@ -97,10 +65,11 @@ static const struct flag flags[] = {
 
 const struct command command_diff = {
     .name = "diff",
-    .synopsis = "diff [--json] [--exit-code] DIR NAME",
+    .synopsis = "diff [--json] [--exit-code] DIR NAME [PATH...]",
     .purpose = "List what has been added (A), modified (M) and deleted (D) since a snapshot",
+    .details = "Each PATH starts at DIR, unless it is absolute.\n",
     .flags = flags,
     .least = 2,
-    .most = 2,
+    .most = INT_MAX,
     .main = diff_main,
 };

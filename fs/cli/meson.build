@@ -1,7 +1,7 @@
 # The subcommands, in the order of --help. NAME.c defines command_NAME.
 commands = [
   'mount', 'unmount', 'run', 'doctor', 'stats', 'resize',
-  'clone', 'remove', 'snapshot', 'rollback', 'diff',
+  'clone', 'remove', 'snapshot', 'rollback', 'diff', 'apply',
   'load', 'save',
   'crashtest', 'crash', 'sync', 'fault',
 ]

@@ -12,19 +12,35 @@
 
 #include "fs/cli/command.h"
 #include "fs/job/cover.h"
+#include "fs/job/listing.h"
+#include "fs/job/over.h"
 #include "fs/job/process.h"
 #include "fs/job/transient.h"
 #include "fs/mount/path.h"
 
-static int prepare_command(const char *path, struct error *error)
+static int prepare_command(const char *path, bool over, struct error *error)
 {
     /* A working directory that the mount has covered still leads to what lies beneath. */
     char directory[PATH_MAX];
     if (getcwd(directory, sizeof directory) && path_within(directory, path) && chdir(directory) < 0)
         message_print("warning: the working directory is hidden by the mount");
-    if (setenv("RCUFS_DIR", path, 1) < 0 || setenv("TMPDIR", path, 1) < 0)
+    if (setenv("RCUFS_DIR", path, 1) < 0 || (!over && setenv("TMPDIR", path, 1) < 0))
         return error_system(error, -errno, "cannot set the environment");
-    return 0;
+    return over ? over_move_tmpdir(path, error) : 0;
+}
+
+static int plan_over(struct arguments *arguments, struct transient *run, GString *kept,
+                     struct error *error)
+{
+    const char *const over = flag_value(arguments, "over");
+    if (!over)
+        return flag_given(arguments, "keep") || flag_given(arguments, "apply")
+                   ? error_set(error, -EINVAL, "--keep and --apply need --over DIR")
+                   : 0;
+    if (flag_given(arguments, "at"))
+        return error_set(error, -EINVAL, "--over sets the mount point, so it takes no --at");
+    return over_plan(run, &arguments->options, over, error)
+               ?: listing_parse_paths(over, flag_values(arguments, "keep"), kept, error);
 }
 
 static int run_main(struct arguments *arguments, struct error *error)
@@ -42,6 +58,10 @@ static int run_main(struct arguments *arguments, struct error *error)
     };
     struct transient run = {
         .plan = {.directory = DIRECTORY_TEMPORARY, .save_on_success = on_success}};
+    const bool over = flag_given(arguments, "over");
+    g_autoptr(GString) kept = g_string_new("");
+    if (plan_over(arguments, &run, kept, error) < 0)
+        return command_misused(arguments, "%s", error->text);
     if (at) {
         daemon_plan_directory(&run.plan, at);
         run.plan.mode = cover_is_needed(at) ? SERVICE_COVERING : SERVICE_PLAIN;
@@ -51,15 +71,21 @@ static int run_main(struct arguments *arguments, struct error *error)
         return status;
 
     struct child_outcome outcome = {.status = STATUS_RUN_FAILED};
-    if (prepare_command(run.ready.path, error) < 0)
+    struct control *workspace = NULL; /* opened first, since the job may lock its own top */
+    if (prepare_command(run.ready.path, over, error) < 0 ||
+        (over && control_open(run.ready.path, &workspace, error) < 0))
         message_print("%s", error->text);
     else if ((run.signal = process_pending_end()))
         outcome.status = STATUS_SIGNALLED + run.signal;
     else
         outcome = child_run(&command, &run.child);
+    const bool written =
+        !workspace || !outcome.executed ||
+        over_finish(workspace, kept, flag_given(arguments, "apply") && outcome.status == 0);
+    control_close(workspace);
     daemon_judge(&run.daemon, on_success ? outcome.status == 0 : outcome.executed);
 
-    const bool sound = transient_finish(&run, flag_given(arguments, "summary"));
+    const bool sound = transient_finish(&run, flag_given(arguments, "summary")) && written;
     /* A shell abandons its script on Ctrl-C only if the program died of that signal. */
     if (outcome.interrupted)
         process_obey(SIGINT);
@@ -69,6 +95,9 @@ static int run_main(struct arguments *arguments, struct error *error)
 static const struct flag flags[] = {
     FLAG_MOUNT_OPTIONS,
     {"at", "DIR", .help = "mount here, not on a temporary directory"},
+    {"over", "DIR", .help = "give the command a private workspace of DIR, at DIR's own path"},
+    {"keep", "PATH", "write this path of the workspace back, whatever the status", .repeats = true},
+    {"apply", .help = "write the whole workspace back if the command exits 0"},
     {"summary", .help = "print peak use at the end"},
     {"save-on-success", .help = "write save= only if the command exits 0"},
     {0},
@@ -76,8 +105,10 @@ static const struct flag flags[] = {
 
 const struct command command_run = {
     .name = "run",
-    .synopsis = "run [-o OPTIONS] [--at DIR] [--summary] [--save-on-success] -- COMMAND...",
-    .purpose = "Run a command with a fresh mount, named in RCUFS_DIR and TMPDIR",
+    .synopsis = "run [-o OPTIONS] [--at DIR | --over DIR [--keep PATH]... [--apply]] [--summary]\n"
+                "        [--save-on-success] -- COMMAND...",
+    .purpose = "Run a command with a fresh mount or a workspace, named in RCUFS_DIR",
+    .details = "Without --over, TMPDIR names the mount too.\n",
     .flags = flags,
     .least = 1,
     .most = INT_MAX,

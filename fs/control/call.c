@@ -10,12 +10,13 @@
 
 #define BARRIER_NS NSEC_PER_SEC
 #define ERRNO_MAX 133
+#define SCOPE_BYTES_MAX ((uint64_t)1 << 20)
 
 void call_end_turn(struct call *call)
 {
     const struct actor *const actor = &call->actor;
-    quota_hold(&call->share, call->context_bytes + call->result.count + call->invalidations.count +
-                                 call->paths.coded.count +
+    quota_hold(&call->share, call->context_bytes + call->scope.count + call->result.count +
+                                 call->invalidations.count + call->paths.coded.count +
                                  call->directories.count * sizeof(uintptr_t) +
                                  actor->groups.count * sizeof(gid_t) + map_bytes(&actor->covered) +
                                  actor->where.count);
@@ -44,6 +45,24 @@ int call_write(void *context, const void *bytes, size_t length)
 {
     struct call *const call = context;
     return length ? mailbox_send(&call->mailbox, PACKET_OUTPUT, NULL, bytes, length) : 0;
+}
+
+int call_read_scope(struct call *call, struct scope *out)
+{
+    const uint64_t size = call->numbers[1];
+    if (size > SCOPE_BYTES_MAX)
+        return error_set(&call->error, -E2BIG, "the paths are over 1 MiB long in all");
+    int rc = 0;
+    if (size) {
+        char *const paths = array_grow(&call->scope, 1, size);
+        call_end_turn(call);
+        rc = paths ? mailbox_send(&call->mailbox, PACKET_FEED, NULL, NULL, 0) : -ENOMEM;
+        if (!rc && !(rc = call_read(call, paths, size)) && paths[size - 1])
+            rc = -EPROTO;
+    }
+    if (out)
+        *out = call_key(call).scope;
+    return rc;
 }
 
 int call_await_done(struct call *call, uint64_t deadline)
@@ -179,6 +198,7 @@ void call_finish(struct call *call, int rc)
     if (!rc)
         rc = call_write(call, call->result.bytes, call->result.count);
     array_free(&call->result);
+    array_free(&call->scope);
 
     const struct array *const where = &call->actor.where;
     const bool placed = where->count && !where->failed;

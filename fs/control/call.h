@@ -32,6 +32,7 @@ struct call {
     };
     size_t body_size;
 
+    struct array scope;  /* see call_read_scope() */
     struct array result; /* output, sent after a success */
     struct error error;
     void *context;        /* for the command's own use */
@@ -55,7 +56,8 @@ typedef int call_command(struct call *call);
 
 static inline struct snapshot_key call_key(struct call *call)
 {
-    return (struct snapshot_key){call->inode, &call->actor, call->name};
+    return (struct snapshot_key){
+        call->inode, &call->actor, call->name, {call->scope.bytes, call->scope.count}};
 }
 
 /*
@@ -73,6 +75,10 @@ void call_end_turn(struct call *call);
 /* These two take the call as their context. */
 int call_read(void *context, void *bytes, size_t length);
 int call_write(void *context, const void *bytes, size_t length);
+
+/* Has the client send numbers[1] bytes of paths, which call_key() then includes. out may be NULL.
+ */
+int call_read_scope(struct call *call, struct scope *out);
 
 /* Waits for the client's PACKET_DONE, and returns its code. */
 int call_await_done(struct call *call, uint64_t deadline);

@@ -29,6 +29,8 @@ int control_snapshot(struct control *control, struct control_request request, co
                   "that this user may write to"},
         {-E2BIG, "the list of changes is over 256 MiB"},
         {-EBUSY, MOUNTED},
+        {-ENXIO, CONTROL_NO_SUCH_PATH},
+        {-ETXTBSY, "it describes the base directory, and only `rcufs apply` changes it"},
         {0},
     };
     g_autofree char *doing =
@@ -39,6 +41,19 @@ int control_snapshot(struct control *control, struct control_request request, co
     request.doing = doing;
     request.meanings = meanings;
     return control_ask(control, &request, error);
+}
+
+static int send_paths(void *paths, const struct sink *sink, struct error *error)
+{
+    (void)error;
+    return sink->write(sink->context, ((const GString *)paths)->str, ((const GString *)paths)->len);
+}
+
+void control_limit(struct control_request *request, const GString *paths)
+{
+    request->numbers[1] = paths ? paths->len : 0;
+    request->feed = send_paths;
+    request->feed_context = (GString *)paths;
 }
 
 int control_check_empty(int dir, const char *path)
@@ -100,6 +115,7 @@ static int ask_to_graft(struct control *control, struct control_request request,
     static const struct meaning meanings[] = {
         {-EEXIST, "the destination exists already"},
         {-ENOTEMPTY, "the destination is not empty"},
+        {-ESRCH, "there is no such snapshot"},
         {-EXDEV, "they are not on the same rcufs mount"},
         {-EBUSY, MOUNTED},
         {0},
@@ -117,7 +133,8 @@ static int ask_to_graft(struct control *control, struct control_request request,
     return rc;
 }
 
-int control_clone(const char *source, const char *destination, bool into, struct error *error)
+int control_clone(const char *source, const char *snapshot, const char *destination, bool into,
+                  struct error *error)
 {
     g_autofree char *doing =
         g_strdup_printf("clone %s to %s", error_quote(source).text, error_quote(destination).text);
@@ -126,14 +143,15 @@ int control_clone(const char *source, const char *destination, bool into, struct
     control_split(destination, &parent, &name);
 
     struct control *control;
-    const struct control_request request = {COMMAND_CLONE, .doing = doing};
+    const struct control_request request = {snapshot ? COMMAND_CLONE_SNAPSHOT : COMMAND_CLONE,
+                                            .doing = doing};
     struct stat found = {.st_mode = S_IFDIR};
     if (lstat(source, &found) && errno != ENOTCONN)
         return control_explain(&request, -errno, source, error);
-    if (!into && !S_ISDIR(found.st_mode) && g_str_has_suffix(destination, "/"))
+    if (!into && !snapshot && !S_ISDIR(found.st_mode) && g_str_has_suffix(destination, "/"))
         return error_set(error, -ENOTDIR, "cannot %s: only a directory's name may end in a slash",
                          doing);
-    int rc = (into ? control_open : control_open_nofollow)(source, &control, error);
+    int rc = (into || snapshot ? control_open : control_open_nofollow)(source, &control, error);
     if (rc == -ENOTTY && !control_open(into ? destination : parent, &control, NULL)) {
         control_close(control);
         const bool loads = S_ISDIR(found.st_mode) && !into;
@@ -148,8 +166,10 @@ int control_clone(const char *source, const char *destination, bool into, struct
     }
     if (rc)
         return rc;
-    rc = ask_to_graft(control, request, into ? destination : parent, into ? "" : name,
-                      &(struct control_destination){0}, error);
+    struct control_destination place = {0};
+    (void)g_strlcpy(place.source, snapshot ? snapshot : "", sizeof place.source);
+    rc = ask_to_graft(control, request, into ? destination : parent, into ? "" : name, &place,
+                      error);
     control_close(control);
     return rc;
 }

@@ -110,10 +110,16 @@ struct control_destination {
     uint64_t ino;
     uint32_t inherits_group, gid; /* the directory is set-group-id, with this group */
     char name[256];               /* empty for the entries of the source itself */
-    char source[1024];            /* of a load, for messages */
+    char source[1024];            /* of a load, for messages; or a snapshot's name */
 };
 
 #define CONTROL_WRITEBACK_ADVICE "most requests were small writes; -o writeback would speed them up"
+
+enum {
+    APPLY_DRY_RUN = 1 << 0,
+    APPLY_FORCE = 1 << 1,
+    APPLY_IF_PRESENT = 1 << 2, /* a path that neither tree has is no error */
+};
 
 struct control_stats {
     struct fs_usage usage;

@@ -10,6 +10,7 @@
 #include "fs/core/inode_impl.h"
 #include "fs/core/observer.h"
 #include "fs/data/cold.h"
+#include "fs/data/origin.h"
 #include "fs/data/view.h"
 
 /* The kernel writes a dirty page back within about 35 seconds. */
@@ -28,6 +29,31 @@ int file_wait(struct fs *fs, struct progress *progress)
     return cold_wait(&fs->store, progress);
 }
 
+/* Reads from offset on for as long as only the origin has the bytes, which may be not at all. */
+static ssize_t read_origin(struct fs *fs, struct inode *inode, char *buffer, size_t length,
+                           uint64_t offset, enum origin_use use)
+{
+    if (offset >= inode->data.origin_end)
+        return 0;
+    rwlock_lock(&inode->node.lock);
+    length = data_in_origin(&inode->data, offset, length);
+    struct origin *const origin = length ? origin_get(inode->data.origin) : NULL;
+    rwlock_unlock(&inode->node.lock);
+    const int rc = origin ? origin_read(fs->store.origins, origin, buffer, length, offset, use) : 0;
+    origin_put(fs->store.origins, origin);
+    return rc ? rc : (ssize_t)length;
+}
+
+ssize_t file_try_read_base(struct fs *fs, struct inode *inode, void *buffer, size_t length,
+                           uint64_t offset, struct progress *progress)
+{
+    progress->on_base = offset < inode->data.origin_end;
+    const ssize_t count = read_origin(fs, inode, buffer, length, offset, ORIGIN_TRY);
+    const bool whole =
+        count > 0 && ((size_t)count == length || offset + (size_t)count == inode->data.size);
+    return whole ? count : -EWOULDWAIT;
+}
+
 /* Reads within one block under the file's lock, or from its cold form with no lock held. */
 static ssize_t read_block(struct fs *fs, struct inode *inode, char *buffer, size_t length,
                           uint64_t offset)
@@ -39,8 +65,8 @@ static ssize_t read_block(struct fs *fs, struct inode *inode, char *buffer, size
 
         rwlock_lock(&inode->node.lock);
         int rc = view_pin(&fs->store, &inode->data, offset, length, &view, &progress);
-        const uint32_t thaws = rc ? progress.cold->thaws : 0;
-        const bool cold = rc && !block_is_readable(progress.cold);
+        const uint32_t thaws = progress.cold ? progress.cold->thaws : 0;
+        const bool cold = progress.cold && !block_is_readable(progress.cold);
         rwlock_unlock(&inode->node.lock);
 
         if (!rc) {
@@ -48,6 +74,8 @@ static ssize_t read_block(struct fs *fs, struct inode *inode, char *buffer, size
             view_unpin(&view);
             return (ssize_t)view.length;
         }
+        if (!progress.cold)
+            return -EWOULDWAIT;
         if (!cold) {
             block_release(&fs->store, progress.cold);
             continue;
@@ -74,10 +102,14 @@ ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t lengt
             view_copy(&view, out);
             view_unpin(&view);
             count = (ssize_t)view.length;
+        } else if ((count = read_origin(fs, inode, out, wanted, offset + done, ORIGIN_READ))) {
+            wanted = 0; /* the file may go on in blocks */
         } else {
             wanted = MIN(wanted, BLOCK_BYTES - (offset + done) % BLOCK_BYTES);
             count = read_block(fs, inode, out, wanted, offset + done);
         }
+        if (count == -EWOULDWAIT) /* the bytes are the origin's after all */
+            continue;
         /* A short count would be taken for the end of the file. */
         if (count < 0)
             return count;
@@ -134,7 +166,7 @@ int file_view(struct fs *fs, struct inode *inode, size_t length, uint64_t offset
     note_cached_holes(fs, inode, offset, offset + length);
     const int rc = view_pin(&fs->store, &inode->data, offset, length, view, &progress);
     rwlock_unlock(&inode->node.lock);
-    if (rc)
+    if (progress.cold)
         block_release(&fs->store, progress.cold);
     return rc;
 }
@@ -309,6 +341,8 @@ int file_copy(struct fs *fs, struct file_range from, struct file_range to, uint6
     length = MIN(length, size - MIN(size, from.offset));
     if (first == second && MAX(from.offset, to.offset) < MIN(from.offset, to.offset) + length)
         rc = -EINVAL;
+    else if (length && from.offset < roundup(from.inode->data.origin_end, BLOCK_BYTES))
+        rc = -EXDEV;
     else
         rc = data_copy(&fs->store, (struct data_range){&from.inode->data, from.offset},
                        (struct data_range){&to.inode->data, to.offset}, length, progress);

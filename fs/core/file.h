@@ -26,6 +26,14 @@ int file_wait(struct fs *fs, struct progress *progress);
 ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t length, uint64_t offset);
 
 /*
+ * Reads without waiting, from a file that has all of the range, as far as it lies inside the file,
+ * in the base directory's page cache. Otherwise returns -EWOULDWAIT, and sets progress->on_base if
+ * file_read() will need that directory.
+ */
+ssize_t file_try_read_base(struct fs *fs, struct inode *inode, void *buffer, size_t length,
+                           uint64_t offset, struct progress *progress);
+
+/*
  * Pins up to DATA_VIEW_MAX bytes for an outside page cache; release them with view_unpin()
  * before any other call. Returns -EWOULDWAIT if some are cold: file_read() gets those.
  * Either way, holes in the range count as data from now on: a mapping may dirty them unseen, and
@@ -54,7 +62,8 @@ struct file_range {
 /* Whether a range of a regular file has an unwritten page, even one that file_seek() hides. */
 bool file_has_hole(struct inode *inode, uint64_t start, uint64_t end);
 
-/* Shares whole blocks and copies the rest. May stop early, as copy_file_range(2) may. */
+/* Shares whole blocks and copies the rest. May stop early, as copy_file_range(2) may. Returns
+ * -EXDEV for bytes that may be in the base directory: a copy must not depend on that. */
 int file_copy(struct fs *fs, struct file_range from, struct file_range to, uint64_t length,
               struct progress *progress);
 

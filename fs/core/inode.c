@@ -110,7 +110,9 @@ void inode_publish(struct inode *inode, struct node_attr *attr)
     if (S_ISDIR(attr->mode)) {
         attr->size = (dcache_count(&inode->node) + 2) * DIRECTORY_ENTRY_SIZE;
     } else if (S_ISREG(attr->mode)) {
-        const uint64_t space = inode->data.space;
+        const uint64_t space =
+            MAX(inode->data.space, MIN(inode->data.space + page_above(inode->data.origin_end),
+                                       page_above(inode->data.size)));
         attr->size = inode->data.size;
         const uint64_t most = MAX(space, page_above(attr->size));
         attr->blocks = MIN(space + ranges_bytes(inode->cached_holes), most) / DEV_BSIZE;
@@ -175,7 +177,7 @@ int inode_new(struct fs *fs, const struct node_attr *attr, uint64_t ino, const c
                                 : target            ? NODE_SYMLINK
                                                     : NODE_OTHER;
     if (!ino)
-        ino = FS_ROOT_INO + 1 + statistics_unique(&fs->statistics, FS_INODE_NUMBERS);
+        ino = FS_ROOT_INO + 1 + fs->base_ino + statistics_unique(&fs->statistics, FS_INODE_NUMBERS);
 
     memset((char *)inode + sizeof inode->node, 0, inode_size(0) - sizeof inode->node);
     node_init(&inode->node, kind, ino, &first);

@@ -39,6 +39,8 @@ struct fs {
     _Atomic uint64_t epoch;          /* no snapshot has this generation, or a later one */
     _Atomic uint32_t freeze;         /* the number of the freeze in progress, or 0 */
     struct observer *observer;       /* or NULL; changes only while no operation runs */
+    struct snapshot *base;           /* NULL, or the snapshot that describes the base directory */
+    uint64_t base_ino; /* the highest inode number taken from there; new ones are above it */
     uid_t uid;
     gid_t gid;
     bool noxattr;

@@ -35,7 +35,8 @@ static uint64_t hash_block(struct digesting *digesting, struct inode *inode, uin
 /* A shared block belongs to the recording and never changes, so its hash can be cached. */
 static uint64_t hash_contents(struct digesting *digesting, struct inode *inode)
 {
-    uint64_t sum = 0;
+    const uint64_t origin_end = inode->data.origin_end;
+    uint64_t sum = origin_end ? mix((uintptr_t)inode->data.origin, origin_end) : 0;
     const struct block *block;
     for (uint64_t number = 0; !digesting->rc && (block = index_next(&inode->data.index, &number));
          number++) {
@@ -45,7 +46,7 @@ static uint64_t hash_contents(struct digesting *digesting, struct inode *inode)
             slot && slot->number ? slot->number - 1 : hash_block(digesting, inode, number);
         if (slot && !digesting->rc)
             slot->number = hash + 1;
-        sum += hash ? mix(hash, number) : 0;
+        sum += hash || number * BLOCK_BYTES < origin_end ? mix(hash, number) : 0;
     }
     return sum;
 }

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "fs/data/origin.h"
+
 void cold_note_hit(struct cold *cold, struct block *block, unsigned pages)
 {
     statistics_add(&cold->statistics, COLD_HITS, 1);
@@ -24,6 +26,10 @@ void cold_requeue(struct cold *cold, struct block *block, enum cold_queue queue)
 uint64_t cold_free_bytes(struct store *store, struct block *block)
 {
     rwlock_assert_held(&block->lock);
+    if (block->form == BLOCK_BASE) {
+        origin_put(store->origins, block->base.origin);
+        return 0;
+    }
     const unsigned length = cold_stored_length(block);
     if (block->form == BLOCK_SPILLED) {
         spill_free(&store->cold->spill, block->spilled.offset, length);
@@ -45,6 +51,27 @@ struct block *block_new(struct store *store)
                                 .holds = 1,
                                 LOCKDEP(.lock.class = LOCK_BLOCK, .mover.class = LOCK_MOVER)};
     return block;
+}
+
+int block_new_in_base(struct store *store, struct origin *origin, uint64_t offset, unsigned length,
+                      uint64_t overdraft, struct block **out)
+{
+    if (!counter_charge(&store->space, page_above(length), overdraft))
+        return -ENOSPC;
+    struct block *const block = *out = block_new(store);
+    if (!block) {
+        counter_release(&store->space, page_above(length));
+        return -ENOMEM;
+    }
+    block->charged = block_pages(0, length);
+    block->written =
+        (struct layout){block->charged, (uint16_t)(length < PAGE_BYTES ? length : PAGE_BYTES)};
+    block->form = BLOCK_BASE;
+    block->enrolled = true; /* it joins a queue when it is thawed */
+    block->base.origin = origin_get(origin);
+    block->base.offset = offset;
+    block->base.length = length;
+    return 0;
 }
 
 void block_enter_snapshot(struct store *store, struct block *block)
@@ -99,6 +126,7 @@ static int await_thaw(struct block *block, struct progress *progress)
 {
     atomic_fetch_add(&block->holds, 1);
     progress->cold = block;
+    progress->on_base = block->form == BLOCK_BASE;
     return -EWOULDWAIT;
 }
 

@@ -15,11 +15,15 @@
 #include "fs/data/pieces.h"
 #include "fs/data/progress.h"
 
+struct origin;
+
 enum block_form {
     BLOCK_HOT,
     BLOCK_RAW, /* would not compress: readable as it is, but no longer writable */
     BLOCK_PACKED,
     BLOCK_SPILLED,
+    BLOCK_BASE, /* charged to its file, which is about to change it, but not yet read from the base
+                 */
 };
 
 struct block {
@@ -49,6 +53,11 @@ struct block {
         struct {
             uint64_t offset, checksum;
         } spilled;
+        struct {
+            struct origin *origin; /* a reference */
+            uint64_t offset;
+            unsigned length;
+        } base;
     };
 };
 
@@ -85,6 +94,10 @@ static inline bool block_is_readable(const struct block *block)
 
 /* Returns an empty block with one owner, or NULL. */
 struct block *block_new(struct store *store);
+
+/* Makes a block with one owner that stands for those bytes of origin, and charges it to size=. */
+int block_new_in_base(struct store *store, struct origin *origin, uint64_t offset, unsigned length,
+                      uint64_t overdraft, struct block **out);
 
 /* Context: the lock of a file that owns it. The new owner is live. */
 void block_own(struct store *store, struct block *block);

@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #include "fs/data/evict.h"
+#include "fs/data/origin.h"
 
 int cold_start(struct store *store, uint64_t budget, int spill_fd)
 {
@@ -120,7 +121,8 @@ static int install(struct store *store, struct block *block, const char *plain,
     block->form = BLOCK_HOT;
     block->thaws++;
     rwlock_unlock(&block->lock);
-    cold_requeue(store->cold, block, queue);
+    if (store->cold)
+        cold_requeue(store->cold, block, queue);
     return 0;
 }
 
@@ -133,6 +135,31 @@ static bool note_miss(struct cold *cold, struct block *block, unsigned pages)
     block->stamp = now;
     block->touched = (uint16_t)(before | pages);
     return before & pages;
+}
+
+/* Context: the mover of a block that is in the base. Gives [start, end), zeros included. */
+static int read_base(struct store *store, const struct block *block, unsigned start, unsigned end,
+                     char *out, enum origin_use use)
+{
+    rwlock_assert_held(&block->mover);
+    const unsigned length = MIN(end, MAX(start, block->base.length)) - start;
+    memset(out + length, 0, end - start - length);
+    return origin_read(store->origins, block->base.origin, out, length, block->base.offset + start,
+                       use);
+}
+
+/* Context: as read_base(), and thaw_cost() is charged. */
+static int fetch(struct store *store, struct block *block)
+{
+    const unsigned length = layout_bytes(block->written);
+    char *const plain = malloc(length);
+    int rc = plain ? read_base(store, block, 0, length, plain, ORIGIN_MODIFY) : -ENOMEM;
+    if (rc)
+        cold_uncharge(store, thaw_cost(block));
+    else
+        rc = install(store, block, plain, QUEUE_FRESH);
+    free(plain);
+    return rc;
 }
 
 /* Returns -EWOULDWAIT if the budget has no room. */
@@ -149,6 +176,8 @@ static int thaw(struct store *store, struct block *block, bool urgent)
         cold_requeue(cold, block, QUEUE_FRESH);
     } else if (block->form != BLOCK_HOT && !cold_charge(store, thaw_cost(block), urgent)) {
         rc = -EWOULDWAIT;
+    } else if (block->form == BLOCK_BASE) {
+        rc = fetch(store, block);
     } else if (block->form != BLOCK_HOT) {
         struct decompressor *const decompressor = decompressor_take(cold);
         (void)note_miss(cold, block, 0);
@@ -167,6 +196,7 @@ int cold_wait(struct store *store, struct progress *progress)
         return evict_await_room(store->cold->evictor, progress->urgent);
 
     progress->cold = NULL;
+    progress->on_base = false;
     int rc;
     while ((rc = thaw(store, block, progress->urgent)) == -EWOULDWAIT &&
            !(rc = evict_await_room(store->cold->evictor, progress->urgent)))
@@ -215,9 +245,11 @@ int cold_read(struct store *store, struct block *block, uint32_t thaws, unsigned
 {
     lockdep_assert_outside(LOCK_RENAME);
     rwlock_lock(&block->mover);
-    const int rc = block->thaws == thaws && !block_is_readable(block)
-                       ? read_cold(store, block, start, end, out)
-                       : -EWOULDWAIT;
+    int rc = -EWOULDWAIT;
+    if (block->form == BLOCK_BASE)
+        rc = read_base(store, block, start, end, out, ORIGIN_READ);
+    else if (block->thaws == thaws && !block_is_readable(block))
+        rc = read_cold(store, block, start, end, out);
     rwlock_unlock(&block->mover);
     block_release(store, block);
     return rc;

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "fs/data/origin.h"
 #include "fs/data/view.h"
 
 /* Copying, unlike sharing, keeps the file locked; copy_file_range(2) may stop early. */
@@ -33,6 +34,24 @@ static struct span span_in(uint64_t number, uint64_t start, uint64_t end)
                          (unsigned)MIN(end - base, BLOCK_BYTES)};
 }
 
+/* How many bytes of that block the origin covers. They count only if the file lacks the block. */
+static unsigned origin_bytes(const struct data *data, uint64_t number)
+{
+    const uint64_t base = number * BLOCK_BYTES;
+    const uint64_t end = data->origin_end;
+    return base < end ? (unsigned)MIN(end - base, BLOCK_BYTES) : 0;
+}
+
+static void lower_origin_end(struct store *store, struct data *data, uint64_t end)
+{
+    if (end < data->origin_end)
+        data->origin_end = end;
+    if (!end && data->origin) {
+        origin_put(store->origins, data->origin);
+        data->origin = NULL;
+    }
+}
+
 /* Puts block, which may be NULL, in old's place. Takes over its owner unless it fails. */
 static int install(struct store *store, struct data *data, uint64_t number, struct block *old,
                    struct block *block, uint64_t overdraft)
@@ -42,6 +61,8 @@ static int install(struct store *store, struct data *data, uint64_t number, stru
         if (rc)
             return rc;
         data->space += block_space(block);
+        if (origin_bytes(data, number) && !origin_bytes(data, number + 1))
+            lower_origin_end(store, data, number * BLOCK_BYTES);
     } else if (old) {
         index_remove(store, &data->index, number);
     }
@@ -55,6 +76,48 @@ static int install(struct store *store, struct data *data, uint64_t number, stru
 static void drop(struct store *store, struct data *data, uint64_t number, struct block *block)
 {
     (void)install(store, data, number, block, NULL, 0);
+}
+
+/* As index_find(), but bytes that only the origin has first get a block, which is not read yet. */
+static int find_or_claim(struct store *store, struct data *data, uint64_t number,
+                         const struct progress *progress, struct block **out)
+{
+    const unsigned length = origin_bytes(data, number);
+    if ((*out = index_find(&data->index, number)) || !length)
+        return 0;
+    int rc = block_new_in_base(store, data->origin, number * BLOCK_BYTES, length,
+                               overdraft_of(store, progress), out);
+    if (!rc && (rc = install(store, data, number, NULL, *out, COUNTER_FORCE)))
+        block_disown(store, *out);
+    return rc;
+}
+
+/* Makes a hole of the blocks from first to before end that the origin covers. */
+static int mask_origin(struct store *store, struct data *data, uint64_t first, uint64_t end)
+{
+    if (first >= end || !origin_bytes(data, first))
+        return 0;
+    struct block *const empty = block_new(store);
+    if (!empty)
+        return -ENOMEM;
+    int rc = 0;
+    for (uint64_t number = first; !rc && number < end && origin_bytes(data, number); number++) {
+        block_own(store, empty);
+        rc = install(store, data, number, index_find(&data->index, number), empty, COUNTER_FORCE);
+        if (rc)
+            block_disown(store, empty);
+    }
+    block_disown(store, empty);
+    return rc;
+}
+
+/* Makes one block a hole, whether or not the file has it. */
+static int make_hole(struct store *store, struct data *data, uint64_t number)
+{
+    if (origin_bytes(data, number))
+        return mask_origin(store, data, number, number + 1);
+    drop(store, data, number, index_find(&data->index, number));
+    return 0;
 }
 
 static int make_private(struct store *store, struct data *data, uint64_t number,
@@ -77,6 +140,9 @@ static int write_block(struct store *store, struct data *data, uint64_t offset, 
     uint64_t overdraft = overdraft_of(store, progress);
     struct block *old = index_find(&data->index, number);
     int rc;
+    if (!old && (start || length < origin_bytes(data, number)) &&
+        (rc = find_or_claim(store, data, number, progress, &old)))
+        return rc;
 
     /* Bytes that are about to be replaced need not be copied or thawed first. */
     if (old && (length < BLOCK_BYTES || (!block_is_shared(old) && old->form == BLOCK_HOT))) {
@@ -138,8 +204,15 @@ static bool is_cut(const struct block *block, struct span span)
 static int unshare_edge(struct store *store, struct data *data, uint64_t number, uint64_t start,
                         uint64_t end, struct progress *progress)
 {
+    const struct span span = span_in(number, start, end);
     struct block *block = index_find(&data->index, number);
-    if (!block || !is_cut(block, span_in(number, start, end)))
+    /* An erasure that reaches origin_end only has to lower it. */
+    if (!block && end < data->origin_end && span.end - span.start < BLOCK_BYTES) {
+        const int rc = find_or_claim(store, data, number, progress, &block);
+        if (rc)
+            return rc;
+    }
+    if (!block || !is_cut(block, span))
         return 0;
     return make_private(store, data, number, &block, progress);
 }
@@ -170,16 +243,21 @@ static int erase(struct store *store, struct data *data, uint64_t start, uint64_
             rc = erase_block(store, data, edges[i], span, keep_reserved, progress);
     }
 
+    if (!rc && end >= data->origin_end)
+        lower_origin_end(store, data, start);
+    if (!rc && !keep_reserved)
+        rc = mask_origin(store, data, howmany(start, BLOCK_BYTES), end / BLOCK_BYTES);
+
     struct block *block;
     for (uint64_t number = edges[0];
          !rc && (block = index_next(&data->index, &number)) && number <= edges[1]; number++) {
         const struct span span = span_in(number, start, end);
         if (block->charged & ~block_pages_inside(span.start, span.end))
             continue;
-        if (!keep_reserved)
-            drop(store, data, number, block);
-        else
+        if (keep_reserved)
             rc = erase_block(store, data, number, span, true, progress);
+        else if (block->charged || !origin_bytes(data, number))
+            rc = make_hole(store, data, number);
     }
     return rc;
 }
@@ -219,6 +297,15 @@ struct data_cost data_cost(const struct data *data, uint64_t start, uint64_t end
             (uint64_t)mask_count(block_pages(span.start, span.end) & block->charged) * PAGE_BYTES;
         cost.copies += block_is_shared(block) ? block_space(block) : 0;
     }
+    for (uint64_t number = start / BLOCK_BYTES;
+         number * BLOCK_BYTES < end && origin_bytes(data, number); number++) {
+        if (index_find(&data->index, number))
+            continue;
+        const struct span span = span_in(number, start, end);
+        const uint16_t pages = block_pages(0, origin_bytes(data, number));
+        cost.holes -= (uint64_t)mask_count(block_pages(span.start, span.end) & pages) * PAGE_BYTES;
+        cost.copies += (uint64_t)mask_count(pages) * PAGE_BYTES;
+    }
     return cost;
 }
 
@@ -232,6 +319,12 @@ static int unshare_range(struct store *store, struct data *data, uint64_t first,
                          struct progress *progress)
 {
     struct block *block;
+    for (uint64_t number = first; number * BLOCK_BYTES < end && origin_bytes(data, number);
+         number++) {
+        const int rc = find_or_claim(store, data, number, progress, &block);
+        if (rc)
+            return rc;
+    }
     for (uint64_t number = first;
          (block = index_next(&data->index, &number)) && number * BLOCK_BYTES < end; number++) {
         const int rc = make_private(store, data, number, &block, progress);
@@ -281,7 +374,7 @@ static int reserve(struct store *store, struct data *data, uint64_t start, uint6
         const struct span span = span_in(number, start, end);
         if (!rc)
             block->charged |= block_pages(span.start, span.end);
-        else if (!block->charged)
+        else if (!block->charged && !origin_bytes(data, number))
             drop(store, data, number, block);
     }
     if (rc)
@@ -303,10 +396,11 @@ int data_reserve(struct store *store, struct data *data, uint64_t start, uint64_
 static int share_block(struct store *store, struct block *block, struct data *to, uint64_t number,
                        uint64_t overdraft)
 {
-    if (block)
-        block_own(store, block);
+    if (!block)
+        return make_hole(store, to, number);
+    block_own(store, block);
     const int rc = install(store, to, number, index_find(&to->index, number), block, overdraft);
-    if (rc && block)
+    if (rc)
         block_disown(store, block);
     return rc;
 }
@@ -353,10 +447,13 @@ int data_copy(struct store *store, struct data_range from, struct data_range to,
         const struct data_range target = {to.data, to.offset + progress->done};
         uint64_t count = MIN(length - progress->done, BLOCK_BYTES);
 
+        struct block *block;
+        if ((rc = find_or_claim(store, from.data, source.offset / BLOCK_BYTES, progress, &block)))
+            break;
+
         /* Past the bound on indexes, bytes are copied: that is charged to size= instead. */
         if (!can_share(source, target, count) ||
-            share_block(store, index_find(&from.data->index, source.offset / BLOCK_BYTES), to.data,
-                        target.offset / BLOCK_BYTES, 0)) {
+            share_block(store, block, to.data, target.offset / BLOCK_BYTES, 0)) {
             count = MIN(count, PAGE_BYTES - target.offset % PAGE_BYTES);
             count = MIN(count, BLOCK_BYTES - source.offset % BLOCK_BYTES);
             rc = copy_page(store, source, target, (unsigned)count, progress);
@@ -380,6 +477,8 @@ int data_share(struct store *store, const struct data *from, struct data *to, ui
             return rc;
     }
     data_extend(to, from->size);
+    to->origin = origin_get(from->origin);
+    to->origin_end = from->origin_end;
     return 0;
 }
 
@@ -393,6 +492,7 @@ void data_enter_snapshot(struct store *store, struct data *data)
 
 void data_clear(struct store *store, struct data *data)
 {
+    data_forget_origin(store, data);
     struct block *block;
     for (uint64_t number = 0; (block = index_next(&data->index, &number)); number++) {
         if (data->in_snapshot)
@@ -412,11 +512,21 @@ static uint64_t first_in(uint64_t number, unsigned pages, uint64_t offset)
     return MAX(offset, base + (uint64_t)__builtin_ctz(pages) * PAGE_BYTES);
 }
 
+static unsigned written_pages(const struct data *data, uint64_t number)
+{
+    const struct block *const block = index_find(&data->index, number);
+    const unsigned length = block ? 0 : origin_bytes(data, number);
+    return block ? block->written.mask : length ? block_pages(0, length) : 0U;
+}
+
 uint64_t data_next_written(const struct data *data, uint64_t offset, uint64_t end)
 {
     uint64_t found = UINT64_MAX;
-    const struct block *block;
-    for (uint64_t number = offset / BLOCK_BYTES;
+    uint64_t number = offset / BLOCK_BYTES;
+    for (; found == UINT64_MAX && number * BLOCK_BYTES < end && origin_bytes(data, number);
+         number++)
+        found = first_in(number, written_pages(data, number), offset);
+    for (const struct block *block;
          found == UINT64_MAX && (block = index_next(&data->index, &number)) &&
          number * BLOCK_BYTES < end;
          number++)
@@ -428,9 +538,43 @@ uint64_t data_next_hole(const struct data *data, uint64_t offset, uint64_t end)
 {
     uint64_t found = UINT64_MAX;
     for (uint64_t number = offset / BLOCK_BYTES; found == UINT64_MAX && number * BLOCK_BYTES < end;
-         number++) {
-        const struct block *const block = index_find(&data->index, number);
-        found = first_in(number, block ? block->written.mask ^ 0xffffU : 0xffffU, offset);
-    }
+         number++)
+        found = first_in(number, written_pages(data, number) ^ 0xffffU, offset);
     return MIN(found, end);
+}
+
+void data_set_origin(struct data *data, struct origin *origin)
+{
+    data->origin = origin;
+    data->size = data->origin_end = (uint64_t)origin->version.size;
+}
+
+void data_forget_origin(struct store *store, struct data *data)
+{
+    lower_origin_end(store, data, 0);
+}
+
+size_t data_in_origin(const struct data *data, uint64_t offset, size_t length)
+{
+    uint64_t number = offset / BLOCK_BYTES;
+    uint64_t end = data->origin_end;
+    if (offset < end && index_next(&data->index, &number))
+        end = MIN(end, number * BLOCK_BYTES);
+    return offset < end ? (size_t)MIN(length, end - offset) : 0;
+}
+
+bool data_is_all_origin(const struct data *data)
+{
+    return data->origin && !index_next(&data->index, &(uint64_t){0}) &&
+           data->origin_end == data->size && data->size == (uint64_t)data->origin->version.size;
+}
+
+bool data_needs_origin(const struct data *data)
+{
+    for (uint64_t number = 0; origin_bytes(data, number); number++) {
+        const struct block *const block = index_find(&data->index, number);
+        if (!block || block->form == BLOCK_BASE)
+            return true;
+    }
+    return false;
 }

@@ -53,3 +53,16 @@ void data_clear(struct store *store, struct data *data);
 /* The first offset in [offset, end) that is in a written page, or that is not; else end. */
 uint64_t data_next_written(const struct data *data, uint64_t offset, uint64_t end);
 uint64_t data_next_hole(const struct data *data, uint64_t offset, uint64_t end);
+
+/* Context: nobody else knows data, which has no block. Takes over the reference, and its size. */
+void data_set_origin(struct data *data, struct origin *origin);
+
+/* Context: nobody else knows data. The bytes that only its origin has become zeros. */
+void data_forget_origin(struct store *store, struct data *data);
+
+/* How many of length bytes from offset on only the origin has, without a gap. */
+size_t data_in_origin(const struct data *data, uint64_t offset, size_t length);
+
+/* Whether it is exactly its origin, and whether any of its bytes are still only there. */
+bool data_is_all_origin(const struct data *data);
+bool data_needs_origin(const struct data *data);

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The operation must wait for memory or for the spill file. No application ever sees this. */
+/* The operation must wait for memory or for a disk. No application ever sees this. */
 #define EWOULDWAIT 512
 
 struct block;
@@ -13,6 +13,7 @@ struct block;
 struct progress {
     uint64_t done;      /* bytes */
     struct block *cold; /* held; has to be brought back into memory */
+    bool on_base;       /* what it waits for is in the base directory */
     bool urgent;        /* may draw on the reserves, as writeback and freeing space must */
     /* For a write(2) that the kernel's cache has completed. */
     bool acknowledged; /* may overdraw space without limit */

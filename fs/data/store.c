@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <sys/param.h>
 
+#include "fs/data/origin.h"
+
 #define MIB (UINT64_C(1) << 20)
 
 static uint64_t index_limit(uint64_t size)
@@ -45,6 +47,7 @@ static uint64_t retire_counter(struct counter *counter)
 
 uint64_t store_destroy(struct store *store)
 {
+    origins_free(store->origins);
     uint64_t leaked = pages_destroy(&store->pages);
     leaked += retire_counter(&store->space);
     return leaked + retire_counter(&store->index);

@@ -6,6 +6,7 @@
 #include "fs/data/pages.h"
 
 struct cold;
+struct origins;
 
 struct store {
     struct pool *pool;
@@ -17,7 +18,8 @@ struct store {
     _Atomic uint64_t reserve;       /* how far an urgent operation may overdraw space */
     _Atomic int64_t snapshot_space; /* the part of space that snapshots alone hold */
     struct pages pages;
-    struct cold *cold; /* NULL without a memory budget */
+    struct cold *cold;       /* NULL without a memory budget */
+    struct origins *origins; /* NULL without a base directory */
 };
 
 /* store is zeroed. mem is the budget to come, or 0. store_destroy() also undoes a failed call. */

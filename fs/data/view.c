@@ -1,5 +1,6 @@
 #include "fs/data/view.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -45,6 +46,8 @@ int view_pin(struct store *store, const struct data *data, uint64_t offset, size
 {
     const uint64_t size = atomic_load_explicit(&data->size, memory_order_acquire);
     view->length = offset < size ? MIN(length, size - offset) : 0;
+    /* Loaded before the index: a writer lowers it only after it has put a block in its place. */
+    const uint64_t origin_end = atomic_load_explicit(&data->origin_end, memory_order_acquire);
     view->holes = false;
     view->pinned = view->count = 0;
 
@@ -52,7 +55,10 @@ int view_pin(struct store *store, const struct data *data, uint64_t offset, size
         const unsigned start = offset % BLOCK_BYTES;
         const unsigned count = (unsigned)MIN(left, BLOCK_BYTES - start);
         struct block *const block = index_find(&data->index, offset / BLOCK_BYTES);
-        const int rc = block ? block_pin(block, progress) : 0;
+        const bool in_base = !block && offset < origin_end;
+        if (in_base && progress)
+            progress->on_base = true;
+        const int rc = block ? block_pin(block, progress) : in_base ? -EWOULDWAIT : 0;
         if (rc) {
             view_unpin(view);
             return rc;

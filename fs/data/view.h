@@ -24,7 +24,8 @@ struct data_view {
 bool view_try_pin(struct store *store, const struct data *data, uint64_t offset, size_t length,
                   struct data_view *view);
 
-/* Context: the file's lock. Answers -EWOULDWAIT, with progress->cold held, if a block is cold. */
+/* Context: the file's lock. Answers -EWOULDWAIT, with progress->cold held, if a block is cold; and
+ * with only progress->on_base set if the file has no block for some bytes of its origin. */
 int view_pin(struct store *store, const struct data *data, uint64_t offset, size_t length,
              struct data_view *view, struct progress *progress);
 

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "fs/job/cover.h"
 #include "fs/job/message.h"
 #include "fs/job/process.h"
 #include "fs/job/relay.h"
@@ -25,6 +26,7 @@ pid_t child_start(const struct child_plan *plan, int death_signal, int *gate)
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
         if (plan->streams[stream] && dup2(plan->streams[stream], stream) < 0)
             _exit(STATUS_RUN_FAILED);
+    cover_reenter();
     if (plan->sigchld_ignored)
         (void)signal(SIGCHLD, SIG_IGN);
     sigprocmask(SIG_SETMASK, &plan->mask, NULL);

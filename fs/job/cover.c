@@ -19,6 +19,9 @@ struct inherited {
     char path[PATH_MAX];
 };
 
+/* A process has one working directory, and so one of these. The paths are empty outside a cover. */
+static struct cover entered;
+
 bool cover_is_needed(const char *path)
 {
     const int rc = control_check_empty(AT_FDCWD, path);
@@ -108,6 +111,8 @@ int cover_move_in(const struct cover *cover, struct error *error)
                             "the mount covers the working directory, and the job cannot enter %s "
                             "in it",
                             error_quote(cover->working_directory).text);
+    if (path_within(cover->working_directory, cover->path))
+        entered = *cover;
     for (unsigned i = 0; i < cover->inherited->len; i++) {
         const struct inherited *const each = &g_array_index(cover->inherited, struct inherited, i);
         const int rc = reopen(cover, each);
@@ -118,4 +123,10 @@ int cover_move_in(const struct cover *cover, struct error *error)
                                 each->fd, error_quote(each->path).text);
     }
     return 0;
+}
+
+void cover_reenter(void)
+{
+    if (*entered.path && chdir(entered.working_directory) < 0)
+        (void)!chdir(entered.path);
 }

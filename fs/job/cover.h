@@ -31,3 +31,9 @@ int cover_begin(struct cover *cover, const char *path, struct error *error);
 
 /* Context: the mount is served. After a failure the job must not start. */
 int cover_move_in(const struct cover *cover, struct error *error);
+
+/*
+ * A simulated crash ends the directories that processes stand in. If cover_move_in() found the
+ * working directory in the mount, this enters it again by its path, or else the mount's top.
+ */
+void cover_reenter(void);

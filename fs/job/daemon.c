@@ -12,6 +12,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <syslog.h>
@@ -87,6 +88,11 @@ static int fill(struct state *state, struct error *error)
         rc = start_sweeper(state, error);
     if (rc < 0)
         return rc;
+
+    /* A workspace may keep a descriptor for each file that it has changed. */
+    struct rlimit files;
+    if (*plan->options->base && getrlimit(RLIMIT_NOFILE, &files) == 0)
+        (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 
     struct progress_line line;
     rc = service_new_fs(plan->options, progress_begin(&line, "Loading"), &state->fs, error);

@@ -105,6 +105,9 @@ static int check_writeback(const struct options *options, struct error *error)
     const char *why = NULL;
     if (options->mem || *options->spill)
         why = "mem= or spill=: a write that the kernel has accepted might not fit";
+    else if (*options->base)
+        why = "base= or --over: a write that the kernel has accepted might need the rest of its "
+              "block from a file that has changed on the disk";
     else if (options->crash)
         why = "crash=: the kernel would merge and reorder the writes before they are recorded";
     else if (options->noxattr)

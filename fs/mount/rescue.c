@@ -89,14 +89,19 @@ static struct name name_notes(const char *archive)
     return name;
 }
 
+static void note_time(struct rescue *rescue)
+{
+    struct tm now;
+    if (gmtime_r(&(time_t){time(NULL)}, &now))
+        (void)strftime(rescue->time, sizeof rescue->time, "%Y%m%dT%H%M%SZ", &now);
+}
+
 void rescue_begin(struct rescue *rescue, const struct target *target, const struct error *cause)
 {
     rescue->cause = *cause;
     if (!target_is_stream(target))
         target_path(target, rescue->archive);
-    struct tm now;
-    if (gmtime_r(&(time_t){time(NULL)}, &now))
-        (void)strftime(rescue->time, sizeof rescue->time, "%Y%m%dT%H%M%SZ", &now);
+    note_time(rescue);
 }
 
 /* A second copy in memory could bring the OOM killer, which would take the first one too. */
@@ -109,6 +114,22 @@ static bool would_crowd_memory(const struct place *place, struct fs *fs)
            usage.used > cgroup_memory() / 4;
 }
 
+/* Makes an empty file that the draft will be renamed over, so two rescues never choose one name. */
+static int reserve_name(const struct rescue *rescue, const struct place *place, const char *name,
+                        char path[PATH_MAX])
+{
+    if (strlen(name) > NAME_TAIL)
+        name += strlen(name) - NAME_TAIL;
+    if (snprintf(path, PATH_MAX, "%s/%s-XXXXXX-%.*s", place->path, rescue->time, NAME_TAIL, name) >=
+        PATH_MAX)
+        return -ENAMETOOLONG;
+    const int fd = mkostemps(path, (int)strlen(name) + 1, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    (void)close(fd);
+    return 0;
+}
+
 static int write_archive(const struct rescue *rescue, unsigned index, struct fs *fs,
                          const struct meter *meter, char path[PATH_MAX])
 {
@@ -116,21 +137,11 @@ static int write_archive(const struct rescue *rescue, unsigned index, struct fs 
     int rc = open_place(index, true, &place);
     if (rc)
         return rc;
-
-    const char *name = *rescue->archive ? strrchr(rescue->archive, '/') + 1 : "stream.tar";
-    if (strlen(name) > NAME_TAIL)
-        name += strlen(name) - NAME_TAIL;
-    /* The draft is renamed over this empty file, so two rescues never choose one name. */
-    const int length =
-        snprintf(path, PATH_MAX, "%s/%s-XXXXXX-%.*s", place.path, rescue->time, NAME_TAIL, name);
     const bool crowded = would_crowd_memory(&place, fs);
     (void)close(place.dir);
-    if (crowded || length >= PATH_MAX)
-        return crowded ? -ENOSPC : -ENAMETOOLONG;
-    const int fd = mkostemps(path, (int)strlen(name) + 1, O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    (void)close(fd);
+    const char *const name = *rescue->archive ? strrchr(rescue->archive, '/') + 1 : "stream.tar";
+    if ((rc = crowded ? -ENOSPC : reserve_name(rescue, &place, name, path)))
+        return rc;
 
     struct target *target;
     if (!(rc = target_open(path, NULL, &target, NULL))) {
@@ -139,6 +150,30 @@ static int write_archive(const struct rescue *rescue, unsigned index, struct fs 
     }
     if (rc)
         (void)unlink(path);
+    return rc;
+}
+
+int rescue_keep(const char *name, const char *outside, rescue_filler *fill, void *context,
+                char path[PATH_MAX])
+{
+    struct rescue rescue = {0};
+    note_time(&rescue);
+    int rc = -ENOENT;
+    for (unsigned index = 0; rc && index < PLACES; index++) {
+        struct place place;
+        if (open_place(index, true, &place))
+            continue;
+        (void)close(place.dir);
+        if (reserve_name(&rescue, &place, name, path))
+            continue;
+        struct target *target;
+        if (!(rc = target_open(path, outside, &target, NULL))) {
+            rc = fill(context, target);
+            target_close(target);
+        }
+        if (rc)
+            (void)unlink(path);
+    }
     return rc;
 }
 

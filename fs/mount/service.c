@@ -19,6 +19,8 @@
 #include "fs/mount/path.h"
 #include "fs/mount/route.h"
 #include "fs/mount/save_lock.h"
+#include "fs/workspace/scan.h"
+#include "fs/workspace/workspace.h"
 
 struct service {
     struct fs *fs;
@@ -40,20 +42,14 @@ static bool is_one_path(const char *one, const char *other)
            !path_resolve_missing(other, resolved[1]) && !strcmp(resolved[0], resolved[1]);
 }
 
-static int load(struct fs *fs, const struct options *options, const struct meter *meter,
-                struct error *error)
+/* An archive or a base directory may describe the root too, but the options have the last word. */
+static int set_root(struct fs *fs, const struct options *options, struct error *error)
 {
-    int rc = save_lock_load(&(struct load){fs, fs_root(fs), meter, NULL}, options->load, error);
-    /* A file that is kept from one mount to the next does not exist before the first. */
-    if (rc == -ENOENT && is_one_path(options->load, options->save) && access(options->load, F_OK))
-        rc = 0;
     const unsigned fields = (options->has_mode ? CHANGE_MODE : 0U) |
                             (options->has_uid ? CHANGE_UID : 0U) |
                             (options->has_gid ? CHANGE_GID : 0U);
-    if (rc < 0 || !fields)
-        return rc;
-
-    /* An archive may describe the root too, but the options have the last word. */
+    if (!fields)
+        return 0;
     const struct inode_change change = {
         .fields = fields,
         .mode = options->mode,
@@ -61,9 +57,25 @@ static int load(struct fs *fs, const struct options *options, const struct meter
         .gid = options->gid,
     };
     const unsigned pass = fs_enter(fs);
-    rc = inode_change(fs, fs_root(fs), &change, NULL);
+    const int rc = inode_change(fs, fs_root(fs), &change, NULL);
     fs_leave(fs, pass);
     return rc < 0 ? error_system(error, rc, "cannot set the root's mode and owner") : 0;
+}
+
+static int load(struct fs *fs, const struct options *options, const struct meter *meter,
+                struct error *error)
+{
+    int rc = save_lock_load(&(struct load){fs, fs_root(fs), meter, NULL}, options->load, error);
+    /* A file that is kept from one mount to the next does not exist before the first. */
+    if (rc == -ENOENT && is_one_path(options->load, options->save) && access(options->load, F_OK))
+        rc = 0;
+    return rc < 0 ? rc : set_root(fs, options, error);
+}
+
+static int begin_workspace(struct fs *fs, const struct options *options, struct error *error)
+{
+    int rc = scan_base(fs, options->base, error);
+    return rc || (rc = set_root(fs, options, error)) ? rc : workspace_begin(fs, error);
 }
 
 int service_new_fs(const struct options *options, const struct meter *meter, struct fs **out,
@@ -81,7 +93,8 @@ int service_new_fs(const struct options *options, const struct meter *meter, str
     if (rc < 0)
         return error_system(error, rc, "cannot make the filesystem");
 
-    if (*options->load && (rc = load(fs, options, meter, error)) < 0) {
+    if ((*options->base && (rc = begin_workspace(fs, options, error)) < 0) ||
+        (*options->load && (rc = load(fs, options, meter, error)) < 0)) {
         (void)fs_free(fs);
         return rc;
     }
@@ -127,6 +140,11 @@ static int prepare(struct service *service, const struct options *options, const
             path_within(spill, service->path))
             return error_set(error, -EINVAL, "cannot spill to %s: it is inside the mount",
                              error_quote(options->spill).text);
+        char base[PATH_MAX];
+        if (*options->base && path_resolve(options->base, base) == 0 &&
+            path_within(service->path, base) && strcmp(service->path, base) != 0)
+            return error_set(error, -EINVAL, "cannot mount on %s: it is inside the base directory",
+                             error_quote(mountpoint).text);
     }
     if (!*options->save)
         return 0;

@@ -24,7 +24,7 @@ enum service_mode {
     SERVICE_COVERING,
 };
 
-/* A new filesystem, filled from load=. meter may be NULL, here and below. */
+/* A new filesystem, filled from base= and then load=. meter may be NULL, here and below. */
 int service_new_fs(const struct options *options, const struct meter *meter, struct fs **out,
                    struct error *error);
 

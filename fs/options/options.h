@@ -37,7 +37,7 @@ struct options {
     bool transient;            /* set by the caller: it will have to unmount again */
     char source[256];
     char contexts[1024]; /* SELinux options as mount(2) takes them, each after a comma */
-    char load[PATH_MAX], save[PATH_MAX], spill[PATH_MAX]; /* empty if not given */
+    char base[PATH_MAX], load[PATH_MAX], save[PATH_MAX], spill[PATH_MAX]; /* empty if not given */
     const char *warnings[OPTIONS_IGNORED]; /* for each option that is ignored; NULL if not given */
 };
 

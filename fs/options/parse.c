@@ -205,6 +205,8 @@ const struct option_row options_table[] = {
     {"mode", "OCTAL", "the root directory's permissions", .set = set_mode},
     {"uid", "USER", "the root directory's owner", set_id, FIELD(uid)},
     {"gid", "GROUP", "the root directory's group", set_id, FIELD(gid)},
+    {"base", "DIR", "show this directory's tree, and keep changes in memory", set_path,
+     FIELD(base)},
     {"load", "FILE", "fill the mount from an archive or a directory", set_path, FIELD(load)},
     {"save", "FILE", "write an archive when the mount ends", set_path, FIELD(save)},
     {"mem", "SIZE", "compress cold data to stay within this much memory", .set = set_mem},

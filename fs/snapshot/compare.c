@@ -44,15 +44,21 @@ bool compare_outline(const struct inode *live, const struct inode *saved)
 /* Moves *number on to the first block that the two do not share. */
 static bool next_unshared(const struct inode *live, const struct inode *saved, uint64_t *number)
 {
+    const uint64_t ends[] = {live->data.origin_end, saved->data.origin_end};
+    const bool same = live->data.origin == saved->data.origin;
+    const uint64_t alike = same ? MIN(ends[0], ends[1]) : 0;
+    const uint64_t most = MAX(ends[0], ends[1]);
     for (;; ++*number) {
+        const uint64_t first = MAX(*number, alike / BLOCK_BYTES);
+        const uint64_t in_origins = alike < most && first * BLOCK_BYTES < most ? first : UINT64_MAX;
         uint64_t in_live = *number;
         uint64_t in_saved = *number;
         const struct block *const is = index_next(&live->data.index, &in_live);
         const struct block *const was = index_next(&saved->data.index, &in_saved);
-        if (!is && !was)
+        *number = MIN(in_origins, MIN(is ? in_live : UINT64_MAX, was ? in_saved : UINT64_MAX));
+        if (*number == UINT64_MAX)
             return false;
-        *number = MIN(is ? in_live : UINT64_MAX, was ? in_saved : UINT64_MAX);
-        if (is != was || in_live != in_saved)
+        if (*number == in_origins || is != was || in_live != in_saved)
             return true;
     }
 }

@@ -1,2 +1,2 @@
-engine_sources += files('actor.c', 'compare.c', 'copy.c', 'diff.c', 'frozen.c', 'plan.c', 'rights.c',
-  'rollback.c', 'snapshot.c', 'stage.c')
+engine_sources += files('actor.c', 'changes.c', 'compare.c', 'copy.c', 'diff.c', 'frozen.c',
+  'plan.c', 'rights.c', 'rollback.c', 'scope.c', 'snapshot.c', 'stage.c')

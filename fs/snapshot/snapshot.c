@@ -7,9 +7,11 @@
 
 #include "base/text.h"
 #include "fs/core/freeze.h"
+#include "fs/snapshot/changes.h"
 #include "fs/snapshot/copy.h"
 #include "fs/snapshot/diff.h"
 #include "fs/snapshot/rollback.h"
+#include "fs/snapshot/stage.h"
 #include "walk/subtree.h"
 
 static bool name_is_valid(const char *name)
@@ -140,7 +142,10 @@ int snapshot_take(struct fs *fs, struct snapshot_key key, bool replace)
     fs_prune_snapshots(fs);
     struct snapshot *replaced = NULL;
     rwlock_lock(&fs->snapshot_lock);
-    const int rc = *find(fs, key) && !replace ? -EEXIST : take(fs, key, &replaced);
+    const struct snapshot *const old = *find(fs, key);
+    const int rc = old && old == fs->base ? -ETXTBSY
+                   : old && !replace      ? -EEXIST
+                                          : take(fs, key, &replaced);
     rwlock_unlock(&fs->snapshot_lock);
     fs_free_snapshots(fs, replaced);
     return rc;
@@ -149,9 +154,10 @@ int snapshot_take(struct fs *fs, struct snapshot_key key, bool replace)
 int snapshot_delete(struct fs *fs, struct snapshot_key key)
 {
     rwlock_lock(&fs->snapshot_lock);
-    struct snapshot *const snapshot = unlist(find_listed(fs, key));
+    struct snapshot **const place = find_listed(fs, key);
+    const int rc = !*place ? -ENOENT : *place == fs->base ? -ETXTBSY : 0;
+    struct snapshot *const snapshot = rc ? NULL : unlist(place);
     rwlock_unlock(&fs->snapshot_lock);
-    const int rc = snapshot ? 0 : -ENOENT;
     fs_free_snapshots(fs, snapshot);
     return rc;
 }
@@ -169,20 +175,54 @@ int snapshot_list(struct fs *fs, struct snapshot_key key, struct array *names)
     return rc;
 }
 
+/* Context: a freeze. Makes a private copy of the live tree that has saved's files in the scope. */
+static int blend(struct fs *fs, struct snapshot_key key, struct inode *saved, struct inode **out)
+{
+    struct inode *copy;
+    int rc = changes_check_scope(fs, saved, key.dir, key.scope, key.actor);
+    if (rc || (rc = copy_tree(fs, key.dir, COPY_SALVAGED, NULL, &copy)))
+        return rc;
+    *out = copy;
+    struct array changes = {0};
+    if (!(rc = changes_find(fs, copy, saved, key.scope, &changes)))
+        rc = changes_patch(fs, &changes, false);
+    changes_free(fs, &changes);
+    return rc;
+}
+
 int snapshot_rollback(struct fs *fs, struct snapshot_key key, const struct invalidator *invalidator)
 {
     struct plan plan = {.fs = fs, .actor = key.actor};
+    struct inode *blended = NULL;
     int rc = -ENOENT;
     rwlock_lock(&fs->snapshot_lock);
     const struct snapshot *const snapshot = *find(fs, key);
     if (snapshot) {
         freeze_begin(fs, FREEZE_ALL);
-        rc = rollback_to(&plan, key.dir, snapshot->root, invalidator);
+        rc = key.scope.size ? blend(fs, key, snapshot->root, &blended) : 0;
+        if (!rc)
+            rc = rollback_to(&plan, key.dir, blended ? blended : snapshot->root, invalidator);
         freeze_end(fs);
     }
     rwlock_unlock(&fs->snapshot_lock);
     plan_free(&plan);
+    if (blended)
+        inode_discard_tree(fs, blended);
     fs_prune_snapshots(fs);
+    return rc;
+}
+
+int snapshot_stage(struct fs *fs, struct snapshot_key key, struct name name, struct inode **stage)
+{
+    int rc = -ESRCH;
+    rwlock_lock(&fs->snapshot_lock);
+    const struct snapshot *const snapshot = *find(fs, key);
+    if (snapshot) {
+        freeze_begin(fs, FREEZE_WRITES);
+        rc = stage_clone(fs, snapshot->root, name, key.actor, stage);
+        freeze_end(fs);
+    }
+    rwlock_unlock(&fs->snapshot_lock);
     return rc;
 }
 
@@ -193,7 +233,8 @@ int snapshot_diff(struct fs *fs, struct snapshot_key key, struct array *coded)
     const struct snapshot *const snapshot = *find(fs, key);
     if (snapshot) {
         freeze_begin(fs, FREEZE_WRITES);
-        rc = diff_trees(fs, key.dir, snapshot->root, key.actor, coded);
+        if (!(rc = changes_check_scope(fs, snapshot->root, key.dir, key.scope, key.actor)))
+            rc = diff_trees(fs, key.dir, snapshot->root, key.actor, coded);
         freeze_end(fs);
     }
     rwlock_unlock(&fs->snapshot_lock);

@@ -9,6 +9,7 @@
 #include "fs/core/fs.h"
 #include "fs/snapshot/actor.h"
 #include "fs/snapshot/invalidator.h"
+#include "fs/snapshot/scope.h"
 
 #define SNAPSHOT_NAME_MAX 255
 #define SNAPSHOT_LABEL_MAX (SNAPSHOT_NAME_MAX + sizeof "uid:4294967295:" - 1)
@@ -18,6 +19,7 @@ struct snapshot_key {
     struct inode *dir;
     struct actor *actor;
     const char *name;
+    struct scope scope; /* for a rollback or a diff; a path that is in neither tree gets -ENXIO */
 };
 
 /*
@@ -26,7 +28,7 @@ struct snapshot_key {
  */
 int snapshot_take(struct fs *fs, struct snapshot_key key, bool replace);
 
-/* key.name is any that snapshot_list() gives. */
+/* key.name is any that snapshot_list() gives. Deleting or replacing fs->base gets -ETXTBSY. */
 int snapshot_delete(struct fs *fs, struct snapshot_key key);
 
 /*
@@ -39,7 +41,10 @@ int snapshot_list(struct fs *fs, struct snapshot_key key, struct array *names);
 int snapshot_rollback(struct fs *fs, struct snapshot_key key,
                       const struct invalidator *invalidator);
 
-/* coded is as for diff_trees(). */
+/* stage_clone() of the snapshot's tree. Returns -ESRCH if there is no such snapshot. */
+int snapshot_stage(struct fs *fs, struct snapshot_key key, struct name name, struct inode **stage);
+
+/* coded is as for diff_trees(), and covers the whole tree whatever the scope. */
 int snapshot_diff(struct fs *fs, struct snapshot_key key, struct array *coded);
 
 /* The part of size= that deleting every snapshot would free. It is a running total. */

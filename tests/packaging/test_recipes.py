@@ -95,13 +95,28 @@ def test_a_build_directory_is_kept_past_a_failed_job_and_a_corrupt_cache(project
     assert sorted(os.listdir(project.path)) == ["Makefile", cache.name]
 
 
-def test_a_checkout_moves_into_memory_and_is_left_as_it_was(project, scratch, path):
+def test_a_checkout_moves_into_memory_and_is_left_as_it_was(project, path):
     [script] = recipe("A checkout moved into memory")
     project.sh(r"""
         echo source >file
-        printf 'check:\n\t(stat -fc %%t .; pwd; cat file) >report.xml; rm file\n' >Makefile
+        printf 'check:\n\t(stat -fc %%t .; pwd; cat file) >report.xml; rm file; false\n' >Makefile
     """)
-    project.run("sh", "-ec", script, env={"PATH": path, "RESULTS": scratch})
-    assert (scratch / "report.xml").read_text() == f"{FUSE_MAGIC:x}\n{project.path}\nsource\n"
-    assert sorted(os.listdir(project.path)) == ["Makefile", "file"]
+    assert project.run("sh", "-ec", script, env={"PATH": path}, check=False).returncode == 2
+    assert project.sh("cat report.xml") == f"{FUSE_MAGIC:x}\n{project.path}\nsource\n"
+    assert sorted(os.listdir(project.path)) == ["Makefile", "file", "report.xml"]
     assert mounts_under(project.path) == []
+
+
+def test_the_examples_of_workspaces_do_what_their_comments_say(project, path):
+    [jobs] = manual.blocks("workspaces.md", "Workspaces", "sh")
+    [mount] = manual.blocks("workspaces.md", "As a mount", "sh")
+    project.sh(r"""
+        mkdir -p project/src; cd project; touch src/file; echo old >config.ini
+        printf 'all:\ncheck:\n\ttouch report.xml litter\n' >Makefile
+        echo 'echo once >>log' >migrate; chmod +x migrate
+    """)
+    assert project.run("sh", "-ec", jobs, env={"PATH": path}).stdout.endswith("\nM log\n")
+    project.run("sh", "-ec", mount.replace("/tmp/try", f"{project.path}/try"), env={"PATH": path})
+    assert project.sh("cd project; LC_ALL=C ls . src; cat log config.ini").split() == [
+        ".:", "Makefile", "config.ini", "log", "migrate", "report.xml", "src", "src:", "file",
+        "once", "new"]

@@ -394,17 +394,17 @@ static void a_witness_hears_what_the_export_knows_and_can_call_it_off(void)
 
     g_autoptr(GString) heard = g_string_new(NULL);
     assert_fails(
-        snapshot_rollback(rig->fs, (struct snapshot_key){fs_root(rig->fs), NULL, "start"}, NULL),
+        snapshot_rollback(rig->fs, (struct snapshot_key){fs_root(rig->fs), .name = "start"}, NULL),
         EBUSY);
     assert_fails(snapshot_rollback(
-                     rig->fs, (struct snapshot_key){fs_root(rig->fs), NULL, "start"},
+                     rig->fs, (struct snapshot_key){fs_root(rig->fs), .name = "start"},
                      &(struct invalidator){hear_name, refuse_inode, hear_path, .context = heard}),
                  ECANCELED);
     rig_expect_tree(rig, "/", DESCRIBE_ALL, before);
 
     g_string_truncate(heard, 0);
     assert_ok(snapshot_rollback(
-        rig->fs, (struct snapshot_key){fs_root(rig->fs), NULL, "start"},
+        rig->fs, (struct snapshot_key){fs_root(rig->fs), .name = "start"},
         &(struct invalidator){hear_name, hear_inode, hear_path, .context = heard}));
     g_assert_cmpstr(heard->str, ==, "known . ./a ");
     rig_free(rig);

@@ -16,3 +16,15 @@ int control_do_clone(struct call *call)
     freeze_end(fs);
     return rc ? rc : graft_stage(call, stage);
 }
+
+int control_do_clone_snapshot(struct call *call)
+{
+    int rc = graft_aim(call, S_IFDIR);
+    if (rc || (rc = call_take_turn(call)))
+        return rc;
+
+    struct inode *stage;
+    const struct snapshot_key key = {call->inode, &call->actor, .name = call->destination.source};
+    rc = snapshot_stage(call->session->fs, key, name_of(call->destination.name), &stage);
+    return rc ? rc : graft_stage(call, stage);
+}

@@ -9,3 +9,9 @@ int control_do_rollback(struct call *call)
 {
     return call_publish(call, roll_back);
 }
+
+int control_do_rollback_paths(struct call *call)
+{
+    const int rc = call_read_scope(call, NULL);
+    return rc ? rc : control_do_rollback(call);
+}

@@ -19,3 +19,9 @@ int control_do_diff(struct call *call)
 {
     return snapshot_diff(call->session->fs, call_key(call), &call->result);
 }
+
+int control_do_diff_paths(struct call *call)
+{
+    int rc = call_read_scope(call, NULL);
+    return rc || (rc = call_take_turn(call)) ? rc : control_do_diff(call);
+}

@@ -46,12 +46,14 @@ static void expose_holes(const struct request *request, struct inode *inode, siz
 
 static void read_cold(fuse_req_t req, struct inode *inode, size_t size, uint64_t offset)
 {
-    const struct request *const request = request_current();
+    struct request *const request = request_current();
+    struct fs *const fs = request->session->fs;
     if (request->may_block)
         expose_holes(request, inode, size, offset);
     const ssize_t length =
-        request->may_block ? file_read(request->session->fs, inode, request->scratch, size, offset)
-                           : -EWOULDWAIT;
+        request->may_block
+            ? file_read(fs, inode, request->scratch, size, offset)
+            : file_try_read_base(fs, inode, request->scratch, size, offset, &request->progress);
     if (length < 0)
         request_reply(req, (int)length);
     else

@@ -12,7 +12,7 @@
 #include "fs/core/super.h"
 #include "fs/fuse/dispatch.h"
 
-#define COLD_THREADS 4
+#define COLD_THREADS 4 /* for mem=, and as many again for base= */
 #define QUEUED_MAX ((size_t)32 << 20)
 #define RETRY_NS 250000
 #define SPACE_WAIT_NS 200000000
@@ -39,13 +39,13 @@ struct waiter {
 
 struct wait_queue {
     struct session *session;
-    pthread_mutex_t lock; /* a leaf */
-    struct queue timed, cold;
+    pthread_mutex_t lock;           /* a leaf */
+    struct queue timed, cold, base; /* a slow base directory must not hold up cold blocks */
     size_t bytes;
     _Atomic uint64_t removals_awaited; /* fs_orphans_made() when a wait last ran out */
     bool stopping;
     unsigned count;
-    struct waiter waiters[1 + COLD_THREADS];
+    struct waiter waiters[1 + 2 * COLD_THREADS];
 };
 
 /* Only an attempt that begins after the last reason to wait has gone can fail for good. */
@@ -84,11 +84,18 @@ static void retry(struct wait_queue *waiting, struct request *request)
     attempt(waiting, request);
 }
 
+static struct queue *queue_for(struct wait_queue *waiting, const struct request *request)
+{
+    if (request->wait != WAIT_DATA)
+        return &waiting->timed;
+    return request->progress.on_base || !request->session->fs->store.cold ? &waiting->base
+                                                                          : &waiting->cold;
+}
+
 /* Context: the lock. */
 static void enqueue(struct wait_queue *waiting, struct deferral *deferral)
 {
-    struct queue *const queue =
-        deferral->request.wait == WAIT_DATA ? &waiting->cold : &waiting->timed;
+    struct queue *const queue = queue_for(waiting, &deferral->request);
     cds_list_add_tail(&deferral->link, &queue->requests);
     pthread_cond_signal(&queue->filled);
 }
@@ -147,7 +154,8 @@ static void attend(struct waiter *waiter, struct deferral *deferral)
     deferral->request.scratch = waiter->scratch;
     do
         retry(waiting, &deferral->request);
-    while (deferral->request.wait == WAIT_DATA && waiter->queue == &waiting->cold);
+    while (deferral->request.wait == WAIT_DATA &&
+           waiter->queue == queue_for(waiting, &deferral->request));
     pthread_mutex_lock(&waiting->lock);
 
     if (deferral->request.wait) {
@@ -168,7 +176,7 @@ static void *run(void *argument)
     while (!waiting->stopping) {
         if (cds_list_empty(&queue->requests)) {
             pthread_cond_wait(&queue->filled, &waiting->lock);
-        } else if (queue == &waiting->cold) {
+        } else if (queue != &waiting->timed) {
             attend(waiter, pop(&queue->requests));
         } else {
             pthread_mutex_unlock(&waiting->lock);
@@ -187,6 +195,21 @@ static void *run(void *argument)
     return NULL;
 }
 
+static int add_waiters(struct wait_queue *waiting, struct queue *queue, const char *name,
+                       unsigned count)
+{
+    for (; count; count--, waiting->count++) {
+        struct waiter *const waiter = &waiting->waiters[waiting->count];
+        *waiter = (struct waiter){waiting, queue, .scratch = malloc(TRANSFER_MAX)};
+        const int rc = waiter->scratch ? thread_start(&waiter->thread, name, run, waiter) : -ENOMEM;
+        if (rc) {
+            free(waiter->scratch);
+            return rc;
+        }
+    }
+    return 0;
+}
+
 int wait_queue_start(struct session *session, struct wait_queue **out)
 {
     struct wait_queue *const waiting = malloc(sizeof *waiting);
@@ -197,26 +220,17 @@ int wait_queue_start(struct session *session, struct wait_queue **out)
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .timed = {CDS_LIST_HEAD_INIT(waiting->timed.requests), PTHREAD_COND_INITIALIZER},
         .cold = {CDS_LIST_HEAD_INIT(waiting->cold.requests), PTHREAD_COND_INITIALIZER},
+        .base = {CDS_LIST_HEAD_INIT(waiting->base.requests), PTHREAD_COND_INITIALIZER},
     };
     *out = waiting;
 
-    struct fs_usage usage;
-    fs_usage(session->fs, &usage);
-    for (; waiting->count < (usage.mem ? 1 + COLD_THREADS : 1); waiting->count++) {
-        struct waiter *const waiter = &waiting->waiters[waiting->count];
-        waiter->waiting = waiting;
-        waiter->queue = waiting->count ? &waiting->cold : &waiting->timed;
-        waiter->scratch = malloc(TRANSFER_MAX);
-        const int rc = waiter->scratch ? thread_start(&waiter->thread,
-                                                      waiting->count ? "rcufs-cold" : "rcufs-retry",
-                                                      run, waiter)
-                                       : -ENOMEM;
-        if (rc) {
-            free(waiter->scratch);
-            return rc;
-        }
-    }
-    return 0;
+    const struct store *const store = &session->fs->store;
+    int rc = add_waiters(waiting, &waiting->timed, "rcufs-retry", 1);
+    if (!rc && store->cold)
+        rc = add_waiters(waiting, &waiting->cold, "rcufs-cold", COLD_THREADS);
+    if (!rc && store->origins)
+        rc = add_waiters(waiting, &waiting->base, "rcufs-base", COLD_THREADS);
+    return rc;
 }
 
 void wait_queue_stop(struct wait_queue *waiting)
@@ -225,13 +239,15 @@ void wait_queue_stop(struct wait_queue *waiting)
     waiting->stopping = true;
     pthread_cond_broadcast(&waiting->timed.filled);
     pthread_cond_broadcast(&waiting->cold.filled);
+    pthread_cond_broadcast(&waiting->base.filled);
     pthread_mutex_unlock(&waiting->lock);
     for (unsigned i = 0; i < waiting->count; i++)
         pthread_join(waiting->waiters[i].thread, NULL);
 
     /* The kernel does not wait for a mapping's pages, so they are stored even now. */
-    for (struct deferral *deferral;
-         (deferral = pop(&waiting->cold.requests)) || (deferral = pop(&waiting->timed.requests));) {
+    for (struct deferral *deferral; (deferral = pop(&waiting->cold.requests)) ||
+                                    (deferral = pop(&waiting->base.requests)) ||
+                                    (deferral = pop(&waiting->timed.requests));) {
         deferral->request.scratch = waiting->waiters[0].scratch;
         while (deferral->request.wait)
             retry(waiting, &deferral->request);

@@ -1,0 +1,144 @@
+#include "fs/job/over.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "fs/control/client_tree.h"
+#include "fs/control/client_workspace.h"
+#include "fs/job/listing.h"
+#include "fs/job/message.h"
+#include "fs/mount/path.h"
+#include "fs/mount/rescue.h"
+#include "fs/snapshot/scope.h"
+#include "fs/workspace/workspace.h"
+
+int over_plan(struct transient *mount, struct options *options, const char *directory,
+              struct error *error)
+{
+    if (*options->base)
+        return error_set(error, -EINVAL, "--over sets the base, so it takes no -o base=");
+    if (!*directory || path_descriptor(directory) >= 0 ||
+        g_strlcpy(options->base, directory, sizeof options->base) >= sizeof options->base)
+        return error_set(error, -EINVAL, "--over takes a directory");
+    mount->plan.directory = DIRECTORY_GIVEN;
+    mount->plan.mountpoint = directory;
+    mount->plan.mode = SERVICE_COVERING;
+    return 0;
+}
+
+static bool is_within(const char *directory, const char *top)
+{
+    char resolved[PATH_MAX];
+    return !path_resolve_missing(directory, resolved) && path_within(resolved, top);
+}
+
+int over_move_tmpdir(const char *path, struct error *error)
+{
+    static const char *const others[] = {"/tmp", "/var/tmp", "/dev/shm"};
+    const char *const own = getenv("TMPDIR");
+    if (!is_within(own && *own ? own : "/tmp", path))
+        return 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(others); i++)
+        if (!is_within(others[i], path) && !access(others[i], W_OK | X_OK))
+            return setenv("TMPDIR", others[i], 1)
+                       ? error_system(error, -errno, "cannot set the environment")
+                       : 0;
+    return error_set(error, -ENOENT, "set TMPDIR to a writable directory outside %s",
+                     error_quote(path).text);
+}
+
+/* Returns how many changes there are, or an error. */
+static ssize_t sum_up(struct control *control)
+{
+    g_autoptr(GString) coded = g_string_new("");
+    const struct control_request request = {COMMAND_DIFF, .doing = "compare with", .output = coded};
+    struct listing listing = {0};
+    struct error error;
+    int rc = control_snapshot(control, request, WORKSPACE_SNAPSHOT, &error);
+    if (rc || (rc = listing_decode(&listing, coded, NULL, &error))) {
+        message_print("%s", error.text);
+    } else {
+        message_print("the job changed %s in %s%s", listing.count ? "these" : "nothing",
+                      error_quote(control->path).text, listing.count ? ":" : "");
+        listing_print_summary(&listing);
+    }
+    listing_free(&listing);
+    return rc ? rc : (ssize_t)listing.count;
+}
+
+/* Returns how many paths it has written, or an error after saying why. */
+static ssize_t write_back(struct control *control, const GString *paths)
+{
+    g_autoptr(GString) coded = g_string_new("");
+    struct listing listing = {0};
+    struct error error;
+    int rc = control_apply(control, paths, APPLY_IF_PRESENT, coded, &error);
+    if (rc || (rc = listing_decode(&listing, coded, NULL, &error)))
+        message_print("%s", error.text);
+    else if (listing_print_obstacles(&listing))
+        rc = -EEXIST;
+    listing_free(&listing);
+    return rc ? rc : (ssize_t)listing.count;
+}
+
+struct salvage {
+    struct control *control;
+    const GString *paths;
+    struct error error;
+};
+
+static int write_archive(void *context, int fd, enum compression compression, struct error *error)
+{
+    (void)compression;
+    struct salvage *const salvage = context;
+    return control_salvage(salvage->control, salvage->paths, fd, error);
+}
+
+static int fill_target(void *context, struct target *target)
+{
+    return target_replace(target, write_archive, context, &((struct salvage *)context)->error);
+}
+
+static void salvage_changes(struct control *control, const GString *paths)
+{
+    struct salvage salvage = {control, paths, {"no place outside the workspace can be written"}};
+    char archive[PATH_MAX];
+    if (rescue_keep("changes.tar", control->path, fill_target, &salvage, archive))
+        message_print("the changes were not applied, and are lost: %s", salvage.error.text);
+    else
+        message_print("the changes were not applied; they are saved in %s",
+                      error_quote(archive).text);
+}
+
+/* Each path is kept by itself, so that a conflict at one does not hold up another. */
+static bool keep_each(struct control *control, const GString *kept)
+{
+    bool whole = true;
+    for (const char *path = NULL;
+         (path = scope_next((struct scope){kept->str, kept->len}, path));) {
+        g_autoptr(GString) one = g_string_new_len(path, (gssize)strlen(path) + 1);
+        const ssize_t count = write_back(control, one);
+        const struct quoted name = error_quote(*path ? path : ".");
+        if (count >= 0)
+            message_print(count ? "kept %s" : "nothing to keep in %s", name.text);
+        whole &= count >= 0;
+    }
+    return whole;
+}
+
+bool over_finish(struct control *control, const GString *kept, bool all)
+{
+    const ssize_t count = sum_up(control);
+    if (all && write_back(control, NULL) >= 0) {
+        if (count)
+            message_print("applied");
+        return true;
+    }
+    const bool whole = keep_each(control, kept) && !all;
+    if (!whole)
+        salvage_changes(control, all ? NULL : kept);
+    else if (count)
+        message_print(kept->len ? "discarded any other change" : "discarded");
+    return whole;
+}

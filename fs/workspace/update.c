@@ -1,0 +1,59 @@
+#include "fs/workspace/update.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/host/beneath.h"
+#include "fs/snapshot/compare.h"
+
+int updates_directory(struct updates *self, size_t index)
+{
+    if (self->open[0].fd >= 0 && self->open[0].index == index)
+        return self->open[0].fd;
+    int fd = self->open[1].fd;
+    if (fd < 0 || self->open[1].index != index) {
+        fd = beneath_open(self->origins->dir, changes_at(&self->changes, index)->path,
+                          O_RDONLY | O_DIRECTORY, false);
+        if (fd < 0)
+            return fd;
+        if (self->open[1].fd >= 0)
+            close(self->open[1].fd);
+    }
+    self->open[1] = self->open[0];
+    self->open[0].index = index;
+    return self->open[0].fd = fd;
+}
+
+void updates_close(struct updates *self)
+{
+    for (unsigned i = 0; i < 2; i++) {
+        if (self->open[i].fd >= 0)
+            close(self->open[i].fd);
+        self->open[i].fd = -1;
+    }
+}
+
+bool updates_attributes_differ(const struct inode *inode, const struct inode *former)
+{
+    struct stat was;
+    inode_stat(former, &was);
+    return !compare_metadata(inode, former) || !updates_has_mtime(inode, was.st_mtim);
+}
+
+bool updates_has_mtime(const struct inode *inode, struct timespec mtime)
+{
+    struct stat own;
+    inode_stat(inode, &own);
+    return own.st_mtim.tv_sec == mtime.tv_sec && own.st_mtim.tv_nsec == mtime.tv_nsec;
+}
+
+int updates_fail(const struct updates *self, size_t index, int rc)
+{
+    const char *const path = changes_at(&self->changes, index)->path;
+    const struct quoted name = error_quote(*path ? path : ".");
+    if (rc == -ESTALE)
+        return error_set(self->error, rc, "cannot apply %s: it has just changed on the disk",
+                         name.text);
+    return error_system(self->error, rc, "cannot apply %s", name.text);
+}
