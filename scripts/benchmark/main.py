@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from . import (budget, copies, crashes, cycles, footprint, jobs, metadata, techniques, throughput,
-               trips, volumes)
+               trips, volumes, workspaces)
 from .contenders import (AS_ROOT, BINDFS, DISK, OVERLAY, RCUFS, TMPFS, Bindfs, Contender,
                          Directory, Overlay, Rcufs, scratch_directory)
 from .inputs import Inputs
@@ -29,7 +29,7 @@ from .users import call_as
 ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = [*throughput.WORKLOADS, *metadata.WORKLOADS, *jobs.WORKLOADS, *footprint.WORKLOADS,
              *copies.WORKLOADS, *cycles.WORKLOADS, *trips.WORKLOADS, *crashes.WORKLOADS,
-             *budget.WORKLOADS, *volumes.WORKLOADS]
+             *budget.WORKLOADS, *volumes.WORKLOADS, *workspaces.WORKLOADS]
 SUMMARIES = {workload.name: workload.summary for workload in WORKLOADS} | {
     techniques.NAME: techniques.SUMMARY}
 

@@ -85,6 +85,12 @@ TARGETS = [
     Target("cycle-clone-read", ">=", 1, TMPFS),
     Target("volume", ">=", 5, TMPFS),
     Target("load", ">", 1, TMPFS),
+    Target("workspace/start", ">=", 1 / 3, RCUFS, rival_row="workspace/du"),
+    Target("workspace/memory", "<", 60),
+    Target("workspace/git-status-reads", "<", 1000),
+    Target("workspace/read", ">=", 0.5, RCUFS, rival_row="workspace/read-disk"),
+    *(Target(f"workspace/{row}", ">", 0.5, RCUFS, rival_row="workspace/rollback")
+      for row in ("diff", "apply-dry-run")),
     Target("crash-dbench", ">=", 0.8, RCUFS, STRICT),
     Target("crash/crash", ">", 0.5, RCUFS, rival_row="crash/rollback"),
     Target("crashtest", ">=", 50),
