@@ -3,34 +3,19 @@
 
 #include "fs/cli/command.h"
 #include "fs/control/client_tree.h"
+#include "fs/job/json.h"
 #include "fs/job/listing.h"
-
-/* A byte that is not UTF-8 becomes a lone surrogate, as in Python's os.fsdecode(). */
-static void print_json_text(const char *text)
-{
-    while (*text) {
-        const gunichar character = g_utf8_get_char_validated(text, -1);
-        const bool valid = g_unichar_validate(character);
-        const int width = valid ? g_unichar_to_utf8(character, NULL) : 1;
-        if (!valid)
-            printf("\\udc%02x", (unsigned char)*text);
-        else if (g_unichar_iscntrl(character) || character == '"' || character == '\\')
-            printf("\\u%04x", character);
-        else
-            printf("%.*s", width, text);
-        text += width;
-    }
-}
 
 static void print_json(const char *const *changes, size_t count)
 {
-    printf("{\"changes\": [");
+    g_autoptr(GString) json = g_string_new("{\"changes\": [");
     for (size_t i = 0; i < count; i++) {
-        printf("%s{\"status\": \"%c\", \"path\": \"", i ? ", " : "", *changes[i]);
-        print_json_text(changes[i] + 1);
-        printf("\"}");
+        json_append_comma(json);
+        g_string_append_printf(json, "{\"status\": \"%c\"", *changes[i]);
+        json_append_text(json_append_key(json, "path"), changes[i] + 1);
+        g_string_append_c(json, '}');
     }
-    puts("]}");
+    printf("%s]}\n", json->str);
 }
 
 static int diff_main(struct arguments *arguments, struct error *error)

@@ -12,7 +12,7 @@ foreach name : commands
 endforeach
 
 # This ppmd.c takes the place of the engine's.
-rcufs = executable('rcufs', command_sources, 'command.c', 'main.c',
+rcufs = executable('rcufs', command_sources, 'command.c', 'main.c', 'testing.c',
   '../archive/load/ppmd.c',
   c_args: strict + command_list + (get_option('dlopen') ? ['-DLIBARCHIVE_DLOPEN'] : []),
   dependencies: [engine, dependency('dl')], install: true)

@@ -13,6 +13,9 @@ int control_crash(struct control *control, struct crash_call call, void *reply, 
         [CRASH_STEP_SHRINK] = {.doing = "build a crashed tree",
                                .reply_size = sizeof(struct replay_state)},
         [CRASH_STEP_DESCRIBE] = {.doing = "describe the crash"},
+        [CRASH_STEP_ORDER] = {.doing = "build a crashed tree",
+                              .reply_size = sizeof(struct replay_state)},
+        [CRASH_STEP_TRACE] = {.doing = "list the changes"},
     };
     struct control_request request = steps[call.step];
     request.type = COMMAND_CRASH;

@@ -4,7 +4,8 @@
 #include "fs/control/client.h"
 #include "fs/control/crash_protocol.h"
 
-/* reply is what the step's comment names, a GString for text, or NULL if the step has no reply. */
+/* reply is what the step's comment names, a GString if its size varies, or NULL if the step has no
+ * reply. */
 int control_crash(struct control *control, struct crash_call call, void *reply,
                   struct error *error);
 

@@ -11,12 +11,14 @@ enum crash_step {
     CRASH_STEP_BEGIN,    /* publishes; the reply is a struct replay_summary */
     CRASH_STEP_VISIT,    /* publishes; number is the point; the reply is a struct replay_state */
     CRASH_STEP_SHRINK,   /* publishes; number is the verdict; the reply is as for a visit */
-    CRASH_STEP_DESCRIBE, /* the reply is text */
+    CRASH_STEP_DESCRIBE, /* the reply is that of replay_describe() */
+    CRASH_STEP_ORDER,    /* publishes; number is for replay_order(); the reply is as for a visit */
+    CRASH_STEP_TRACE,    /* the reply is that of trace_export() */
 };
 
 struct crash_call {
     uint32_t step;
-    uint16_t seeded, last;
+    uint8_t seeded, last, again, unused;
     uint64_t seed, number;
 };
 

@@ -94,6 +94,10 @@ struct undo_record *log_add(struct crash *log, enum record_kind kind, struct ino
     record->bytes = sizeof *record + extra;
     record->subject = subject;
     record->kind = kind;
+    if (log->recording) {
+        record->output = log->output->data.size;
+        record->author = witness_author();
+    }
     log->ring[record->number & (log->capacity - 1)] = record;
 
     CDS_INIT_LIST_HEAD(&record->link);
@@ -170,6 +174,7 @@ void log_drop(struct crash *log, struct undo_record *record)
 {
     if (record_is_names(record))
         drop_slots(log, record);
+    log->records_dropped += log->recording;
     log->points_dropped += record->kind == RECORD_POINT;
     discard(log, record);
 }
@@ -259,7 +264,6 @@ struct undo_record *log_point(struct crash *log, enum point_kind kind, struct in
     struct undo_record *const record = log->recording ? log_add(log, RECORD_POINT, inode, 0) : NULL;
     if (record) {
         record->point.kind = kind;
-        record->point.output = log->output->data.size;
         log->last_point = record->number;
     }
     return record;

@@ -13,6 +13,7 @@
 #include "base/map.h"
 #include "fs/core/inode_impl.h"
 #include "fs/core/observer.h"
+#include "fs/crash/witness.h"
 #include "fs/options/options.h"
 
 #define SECTOR_BYTES 512U
@@ -81,6 +82,8 @@ struct undo_record {
     uint64_t held;                  /* about how many other bytes it keeps allocated */
     struct history *subject;        /* the inode that was changed, or named */
     struct cds_list_head link;      /* in the subject's contents or attributes, or log->points */
+    uint64_t output;                /* in a recording, the size of log->output */
+    struct author author;           /* in a recording */
     enum record_kind kind;
     union {
         uint64_t first_unit;          /* see choice.h */
@@ -110,7 +113,6 @@ struct undo_record {
         } names;
         struct {
             enum point_kind kind;
-            uint64_t output; /* the size of log->output */
         } point;
     };
 };
@@ -135,7 +137,8 @@ struct crash {
     bool recording;
     _Atomic(struct inode *) output; /* a reference to the command's standard output */
     struct cds_list_head points;    /* their records, oldest first */
-    uint64_t last_point, points_dropped;
+    uint64_t last_point, points_dropped, records_dropped;
+    struct witness witness;
     struct replay *replay; /* set when the recording ends, which stops all logging */
 
     struct cds_hlist_head histories[LOG_BUCKETS], slots[LOG_BUCKETS];

@@ -6,6 +6,7 @@
 #include "fs/core/export.h"
 #include "fs/crash/describe.h"
 #include "fs/crash/digest.h"
+#include "fs/crash/ordering.h"
 #include "fs/crash/publish.h"
 #include "fs/crash/rebuild.h"
 
@@ -25,6 +26,8 @@ struct replay {
     struct map verdicts; /* a state's digest -> its verdict + 1 */
 
     struct choice choice;
+    bool at_start;   /* the choice is that of REPLAY_START */
+    bool aside;      /* nobody will report the verdict, so the state does not count as checked */
     uint64_t digest; /* of the state that was published last */
 
     uint64_t *failing; /* the lost units of the least failing choice, before it was settled */
@@ -71,6 +74,12 @@ void replay_free(struct crash *crash)
         free_replay(crash->fs, crash->replay);
     if (crash->output)
         inode_put(crash->fs, crash->output);
+    map_free(&crash->witness.reads);
+}
+
+struct inode *replay_source(const struct crash *crash)
+{
+    return crash->replay ? crash->replay->source : NULL;
 }
 
 static int list_points(const struct crash *log, struct array *points)
@@ -150,7 +159,8 @@ static int present(struct crash *log, const struct invalidator *invalidator,
     if (rc)
         return rc;
 
-    uint64_t digest = out->output = log_at(log, replay->choice.point)->point.output;
+    const struct undo_record *const next = log_at(log, replay->choice.point);
+    uint64_t digest = out->output = replay->at_start ? 0 : next->output;
     const struct map_slot *slot = NULL;
     if (!(rc = digest_tree(log, root, &replay->blocks, &digest)) &&
         !(slot = map_at(&replay->verdicts, digest)))
@@ -165,30 +175,36 @@ static int present(struct crash *log, const struct invalidator *invalidator,
     }
     publish_retire(log->fs, root);
     replay->digest = digest;
-    return note_verdict(replay, VERDICT_PASSED);
+    return slot->number || replay->aside ? 0 : note_verdict(replay, VERDICT_PASSED);
 }
 
-static int visit(struct crash *log, uint64_t point, const uint64_t *seed,
+static int visit(struct crash *log, uint64_t point, const uint64_t *seed, bool again,
                  const struct invalidator *invalidator, struct replay_state *out)
 {
     struct replay *const replay = log->replay;
-    if (!replay || replay->failing || point >= replay->points.count)
+    if (!replay || (point >= replay->points.count && point != REPLAY_START))
         return -EINVAL;
+    free(replay->failing);
+    replay->failing = NULL;
+    replay->untried_count = 0;
+    replay->at_start = point == REPLAY_START;
     choice_free(&replay->choice);
-    int rc = choice_init(&replay->choice, log, ((const uint64_t *)replay->points.items)[point]);
+    int rc = choice_init(&replay->choice, log,
+                         replay->at_start ? log->oldest
+                                          : ((const uint64_t *)replay->points.items)[point]);
     if (!rc && seed)
         choice_seed(&replay->choice, *seed, point);
     enum replay_verdict known;
-    if (rc || (rc = present(log, invalidator, &known, out)))
+    if (rc || (rc = present(log, invalidator, again ? NULL : &known, out)))
         choice_free(&replay->choice);
     return rc;
 }
 
-int replay_visit(struct crash *crash, uint64_t point, const uint64_t *seed,
+int replay_visit(struct crash *crash, uint64_t point, const uint64_t *seed, bool again,
                  const struct invalidator *invalidator, struct replay_state *out)
 {
     const int rc = publish_begin(crash);
-    return publish_end(crash, rc ? rc : visit(crash, point, seed, invalidator, out));
+    return publish_end(crash, rc ? rc : visit(crash, point, seed, again, invalidator, out));
 }
 
 static void load_failing(struct replay *replay)
@@ -251,13 +267,37 @@ int replay_shrink(struct crash *crash, enum replay_verdict verdict, bool last,
     return publish_end(crash, rc ? rc : shrink(crash, verdict, last, invalidator, out));
 }
 
-int replay_describe(struct crash *crash, struct array *text)
+static int order(struct crash *log, bool longest, const struct invalidator *invalidator,
+                 struct replay_state *out)
+{
+    struct replay *const replay = log->replay;
+    if (!replay || !replay->failing)
+        return -EINVAL;
+    const uint64_t smallest = replay->digest;
+    load_failing(replay);
+    choice_settle(&replay->choice);
+    ordering_impose(&replay->choice, longest);
+    replay->aside = true;
+    const int rc = present(log, invalidator, NULL, out);
+    replay->aside = false;
+    replay->digest = smallest;
+    load_failing(replay);
+    return rc;
+}
+
+int replay_order(struct crash *crash, bool longest, const struct invalidator *invalidator,
+                 struct replay_state *out)
+{
+    const int rc = publish_begin(crash);
+    return publish_end(crash, rc ? rc : order(crash, longest, invalidator, out));
+}
+
+int replay_describe(struct crash *crash, struct array *bytes)
 {
     rwlock_lock(&crash->lock);
     struct replay *const replay = crash->replay;
-    const int rc = replay && replay->choice.lost
-                       ? describe_choice(&replay->choice, replay->source, text)
-                       : -EINVAL;
+    const int rc =
+        replay && replay->choice.lost ? describe_choice(&replay->choice, bytes) : -EINVAL;
     rwlock_unlock(&crash->lock);
     return rc;
 }

@@ -44,28 +44,39 @@ enum replay_verdict {
     VERDICT_FAILED,
 };
 
-/* These three have the context of crash_cut(), and return -EINVAL if called out of order. */
+/* These four have the context of crash_cut(), and return -EINVAL if called out of order. */
 
 /* Ends the recording. The mount keeps its contents, in new inodes. */
 int replay_begin(struct crash *crash, const struct invalidator *invalidator,
                  struct replay_summary *out);
 
-/* Publishes a crash at that point. Implies that the previous state passed. See crash_cut(). */
-int replay_visit(struct crash *crash, uint64_t point, const uint64_t *seed,
+/* In place of a point: the tree as it was when the recording began, if no record was dropped. */
+#define REPLAY_START UINT64_MAX
+
+/*
+ * Publishes a crash at that point, unless an equal state has been and again is false. The state
+ * counts as passed until replay_shrink() hears otherwise. See crash_cut().
+ */
+int replay_visit(struct crash *crash, uint64_t point, const uint64_t *seed, bool again,
                  const struct invalidator *invalidator, struct replay_state *out);
 
 /*
  * Call this when a visited state has failed, and then with the verdict on each state that it
  * publishes, until it answers REPLAY_SMALLEST. With last, it gives that answer at once.
+ * It may be called again afterwards, and then publishes the same state.
  */
 int replay_shrink(struct crash *crash, enum replay_verdict verdict, bool last,
                   const struct invalidator *invalidator, struct replay_state *out);
 
-/*
- * Appends text that is safe for a terminal: a line that says where the last state's point lies, and
- * one for each change that it loses.
- */
-int replay_describe(struct crash *crash, struct array *text);
+/* After REPLAY_SMALLEST, publishes what ordering_impose() makes of that state. */
+int replay_order(struct crash *crash, bool longest, const struct invalidator *invalidator,
+                 struct replay_state *out);
+
+/* Appends a struct event_loss for each record that the last state loses, oldest first. */
+int replay_describe(struct crash *crash, struct array *bytes);
+
+/* Context: the log's lock. The tree that the recording led up to, or NULL until it has ended. */
+struct inode *replay_source(const struct crash *crash);
 
 /* For crash_free(). */
 void replay_free(struct crash *crash);

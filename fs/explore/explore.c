@@ -1,323 +1,367 @@
 #include "fs/explore/explore.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "base/random.h"
-#include "base/text.h"
-#include "fs/job/keeper.h"
+#include "fs/explore/blame.h"
+#include "fs/explore/sample.h"
+#include "fs/job/json.h"
 #include "fs/job/message.h"
 #include "fs/job/process.h"
 #include "fs/job/progress.h"
-#include "fs/job/scratch.h"
 
 enum {
     SHRINK_CHECKS = 100,
+    SHRINK_HANGS = 3,      /* each of them takes the whole timeout */
     BUILDS_PER_CHECK = 20, /* bounds the time that goes on states which turn out to be repeats */
-    QUOTED_LINES = 40,
-    QUOTED_BYTES = 16384,
 };
 
 struct explorer {
     const struct exploration *plan;
-    struct error *error;
-    struct replay_summary summary;
-    int nothing, output; /* the check's standard input, and RCUFS_OUTPUT */
-    uint64_t visited, built, checked;
+    struct trial *trial;
+    GPtrArray *points; /* their steps */
+    uint64_t *tries;   /* for each point, how many of its states have been built */
+    uint64_t built, checked, reached, flaky;
+    bool rotates; /* the budget may not last, so neighbouring points start with different seeds */
     struct progress_line progress;
 
-    /* Of the last check that failed. */
-    uint64_t point, seed; /* seed is 0 for none */
-    int status;
-    GBytes *said;
+    /* The state in hand. */
+    uint64_t point, seed; /* point counts from 0, or is REPLAY_START; seed is 0 for none */
+    struct replay_state state;
 };
 
-GBytes *explore_read(int fd)
+static int ask(struct explorer *explorer, struct crash_call call)
 {
-    struct stat attributes;
-    if (fstat(fd, &attributes) < 0)
-        return NULL;
-    const size_t size = (size_t)attributes.st_size;
-    g_autofree char *bytes = g_try_malloc(size + 1);
-    size_t done = 0;
-    for (ssize_t count = 1; bytes && count && done < size; done += (size_t)count)
-        if ((count = pread(fd, bytes + done, size - done, (off_t)done)) < 0)
-            return NULL;
-    return bytes ? g_bytes_new_take(g_steal_pointer(&bytes), done) : NULL;
+    const struct trial *const trial = explorer->trial;
+    return process_pending_end()
+               ? -EINTR
+               : control_crash(trial->control, call, &explorer->state, trial->error);
 }
 
-static void quote_lines(FILE *stream, const char *bytes, size_t length, unsigned lines)
+static int publish(struct explorer *explorer, bool again)
 {
-    length -= length && bytes[length - 1] == '\n';
-    size_t start = length;
-    while (start && length - start < QUOTED_BYTES && (bytes[start - 1] != '\n' || --lines))
-        start--;
-    g_autoptr(GString) text = g_string_new_len(bytes + start, (gssize)(length - start));
-
-    (void)fputs(start ? "    ...\n    " : "    ", stream);
-    for (const char *at = text->str; at < text->str + text->len;) {
-        const size_t width = *at == '\t' ? 1 : *at ? text_printable(at) : 0;
-        if (width)
-            (void)fwrite(at, 1, width, stream);
-        else if (*at == '\n')
-            (void)fputs("\n    ", stream);
-        else
-            (void)fprintf(stream, "\\x%02x", (unsigned char)*at);
-        at += MAX(width, 1);
-    }
-    (void)fputc('\n', stream);
+    return ask(explorer,
+               (struct crash_call){CRASH_STEP_VISIT, .seeded = explorer->seed != 0, .again = again,
+                                   .seed = explorer->seed, .number = explorer->point});
 }
 
-void explore_quote(FILE *stream, GBytes *text)
+static int publish_smallest(struct explorer *explorer)
 {
-    if (g_bytes_get_size(text))
-        quote_lines(stream, g_bytes_get_data(text, NULL), g_bytes_get_size(text), QUOTED_LINES);
-}
-
-static const char *plural(uint64_t count)
-{
-    return count == 1 ? "" : "s";
-}
-
-static int write_output(const struct explorer *explorer, uint64_t wanted)
-{
-    size_t size;
-    const char *const bytes = g_bytes_get_data(explorer->plan->output, &size);
-    size = MIN(size, wanted);
-    ssize_t count = 0;
-    for (size_t done = 0; done < size && count >= 0; done += (size_t)count)
-        count = pwrite(explorer->output, bytes + done, size - done, (off_t)done);
-    if (count < 0 || ftruncate(explorer->output, (off_t)size) < 0)
-        return error_system(explorer->error, -errno, "cannot write the file for RCUFS_OUTPUT");
-    return 0;
+    return ask(explorer,
+               (struct crash_call){CRASH_STEP_SHRINK, .last = true, .number = VERDICT_FAILED});
 }
 
 /* Returns 0 if it passes, 1 if it fails, or an error. */
-static int check(struct explorer *explorer, const struct replay_state *state)
+static int check(struct explorer *explorer)
 {
-    int rc = write_output(explorer, state->output);
-    if (rc < 0)
+    return trial_check(explorer->trial, explorer->plan->output, explorer->state.output);
+}
+
+/* Such as "at the end of the command (point 2 of 2, seed 1)". For g_free(). */
+static char *word_state(const struct explorer *explorer)
+{
+    const struct replay_summary *const summary = &explorer->plan->summary;
+    if (explorer->point == REPLAY_START)
+        return g_strdup("before the command (the setup's own tree)");
+    g_autofree char *where =
+        blame_point(explorer->plan->timeline, explorer->points->pdata[explorer->point]);
+    g_autofree char *seed = g_strdup_printf(", seed %" PRIu64, explorer->seed);
+    return g_strdup_printf("%s (point %" PRIu64 " of %" PRIu64 "%s)", where,
+                           summary->dropped + explorer->point + 1,
+                           summary->dropped + summary->points, explorer->seed ? seed : "");
+}
+
+/* Checks the published state, and once more if it fails. Returns as check() does. */
+static int check_twice(struct explorer *explorer)
+{
+    explorer->checked++;
+    int rc = check(explorer);
+    if (rc <= 0 || (rc = publish(explorer, true) ?: check(explorer)))
         return rc;
-    const int said = memfd_create("check", MFD_CLOEXEC);
-    if (said < 0)
-        return error_system(explorer->error, -errno, "cannot run the check");
-    (void)fcntl(said, F_SETFL, O_APPEND);
-
-    const char *const argv[] = {"/bin/sh", "-c", explorer->plan->check, NULL};
-    const struct child_plan plan = {(char *const *)argv, explorer->plan->mask,
-                                    .streams = {explorer->nothing, said, said}};
-    struct keeper keeper;
-    rc = keeper_run(&keeper, &plan, explorer->error);
-    keeper_end(&keeper);
-    if (rc > 0) {
-        explorer->status = rc;
-        g_clear_pointer(&explorer->said, g_bytes_unref);
-        explorer->said = explore_read(said) ?: g_bytes_new(NULL, 0);
+    if (!explorer->flaky++) {
+        g_autofree char *state = word_state(explorer);
+        progress_end(&explorer->progress);
+        report_warn(
+            &explorer->trial->report,
+            "the check is flaky: it failed and then passed on the same tree, from a crash %s",
+            state);
+        trial_show(explorer->trial->said);
     }
-    close(said);
-    return MIN(rc, 1);
-}
-
-static bool has_budget(const struct explorer *explorer)
-{
-    return explorer->checked < explorer->plan->states &&
-           explorer->built < explorer->plan->states * BUILDS_PER_CHECK;
-}
-
-/* Returns as check() does. Counts the point as visited only if the budget lasts for every seed. */
-static int visit(struct explorer *explorer, uint64_t point)
-{
-    explorer->point = point;
-    for (explorer->seed = 0; explorer->seed <= explorer->plan->seeds; explorer->seed++) {
-        if (!has_budget(explorer))
-            return 0;
-        struct replay_state state;
-        const struct crash_call call = {CRASH_STEP_VISIT, .seeded = explorer->seed != 0,
-                                        .seed = explorer->seed, .number = point};
-        int rc = process_pending_end()
-                     ? -EINTR
-                     : control_crash(explorer->plan->control, call, &state, explorer->error);
-        explorer->built++;
-        if (!rc && state.outcome == REPLAY_PUBLISHED) {
-            explorer->checked++;
-            rc = check(explorer, &state);
-        }
-        if (rc)
-            return rc;
-
-        progress_show(&explorer->progress,
-                      "Checked %" PRIu64 " state%s, at %" PRIu64 " of %" PRIu64 " crash points",
-                      explorer->checked, plural(explorer->checked), explorer->visited + 1,
-                      explorer->summary.points);
-    }
-    explorer->visited++;
     return 0;
 }
 
-/*
- * Each pass takes as many points as the budget is sure to last for, one from each stretch of those
- * that are left: a fixed stride would keep meeting the same step of a loop. Repeated states cost
- * nothing, which leaves budget for another pass. The first pass has the end of the run.
- */
-static int visit_points(struct explorer *explorer)
+/* Returns 1 if it had to stop short, 0, or an error. */
+static int shrink(struct explorer *explorer)
 {
-    const uint64_t points = explorer->summary.points;
-    uint64_t *const left = g_new(uint64_t, points);
-    for (uint64_t point = 0; point < points; point++)
-        left[point] = point;
-
-    uint64_t random = 0;
-    int rc = 0;
-    for (uint64_t count = points; count && !rc && has_budget(explorer);) {
-        const uint64_t affordable =
-            (explorer->plan->states - explorer->checked) / (explorer->plan->seeds + 1);
-        const uint64_t stretches = CLAMP(affordable, 1, count);
-        uint64_t kept = 0;
-        for (uint64_t stretch = 0; stretch < stretches && !rc; stretch++) {
-            const uint64_t first = count * stretch / stretches;
-            const uint64_t end = count * (stretch + 1) / stretches;
-            const uint64_t chosen =
-                end == points ? end - 1 : first + random_below(&random, end - first);
-            rc = visit(explorer, left[chosen]);
-            for (uint64_t i = first; i < end; i++)
-                if (i != chosen)
-                    left[kept++] = left[i];
-        }
-        count = kept;
+    int rc = 1;
+    for (unsigned checks = 0, hangs = 0; rc >= 0; checks++) {
+        progress_show(&explorer->progress,
+                      "A check has failed. Looking for the fewest lost changes");
+        hangs += checks && rc && explorer->trial->status == -ETIMEDOUT;
+        const bool last = checks == SHRINK_CHECKS || hangs == SHRINK_HANGS;
+        rc = ask(explorer, (struct crash_call){CRASH_STEP_SHRINK, .last = last,
+                                               .number = rc ? VERDICT_FAILED : VERDICT_PASSED});
+        if (!rc && explorer->state.outcome == REPLAY_SMALLEST)
+            return last;
+        if (!rc)
+            rc = check(explorer);
     }
-    g_free(left);
     return rc;
 }
 
-/* Returns whether it had to stop short, or an error. */
-static int shrink(struct explorer *explorer, struct replay_state *state)
+/*
+ * Leaves in losses the fewest lost changes with which the check still fails. Returns 1 if there may
+ * be fewer, 0, or an error.
+ */
+static int narrow(struct explorer *explorer, GString *losses)
 {
-    int rc = 1;
-    for (unsigned checks = 0; rc >= 0; checks++) {
-        progress_show(&explorer->progress,
-                      "A check has failed. Looking for the fewest lost changes");
-        const struct crash_call call = {CRASH_STEP_SHRINK, .last = checks == SHRINK_CHECKS,
-                                        .number = rc ? VERDICT_FAILED : VERDICT_PASSED};
-        rc = control_crash(explorer->plan->control, call, state, explorer->error);
-        if (!rc && state->outcome == REPLAY_SMALLEST)
-            return checks == SHRINK_CHECKS;
-        if (!rc)
-            rc = check(explorer, state);
-    }
+    struct trial *const trial = explorer->trial;
+    const struct crash_call describe = {.step = CRASH_STEP_DESCRIBE};
+    const int cut_short = shrink(explorer);
+    /* A check that failed by chance on the way has led to a state that passes. */
+    int rc = cut_short < 0 ? cut_short : trial->status == -ETIMEDOUT ? 1 : check(explorer);
+    const bool narrowed = rc > 0;
+    if (!rc)
+        rc = publish(explorer, true) ?: publish_smallest(explorer);
+    if (rc < 0 || (rc = control_crash(trial->control, describe, losses, trial->error)) < 0)
+        return rc;
+    return cut_short || !narrowed;
+}
+
+/* Returns 1 if a like state fails under crash=journal, 0, or an error. */
+static int fails_in_order(struct explorer *explorer)
+{
+    int rc = explorer->plan->timeline->header.ordered != 0;
+    for (unsigned longest = 0; longest < 2 && !rc; longest++)
+        rc = ask(explorer, (struct crash_call){CRASH_STEP_ORDER, .number = longest})
+                 ?: check(explorer);
     return rc;
+}
+
+static int fill_finding(struct explorer *explorer, struct finding *finding,
+                        const struct blame *blame, bool cut_short)
+{
+    const struct exploration *const plan = explorer->plan;
+    const struct trial *const trial = explorer->trial;
+    g_autofree char *state = word_state(explorer);
+    finding->summary = g_strconcat("a crash ", state, NULL);
+    g_autoptr(GBytes) printed = g_bytes_new_from_bytes(
+        plan->output, 0, MIN(explorer->state.output, g_bytes_get_size(plan->output)));
+    if (g_bytes_get_size(printed))
+        g_string_append(finding->text, "The command had printed:\n");
+    report_quote(finding->text, printed, 3);
+    finding_add_outcome(finding, "check", trial->status, trial->timeout, trial->said);
+    finding_add_steps(finding, plan->timeline, (const struct mark *)blame->marks->data,
+                      blame->marks->len, explorer->points->pdata[explorer->point],
+                      "the power fails");
+    g_autofree char *name = g_strdup_printf(
+        "%" PRIu64 ":%" PRIu64, plan->summary.dropped + explorer->point + 1, explorer->seed);
+    finding_add_rerun(finding, name);
+
+    const int in_order = blame->marks->len ? fails_in_order(explorer) : 1;
+    if (in_order >= 0 && !plan->timeline->header.ordered)
+        g_string_append(finding->text,
+                        in_order ? "It also happens under crash=journal, which is like ext4.\n"
+                                 : "It does not happen here under crash=journal, which keeps "
+                                   "names in order like ext4.\n");
+    g_string_append(json_append_key(finding->json, "journal"), in_order < 0 ? "null"
+                                                               : in_order   ? "true"
+                                                                            : "false");
+
+    g_autoptr(GPtrArray) none = remarks_new();
+    g_string_append(finding->text,
+                    !blame->marks->len ? "It fails even if no change is lost, as it would if the "
+                                         "command were killed there.\n"
+                    : cut_short
+                        ? "It fails if the crash loses the following, and maybe with less:\n"
+                        : "It fails if the crash loses:\n");
+    report_list(finding->text, finding->json, "losses", blame->marks->len ? blame->remarks : none,
+                LISTED_LINES);
+    return MIN(in_order, 0);
 }
 
 static int report_failure(struct explorer *explorer)
 {
-    struct replay_state state;
-    g_autoptr(GString) description = g_string_new("");
-    const struct crash_call describe = {.step = CRASH_STEP_DESCRIBE};
-    const int cut_short = shrink(explorer, &state);
-    const int rc = cut_short < 0 ? cut_short
-                                 : control_crash(explorer->plan->control, describe, description,
-                                                 explorer->error);
-    progress_end(&explorer->progress);
-    if (rc < 0)
-        return rc;
+    const struct exploration *const plan = explorer->plan;
+    struct trial *const trial = explorer->trial;
+    g_autoptr(GString) losses = g_string_new("");
+    const int cut_short = narrow(explorer, losses);
+    if (cut_short < 0)
+        return cut_short;
 
-    g_auto(GStrv) lines = g_strsplit(g_strchomp(description->str), "\n", 0);
-    const uint64_t dropped = explorer->summary.dropped;
-    printf("FAILED: a crash %s (point %" PRIu64 " of %" PRIu64, lines[0],
-           dropped + explorer->point + 1, dropped + explorer->summary.points);
-    if (explorer->seed)
-        printf(", seed %" PRIu64, explorer->seed);
-    puts(")");
-
-    const uint64_t written = MIN(state.output, g_bytes_get_size(explorer->plan->output));
-    if (written) {
-        puts("The command had printed:");
-        quote_lines(stdout, g_bytes_get_data(explorer->plan->output, NULL), written, 3);
+    struct blame blame;
+    const struct step *const point = explorer->points->pdata[explorer->point];
+    blame_find(&blame, plan->timeline, point, losses);
+    if (!blame.marks->len) {
+        /* The failure is filed under the last change that the command had made. */
+        const struct step *last = point;
+        while (last > plan->timeline->steps && !step_is_change(last))
+            last--;
+        remarks_add(blame.remarks, blame.cause, NULL, last->path, last->target);
     }
-    printf("The check exited with status %d%s\n", explorer->status,
-           g_bytes_get_size(explorer->said) ? ":" : ".");
-    explore_quote(stdout, explorer->said);
-
-    if (!lines[1])
-        puts("It fails even if no change is lost, as it would if the command were killed there.");
-    else if (cut_short)
-        printf("It fails if the crash loses the following; %d checks could narrow it no further:\n",
-               SHRINK_CHECKS);
-    else
-        puts("It fails if the crash loses:");
-    for (char **line = lines + 1; *line; line++)
-        printf("    %s\n", *line);
-    return 1;
-}
-
-static void report_success(const struct explorer *explorer)
-{
-    const struct replay_summary *const summary = &explorer->summary;
-    const uint64_t points = summary->dropped + summary->points;
-    printf("passed: %" PRIu64 " distinct state%s, from %" PRIu64 " crash point%s and %" PRIu64
-           " seed%s\n",
-           explorer->checked, plural(explorer->checked), points, plural(points),
-           explorer->plan->seeds, plural(explorer->plan->seeds));
-    if (explorer->checked == 1 && points == 1 && explorer->plan->seeds)
-        message_print("warning: the command left nothing for a crash to lose; does it write under "
-                      "$RCUFS_DIR?");
-    if (explorer->visited < summary->points)
-        printf("This was a sample: %" PRIu64 " of the points had every seed. Raise %s (now "
-               "%" PRIu64 ") to check more.\n",
-               explorer->visited, explorer->plan->states_name, explorer->plan->states);
-    if (summary->dropped)
-        printf("The first %" PRIu64 " of the points were not checked: the recording outgrew its "
-               "room, the mount filled up, or a rollback or remove came after them.\n",
-               summary->dropped);
-}
-
-static int run_checks(struct explorer *explorer)
-{
-    const struct crash_call begin = {.step = CRASH_STEP_BEGIN};
-    int rc = control_crash(explorer->plan->control, begin, &explorer->summary, explorer->error);
-    if (!rc)
-        rc = visit_points(explorer);
-    if (rc > 0)
-        rc = report_failure(explorer);
-    progress_end(&explorer->progress);
-    if (!rc)
-        report_success(explorer);
+    struct finding *const finding = report_add(
+        &trial->report, trial->status == -ETIMEDOUT ? "hang" : "exit", blame.cause, blame.remarks);
+    int rc = finding ? fill_finding(explorer, finding, &blame, cut_short) : 0;
+    blame_clear(&blame);
+    if (!rc && finding && !finding->ignored && trial->report.failures == 1 && plan->keep_tree) {
+        progress_end(&explorer->progress);
+        rc = publish_smallest(explorer) ?: plan->keep_tree(trial, plan->context);
+    }
     return rc;
 }
 
-int explore(const struct exploration *plan, struct error *error)
+static int visit(struct explorer *explorer, uint64_t point, uint64_t seed, bool again)
 {
-    struct explorer explorer = {.plan = plan, .error = error};
-    (void)progress_begin(&explorer.progress, NULL);
-    struct scratch scratch;
-    int rc = scratch_begin(&scratch, error);
-    if (rc < 0)
-        return rc;
-    g_autofree char *path = g_build_filename(scratch.path, "output", NULL);
-    /* As readable as a shell's redirection would make it, for a check that changes its user. */
-    (void)chmod(scratch.path, 0711);
-    explorer.output = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    if (explorer.output < 0) {
-        rc =
-            error_system(error, -errno, "cannot make a file in %s", error_quote(scratch.path).text);
-        scratch_end(&scratch);
-        return rc;
+    explorer->point = point;
+    explorer->seed = seed;
+    explorer->built++;
+    explorer->reached += !explorer->tries[point]++;
+    int rc = publish(explorer, again);
+    if (!rc && explorer->state.outcome == REPLAY_PUBLISHED)
+        rc = check_twice(explorer);
+    const int status = explorer->trial->status;
+    if (rc > 0 && explorer->plan->timeline->header.dropped &&
+        (status == STATUS_NOT_FOUND || status == STATUS_CANNOT_EXECUTE))
+        return trial_refuse_check(explorer->trial, "a crashed tree");
+    if (rc > 0)
+        rc = report_failure(explorer);
+    progress_show(&explorer->progress,
+                  "Checked %" PRIu64 " state%s, at %" PRIu64 " of %" PRIu64 " crash points",
+                  explorer->checked, plural(explorer->checked), explorer->reached,
+                  explorer->plan->summary.points);
+    return rc;
+}
+
+/* The setup's tree may be gone if the recording has dropped anything. */
+static int check_setup(struct explorer *explorer)
+{
+    if (explorer->plan->timeline->header.dropped)
+        return 0;
+    explorer->point = REPLAY_START;
+    const int rc = publish(explorer, true) ?: check_twice(explorer);
+    return rc > 0 ? trial_refuse_check(explorer->trial, "the setup's own tree, before the command")
+                  : rc;
+}
+
+/* The check of the setup's tree is not counted against the budget. */
+static uint64_t budget_left(const struct explorer *explorer)
+{
+    const uint64_t states = explorer->trial->states;
+    const uint64_t used = explorer->checked - !explorer->plan->timeline->header.dropped;
+    return explorer->built < states * BUILDS_PER_CHECK && report_goes_on(&explorer->trial->report)
+               ? states - used
+               : 0;
+}
+
+/*
+ * A point's first state loses all that is unsynced, which shows an early acknowledgement. If not
+ * even those fit in the budget, every other point starts with a seed, so that writes get torn too.
+ */
+static uint64_t seed_for(const struct explorer *explorer, uint64_t point, uint64_t round)
+{
+    const struct exploration *const plan = explorer->plan;
+    if (plan->seeds && round < 2 && point % 2 && plan->summary.points > explorer->trial->states)
+        round = !round;
+    return round && explorer->rotates ? 1 + (round - 1 + point / 2) % plan->seeds : round;
+}
+
+/* Tries one more state at each point. Repeats cost nothing, which leaves budget for more points. */
+static int visit_round(struct explorer *explorer, uint64_t round, uint64_t *random)
+{
+    const uint64_t points = explorer->plan->summary.points;
+    g_autofree uint64_t *order = g_new(uint64_t, points);
+    for (uint64_t point = 0; point < points; point++)
+        order[point] = point;
+    int rc = 0;
+    for (uint64_t done = 0; done < points && !rc && budget_left(explorer);) {
+        const uint64_t end = done + MIN(budget_left(explorer), points - done);
+        sample_choose(order + done, points - done, end - done, random);
+        for (; done < end && !rc && budget_left(explorer); done++)
+            rc = visit(explorer, order[done], seed_for(explorer, order[done], round), false);
+    }
+    return rc;
+}
+
+static int visit_all(struct explorer *explorer)
+{
+    const struct exploration *const plan = explorer->plan;
+    const struct state_name only = plan->only;
+    if (only.point)
+        return visit(explorer, only.point - 1 - plan->summary.dropped, only.seed, true);
+    explorer->rotates = plan->summary.points * (plan->seeds + 1) > explorer->trial->states;
+    uint64_t random = 0;
+    int rc = 0;
+    for (uint64_t round = 0; round <= plan->seeds && !rc && budget_left(explorer); round++)
+        rc = visit_round(explorer, round, &random);
+    return rc;
+}
+
+static void sum_up(const struct explorer *explorer)
+{
+    const struct exploration *const plan = explorer->plan;
+    struct report *const report = &explorer->trial->report;
+    const uint64_t points = plan->summary.dropped + plan->summary.points;
+    uint64_t exhausted = 0;
+    for (uint64_t point = 0; point < plan->summary.points; point++)
+        exhausted += explorer->tries[point] > plan->seeds;
+    report_number(report, "states", explorer->checked);
+    report_number(report, "points", points);
+    report_number(report, "points_checked", explorer->reached);
+    report_number(report, "points_with_every_seed", exhausted);
+    if (explorer->flaky > 1)
+        report_warn(report, "the check was flaky on %" PRIu64 " trees in all", explorer->flaky);
+    if (plan->only.point) {
+        g_autofree char *state = word_state(explorer);
+        g_string_printf(report->passed, "a crash %s", state);
+        return;
     }
 
-    explorer.nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    rc = explorer.nothing < 0 || setenv("RCUFS_OUTPUT", path, 1) < 0
-             ? error_system(error, -errno, "cannot run the check")
-             : run_checks(&explorer);
-    if (explorer.nothing >= 0)
-        close(explorer.nothing);
-    close(explorer.output);
-    scratch_end(&scratch);
-    g_clear_pointer(&explorer.said, g_bytes_unref);
+    g_string_printf(report->passed,
+                    "%" PRIu64 " distinct state%s, from %" PRIu64 " crash point%s and %" PRIu64
+                    " seed%s",
+                    explorer->checked, plural(explorer->checked), points, plural(points),
+                    plan->seeds, plural(plan->seeds));
+    if (exhausted < plan->summary.points && report_goes_on(report))
+        g_string_append_printf(report->closing,
+                               "This was a sample: %" PRIu64
+                               " of the points were checked, and %" PRIu64
+                               " had every seed. Raise --states (now %" PRIu64 ") to check more.\n",
+                               explorer->reached, exhausted, explorer->trial->states);
+    if (plan->summary.dropped && report_goes_on(report))
+        g_string_append_printf(
+            report->closing,
+            "The first %" PRIu64 " of the points were not checked: the recording "
+            "outgrew its room, the mount filled up, or a rollback or remove came "
+            "after them.\n",
+            plan->summary.dropped);
+}
+
+int explore(const struct exploration *plan)
+{
+    const struct replay_summary *const summary = &plan->summary;
+    struct trial *const trial = plan->trial;
+    if (plan->only.point && plan->only.point - 1 - summary->dropped >= summary->points)
+        return error_set(
+            trial->error, -EINVAL,
+            "--state names point %" PRIu64 ", but this run has points %" PRIu64 " to %" PRIu64,
+            plan->only.point, summary->dropped + 1, summary->dropped + summary->points);
+    g_autoptr(GPtrArray) points = g_ptr_array_new();
+    for (struct step *step = plan->timeline->steps; step < timeline_end(plan->timeline); step++)
+        if (step_is_point(step))
+            g_ptr_array_add(points, step);
+    if (points->len != summary->points)
+        return error_system(trial->error, -EPROTO, "cannot list the crash points");
+
+    g_autofree uint64_t *tries = g_new0(uint64_t, summary->points);
+    struct explorer explorer = {plan, trial, points, tries, .point = REPLAY_START};
+    (void)progress_begin(&explorer.progress, NULL);
+    const int rc = check_setup(&explorer) ?: visit_all(&explorer);
+    progress_end(&explorer.progress);
+    if (!rc)
+        sum_up(&explorer);
+    if (process_pending_end()) {
+        g_autofree char *state = word_state(&explorer);
+        message_print("interrupted while checking a crash %s", state);
+    }
     return rc;
 }

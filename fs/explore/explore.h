@@ -1,31 +1,26 @@
-/* crashtest's second half: running the check on the states of a recorded run, and the report. */
+/* crashtest's search: running the check on the states of a recorded run. */
 #pragma once
 
-#include <glib.h>
-#include <signal.h>
-#include <stdio.h>
+#include "fs/explore/trial.h"
 
-#include "fs/control/crash_client.h"
-
-struct exploration {
-    struct control *control;
-    const char *check;       /* a shell command */
-    sigset_t mask;           /* the signals that the check starts with blocked */
-    GBytes *output;          /* all that the recorded command wrote to its standard output */
-    uint64_t seeds;          /* to try at each crash point */
-    uint64_t states;         /* the most to check */
-    const char *states_name; /* what the user calls that limit, for the report */
+/* Where the power fails, and what survives. */
+struct state_name {
+    uint64_t point; /* from 1, dropped ones included; 0 for no state */
+    uint64_t seed;  /* 0 for none */
 };
 
-/*
- * Context: the ending signals are blocked. Ends the recording.
- * Returns 0 if every check passed, 1 if one failed, or an error: -EINTR for an ending signal.
- * After a failure the mount holds the state that the report describes.
- */
-int explore(const struct exploration *plan, struct error *error);
+struct exploration {
+    struct trial *trial;
+    const struct timeline *timeline;
+    struct replay_summary summary;
+    GBytes *output;         /* all that the recorded command wrote to its standard output */
+    uint64_t seeds;         /* to try at each crash point */
+    struct state_name only; /* the one state to check, if its point is not 0 */
 
-/* Prints the last lines of what a program wrote, indented and safe for a terminal. */
-void explore_quote(FILE *stream, GBytes *text);
+    /* Unless NULL, it is called while the mount holds the tree of the first finding. */
+    int (*keep_tree)(struct trial *trial, const void *context);
+    const void *context;
+};
 
-/* All of a regular file. Returns NULL, with errno, if it cannot be read. */
-GBytes *explore_read(int fd);
+/* Context: the recording has ended. Adds to the trial's report. Returns 0 or an error. */
+int explore(const struct exploration *plan);

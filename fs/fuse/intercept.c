@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "fs/core/known.h"
 #include "fs/crash/replay.h"
+#include "fs/crash/trace.h"
 
 static void add_target(struct fault_request *out, const struct request *request, enum fault_op op,
                        uint64_t id, const char *name)
@@ -124,9 +125,19 @@ static bool names_the_dead(const struct request *request)
            known_is_killed(session_inode(request->session, request->in->nodeid));
 }
 
+static void tell_trace(const struct request *request)
+{
+    const bool reads = request->type == FUSE_READ || request->type == FUSE_COPY_FILE_RANGE;
+    trace_request(request->session->crash, request->in->pid,
+                  reads ? session_inode(request->session, request->in->nodeid) : NULL,
+                  request->injected);
+}
+
 int intercept_refusal(struct request *request)
 {
     struct crash *const crash = request->session->crash;
+    if (crash)
+        tell_trace(request);
     if (crash && names_the_dead(request))
         return -EIO;
     if (request->injected && request->type == FUSE_FSYNC)

@@ -29,13 +29,14 @@ static bool kill_children(void)
     return killed;
 }
 
-static _Noreturn void keep(const struct child_plan *plan, int report)
+static _Noreturn void keep(const struct child_plan *plan, unsigned seconds, int report)
 {
     sigset_t awaited;
     sigemptyset(&awaited);
     sigaddset(&awaited, SIGCHLD);
     sigaddset(&awaited, SIGTERM);
     sigaddset(&awaited, SIGPIPE);
+    sigaddset(&awaited, SIGALRM);
     sigprocmask(SIG_BLOCK, &awaited, NULL);
     (void)prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
 
@@ -44,11 +45,14 @@ static _Noreturn void keep(const struct child_plan *plan, int report)
     const pid_t program = child_start(plan, 0, &gate);
     (void)setpgid(0, 0);
     close(gate);
-    while (program > 0 && sigwaitinfo(&awaited, NULL) != SIGTERM) {
+    (void)alarm(seconds);
+    for (int signal; program > 0 && (signal = sigwaitinfo(&awaited, NULL)) != SIGTERM;) {
         int status;
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
             if (pid == program)
                 (void)!write(report, &(int){child_status(status)}, sizeof(int));
+        if (signal == SIGALRM)
+            (void)!write(report, &(int){-ETIMEDOUT}, sizeof(int));
     }
     while (has_child(P_ALL, 0) && kill_children())
         continue;
@@ -60,7 +64,7 @@ int keeper_run(struct keeper *keeper, const struct child_plan *plan, struct erro
     const struct quoted name = error_quote(plan->argv[0]);
     int report;
     if ((keeper->pid = process_fork(SIGTERM, &report)) == 0)
-        keep(plan, report);
+        keep(plan, keeper->seconds, report);
     if (keeper->pid < 0)
         return error_system(error, -errno, "cannot run %s", name.text);
 

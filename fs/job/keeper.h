@@ -10,14 +10,15 @@
 #include "base/error.h"
 #include "fs/job/child.h"
 
-/* Zeroed while no keeper runs. */
 struct keeper {
-    pid_t pid;
+    pid_t pid;        /* 0 while no keeper runs */
+    unsigned seconds; /* how long the program may take, or 0 for ever */
 };
 
 /*
  * Context: the ending signals are blocked.
  * Returns the program's status, as a shell gives it, or -EINTR once an ending signal is pending.
+ * Returns -ETIMEDOUT, without a cause in error, once its time is up.
  * Call keeper_end() even after a failure.
  */
 int keeper_run(struct keeper *keeper, const struct child_plan *plan, struct error *error);

@@ -4,6 +4,7 @@ command_sources += files(
   'daemon.c',
   'ending.c',
   'holders.c',
+  'json.c',
   'keeper.c',
   'listing.c',
   'message.c',

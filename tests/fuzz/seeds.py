@@ -97,7 +97,7 @@ def control():
         frame(kind, b"\0name\0", 1) for kind in (packets.DIFF, packets.ROLLBACK))
     yield frame(packets.CLONE, packets.destination(b"copy"), 1)
     yield frame(packets.CLONE, packets.destination(b""), 1)
-    yield from (crash(step) for step in range(7))
+    yield from (crash(step) for step in range(9))
     yield b"".join(map(fault, range(3)))
 
     step, rights = packets.step, acl(7, 5, 0, 7, users=[(1, 4)])

@@ -8,6 +8,7 @@ runs what needs no privilege. With CI=true a skipped test fails. Tests share not
 """
 
 import contextlib
+import functools
 import inspect
 import itertools
 import os
@@ -23,6 +24,7 @@ pytest.register_assert_rewrite("harness", "files", "differential", "refusals", "
 
 import harness  # noqa: E402
 import rescues  # noqa: E402
+import trials  # noqa: E402
 
 DEFAULT_TIMEOUT = 60
 
@@ -209,3 +211,8 @@ def inside(request, mount, user):
     """As fs, but the test's body runs as the mount's user, with the mount as its directory."""
     marker = request.node.get_closest_marker("options")
     return mount(marker.args[0] if marker else "", user)
+
+
+@pytest.fixture
+def crashtest(namespace, rcufs):
+    return functools.partial(trials.run, rcufs, "crashtest")

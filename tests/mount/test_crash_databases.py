@@ -53,7 +53,8 @@ def test_sqlite_with_every_sync_keeps_each_acknowledged_row(sqlite, journal, syn
 
 
 @pytest.mark.parametrize("journal, synchronous, loss", [
-    ("wal", "normal", "an fsync of 'db-wal'"), ("delete", "full", "the removal of 'db-journal'")])
+    ("wal", "normal", "'db-wal' comes too late"),
+    ("delete", "full", "the removal of 'db-journal'")])
 def test_sqlite_with_one_sync_less_loses_a_row_but_stays_intact(sqlite, journal, synchronous, loss):
     result = sqlite(journal, synchronous, COMPLETE)
     assert result.returncode == 1 and loss in result.stdout
@@ -104,13 +105,26 @@ def postgres(namespace, rcufs, template, scratch):
 def test_postgresql_recovers_every_acknowledged_commit(postgres):
     result = postgres("", [insert(1), insert(2), "checkpoint", insert(3)], "--seeds", 4,
                       "--states", 16)
-    assert states_passed(result) == 16
+    assert states_passed(result) == 17  # with the setup's own
 
 
 def test_postgresql_without_fsync_is_caught(postgres):
     result = postgres("-c fsync=off", [insert(1)])
     assert result.returncode == 1 and 'rows = "0"' in result.stdout
     assert "an fsync of 'pg_wal/0000" in result.stdout
+
+
+def test_postgresql_passes_without_a_check(namespace, rcufs, template, scratch):
+    """Each start rewrites postmaster.opts, and removes and remakes its caches and statistics."""
+    start = f"""pg_ctl -sw -l {scratch}/log start -o "-c listen_addresses='' -k {scratch}" """
+    session = (f'export PGDATA="$RCUFS_DIR"; {start} && psql -XAtq -c "$0" -c checkpoint;'
+               'status=$?; pg_ctl -s stop; exit $status')
+    environment = {"PATH": f"{Cluster(None, scratch).programs}:/usr/bin:/bin", "PGHOST": scratch,
+                   "PGPORT": 5432, "PGUSER": "test", "PGDATABASE": "postgres"}
+    result = USER.run(rcufs, "crashtest", "-o", f"load={template},mode=700", "--setup",
+                      session.replace("$0", insert(1)), "--", "sh", "-c", session,
+                      f"{insert(2)}; truncate t; {insert(3)}", env=environment, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("retries", [False, True], ids=["panics", "retries"])

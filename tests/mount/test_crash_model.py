@@ -147,7 +147,8 @@ def test_each_state_of_a_crashtest_is_allowed_at_its_point(namespace, rcufs, scr
         for question in questions:
             path, lines = question.split()
             models = models or pickle.loads((scratch / "models").read_bytes())
-            models[int(lines) - 1].verify(Tree.read(path), seeded=True)
+            if int(lines):  # Otherwise it is the setup's own tree.
+                models[int(lines) - 1].verify(Tree.read(path), seeded=True)
             states += 1
             answers.write(b"\n")
     assert process.wait() == 0

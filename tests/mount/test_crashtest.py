@@ -16,30 +16,7 @@ import confine
 import harness
 from harness import ME, ROOT, USER, wait_until
 from terminal import Terminal
-
-WHOLE = "grep -qx -e old -e new f"
-KEPT = WHOLE + ' && { ! grep -q saved "$RCUFS_OUTPUT" || grep -qx new f; }'
-CARELESS = "echo new > t; mv t f; echo saved"
-CAREFUL = "echo new > t; sync t; mv t f; sync .; echo saved"
-
-
-def inside_d(script):
-    return f'mkdir -p "$RCUFS_DIR/d" && cd "$RCUFS_DIR/d" || exit; {script}'
-
-
-@pytest.fixture
-def crashtest(namespace, rcufs):
-    """Its three scripts run in the mount's directory d."""
-    def run(command, check, *flags, setup="echo old > f", user=ME):
-        return user.run(rcufs, "crashtest", *flags, "--setup", inside_d(setup), "--check",
-                        inside_d(check), "--", "sh", "-c", inside_d(command), check=False,
-                        env={"RCUFS": rcufs})
-    return run
-
-
-def losses(result):
-    assert result.returncode == 1, result.stdout + result.stderr
-    return [line.strip() for line in result.stdout.partition("crash loses:\n")[2].splitlines()]
+from trials import CAREFUL, CARELESS, KEPT, WHOLE, losses
 
 
 @pytest.mark.parametrize("kind", ["strict", "journal"])
@@ -50,12 +27,6 @@ def test_a_rename_without_fsync_can_leave_an_empty_file(crashtest, user, kind):
                               "empty; an fsync of 'd/t' would have kept it"]
     assert result.stdout.startswith("FAILED: a crash at the end of the command (point 2 of 2")
     assert "The check exited with status 3:\n    0 f\n" in result.stdout
-
-
-def test_a_command_that_leaves_the_mount_alone_gets_a_warning(crashtest):
-    idle, busy = crashtest("true", WHOLE), crashtest(CAREFUL, WHOLE)
-    assert (idle.returncode, busy.returncode, busy.stderr) == (0, 0, "")
-    assert "does it write under $RCUFS_DIR?" in idle.stderr
 
 
 def test_without_an_fsync_of_the_directory_the_old_contents_can_return(crashtest):
@@ -81,7 +52,7 @@ def test_the_example_in_the_docs_prints_what_they_say(namespace, rcufs):
                          (harness.SOURCE / page).read_text()).groups()
 
     def steady(text):
-        return re.sub(r"'sed\w+'", "TEMPORARY", text)
+        return re.sub(r"'sed\w+'|\[\d+]|.*xattrs.*\n|.*mode, owner.*\n", "", text)
 
     script, output = blocks("docs/crash-testing.md")
     assert len(script.splitlines()) <= 10 and blocks("README.md") == (script, output)
@@ -97,7 +68,7 @@ def test_the_report_has_only_the_losses_that_matter(crashtest):
 
 
 def test_a_failure_that_needs_no_loss_says_so(crashtest):
-    result = crashtest("rm f; sync .; echo new > f", "test -e f")
+    result = crashtest("rm f; sync . .; echo new > f", "test -e f")
     assert result.returncode == 1 and "even if no change is lost" in result.stdout
 
 
@@ -106,16 +77,16 @@ def test_each_state_is_checked_once_with_the_output_so_far(crashtest, scratch):
                "echo 4; echo no >&2")
     result = crashtest(command,
                        f'echo $(cat "$RCUFS_OUTPUT"; ls) >> {scratch}/seen; rm f; : > junk')
-    assert result.stdout.startswith("passed: 4 distinct states, from 4 crash points")
+    assert result.stdout.startswith("passed: 5 distinct states, from 4 crash points")
     assert sorted((scratch / "seen").read_text().splitlines()) == [
-        "1 2 3 4 f g", "1 2 3 f", "1 2 3 f g", "1 f"]
+        "1 2 3 4 f g", "1 2 3 f", "1 2 3 f g", "1 f", "f"]
 
 
 def test_a_long_run_is_sampled_from_start_to_end(crashtest, scratch):
-    result = crashtest("for n in $(seq 100); do echo $n; sync f; done; echo end",
+    result = crashtest(": > g; for n in $(seq 100); do echo $n; sync f; done; echo end",
                        f'wc -l < "$RCUFS_OUTPUT" >> {scratch}/seen', "--states", 10, "--seeds", 0)
     assert result.returncode == 0 and "This was a sample: 10 of the points" in result.stdout
-    seen = [int(line) for line in (scratch / "seen").read_text().split()]
+    seen = [int(line) for line in (scratch / "seen").read_text().split()][1:]
     assert len(seen) == 10 and seen[0] <= 10 and seen[-1] == 101
 
 
@@ -157,7 +128,7 @@ def test_a_rule_from_the_setup_meets_the_command_and_not_the_check(crashtest):
 
 def test_names_and_output_are_safe_for_a_terminal(crashtest):
     result = crashtest("""printf '\\033[1m\\n'; : > "$(printf 'a\\033[2J\\nb')" """,
-                       "ls -N | grep a || { printf '\\033[5m'; false; }")
+                       "! test -s $RCUFS_OUTPUT || ls -N | grep a || { printf '\\033[5m'; false; }")
     assert len(losses(result)) == 1 and "\033" not in result.stdout
 
 
@@ -172,7 +143,12 @@ def test_no_process_outlives_its_turn(crashtest, scratch):
 
 def test_its_own_failures_are_125_and_named(namespace, rcufs, scratch):
     for words, cause in [
-            ("-- true", "--check is missing"),
+            ("--save x.tar -- true", "--save needs --check"),
+            ("--check true --state 0:1 -- true", "--state takes POINT:SEED"),
+            ("--check true --state 1:x -- true", "--state takes POINT:SEED"),
+            ("--check true --timeout 0 -- true", "--timeout"),
+            ("--check true -- true", "'true' changed nothing on the mount"),
+            ("--any-status -- false", "'false' failed with status 1 and changed nothing"),
             ("--check= -- true", "--check is empty"),
             ("--check true", "an argument is missing"),
             ("--check true --check false -- true", "given twice"),
@@ -189,18 +165,13 @@ def test_its_own_failures_are_125_and_named(namespace, rcufs, scratch):
         assert (result.returncode, result.stdout) == (125, "") and cause in result.stderr, words
 
 
-def test_a_check_that_can_never_pass_is_not_blamed_on_a_crash(crashtest):
-    result = crashtest(CAREFUL, "no-such-checker")
-    assert result.returncode == 1 and "no-such-checker: not found" in result.stdout
-    assert "even if no change is lost" in result.stdout
-
-
 def test_a_terminal_shows_progress_and_an_interrupt_leaves_nothing(namespace, rcufs, scratch):
-    command = 'for n in $(seq 500); do echo $n; sync "$RCUFS_DIR"; done'
+    command = ': > "$RCUFS_DIR/f"; for n in $(seq 500); do echo $n; sync "$RCUFS_DIR"; done'
     with Terminal(rcufs, "crashtest", "--check", "sleep 0.1", "--", "sh", "-c", command,
                   env={"TMPDIR": scratch}) as terminal:
         terminal.expect(b" of 501 crash points")
         terminal.type(b"\x03")
+        terminal.expect(b"interrupted while checking a crash before the fsync")
         assert terminal.process.wait() == -signal.SIGINT
     wait_until(lambda: os.listdir(scratch) == [], "the clean-up")
 
@@ -234,7 +205,8 @@ def temporary(namespace, scratch):
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
 @pytest.mark.parametrize("stage", ["setup", "command", "check"])
 def test_a_kill_leaves_nothing(rcufs, scratch, temporary, user, stage, kill):
-    scripts = {"setup": "setsid sleep 600 &", "command": "true", "check": "true", stage: f"""
+    scripts = {"setup": "setsid sleep 600 &", "command": ': > "$RCUFS_DIR/f"', "check": "true",
+               stage: f"""
         setsid sh -c 'while :; do mkdir -p "$RCUFS_DIR/d"; done' &
         setsid sh -c 'sleep 600 & : >{scratch}/started; wait' & wait"""}
     with user.popen(rcufs, "crashtest", "--setup", scripts["setup"], "--check", scripts["check"],
@@ -258,7 +230,8 @@ def test_a_kill_while_it_saves_leaves_nothing(rcufs, mountpoint, temporary):
     """The disk cannot give an O_TMPFILE a name, so the temporary file has one from the start."""
     disk = mountpoint()
     with ROOT.popen(rcufs, "crashtest", "--setup", 'head -c 16M /dev/urandom >"$RCUFS_DIR/f"',
-                    "--check", "false", "--save", disk / "out.tar.xz", "true",
+                    "--check", '! test -e "$RCUFS_DIR/g"', "--save", disk / "out.tar.xz",
+                    "sh", "-c", ': > "$RCUFS_DIR/g"',
                     env={"TMPDIR": temporary}, stdout=subprocess.DEVNULL, start_new_session=True,
                     **confine.confined(ROOT, confine.refusing("linkat", errno.EPERM))) as process:
         def has_draft():

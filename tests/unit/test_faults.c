@@ -14,6 +14,7 @@
 #include "fs/crash/crash.h"
 #include "fs/crash/durable.h"
 #include "fs/crash/replay.h"
+#include "fs/crash/trace.h"
 #include "fs/data/cold.h"
 #include "fs/data/view.h"
 #include "tests/unit/rig.h"
@@ -412,11 +413,15 @@ static int replay_a_failure(struct crash *crash)
     struct array text = {0};
     int rc = replay_begin(crash, NULL, &summary);
     if (!rc)
-        rc = replay_visit(crash, 0, NULL, NULL, &state);
+        rc = replay_visit(crash, 0, NULL, false, NULL, &state);
     if (!rc)
         rc = replay_shrink(crash, VERDICT_FAILED, false, NULL, &state);
     if (!rc)
         rc = replay_describe(crash, &text);
+    if (!rc)
+        rc = replay_order(crash, false, NULL, &state);
+    if (!rc)
+        rc = trace_export(crash, &text);
     array_free(&text);
     return rc;
 }

@@ -4,6 +4,7 @@
 #include "fs/control/crash_protocol.h"
 #include "fs/core/known.h"
 #include "fs/crash/crash.h"
+#include "fs/crash/trace.h"
 #include "fs/fuse/drain.h"
 
 static struct crash_call body_of(const struct call *call)
@@ -56,7 +57,10 @@ static int present(struct call *call, const struct invalidator *invalidator)
     /* Fault rules that the previous check added must not affect the next one. */
     (void)faults_clear(&call->session->faults);
     if (body.step == CRASH_STEP_VISIT)
-        return replay_visit(crash, body.number, body.seeded ? &body.seed : NULL, invalidator, out);
+        return replay_visit(crash, body.number, body.seeded ? &body.seed : NULL, body.again,
+                            invalidator, out);
+    if (body.step == CRASH_STEP_ORDER)
+        return replay_order(crash, body.number, invalidator, out);
     return replay_shrink(crash, body.number ? VERDICT_FAILED : VERDICT_PASSED, body.last,
                          invalidator, out);
 }
@@ -83,9 +87,13 @@ int control_do_crash(struct call *call)
         return call_publish(call, begin);
     case CRASH_STEP_VISIT:
     case CRASH_STEP_SHRINK:
+    case CRASH_STEP_ORDER:
         return call_publish(call, present);
     case CRASH_STEP_DESCRIBE:
         return replay_describe(crash, &call->result);
+    case CRASH_STEP_TRACE:
+        drain_wait(call->session);
+        return trace_export(crash, &call->result);
     default:
         return -EOPNOTSUPP;
     }

@@ -1,0 +1,204 @@
+#include "fs/crash/trace.h"
+
+#include <errno.h>
+#include <limits.h>
+
+#include "fs/crash/publish.h"
+#include "fs/crash/replay.h"
+#include "walk/subtree.h"
+
+/* One name of an inode. */
+struct place {
+    uint64_t dir;
+    struct name name;
+};
+
+struct tracing {
+    struct crash *log;
+    struct map where; /* an inode's number -> its place, as an index + 1 */
+    struct array places;
+    struct array *out;
+    int rc;
+};
+
+static void set_place(struct tracing *tracing, uint64_t ino, struct place place)
+{
+    struct map_slot *const slot = map_at(&tracing->where, ino);
+    if (slot && !slot->number && array_grow(&tracing->places, sizeof place, 1))
+        slot->number = tracing->places.count;
+    if (slot && slot->number)
+        ((struct place *)tracing->places.items)[slot->number - 1] = place;
+    else
+        tracing->rc = -ENOMEM;
+}
+
+static void find_places(struct tracing *tracing, struct inode *root)
+{
+    struct subtree subtree = {0};
+    tracing->rc = subtree_enter(&subtree, &root->node, root);
+    void *dir;
+    for (const struct dentry *entry; !tracing->rc && (entry = subtree_next(&subtree, &dir));) {
+        struct node *const node = dentry_node(entry);
+        if (node->kind == NODE_DIRECTORY || log_history(tracing->log, node->ino))
+            set_place(tracing, node->ino,
+                      (struct place){((struct inode *)dir)->node.ino, dentry_name(entry)});
+        if (node->kind == NODE_DIRECTORY && !tracing->rc)
+            tracing->rc = subtree_enter(&subtree, node, node);
+    }
+    subtree_end(&subtree);
+}
+
+static const struct place *place_of(const struct tracing *tracing, uint64_t ino)
+{
+    const uint64_t number = map_number(&tracing->where, ino);
+    return number ? (struct place *)tracing->places.items + number - 1 : NULL;
+}
+
+static struct place place_of_slot(const struct slot *slot)
+{
+    return (struct place){slot->dir->inode->node.ino, slot->name};
+}
+
+/* The path is empty if place is NULL. A path that is too long loses its start. */
+static void append_path(struct tracing *tracing, const struct place *place)
+{
+    char path[PATH_MAX];
+    char *start = path + sizeof path;
+    for (char separator = '\0'; place && (size_t)(start - path) > place->name.length;
+         separator = '/') {
+        *--start = separator;
+        start = memcpy(start - place->name.length, place->name.bytes, place->name.length);
+        place = place_of(tracing, place->dir);
+    }
+    if (start == path + sizeof path)
+        *--start = '\0';
+    (void)array_append(tracing->out, start, (size_t)(path + sizeof path - start));
+}
+
+static void fill_file(const struct crash *log, const struct history *history,
+                      struct event_file *file)
+{
+    if (!history)
+        return;
+    struct node_attr attr;
+    node_attr_read(&history->inode->node, &attr);
+    file->ino = history->inode->node.ino;
+    file->size = attr.size;
+    file->mode = attr.mode;
+    file->links = history->inode->orphan ? 0 : attr.nlink;
+    file->read_at = witness_first_read(&log->witness, file->ino, &file->reader);
+}
+
+static enum event_kind kind_of(const struct undo_record *record)
+{
+    static const enum event_kind changes[] = {
+        [RECORD_WRITE] = EVENT_WRITE,       [RECORD_ERASE] = EVENT_ERASE,
+        [RECORD_RESIZE] = EVENT_RESIZE,     [RECORD_ATTRIBUTES] = EVENT_ATTRIBUTES,
+        [RECORD_XATTRS] = EVENT_XATTRS,     [RECORD_STAMP] = EVENT_TIMES,
+        [RECORD_CREATE] = EVENT_CREATE,     [RECORD_LINK] = EVENT_LINK,
+        [RECORD_REMOVE] = EVENT_REMOVE,     [RECORD_RENAME] = EVENT_RENAME,
+        [RECORD_EXCHANGE] = EVENT_EXCHANGE,
+    };
+    static const enum event_kind points[] = {
+        [POINT_FSYNC] = EVENT_FSYNC,
+        [POINT_FDATASYNC] = EVENT_FDATASYNC,
+        [POINT_RENAME] = EVENT_BEFORE_RENAME,
+        [POINT_END] = EVENT_END,
+    };
+    return record->kind == RECORD_POINT ? points[record->point.kind] : changes[record->kind];
+}
+
+static bool continues(const struct undo_record *later, const struct undo_record *earlier)
+{
+    return earlier && later->kind == RECORD_WRITE && earlier->kind == RECORD_WRITE &&
+           later->subject == earlier->subject && later->contents.start == earlier->contents.end &&
+           later->durable_at == earlier->durable_at && later->failed_at == earlier->failed_at &&
+           later->author.pid == earlier->author.pid && later->output == earlier->output;
+}
+
+static void append_event(struct tracing *tracing, const struct undo_record *first,
+                         const struct undo_record *last)
+{
+    struct event event;
+    memset(&event, 0, sizeof event); /* The padding goes to the client too. */
+    event.number = first->number;
+    event.last = last->number;
+    event.durable_at = first->durable_at;
+    event.output = first->output;
+    event.author = first->author;
+    event.kind = kind_of(first);
+    fill_file(tracing->log, first->subject, &event.subject);
+
+    struct place places[2] = {{.name = name_of(".")}};
+    const struct place *paths[2] = {
+        event.subject.ino == FS_ROOT_INO ? places : place_of(tracing, event.subject.ino)};
+    if (record_is_contents(first)) {
+        event.start = first->contents.start;
+        event.end = last->contents.end;
+        event.old_size = first->contents.old_size;
+        event.size = last->contents.new_size;
+    }
+    for (unsigned i = 0; record_is_names(first) && i < first->names.count; i++) {
+        places[i] = place_of_slot(&first->names.slots[i]);
+        paths[i] = &places[i];
+        event.directory = places[i].dir;
+        if (i)
+            fill_file(tracing->log, first->names.slots[i].before, &event.victim);
+    }
+    (void)array_append(tracing->out, &event, sizeof event);
+    append_path(tracing, paths[0]);
+    append_path(tracing, paths[1]);
+}
+
+/* Goes back through the log, so that each event has the names of its own time. */
+static void append_events(struct tracing *tracing)
+{
+    const struct crash *const log = tracing->log;
+    for (uint64_t number = log->next; number-- > log->oldest && !tracing->rc;) {
+        const struct undo_record *const last = log_at(log, number);
+        if (!last)
+            continue;
+        for (unsigned i = 0; record_is_names(last) && i < last->names.count; i++)
+            if (last->names.slots[i].before)
+                set_place(tracing, last->names.slots[i].before->inode->node.ino,
+                          place_of_slot(&last->names.slots[i]));
+        while (continues(log_at(log, number), log_at(log, number - 1)))
+            number--;
+        append_event(tracing, log_at(log, number), last);
+    }
+}
+
+static int export_locked(struct crash *log, struct array *bytes)
+{
+    const struct trace_header header = {log->records_dropped, log->witness.refused_at,
+                                        log->witness.refused, log->model == CRASH_JOURNAL};
+    struct tracing tracing = {.log = log, .out = bytes};
+    (void)array_append(bytes, &header, sizeof header);
+    find_places(&tracing, replay_source(log) ?: fs_root(log->fs));
+    append_events(&tracing);
+    map_free(&tracing.where);
+    array_free(&tracing.places);
+    return bytes->failed ? -ENOMEM : tracing.rc;
+}
+
+void trace_request(struct crash *crash, uint32_t thread, const struct inode *read, bool refused)
+{
+    if (!crash->output)
+        return;
+    witness_begin(thread);
+    if ((!read && !refused) || !log_begin(crash))
+        return;
+    if (read && witness_read(&crash->witness, read->node.ino, crash->next))
+        crash->records_dropped++;
+    if (refused) {
+        crash->witness.refused_at = crash->next;
+        crash->witness.refused = witness_author();
+    }
+    log_end(crash);
+}
+
+int trace_export(struct crash *crash, struct array *bytes)
+{
+    const int rc = publish_begin(crash);
+    return publish_end(crash, rc ? rc : export_locked(crash, bytes));
+}

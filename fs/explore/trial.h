@@ -1,0 +1,66 @@
+/*
+ * The user's three programs on a test's mount: the setup, the command and the check.
+ * Context: the ending signals are blocked, and each function returns -EINTR once one is pending.
+ */
+#pragma once
+
+#include "fs/control/crash_client.h"
+#include "fs/explore/report.h"
+#include "fs/job/keeper.h"
+#include "fs/job/scratch.h"
+
+struct trial {
+    /* Set by the caller. */
+    struct control *control;
+    const char *directory;     /* the mount point */
+    char *const *command;      /* ends with NULL */
+    const char *setup, *check; /* shell commands, or NULL */
+    sigset_t mask;             /* the signals that the programs start with blocked */
+    unsigned timeout;          /* seconds */
+    uint64_t states;           /* the most to try */
+    struct report report;
+    struct error *error;
+
+    /* Of the last check that failed. */
+    int status; /* -ETIMEDOUT if it hung */
+    GBytes *said;
+
+    struct keeper setup_keeper;
+    struct scratch scratch;
+    bool inside;     /* the working directory lies in the mount */
+    int nothing;     /* /dev/null */
+    int output;      /* a file without a name on the mount: see replay_record() */
+    int output_copy; /* RCUFS_OUTPUT */
+};
+
+/* Call trial_end() unless this fails. */
+int trial_begin(struct trial *trial);
+void trial_end(struct trial *trial);
+
+/* Runs the setup. What it leaves running stays until keeper_end() of setup_keeper. */
+int trial_set_up(struct trial *trial);
+
+/* Makes everything durable, and starts the recording. */
+int trial_record(struct trial *trial);
+
+/*
+ * Runs a program for at most the timeout, with no input, and kills what it leaves running. Returns
+ * its status, -ETIMEDOUT or an error. *said gets its standard error, and *printed its standard
+ * output; if printed is NULL, *said gets both. The caller frees them, even after a failure.
+ */
+int trial_run(struct trial *trial, char *const *argv, GBytes **printed, GBytes **said);
+
+/* RCUFS_OUTPUT gets at most length bytes of output. Returns 0 for a pass, 1, or an error. */
+int trial_check(struct trial *trial, GBytes *output, uint64_t length);
+
+/* Quotes the failed check on stderr, and returns an error that says it fails on that tree. */
+int trial_refuse_check(struct trial *trial, const char *tree);
+
+/* Clears the fault rules, and appends them to rules as they were. */
+int trial_take_rules(struct trial *trial, GString *rules);
+
+/* All of a regular file. Returns NULL, with errno, if it cannot be read. */
+GBytes *trial_read(int fd);
+
+/* Quotes on stderr what a program wrote. */
+void trial_show(GBytes *said);
