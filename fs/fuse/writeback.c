@@ -21,8 +21,7 @@
 #define SMALL_WRITE_MAX 16384
 /* The kernel writes a smaller file back in one pass. */
 #define ONE_PASS_BYTES (1 << 20)
-#define LIVE_WRITER_PATIENCE_NS 20000000
-#define PATIENCE_NS (UINT64_C(10) * NSEC_PER_SEC)
+#define CHASE_NS 20000000
 
 int writeback_check(const struct session *session, struct error *error)
 {
@@ -205,10 +204,10 @@ bool writeback_delays(struct request *request)
     const struct collection *const collection = (struct collection *)request->errand;
     if (collection && collection->errand.done && !collection->rc)
         return false;
-    /* A writer that goes on appending can stay ahead of the collection for as long as it likes. */
+    /* A writer can stay ahead of the collection for good, but not while lseek(2) locks the file. */
     const bool is_chase = request->type != FUSE_LSEEK && export_has_mark(inode, CACHE_MAYBE_DIRTY);
-    const uint64_t patience = is_chase ? LIVE_WRITER_PATIENCE_NS : PATIENCE_NS;
-    if (collection && !collection->errand.done && thread_clock() - collection->began < patience)
+    if (collection && !collection->errand.done &&
+        (!is_chase || thread_clock() - collection->began < CHASE_NS))
         return true;
     export_mark(inode, CACHE_MAYBE_DIRTY);
     request->failure = -EAGAIN;
