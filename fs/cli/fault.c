@@ -1,4 +1,6 @@
 /* rcufs fault */
+#include "fs/cli/fault.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -19,7 +21,7 @@ static char *name_ops(uint32_t ops, const char *separator)
     return g_string_free(text, false);
 }
 
-static int parse_ops(const char *list, uint32_t *ops, struct error *error)
+int fault_parse_ops(const char *list, uint32_t *ops, struct error *error)
 {
     g_auto(GStrv) words = g_strsplit(*list ? list : " ", ",", 0);
     for (char **word = words; *word; word++) {
@@ -37,7 +39,7 @@ static int parse_ops(const char *list, uint32_t *ops, struct error *error)
     return 0;
 }
 
-static int parse_errno(const char *word, uint32_t *out, struct error *error)
+int fault_parse_errno(const char *word, uint32_t *out, struct error *error)
 {
     g_autofree char *name = g_ascii_strup(word, -1);
     *out = !strcmp(name, "EWOULDBLOCK") ? EAGAIN : !strcmp(name, "ENOTSUP") ? EOPNOTSUPP : 0;
@@ -91,9 +93,9 @@ static int parse_rule(const struct arguments *arguments, struct fault_rule *rule
     if (flag_given(arguments, "seed") && !chance)
         return error_set(error, -EINVAL, "--seed needs --chance");
 
-    int rc = parse_ops(flag_value(arguments, "op"), &rule->ops, error);
+    int rc = fault_parse_ops(flag_value(arguments, "op"), &rule->ops, error);
     if (!rc && code)
-        rc = parse_errno(code, &rule->error, error);
+        rc = fault_parse_errno(code, &rule->error, error);
     return rc || !chance ? rc : parse_chance(chance, &rule->chance, error);
 }
 

@@ -3,7 +3,7 @@ commands = [
   'mount', 'unmount', 'run', 'doctor', 'stats', 'resize',
   'clone', 'remove', 'snapshot', 'rollback', 'diff', 'apply',
   'load', 'save',
-  'crashtest', 'crash', 'sync', 'fault',
+  'crashtest', 'faulttest', 'crash', 'sync', 'fault',
 ]
 command_list = '-DCOMMANDS='
 foreach name : commands

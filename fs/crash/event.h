@@ -60,12 +60,19 @@ struct event {
     uint32_t kind; /* enum event_kind */
 };
 
-/* A trace is this, and then the events, newest first. */
+/* The last operation that got an injected error. */
+struct refusal {
+    uint64_t at; /* the number of the event that followed it, or 0 if there was none */
+    uint32_t op; /* enum fault_op */
+    struct author author;
+};
+
+/* A trace is this, then the events, newest first, and then the refusal's path with its NUL. */
 struct trace_header {
-    uint64_t dropped;    /* records that a recording no longer has */
-    uint64_t refused_at; /* the number of the event that followed the last injected error, or 0 */
-    struct author refused;
-    uint32_t ordered; /* the model keeps names in order */
+    uint64_t events;
+    uint64_t dropped; /* records that a recording no longer has */
+    struct refusal refusal;
+    uint64_t ordered; /* the model keeps names in order */
 };
 
 /* What a crash loses of one record. */

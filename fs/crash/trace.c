@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <sys/param.h>
 
 #include "fs/crash/publish.h"
 #include "fs/crash/replay.h"
@@ -18,6 +19,7 @@ struct tracing {
     struct map where; /* an inode's number -> its place, as an index + 1 */
     struct array places;
     struct array *out;
+    struct array refused; /* the path of the refusal, once it is known */
     int rc;
 };
 
@@ -39,7 +41,8 @@ static void find_places(struct tracing *tracing, struct inode *root)
     void *dir;
     for (const struct dentry *entry; !tracing->rc && (entry = subtree_next(&subtree, &dir));) {
         struct node *const node = dentry_node(entry);
-        if (node->kind == NODE_DIRECTORY || log_history(tracing->log, node->ino))
+        if (node->kind == NODE_DIRECTORY || log_history(tracing->log, node->ino) ||
+            node->ino == tracing->log->witness.refused_ino)
             set_place(tracing, node->ino,
                       (struct place){((struct inode *)dir)->node.ino, dentry_name(entry)});
         if (node->kind == NODE_DIRECTORY && !tracing->rc)
@@ -60,7 +63,7 @@ static struct place place_of_slot(const struct slot *slot)
 }
 
 /* The path is empty if place is NULL. A path that is too long loses its start. */
-static void append_path(struct tracing *tracing, const struct place *place)
+static void append_path(const struct tracing *tracing, struct array *out, const struct place *place)
 {
     char path[PATH_MAX];
     char *start = path + sizeof path;
@@ -72,7 +75,7 @@ static void append_path(struct tracing *tracing, const struct place *place)
     }
     if (start == path + sizeof path)
         *--start = '\0';
-    (void)array_append(tracing->out, start, (size_t)(path + sizeof path - start));
+    (void)array_append(out, start, (size_t)(path + sizeof path - start));
 }
 
 static void fill_file(const struct crash *log, const struct history *history,
@@ -146,15 +149,32 @@ static void append_event(struct tracing *tracing, const struct undo_record *firs
             fill_file(tracing->log, first->names.slots[i].before, &event.victim);
     }
     (void)array_append(tracing->out, &event, sizeof event);
-    append_path(tracing, paths[0]);
-    append_path(tracing, paths[1]);
+    append_path(tracing, tracing->out, paths[0]);
+    append_path(tracing, tracing->out, paths[1]);
 }
 
-/* Goes back through the log, so that each event has the names of its own time. */
-static void append_events(struct tracing *tracing)
+/* Context: the places are those from just before the record with that number. */
+static void name_refusal(struct tracing *tracing, uint64_t number)
+{
+    const struct witness *const witness = &tracing->log->witness;
+    if (tracing->refused.count || number > witness->refusal.at)
+        return;
+    const bool named = *witness->refused_name;
+    const struct place place = {named ? witness->refused_ino : 0,
+                                name_of(named ? witness->refused_name : ".")};
+    append_path(tracing, &tracing->refused,
+                named || witness->refused_ino == FS_ROOT_INO
+                    ? &place
+                    : place_of(tracing, witness->refused_ino));
+}
+
+/* Goes back through the log, so that each event has the names of its own time. Returns how many. */
+static uint64_t append_events(struct tracing *tracing)
 {
     const struct crash *const log = tracing->log;
+    uint64_t count = 0;
     for (uint64_t number = log->next; number-- > log->oldest && !tracing->rc;) {
+        name_refusal(tracing, number + 1);
         const struct undo_record *const last = log_at(log, number);
         if (!last)
             continue;
@@ -162,38 +182,55 @@ static void append_events(struct tracing *tracing)
             if (last->names.slots[i].before)
                 set_place(tracing, last->names.slots[i].before->inode->node.ino,
                           place_of_slot(&last->names.slots[i]));
-        while (continues(log_at(log, number), log_at(log, number - 1)))
+        while (number != log->witness.refusal.at &&
+               continues(log_at(log, number), log_at(log, number - 1)))
             number--;
         append_event(tracing, log_at(log, number), last);
+        count++;
     }
+    name_refusal(tracing, log->oldest);
+    return count;
 }
 
 static int export_locked(struct crash *log, struct array *bytes)
 {
-    const struct trace_header header = {log->records_dropped, log->witness.refused_at,
-                                        log->witness.refused, log->model == CRASH_JOURNAL};
     struct tracing tracing = {.log = log, .out = bytes};
+    struct trace_header header = {0, log->records_dropped, log->witness.refusal,
+                                  log->model == CRASH_JOURNAL};
+    const size_t start = bytes->count;
     (void)array_append(bytes, &header, sizeof header);
     find_places(&tracing, replay_source(log) ?: fs_root(log->fs));
-    append_events(&tracing);
+    header.events = append_events(&tracing);
+    (void)array_append(bytes, tracing.refused.bytes ?: "", MAX(tracing.refused.count, 1));
+    const int rc = bytes->failed || tracing.refused.failed ? -ENOMEM : tracing.rc;
+    if (!rc)
+        memcpy(bytes->bytes + start, &header, sizeof header);
     map_free(&tracing.where);
     array_free(&tracing.places);
-    return bytes->failed ? -ENOMEM : tracing.rc;
+    array_free(&tracing.refused);
+    return rc;
 }
 
-void trace_request(struct crash *crash, uint32_t thread, const struct inode *read, bool refused)
+void trace_request(struct crash *crash, uint32_t thread, const struct inode *read)
 {
     if (!crash->output)
         return;
     witness_begin(thread);
-    if ((!read && !refused) || !log_begin(crash))
+    if (!read || !log_begin(crash))
         return;
-    if (read && witness_read(&crash->witness, read->node.ino, crash->next))
+    if (witness_read(&crash->witness, read->node.ino, crash->next))
         crash->records_dropped++;
-    if (refused) {
-        crash->witness.refused_at = crash->next;
-        crash->witness.refused = witness_author();
-    }
+    log_end(crash);
+}
+
+void trace_refusal(struct crash *crash, uint32_t op, const struct inode *inode, struct name name)
+{
+    if (!crash->output || !log_begin(crash))
+        return;
+    struct witness *const witness = &crash->witness;
+    witness->refusal = (struct refusal){crash->next, op, witness_author()};
+    witness->refused_ino = inode->node.ino;
+    *(char *)mempcpy(witness->refused_name, name.bytes, MIN(name.length, NAME_MAX)) = '\0';
     log_end(crash);
 }
 

@@ -2,14 +2,17 @@
  */
 #pragma once
 
+#include <limits.h>
+
 #include "base/map.h"
 #include "fs/crash/event.h"
 
 /* Part of the log, and under its lock. */
 struct witness {
     struct map reads; /* an inode's number -> when it was first read, and by whom */
-    uint64_t refused_at;
-    struct author refused;
+    struct refusal refusal;
+    uint64_t refused_ino; /* the inode that it was about, or the directory of refused_name */
+    char refused_name[NAME_MAX + 1];
 };
 
 /* Says on whose behalf the calling thread works from now on. thread is 0 if that is not known. */

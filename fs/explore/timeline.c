@@ -16,9 +16,9 @@ static bool decode(struct timeline *timeline)
     at += sizeof timeline->header;
 
     g_autoptr(GArray) newest_first = g_array_new(false, false, sizeof(struct step));
-    while (at < end) {
+    while (newest_first->len < timeline->header.events) {
         struct step step;
-        if ((size_t)(end - at) < sizeof step.event + 2)
+        if (at >= end || (size_t)(end - at) < sizeof step.event + 2)
             return false;
         memcpy(&step.event, at, sizeof step.event);
         step.path = at + sizeof step.event;
@@ -28,6 +28,9 @@ static bool decode(struct timeline *timeline)
         at = strchr(step.target, '\0') + 1;
         g_array_append_val(newest_first, step);
     }
+    if (at >= end)
+        return false;
+    timeline->refused_path = at;
     timeline->count = newest_first->len;
     timeline->steps = g_new0(struct step, timeline->count + 1);
     for (size_t i = 0; i < timeline->count; i++)

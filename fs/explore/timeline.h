@@ -17,7 +17,8 @@ typedef struct timeline {
     struct trace_header header;
     struct step *steps;
     size_t count;
-    GString *bytes;      /* which the paths point into */
+    const char *refused_path; /* see header.refusal; a rename's is its destination */
+    GString *bytes;           /* which the paths point into */
     GHashTable *namings; /* an inode's number -> a GPtrArray of the steps that gave it a name */
 } auto_timeline;
 

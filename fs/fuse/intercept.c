@@ -129,8 +129,14 @@ static void tell_trace(const struct request *request)
 {
     const bool reads = request->type == FUSE_READ || request->type == FUSE_COPY_FILE_RANGE;
     trace_request(request->session->crash, request->in->pid,
-                  reads ? session_inode(request->session, request->in->nodeid) : NULL,
-                  request->injected);
+                  reads ? session_inode(request->session, request->in->nodeid) : NULL);
+    struct fault_request described = {0};
+    if (request->injected)
+        find_targets(request, &described);
+    if (described.count) {
+        const struct fault_target *const last = &described.targets[described.count - 1];
+        trace_refusal(request->session->crash, last->op, last->inode, last->name);
+    }
 }
 
 int intercept_refusal(struct request *request)
