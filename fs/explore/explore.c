@@ -11,6 +11,7 @@
 #include "fs/job/progress.h"
 
 enum {
+    EARLIER_CHECKS = 200,
     SHRINK_CHECKS = 100,
     SHRINK_HANGS = 3,      /* each of them takes the whole timeout */
     BUILDS_PER_CHECK = 20, /* bounds the time that goes on states which turn out to be repeats */
@@ -210,6 +211,7 @@ static int report_failure(struct explorer *explorer)
     return rc;
 }
 
+/* Returns 1 for a failure that has yet to be reported, 0, or an error. */
 static int visit(struct explorer *explorer, uint64_t point, uint64_t seed, bool again)
 {
     explorer->point = point;
@@ -223,7 +225,8 @@ static int visit(struct explorer *explorer, uint64_t point, uint64_t seed, bool 
     if (rc > 0 && explorer->plan->timeline->header.dropped &&
         (status == STATUS_NOT_FOUND || status == STATUS_CANNOT_EXECUTE))
         return trial_refuse_check(explorer->trial, "a crashed tree");
-    if (rc > 0)
+    /* Only the lost changes tell whether a failure is ignored, or like an earlier one. */
+    if (rc > 0 && (explorer->trial->report.all || *explorer->trial->report.ignore))
         rc = report_failure(explorer);
     progress_show(&explorer->progress,
                   "Checked %" PRIu64 " state%s, at %" PRIu64 " of %" PRIu64 " crash points",
@@ -280,6 +283,32 @@ static int visit_round(struct explorer *explorer, uint64_t round, uint64_t *rand
             rc = visit(explorer, order[done], seed_for(explorer, order[done], round), false);
     }
     return rc;
+}
+
+/*
+ * Context: the state in hand has failed. Later failures often follow from an earlier one that needs
+ * a seed, so this tries the rest of the earlier points' states, and reports the first that fails.
+ */
+static int report_earliest(struct explorer *explorer)
+{
+    const struct exploration *const plan = explorer->plan;
+    const uint64_t failed = explorer->point;
+    const uint64_t seed = explorer->seed;
+    const uint64_t most = explorer->checked + EARLIER_CHECKS;
+    int rc = 0;
+    for (uint64_t point = 0; point < failed && !plan->only.point; point++)
+        while (!rc && explorer->tries[point] <= plan->seeds && explorer->checked < most &&
+               budget_left(explorer))
+            rc = visit(explorer, point, seed_for(explorer, point, explorer->tries[point]), false);
+    if (rc < 0)
+        report_warn(&explorer->trial->report,
+                    "a check had failed; --state %" PRIu64 ":%" PRIu64 " shows it",
+                    plan->summary.dropped + failed + 1, seed);
+    if (!rc) {
+        explorer->point = failed;
+        explorer->seed = seed;
+    }
+    return rc < 0 ? rc : publish(explorer, true) ?: report_failure(explorer);
 }
 
 static int visit_all(struct explorer *explorer)
@@ -355,7 +384,9 @@ int explore(const struct exploration *plan)
     g_autofree uint64_t *tries = g_new0(uint64_t, summary->points);
     struct explorer explorer = {plan, trial, points, tries, .point = REPLAY_START};
     (void)progress_begin(&explorer.progress, NULL);
-    const int rc = check_setup(&explorer) ?: visit_all(&explorer);
+    int rc = check_setup(&explorer) ?: visit_all(&explorer);
+    if (rc > 0)
+        rc = report_earliest(&explorer);
     progress_end(&explorer.progress);
     if (!rc)
         sum_up(&explorer);

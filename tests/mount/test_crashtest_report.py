@@ -83,6 +83,11 @@ def test_every_point_is_checked_before_any_is_checked_twice(crashtest, slip):
     assert losses(result)[0].endswith("the fsync of 'd/f' comes too late, after the output")
 
 
+def test_the_earliest_failure_is_reported_though_it_needs_a_seed(crashtest):
+    result = crashtest("echo new > t; mv t f; sync f; echo saved", KEPT)
+    assert "(point 2 of 3, seed 1)" in result.stdout and "leaves it empty" in losses(result)[0]
+
+
 TWO_BUGS = ("for n in 1 2; do sed -i s/old/new/ cache$n; sync cache$n .; done;"
             "sed -i s/old/new/ ledger")
 
