@@ -150,6 +150,9 @@ static const char *explain(char tag)
         return "needs bytes of a file that has changed on the disk, or cannot be read";
     case OBSTACLE_OCCUPIED:
         return "is a directory on the disk, with files that the workspace has never had";
+    case OBSTACLE_ALIAS:
+        return "is the same on the disk as a path that is to be removed; if only the case of its "
+               "name has changed, apply by way of a third name";
     case OBSTACLE_DENIED:
         return "may not be changed on the disk";
     case OBSTACLE_DAMAGED:

@@ -204,10 +204,9 @@ static int release_name(const struct committing *self, size_t index)
     const bool is_former = hand_over(self, change, change->from, &now);
     if (hand_over(self, change, change->to, &now) || is_former)
         return dir;
-    return self->updates->force ||
-                   version_equals(version_of(disk), version_of(&now), disk->st_nlink == 1)
-               ? dir
-               : -ESTALE;
+    /* A new or removed hard link moves the ctime, and this apply may have made one. */
+    const bool with_ctime = disk->st_nlink == 1 && now.st_nlink == 1;
+    return version_equals(version_of(disk), version_of(&now), with_ctime) ? dir : -ESTALE;
 }
 
 /* Some network filesystems take no flags, and there a name is briefly unguarded or missing. */

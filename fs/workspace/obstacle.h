@@ -5,6 +5,7 @@ enum obstacle {
     OBSTACLE_CONFLICT = 'c', /* it has changed on the disk too; the only one that force overrides */
     OBSTACLE_SOURCE = 's',   /* it needs bytes of the disk that have changed or cannot be read */
     OBSTACLE_OCCUPIED = 'o', /* it would replace a directory with files that the workspace lacks */
+    OBSTACLE_ALIAS = 'a',    /* on the disk it is another name for a path that is to be removed */
     OBSTACLE_DENIED = 'p',   /* this user may not change it on the disk */
     OBSTACLE_DAMAGED = 'l',  /* see file_is_damaged() */
 };

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -47,6 +48,8 @@ struct scanning {
     struct map numbers; /* each inode number that was met + 1 -> its last link's index + 2, or 1 */
     struct array links;
     uint64_t spares;
+    bool wanders; /* the thread has a working directory of its own: the one that it is reading */
+    int result;
     char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
 };
 
@@ -95,12 +98,19 @@ static int copy_xattr(struct scanning *self, struct inode *inode, const char *na
     return rc;
 }
 
-/* Leaves out what cannot be read. Before Linux 6.13 no call takes a directory and a name. */
+/*
+ * Leaves out what cannot be read. The first call has no buffer, which the kernel would allocate
+ * again for each file.
+ */
 static int copy_xattrs(struct scanning *self, int dir, const char *name, struct inode *inode)
 {
-    char path[NAME_MAX + 32];
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d/%s", dir, name);
-    const ssize_t length = llistxattr(path, self->names, sizeof self->names);
+    char by_proc[NAME_MAX + 32];
+    if (!self->wanders)
+        (void)snprintf(by_proc, sizeof by_proc, "/proc/self/fd/%d/%s", dir, name);
+    const char *const path = self->wanders ? name : by_proc;
+    ssize_t length = llistxattr(path, NULL, 0);
+    if (length > 0)
+        length = llistxattr(path, self->names, sizeof self->names);
     int rc = 0;
     for (ssize_t at = 0; at < length && !rc; at += (ssize_t)strlen(self->names + at) + 1) {
         const ssize_t size = lgetxattr(path, self->names + at, self->value, sizeof self->value);
@@ -231,6 +241,8 @@ static bool is_fatal(int rc)
 static int add_entries(struct scanning *self, struct inode *dir, DIR *listing)
 {
     const size_t length = self->path.count;
+    if (self->wanders && fchdir(dirfd(listing)))
+        return -errno;
     for (;;) {
         array_cut(&self->path, length);
         errno = 0;
@@ -281,7 +293,7 @@ static int read_tree(struct scanning *self, int top)
 {
     struct inode *const root = fs_root(self->fs);
     struct stat file;
-    if (fstat(top, &file))
+    if (fstat(top, &file) || (self->wanders && fchdir(top)))
         return -errno;
     struct node_attr attr = attr_of(self, top, ".", &file);
     inode_publish(root, &attr);
@@ -299,6 +311,18 @@ static int read_tree(struct scanning *self, int top)
         free(next.path);
     }
     return rc;
+}
+
+/*
+ * Before Linux 6.13 no xattr call takes a directory and a name. A path through /proc does instead,
+ * but adds half to the time of a scan, so it is only for a sandbox that denies unshare(2).
+ */
+static void *run_scan(void *argument)
+{
+    struct scanning *const self = argument;
+    self->wanders = !unshare(CLONE_FS);
+    self->result = read_tree(self, self->fs->store.origins->dir);
+    return NULL;
 }
 
 static int explain(int rc, const char *directory, const char *path, struct error *error)
@@ -328,7 +352,11 @@ int scan_base(struct fs *fs, const char *directory, struct error *error)
     self->fs = fs;
     int rc = identity_open(&self->identity);
     if (!rc) {
-        rc = read_tree(self, top);
+        pthread_t thread;
+        if (!(rc = thread_start(&thread, "rcufs-scan", run_scan, self))) {
+            pthread_join(thread, NULL);
+            rc = self->result;
+        }
         identity_close(&self->identity);
     }
     if (rc)

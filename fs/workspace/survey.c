@@ -300,6 +300,36 @@ static void review(struct updates *self, size_t index)
     }
 }
 
+/*
+ * A disk that ignores case finds "readme" under "README" too. After a rename from one to the other,
+ * removing the old name would remove the only copy.
+ */
+static int find_aliases(struct updates *self)
+{
+    struct map doomed = {0}; /* an inode number + 1 -> the index of its removal */
+    int rc = 0;
+    for (size_t i = 0; i < self->changes.count && !rc; i++) {
+        const struct stat *const disk = &self->items[i].disk;
+        if (self->items[i].action != ACTION_REMOVE ||
+            (!S_ISDIR(disk->st_mode) && disk->st_nlink > 1))
+            continue;
+        struct map_slot *const slot = map_at(&doomed, disk->st_ino % UINT64_MAX + 1);
+        if (slot)
+            slot->number = i;
+        else
+            rc = updates_fail(self, i, -ENOMEM);
+    }
+    for (size_t i = 0; i < self->changes.count; i++) {
+        struct update *const update = &self->items[i];
+        const size_t removal = map_number(&doomed, update->disk.st_ino % UINT64_MAX + 1);
+        if (removal && update->disk.st_mode && update->action != ACTION_REMOVE &&
+            self->items[removal].disk.st_dev == update->disk.st_dev)
+            update->obstacle = OBSTACLE_ALIAS;
+    }
+    map_free(&doomed);
+    return rc;
+}
+
 static int count_name(struct surveying *self, struct inode *from)
 {
     const uintptr_t origin = from ? (uintptr_t)from->data.origin : 0;
@@ -327,6 +357,8 @@ int survey_disk(struct updates *self)
             (void)updates_fail(self, i, rc);
     for (size_t i = count; !rc && i--;)
         review(self, i);
+    if (!rc)
+        rc = find_aliases(self);
     map_free(&surveying.formers);
     map_free(&surveying.names);
     map_free(&surveying.heirs);
