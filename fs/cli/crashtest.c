@@ -94,6 +94,7 @@ static int crashtest_main(struct arguments *arguments, struct error *error)
                    .context = file},
         .durable = flag_given(arguments, "durable"),
         .any_status = flag_given(arguments, "any-status"),
+        .unwatched = flag_given(arguments, "no-seccomp"),
     };
     static const char *const for_checks[] = {"save", "state", "states", "seeds", "timeout"};
     for (size_t i = 0; i < G_N_ELEMENTS(for_checks); i++)
@@ -114,6 +115,7 @@ static const struct flag flags[] = {
     {"seeds", "N", "seeds to try at each crash point (default: 16)", .most = 1000000},
     {"durable", .help = "fail if any change is still unsynced at the end"},
     {"any-status", .help = "accept a command that fails or is ended, such as a server"},
+    {"no-seccomp", .help = "let set-user-ID programs work, and miss sync and syncfs"},
     {"save", "FILE", .help = "write the first tree that fails to an archive"},
     {0},
 };
@@ -121,7 +123,8 @@ static const struct flag flags[] = {
 const struct command command_crashtest = {
     .name = "crashtest",
     .synopsis = "crashtest [-o OPTIONS] [--at DIR | --over DIR] [--setup CMD] [--durable]\n"
-                "        [--any-status] [--check CMD [--timeout SECONDS] [--seeds N] [--states N]\n"
+                "        [--any-status] [--no-seccomp]\n"
+                "        [--check CMD [--timeout SECONDS] [--seeds N] [--states N]\n"
                 "        [--state POINT:SEED] [--save FILE]] [--all] [--ignore GLOB]... [--json]\n"
                 "        -- COMMAND...",
     .purpose = "Run a command once, and judge what a power cut could have left",

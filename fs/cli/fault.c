@@ -12,6 +12,12 @@
 #include "fs/job/mounted.h"
 #include "fs/options/nearest.h"
 
+static const char *const effect_flags[FAULT_EFFECTS] = {
+    [EFFECT_SHORT] = "short",
+    [EFFECT_CORRUPT] = "corrupt",
+    [EFFECT_CRASH] = "crash",
+};
+
 static char *name_ops(uint32_t ops, const char *separator)
 {
     GString *const text = g_string_new("");
@@ -80,18 +86,27 @@ static int parse_rule(const struct arguments *arguments, struct fault_rule *rule
     const char *const code = flag_value(arguments, "errno");
     const char *const chance = flag_value(arguments, "chance");
     *rule = (struct fault_rule){
-        .delay_ms = flag_number(arguments, "delay", 0),
+        .delay_ms = (uint32_t)flag_number(arguments, "delay", 0),
         .after = flag_number(arguments, "after", 0),
-        .times = flag_number(arguments, "times", FAULT_FOREVER),
+        .times =
+            flag_number(arguments, "times", flag_given(arguments, "crash") ? 1 : FAULT_FOREVER),
         .chance = 1,
         .seed = flag_number(arguments, "seed", 0),
     };
     if (!flag_given(arguments, "op"))
         return error_set(error, -EINVAL, "--op is missing");
-    if (!code == !flag_given(arguments, "delay"))
-        return error_set(error, -EINVAL, "a rule takes either --errno or --delay");
-    if (flag_given(arguments, "seed") && !chance)
-        return error_set(error, -EINVAL, "--seed needs --chance");
+    int outcomes = !!code + flag_given(arguments, "delay");
+    for (uint32_t effect = EFFECT_NONE + 1; effect < FAULT_EFFECTS; effect++) {
+        if (flag_given(arguments, effect_flags[effect])) {
+            rule->effect = effect;
+            outcomes++;
+        }
+    }
+    if (outcomes != 1)
+        return error_set(error, -EINVAL,
+                         "a rule takes one of --errno, --delay, --short, --corrupt and --crash");
+    if (flag_given(arguments, "seed") && !chance && rule->effect != EFFECT_CORRUPT)
+        return error_set(error, -EINVAL, "--seed needs --chance or --corrupt");
 
     int rc = fault_parse_ops(flag_value(arguments, "op"), &rule->ops, error);
     if (!rc && code)
@@ -151,14 +166,18 @@ static void print_rule(const struct fault_rule *rule)
         printf(" --path %s", error_quote(rule->glob).text);
     if (rule->error)
         printf(" --errno %s", strerrorname_np((int)rule->error) ?: "?");
+    else if (rule->effect && rule->effect < FAULT_EFFECTS)
+        printf(" --%s", effect_flags[rule->effect]);
     else
-        printf(" --delay %" PRIu64, rule->delay_ms);
+        printf(" --delay %" PRIu32, rule->delay_ms);
     if (rule->after)
         printf(" --after %" PRIu64, rule->after);
     if (rule->times != FAULT_FOREVER)
         printf(" --times %" PRIu64, rule->times);
     if (rule->chance < 1)
-        printf(" --chance %g --seed %" PRIu64, rule->chance, rule->seed);
+        printf(" --chance %g", rule->chance);
+    if (rule->chance < 1 || rule->effect == EFFECT_CORRUPT)
+        printf(" --seed %" PRIu64, rule->seed);
     printf(": fired %" PRIu64 " %s\n", rule->fired, rule->fired == 1 ? "time" : "times");
 }
 
@@ -193,15 +212,19 @@ static int fault_main(struct arguments *arguments, struct error *error)
 
 static const struct flag flags[] = {
     {"op", "OP[,OP...]",
-     .help = "any of: read, write, fsync, create, mkdir, rename, unlink, truncate, fallocate"},
+     .help =
+         "any of: read, write, fsync, create, mkdir, rename, unlink, truncate, fallocate, close"},
     {"path", "GLOB", .help = "only where the path from the mount's root matches"},
     {"errno", "NAME",
      .help = "fail with: EIO, ENOSPC, EDQUOT, EROFS, EACCES, EPERM, EINTR, ENOMEM, ..."},
     {"delay", "MS", "wait this many milliseconds first", .most = FAULT_DELAY_MAX_MS},
+    {"short", .help = "make a write store only half of its bytes"},
+    {"corrupt", .help = "make a read return one bit flipped"},
+    {"crash", .help = "cut the power, until `rcufs crash` restores it"},
     {"after", "N", "let this many matching operations pass", .most = INT64_MAX},
     {"times", "N", "fire at most this often", .most = INT64_MAX},
     {"chance", "P", .help = "fire with this probability, from 0 to 1"},
-    {"seed", "N", "make --chance choose the same way each time", .most = UINT64_MAX},
+    {"seed", "N", "vary what --chance and --corrupt choose", .most = UINT64_MAX},
     {"list", .help = "list the rules, and how often each has fired"},
     {"clear", .help = "remove every rule"},
     {0},
@@ -209,10 +232,11 @@ static const struct flag flags[] = {
 
 const struct command command_fault = {
     .name = "fault",
-    .synopsis = "fault MOUNTPOINT --op OP[,OP...] [--path GLOB] (--errno NAME | --delay MS)\n"
-                "        [--after N] [--times N] [--chance P [--seed N]] | (--list | --clear) "
+    .synopsis = "fault MOUNTPOINT --op OP[,OP...] [--path GLOB]\n"
+                "        (--errno NAME | --delay MS | --short | --corrupt | --crash)\n"
+                "        [--after N] [--times N] [--chance P] [--seed N] | (--list | --clear) "
                 "MOUNTPOINT",
-    .purpose = "Make operations on a mount fail or wait; list or clear such rules",
+    .purpose = "Make operations on a mount fail, wait or go wrong; list or clear such rules",
     .flags = flags,
     .least = 1,
     .most = 1,

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/host/host.h"
@@ -305,8 +306,11 @@ static int react(struct dialogue *self, struct error *error)
     case PACKET_CHECK_WRITABLE:
         return report_done(self, check_writable(self->control->fd, packet->numbers[0]));
     case PACKET_FLUSH:
-        /* An error from syncfs() may be about any file. The daemon knows which pages it lost. */
-        (void)!syncfs(self->control->fd);
+        /*
+         * An error from syncfs() may be about any file. The daemon knows which pages it lost.
+         * The kernel ignores the second argument, which tells a crashtest that nothing is synced.
+         */
+        (void)syscall(SYS_syncfs, self->control->fd, (unsigned long)CONTROL_MAGIC);
         return report_done(self, 0);
     default:
         return 0;

@@ -22,4 +22,5 @@ engine_sources += files(
   'commands/snapshot.c',
   'commands/stats.c',
   'commands/table.c',
+  'commands/watch.c',
 )

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "base/random.h"
 
@@ -34,6 +35,26 @@ static bool is_sized(const struct undo_record *record)
     return record_is_contents(record) && record->contents.sized;
 }
 
+/* The sizes short of its own that a write can leave are the multiples of this. */
+static uint64_t step_bytes(const struct undo_record *record)
+{
+    return MAX(record_grain(record), PAGE_BYTES);
+}
+
+static uint64_t first_step(const struct undo_record *record)
+{
+    return MAX(record->contents.old_size, record->contents.start) / step_bytes(record) + 1;
+}
+
+static uint64_t count_steps(const struct undo_record *record)
+{
+    if (record->kind != RECORD_WRITE || record->contents.new_size <= record->contents.old_size)
+        return 0;
+    const uint64_t end = (record->contents.new_size - 1) / step_bytes(record) + 1;
+    return end - MIN(end, first_step(record));
+}
+
+/* The first of the record's sizes. */
 static uint64_t size_unit(const struct undo_record *record)
 {
     return record->first_unit + record_body_units(record);
@@ -41,7 +62,7 @@ static uint64_t size_unit(const struct undo_record *record)
 
 static uint64_t end_unit(const struct undo_record *record)
 {
-    return size_unit(record) + is_sized(record);
+    return size_unit(record) + (is_sized(record) ? count_steps(record) + 1 : 0);
 }
 
 enum fate choice_fate(const struct choice *choice, const struct undo_record *record)
@@ -85,9 +106,27 @@ bool choice_keeps(const struct choice *choice, const struct undo_record *record,
                                 : fate == FATE_DURABLE;
 }
 
+static bool size_is_synced(const struct choice *choice, const struct undo_record *record)
+{
+    return record->contents.sized_at && record->contents.sized_at <= choice->point;
+}
+
 bool choice_keeps_size(const struct choice *choice, const struct undo_record *record)
 {
-    return choice_keeps(choice, record, record_body_units(record));
+    return size_is_synced(choice, record) ||
+           choice_keeps(choice, record, record_body_units(record) + count_steps(record));
+}
+
+uint64_t choice_size(const struct choice *choice, const struct undo_record *record)
+{
+    if (choice_keeps_size(choice, record))
+        return record->contents.new_size;
+    const uint64_t body = record_body_units(record);
+    uint64_t kept = 0;
+    for (const uint64_t steps = count_steps(record);
+         kept < steps && choice_keeps(choice, record, body + kept);)
+        kept++;
+    return kept ? (first_step(record) + kept - 1) * step_bytes(record) : record->contents.old_size;
 }
 
 int choice_init(struct choice *choice, struct crash *log, uint64_t point)
@@ -151,8 +190,10 @@ void choice_settle(struct choice *choice)
         const struct undo_record *const record = choice_pending(choice, i);
         const uint64_t unit = record->first_unit;
         if (record_is_contents(record)) {
-            if (is_sized(record))
-                follow_lost(choice, size_unit(record), &record->subject->size_mark);
+            if (size_is_synced(choice, record))
+                choice_set(choice, size_unit(record), end_unit(record), false);
+            for (uint64_t size = size_unit(record), end = end_unit(record); size < end; size++)
+                follow_lost(choice, size, &record->subject->size_mark);
         } else if (choice->log->model == CRASH_JOURNAL) {
             follow_lost(choice, unit, &journal_mark);
         } else if (record_is_attributes(record)) {
@@ -184,8 +225,8 @@ static void support(struct choice *choice)
         const struct undo_record *const record = choice_pending(choice, i);
         const uint64_t unit = record->first_unit;
         if (record_is_contents(record)) {
-            if (is_sized(record))
-                follow_kept(choice, size_unit(record), &record->subject->size_mark);
+            for (uint64_t size = end_unit(record), first = size_unit(record); size-- > first;)
+                follow_kept(choice, size, &record->subject->size_mark);
         } else if (choice->log->model == CRASH_JOURNAL) {
             follow_kept(choice, unit, &journal_mark);
         } else if (record_is_attributes(record)) {
@@ -288,7 +329,8 @@ static void lose_one_file(struct choice *choice, uint64_t *random)
     }
 }
 
-/* Loses changes at random. With torn, each sector of a write is lost or kept by itself. */
+/* Loses changes at random. With torn, each sector of a write is lost or kept by itself, and
+ * a write that extends its file may stop at any page. */
 static void scatter(struct choice *choice, uint64_t *random, bool torn)
 {
     static const uint64_t losses_in_16[] = {8, 8, 2, 14};
@@ -302,6 +344,11 @@ static void scatter(struct choice *choice, uint64_t *random, bool torn)
             if (torn || unit == record->first_unit || unit == body_end)
                 lost = random_below(random, 16) < odds;
             set_unit(choice, unit, lost);
+        }
+        if (torn && count_steps(record)) {
+            const uint64_t cut = body_end + random_below(random, count_steps(record) + 2);
+            choice_set(choice, body_end, cut, false);
+            choice_set(choice, cut, end_unit(record), true);
         }
         if (choice->log->model == CRASH_JOURNAL && !record_is_contents(record))
             set_unit(choice, record->first_unit, i >= journal_end);

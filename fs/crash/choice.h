@@ -3,6 +3,7 @@
  *
  * A unit is what survives or not as a whole: a change to names or attributes, an erased range, a
  * size, or one sector of a write. A record's units are numbered in a row, its size last.
+ * A write that extends a file has a size for each page, since the file can be left that short.
  */
 #pragma once
 
@@ -57,3 +58,6 @@ uint64_t record_grain(const struct undo_record *record);
  */
 bool choice_keeps(const struct choice *choice, const struct undo_record *record, uint64_t index);
 bool choice_keeps_size(const struct choice *choice, const struct undo_record *record);
+
+/* How far the record's change of size survives: the old size, the new one, or one in between. */
+uint64_t choice_size(const struct choice *choice, const struct undo_record *record);

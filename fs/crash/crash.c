@@ -30,6 +30,7 @@ static int cut(struct crash *log, const uint64_t *seed, const struct invalidator
         return rc;
     }
     log_clear(log);
+    log->announced.count = 0;
     publish_retire(log->fs, root);
     return 0;
 }
@@ -83,6 +84,7 @@ void crash_free(struct crash *crash)
     crash->fs->observer = NULL;
     log_clear(crash);
     replay_free(crash);
+    array_free(&crash->announced);
     free(crash->ring);
     free(crash);
 }

@@ -1,6 +1,6 @@
 /*
  * Power loss: what a mount has not made durable, and the trees that a crash could leave.
- * docs/crash-testing.md states the model.
+ * docs/crash-models.md states the model.
  *
  * The live tree is the only tree. Beside it runs an undo log of the changes that are not durable,
  * so making one durable only frees its record, and cannot fail.

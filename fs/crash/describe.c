@@ -26,7 +26,8 @@ static void find_loss(const struct choice *choice, const struct undo_record *rec
     if (record_is_contents(record) && record->contents.sized && fate == FATE_PENDING) {
         loss->resize = !choice_keeps_size(choice, record);
         loss->whole &= loss->resize;
-        loss->old_size = record->contents.old_size;
+        loss->old_size = choice_size(choice, record);
+        loss->whole &= loss->old_size == record->contents.old_size;
         loss->size = record->contents.new_size;
     }
 }

@@ -6,7 +6,7 @@
 struct crash;
 struct plan;
 
-/* Makes everything durable. */
+/* Makes everything durable. A recording gets a crash point before that. */
 void crash_sync(struct crash *crash);
 
 /* Makes everything durable and frees every record. A recording loses its crash points so far. */
@@ -28,5 +28,26 @@ enum crash_flush {
     FLUSH_FAILED, /* either, when it fails: the file's unsynced writes will never be durable */
 };
 
-/* Context: inside fs_enter(). */
-void crash_flush(struct crash *crash, struct inode *inode, enum crash_flush how);
+/* Bytes of a file. A sync widens them to whole pages. */
+struct crash_range {
+    uint64_t start, end;
+};
+
+/*
+ * Context: inside fs_enter(). Syncs the whole inode, or only what that thread has announced for it.
+ * thread is 0 if it is not known.
+ */
+void crash_flush(struct crash *crash, struct inode *inode, enum crash_flush how, uint32_t thread);
+
+/* Context: inside fs_enter(). Syncs a range, and as much of the file's size as reading it needs. */
+void crash_flush_range(struct crash *crash, struct inode *inode, enum crash_flush how,
+                       struct crash_range range);
+
+/*
+ * FUSE gives a sync no range. This says that the thread's next sync is for a range of that inode
+ * alone, as that of msync(2) or of a synchronous write is. Announcements for one inode add up.
+ */
+void crash_announce(struct crash *crash, uint32_t thread, uint64_t ino, struct crash_range range);
+
+/* Whether a crashtest has begun to record. Takes no lock. */
+bool crash_has_recording(const struct crash *crash);

@@ -30,6 +30,7 @@ enum event_kind {
     /* The rest are the crash points. */
     EVENT_FSYNC,
     EVENT_FDATASYNC,
+    EVENT_SYNC,
     EVENT_BEFORE_RENAME,
     EVENT_END,
 };

@@ -107,6 +107,8 @@ struct undo_record *log_add(struct crash *log, enum record_kind kind, struct ino
         cds_list_add_tail(&record->link, &subject->attributes);
     else if (kind == RECORD_POINT)
         cds_list_add_tail(&record->link, &log->points);
+    if (log->model == CRASH_JOURNAL && kind != RECORD_STAMP && !record_is_contents(record))
+        log->last_ordered = record->number;
     return record;
 }
 
@@ -250,7 +252,8 @@ void log_stamp(struct crash *log, struct inode *inode)
 {
     const struct history *const history = log_history(log, inode->node.ino);
     const struct undo_record *const last = history ? record_last(&history->attributes) : NULL;
-    if (last && last->kind == RECORD_STAMP && !last->durable_at && last->number > log->last_point)
+    if (last && last->kind == RECORD_STAMP && !last->durable_at &&
+        last->number > MAX(log->last_point, log->last_ordered))
         return;
     struct undo_record *const record = log_add(log, RECORD_STAMP, inode, 0);
     if (record) {

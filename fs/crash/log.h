@@ -30,10 +30,12 @@ struct history {
     uint64_t mentions;
     struct cds_list_head contents, attributes; /* this inode's records, oldest first */
     struct cds_list_head slots;                /* a directory's slots that are not yet durable */
-    uint64_t made, placed;  /* the records that gave it its first name, and its present parent */
-    uint64_t former_names;  /* slots that would name this inode if undone */
-    uint64_t failed_writes; /* records that a failed fsync has dropped */
-    bool mtime_set;         /* by utimensat(2), to a time of the caller's choice */
+    uint64_t made, placed;     /* the records that gave it its first name, and its present parent */
+    uint64_t former_names;     /* slots that would name this inode if undone */
+    uint64_t failed_writes;    /* records that a failed fsync has dropped */
+    uint64_t flushed;          /* its contents' records below this number are durable, or failed */
+    uint64_t changed, resized; /* log->next after its last change, and its last new size */
+    bool mtime_set;            /* by utimensat(2), to a time of the caller's choice */
 
     /* Scratch for one pass over the log. */
     bool size_mark, attribute_mark;
@@ -53,6 +55,7 @@ struct slot {
 enum record_kind {
     RECORD_WRITE,
     RECORD_ERASE, /* a hole punched, or a range zeroed */
+    RECORD_RANGE, /* no change, but the synced part of earlier writes that are still pending */
     RECORD_RESIZE,
 
     RECORD_ATTRIBUTES,
@@ -73,6 +76,7 @@ enum point_kind {
     POINT_FDATASYNC,
     POINT_RENAME, /* the next record that changes a name */
     POINT_END,
+    POINT_SYNC, /* sync(2), syncfs(2) or the command; the subject is the root */
 };
 
 struct undo_record {
@@ -88,11 +92,13 @@ struct undo_record {
     union {
         uint64_t first_unit;          /* see choice.h */
         struct undo_record *next_due; /* inside an fsync */
+        uint64_t commits; /* of a point: a journal's sync there commits the records below this */
     };
     union {
         struct {
             uint64_t start, end;
             uint64_t old_size, new_size;
+            uint64_t sized_at;  /* log->next when the size alone became durable, or 0 */
             struct data before; /* at least the sectors of [start, end), unless it appends */
             bool sized;         /* new_size goes to the disk with it */
             bool unfinished;    /* the change had to wait, and its retry reuses this record */
@@ -127,11 +133,13 @@ struct crash {
 
     struct undo_record **ring;
     uint64_t capacity;
-    uint64_t oldest, next; /* record numbers, from 1 */
-    uint64_t committed;    /* under CRASH_JOURNAL, names and attributes below it are durable */
-    uint64_t bytes, held;  /* the records' sums */
-    uint64_t limit;        /* on bytes + held */
-    bool starved;          /* there is no room to record this change: see log_add() */
+    uint64_t oldest, next;  /* record numbers, from 1 */
+    uint64_t committed;     /* under CRASH_JOURNAL, names and attributes below it are durable */
+    uint64_t last_ordered;  /* under CRASH_JOURNAL, the last record of a name or an attribute */
+    struct array announced; /* see crash_announce() */
+    uint64_t bytes, held;   /* the records' sums */
+    uint64_t limit;         /* on bytes + held */
+    bool starved;           /* there is no room to record this change: see log_add() */
 
     /* For crashtest. */
     bool recording;

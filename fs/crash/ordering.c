@@ -1,33 +1,21 @@
 #include "fs/crash/ordering.h"
 
+#include <sys/param.h>
+
 static bool is_metadata(const struct undo_record *record)
 {
     return record_is_names(record) || record_is_attributes(record);
 }
 
-/*
- * The number below which a journal would have committed every name and attribute. A sync commits if
- * it made a name, an attribute or a size durable, or if its file's creation was not yet committed.
- */
+/* The number below which a journal would have committed every name and attribute. */
 static uint64_t find_commit(const struct choice *choice)
 {
+    const struct cds_list_head *const points = &choice->log->points;
     uint64_t committed = 0;
-    uint64_t due = 0; /* the same, but with the syncs that the loop has yet to reach */
-    for (uint64_t number = choice->log->oldest; number < choice->point; number++) {
-        const struct undo_record *const record = log_at(choice->log, number);
-        if (!record)
-            continue;
-        if (record->kind == RECORD_POINT) {
-            if (record->subject && record->subject->made >= committed && record->subject->made)
-                committed = number;
-        } else if (choice_fate(choice, record) == FATE_DURABLE && record->durable_at > due &&
-                   (is_metadata(record) || record->contents.sized)) {
-            due = record->durable_at;
-        }
-        if (due == number + 1)
-            committed = due;
-    }
-    return due > committed ? due : committed;
+    for (const struct cds_list_head *at = points->next;
+         at != points && record_of(at)->number < choice->point; at = at->next)
+        committed = MAX(committed, record_of(at)->commits);
+    return committed;
 }
 
 void ordering_impose(struct choice *choice, bool longest)

@@ -112,6 +112,8 @@ static void visit(struct rewinding *rewinding, struct undo_record *record)
 {
     if (record->contents.start >= MIN(record->contents.end, rewinding->floor))
         return;
+    if (record->kind == RECORD_RANGE && choice_fate(rewinding->choice, record) == FATE_FUTURE)
+        return;
     if (record->kind == RECORD_RESIZE && choice_keeps_size(rewinding->choice, record)) {
         rewinding->floor = record->contents.start;
         return;
@@ -120,7 +122,7 @@ static void visit(struct rewinding *rewinding, struct undo_record *record)
     const uint64_t end = sector_above(MIN(record->contents.end, rewinding->floor));
     for (uint64_t at = sector_below(record->contents.start); at < end && !rewinding->rc;) {
         /* Skip holes: only a write changes them, and an erased range may be vast. */
-        if (record->kind != RECORD_WRITE) {
+        if (record->kind == RECORD_ERASE || record->kind == RECORD_RESIZE) {
             const uint64_t written = data_next_written(&record->contents.before, at, end);
             if (written >= end)
                 break;
@@ -165,8 +167,9 @@ static uint64_t final_size(const struct rewinding *rewinding, const struct cds_l
         if (choice_fate(rewinding->choice, record) != FATE_DURABLE)
             *oldest = record;
         if (record->contents.sized && !known) {
-            known = choice_keeps_size(rewinding->choice, record);
-            size = known ? record->contents.new_size : record->contents.old_size;
+            size = choice_size(rewinding->choice, record);
+            known =
+                size != record->contents.old_size || choice_keeps_size(rewinding->choice, record);
         }
     }
     return size;

@@ -107,6 +107,7 @@ static enum event_kind kind_of(const struct undo_record *record)
         [POINT_FDATASYNC] = EVENT_FDATASYNC,
         [POINT_RENAME] = EVENT_BEFORE_RENAME,
         [POINT_END] = EVENT_END,
+        [POINT_SYNC] = EVENT_SYNC,
     };
     return record->kind == RECORD_POINT ? points[record->point.kind] : changes[record->kind];
 }
@@ -176,7 +177,7 @@ static uint64_t append_events(struct tracing *tracing)
     for (uint64_t number = log->next; number-- > log->oldest && !tracing->rc;) {
         name_refusal(tracing, number + 1);
         const struct undo_record *const last = log_at(log, number);
-        if (!last)
+        if (!last || last->kind == RECORD_RANGE)
             continue;
         for (unsigned i = 0; record_is_names(last) && i < last->names.count; i++)
             if (last->names.slots[i].before)

@@ -90,6 +90,8 @@ static void end_contents(struct crash *log, struct undo_record *record, int rc, 
     record->contents.new_size = size;
     /* A size that a failed fsync has lost goes to the disk with the next write. */
     record->contents.sized = size != record->contents.old_size || record->subject->failed_writes;
+    if (record->contents.sized)
+        record->subject->resized = record->subject->changed = log->next;
     record->contents.unfinished = rc == -EWOULDWAIT;
     if (rc != -EWOULDWAIT)
         record->contents.end = end;
@@ -177,7 +179,7 @@ static int set_xattr(struct crash *log, const struct operation *op)
     return rc;
 }
 
-int undo_log_inode(struct crash *log, struct operation *operation)
+static int perform(struct crash *log, struct operation *operation)
 {
     switch (operation->kind) {
     case OPERATION_SETATTR:
@@ -190,4 +192,13 @@ int undo_log_inode(struct crash *log, struct operation *operation)
     default:
         return write_or_copy(log, operation);
     }
+}
+
+int undo_log_inode(struct crash *log, struct operation *operation)
+{
+    const int rc = perform(log, operation);
+    struct history *const history = rc ? NULL : log_history(log, operation->inode->node.ino);
+    if (history)
+        history->changed = log->next;
+    return rc;
 }

@@ -130,6 +130,7 @@ static void add_slot(struct crash *log, struct undo_record *record, struct slot 
         return;
     if (before && (slot.before = log_mention(log, before))) {
         slot.before->former_names++;
+        slot.before->changed = log->next;
         if (before->orphan)
             log_hold(log, record, sizeof *before + before->data.space);
     }
@@ -168,6 +169,7 @@ static void add_record(struct crash *log, struct naming *naming)
         add_slot(log, record, slot, naming->names[i].before);
     }
 
+    record->subject->changed = log->next;
     if (naming->first_name)
         record->subject->made = record->subject->placed = record->number;
     for (unsigned i = 0; crosses(naming) && i < record->names.count; i++)

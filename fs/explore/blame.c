@@ -122,8 +122,8 @@ static const char *word_advice(GString *text, const struct blaming *blaming,
         g_autofree char *noun = survivor ? step_noun(survivor) : g_strdup("the output");
         g_string_append_printf(text, "; %s comes too late, after %s", call, noun);
     } else if (blaming->timeline->header.ordered && !step_is_contents(step)) {
-        g_string_append_printf(text, "; an fsync of %s, or of any changed file, would have kept it",
-                               target);
+        g_string_append_printf(
+            text, "; an fsync of %s, or of a file changed later, would have kept it", target);
     } else {
         g_string_append_printf(text, "; an fsync of %s would have kept it", target);
     }

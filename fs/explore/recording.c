@@ -40,7 +40,8 @@ static bool take_interrupt(void)
 static int run_command(struct trial *trial, GBytes **output)
 {
     const struct child_plan plan = {trial->command, trial->mask,
-                                    .streams[STDOUT_FILENO] = trial->output};
+                                    .streams[STDOUT_FILENO] = trial->output,
+                                    .watch = trial->watch.channel};
     struct keeper keeper = {0};
     int status = keeper_run(&keeper, &plan, trial->error);
     const bool interrupted = status == -EINTR && take_interrupt();
@@ -50,6 +51,7 @@ static int run_command(struct trial *trial, GBytes **output)
     const int rc = trial_take_rules(trial, rules);
     keeper_end(&keeper);
     keeper_end(&trial->setup_keeper);
+    watch_end(&trial->watch, trial->control);
     if (interrupted) {
         /* timeout(1) sends its signal twice: to this process, and to the whole job. */
         (void)take_interrupt();
@@ -176,7 +178,9 @@ static int judge(struct trial *trial, struct recording *recording, int status)
 int recording_test(struct trial *trial, struct recording *recording)
 {
     g_autoptr(GBytes) output = NULL;
-    const int status = trial_set_up(trial) ?: trial_record(trial) ?: run_command(trial, &output);
+    if (recording->unwatched)
+        report_warn(&trial->report, "without seccomp, " WATCH_MISSED);
+    const int status = watch_begin(&trial->watch, trial->control, !recording->unwatched, trial->error) ?: trial_set_up(trial) ?: trial_record(trial) ?: run_command(trial, &output);
     if (status < 0)
         return status;
     report_number(&trial->report, "command_status", (uint64_t)status);

@@ -147,6 +147,8 @@ char *step_noun(const struct step *step)
     case EVENT_EXCHANGE:
         return g_strdup_printf("the exchange of %s and %s", path.text,
                                step_quote(step->target).text);
+    case EVENT_SYNC:
+        return g_strdup("the sync of the whole filesystem");
     case EVENT_FSYNC:
     case EVENT_FDATASYNC:
         return g_strdup_printf("the %s of %s%s", event->kind == EVENT_FSYNC ? "fsync" : "fdatasync",

@@ -67,6 +67,7 @@ int trial_begin(struct trial *trial)
 void trial_end(struct trial *trial)
 {
     keeper_end(&trial->setup_keeper);
+    watch_end(&trial->watch, trial->control);
     const int files[] = {trial->nothing, trial->output, trial->output_copy};
     for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
         if (files[i] >= 0)
@@ -82,7 +83,8 @@ int trial_set_up(struct trial *trial)
     const char *const argv[] = {"/bin/sh", "-c", trial->setup, NULL};
     const struct child_plan plan = {(char *const *)argv, trial->mask,
                                     .streams[STDOUT_FILENO] =
-                                        trial->report.json ? STDERR_FILENO : 0};
+                                        trial->report.json ? STDERR_FILENO : 0,
+                                    .watch = trial->watch.channel};
     const int status = trial->setup ? keeper_run(&trial->setup_keeper, &plan, trial->error) : 0;
     if (status > 0)
         return error_set(trial->error, -ECANCELED, "--setup failed with status %d", status);

@@ -8,6 +8,7 @@
 #include "fs/explore/report.h"
 #include "fs/job/keeper.h"
 #include "fs/job/scratch.h"
+#include "fs/job/watch.h"
 
 struct trial {
     /* Set by the caller. */
@@ -26,6 +27,7 @@ struct trial {
     GBytes *said;
 
     struct keeper setup_keeper;
+    struct watch watch; /* sees the setup and the command, if it runs */
     struct scratch scratch;
     bool inside;     /* the working directory lies in the mount */
     int nothing;     /* /dev/null */

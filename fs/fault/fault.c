@@ -37,7 +37,8 @@ struct fault_table {
 const char *fault_op_name(enum fault_op op)
 {
     static const char *const names[FAULT_OPS] = {
-        "read", "write", "fsync", "create", "mkdir", "rename", "unlink", "truncate", "fallocate",
+        "read",   "write",  "fsync",    "create",    "mkdir",
+        "rename", "unlink", "truncate", "fallocate", "close",
     };
     return names[op];
 }
@@ -66,11 +67,20 @@ static const char *check_rule(const struct fault_rule *rule, struct fault_settin
         return "it may fire 0 times";
     if (!(rule->chance > 0))
         return "its chance is 0";
-    if (!rule->error && !rule->delay_ms)
+    if (!rule->error && !rule->delay_ms && !rule->effect)
         return "its delay is 0";
-    if (fault_has_op(rule, FAULT_FSYNC) && !setting.hears_fsync)
+    if (fault_has_op(rule, FAULT_FSYNC) && !setting.models_crashes)
         return "fsync reaches only a mount that has crash=strict or crash=journal";
-    if (setting.read_only && rule->ops & ~(1U << FAULT_READ | 1U << FAULT_FSYNC))
+    if (fault_has_op(rule, FAULT_CLOSE) && !setting.models_crashes)
+        return "close reaches only a mount that has crash=strict or crash=journal";
+    if (rule->effect == EFFECT_CRASH && !setting.models_crashes)
+        return "only a mount that has crash=strict or crash=journal can lose its power";
+    if (rule->effect == EFFECT_SHORT && rule->ops != 1U << FAULT_WRITE)
+        return "only a write can be short";
+    if (rule->effect == EFFECT_CORRUPT && rule->ops != 1U << FAULT_READ)
+        return "only a read can be corrupted";
+    if (setting.read_only &&
+        rule->ops & ~(1U << FAULT_READ | 1U << FAULT_FSYNC | 1U << FAULT_CLOSE))
         return "the mount is read-only";
     if (!strcmp(rule->glob, ".") && !fault_has_op(rule, FAULT_FSYNC))
         return "only fsync applies to the root directory itself; leave the path out to match all";
@@ -129,8 +139,8 @@ int faults_add(struct faults *faults, struct fs *fs, const struct fault_rule *ru
                struct error *error)
 {
     if (!rule->ops || rule->ops >> FAULT_OPS || rule->error > FAULT_ERRNO_MAX || rule->chance > 1 ||
-        (rule->error && rule->delay_ms) || rule->delay_ms > FAULT_DELAY_MAX_MS ||
-        !memchr(rule->glob, '\0', sizeof rule->glob))
+        !!rule->error + !!rule->delay_ms + !!rule->effect > 1 || rule->effect >= FAULT_EFFECTS ||
+        rule->delay_ms > FAULT_DELAY_MAX_MS || !memchr(rule->glob, '\0', sizeof rule->glob))
         return error_set(error, -EINVAL, "the rule is malformed");
     if (rule->error == ENOSYS)
         return error_set(error, -EINVAL,
@@ -177,17 +187,23 @@ bool faults_clear(struct faults *faults)
     struct fault_table *const table = faults->table;
     if (!table)
         return false;
-    bool failed_write = false;
+    bool misled = false;
     rwlock_lock(&table->lock);
     for (const struct fault_rule *rule = table->rules; rule < table->rules + table->count; rule++)
-        failed_write |= rule->fired && rule->error && fault_has_op(rule, FAULT_WRITE);
-    faults->armed = false;
+        misled |= rule->fired && (rule->effect || (rule->error && fault_has_op(rule, FAULT_WRITE)));
+    faults->armed = faults->unpowered = false;
     faults->clears++;
     table->count = 0;
     memset(table->echoes, 0, sizeof table->echoes);
     paths_clear(&table->paths);
     rwlock_unlock(&table->lock);
-    return failed_write;
+    return misled;
+}
+
+void faults_note_crash(struct faults *faults)
+{
+    faults->crashes++;
+    faults->unpowered = false;
 }
 
 void faults_free(struct faults *faults)
@@ -246,9 +262,39 @@ static bool fires(struct fault_rule *rule, uint64_t *dice)
     return fired;
 }
 
-static struct fault_verdict judge(struct fault_table *table, struct fs *fs,
+/* The rules that change an operation's bytes, a bit for each. */
+static uint64_t find_garbling(const struct fault_table *table)
+{
+    uint64_t rules = 0;
+    for (unsigned i = 0; i < table->count; i++)
+        if (table->rules[i].effect == EFFECT_SHORT || table->rules[i].effect == EFFECT_CORRUPT)
+            rules |= UINT64_C(1) << i;
+    return rules;
+}
+
+static void apply(struct faults *faults, const struct fault_rule *rule, uint64_t *dice,
+                  struct fault_verdict *verdict)
+{
+    verdict->error = rule->effect == EFFECT_CRASH ? -EIO : -(int)rule->error;
+    verdict->delay_ms = MIN(verdict->delay_ms + rule->delay_ms, FAULT_DELAY_MAX_MS);
+    verdict->shortens |= rule->effect == EFFECT_SHORT;
+    if (rule->effect == EFFECT_CORRUPT) {
+        verdict->corrupts = true;
+        verdict->bit = random_next(dice);
+    }
+    if (rule->effect == EFFECT_CRASH)
+        faults->unpowered = true;
+}
+
+void faults_corrupt(const struct fault_verdict *verdict, void *bytes, size_t length)
+{
+    ((unsigned char *)bytes)[verdict->bit / 8 % length] ^= (unsigned char)(1U << verdict->bit % 8);
+}
+
+static struct fault_verdict judge(struct faults *faults, struct fs *fs,
                                   const struct fault_request *request)
 {
+    struct fault_table *const table = faults->table;
     struct fault_verdict verdict = {.error = request->length ? take_echo(table, request) : 0};
     if (verdict.error)
         return verdict;
@@ -256,11 +302,14 @@ static struct fault_verdict judge(struct fault_table *table, struct fs *fs,
     uint64_t matches = 0;
     for (unsigned i = 0; i < request->count; i++)
         matches |= match(table, fs, &request->targets[i]);
+    /* The kernel then copies by reads and writes, which those rules can act on. */
+    if (request->copies && matches & find_garbling(table))
+        return (struct fault_verdict){.error = -EOPNOTSUPP};
     for (unsigned i = 0; i < table->count && !verdict.error; i++) {
-        if (matches >> i & 1 && fires(&table->rules[i], &table->dice[i])) {
-            verdict.error = -(int)table->rules[i].error;
-            verdict.delay_ms = MIN(verdict.delay_ms + table->rules[i].delay_ms, FAULT_DELAY_MAX_MS);
-        }
+        struct fault_rule *const rule = &table->rules[i];
+        if (matches >> i & 1 && (rule->effect != EFFECT_SHORT || request->divisible) &&
+            fires(rule, &table->dice[i]))
+            apply(faults, rule, &table->dice[i], &verdict);
     }
 
     const struct fault_target *const last = &request->targets[request->count - 1];
@@ -278,7 +327,8 @@ struct fault_verdict faults_judge(struct faults *faults, struct fs *fs,
 {
     struct fault_table *const table = faults->table;
     rwlock_lock(&table->lock);
-    const struct fault_verdict verdict = judge(table, fs, request);
+    const struct fault_verdict verdict =
+        faults->unpowered ? (struct fault_verdict){0} : judge(faults, fs, request);
     rwlock_unlock(&table->lock);
     return verdict;
 }

@@ -1,5 +1,5 @@
 /*
- * Rules that make requests fail or wait.
+ * Rules that make requests fail, wait or go wrong.
  *
  * Lock order: the rules' lock > every lock of the core.
  */
@@ -29,17 +29,28 @@ enum fault_op {
     FAULT_UNLINK,
     FAULT_TRUNCATE,
     FAULT_FALLOCATE,
+    FAULT_CLOSE,
     FAULT_OPS,
+};
+
+/* What a rule does that has neither an error nor a delay. */
+enum fault_effect {
+    EFFECT_NONE,
+    EFFECT_SHORT,   /* a write stores half of its bytes */
+    EFFECT_CORRUPT, /* a read returns one bit flipped */
+    EFFECT_CRASH,   /* the power fails: see struct faults */
+    FAULT_EFFECTS,
 };
 
 /* Goes over the control channel as it is. */
 struct fault_rule {
-    uint32_t ops;      /* a bit for each enum fault_op */
-    uint32_t error;    /* an errno value, or 0 for a delay */
-    uint64_t delay_ms; /* 0 with an error */
-    uint64_t after;    /* matching operations that pass first */
-    uint64_t times;    /* how often it fires, or FAULT_FOREVER */
-    double chance;     /* the probability that it fires on a match */
+    uint32_t ops;   /* a bit for each enum fault_op */
+    uint32_t error; /* an errno value; a rule has one of this and the next two */
+    uint32_t delay_ms;
+    uint32_t effect; /* enum fault_effect */
+    uint64_t after;  /* matching operations that pass first */
+    uint64_t times;  /* how often it fires, or FAULT_FOREVER */
+    double chance;   /* the probability that it fires on a match */
     uint64_t seed;
     uint64_t matched, fired; /* so far */
     char glob[1024];         /* for fnmatch(3), where * matches a slash too; empty for any path */
@@ -49,6 +60,8 @@ struct fault_rule {
 struct faults {
     _Atomic(struct fault_table *) table;
     atomic_bool armed; /* there is a rule */
+    /* A rule has cut the power. Operations fail with EIO until a crash decides what survives. */
+    atomic_bool unpowered;
     /* A delayed request goes on at once when clears rises, and fails when crashes rises. */
     atomic_uint clears, crashes;
 };
@@ -62,7 +75,7 @@ static inline bool fault_has_op(const struct fault_rule *rule, enum fault_op op)
 
 /* The mount's options that decide whether a rule could ever fire. */
 struct fault_setting {
-    bool hears_fsync, read_only;
+    bool models_crashes, read_only;
 };
 
 /*
@@ -76,8 +89,12 @@ int faults_add(struct faults *faults, struct fs *fs, const struct fault_rule *ru
 /* Appends the rules, oldest first, to an array of bytes. */
 int faults_list(struct faults *faults, struct array *rules);
 
-/* Returns whether one of the rules may have failed a write. */
+/* Also restores the power. Returns whether a rule may have left wrong bytes in the kernel's cache.
+ */
 bool faults_clear(struct faults *faults);
+
+/* Call this after a crash. It fails the delayed requests, and restores the power. */
+void faults_note_crash(struct faults *faults);
 
 /* Context: no request is in progress. */
 void faults_free(struct faults *faults);
@@ -93,12 +110,19 @@ struct fault_request {
     struct fault_target targets[2]; /* a rename or a copy has two, the source first */
     unsigned count;
     uint64_t offset, length; /* of a read that fills the kernel's cache; otherwise 0 */
+    bool copies;             /* it is a copy_file_range(2) */
+    bool divisible;          /* it is a write that can be cut short */
 };
 
 struct fault_verdict {
     int error; /* a negative errno, or 0; it comes after the delay */
     uint64_t delay_ms;
+    bool shortens, corrupts;
+    uint64_t bit; /* picks the bit that is flipped */
 };
+
+/* Flips the verdict's bit in what a read is about to return. length is not 0. */
+void faults_corrupt(const struct fault_verdict *verdict, void *bytes, size_t length);
 
 static inline bool faults_are_armed(const struct faults *faults)
 {

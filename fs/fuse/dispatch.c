@@ -11,6 +11,7 @@
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/bridge.h"
 #include "fs/fuse/errand.h"
+#include "fs/fuse/harvest.h"
 #include "fs/fuse/intercept.h"
 #include "fs/fuse/mappings.h"
 #include "fs/fuse/ops/ops.h"
@@ -309,7 +310,8 @@ static enum request_wait handle(struct request *request)
             intercept_judge(request);
     }
     /* It has no claims yet, so it holds up no copy. */
-    if (request->delayed_until && intercept_is_delayed(request))
+    if ((request->delayed_until && intercept_is_delayed(request)) ||
+        (session->crash && harvest_is_due(request)))
         return request->wait = WAIT_RETRY;
     if (!request->admitted && writeback_delays(request))
         return request->wait = WAIT_RETRY;

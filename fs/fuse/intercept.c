@@ -29,6 +29,7 @@ static void find_targets(const struct request *request, struct fault_request *ou
     const void *const body = request->in + 1;
     const char *const bytes = body;
     const struct fuse_read_in *const read = body;
+    const struct fuse_write_in *const write = body;
 
     switch (request->type) {
     case FUSE_READ:
@@ -40,9 +41,16 @@ static void find_targets(const struct request *request, struct fault_request *ou
         add_target(out, request, FAULT_READ, id, "");
         add_target(out, request, FAULT_WRITE,
                    ((const struct fuse_copy_file_range_in *)body)->nodeid_out, "");
+        out->copies = true;
         break;
     case FUSE_WRITE:
         add_target(out, request, FAULT_WRITE, id, "");
+        /* The kernel takes a short count for a mapping's pages as whole, and fails a direct write.
+         */
+        out->divisible = write->size > 1 && !drain_bytes(request->in) && !(write->flags & O_DIRECT);
+        break;
+    case FUSE_FLUSH:
+        add_target(out, request, FAULT_CLOSE, id, "");
         break;
     case FUSE_FSYNC:
     case FUSE_FSYNCDIR:
@@ -98,6 +106,7 @@ void intercept_judge(struct request *request)
     request->clears = session->faults.clears;
     request->crashes = session->faults.crashes;
     const struct fault_verdict verdict = faults_judge(&session->faults, session->fs, &described);
+    request->verdict = verdict;
     request->injected = verdict.error;
     if (verdict.delay_ms)
         request->delayed_until = thread_clock() + verdict.delay_ms * 1000000;
@@ -139,15 +148,39 @@ static void tell_trace(const struct request *request)
     }
 }
 
+/* Lookups still work, and so does the control channel's proof of a right. */
+static bool needs_power(const struct request *request)
+{
+    const struct fuse_setattr_in *const change = (const void *)(request->in + 1);
+    const uint32_t fields =
+        FATTR_MODE | FATTR_UID | FATTR_GID | FATTR_SIZE | FATTR_ATIME | FATTR_MTIME;
+    switch (request->type) {
+    case FUSE_SETATTR:
+        return change->valid & fields;
+    case FUSE_SETXATTR:
+    case FUSE_REMOVEXATTR:
+        return true;
+    case FUSE_IOCTL:
+        return request->admitted;
+    default:
+        break;
+    }
+    struct fault_request described = {0};
+    find_targets(request, &described);
+    return described.count &&
+           !replay_is_output(request->session->crash, described.targets[0].inode);
+}
+
 int intercept_refusal(struct request *request)
 {
     struct crash *const crash = request->session->crash;
     if (crash)
         tell_trace(request);
-    if (crash && names_the_dead(request))
+    if (crash &&
+        (names_the_dead(request) || (request->session->faults.unpowered && needs_power(request))))
         return -EIO;
     if (request->injected && request->type == FUSE_FSYNC)
-        crash_flush(crash, request->claimed[0], FLUSH_FAILED);
+        crash_flush(crash, request->claimed[0], FLUSH_FAILED, request->in->pid);
 
     /* No room could be made under mem=, but what is kept for a crash can go. */
     if (crash && request->failure == -ENOSPC && !request->relieved) {

@@ -7,6 +7,7 @@ engine_sources += files(
   'drain.c',
   'errand.c',
   'guard.c',
+  'harvest.c',
   'intercept.c',
   'invalidation.c',
   'mappings.c',

@@ -39,11 +39,13 @@ struct request {
     uint64_t space_until; /* when to give up WAIT_SPACE */
     uint64_t removals;    /* fs_orphans_made() when that began */
     bool last_try;        /* no more space is on its way */
-    uint64_t held_until;  /* see mappings_admit() */
+    uint64_t held_until;  /* see mappings_admit() and harvest_is_due() */
 
     /* For intercept.h. */
     bool relieved;
-    int injected;             /* a fault rule's negative errno */
+    int injected; /* a fault rule's negative errno */
+    struct fault_verdict verdict;
+    uint64_t harvest;         /* see harvest_is_due() */
     uint64_t delayed_until;   /* thread_clock(), or 0 */
     unsigned clears, crashes; /* those of session->faults when it was judged */
 };

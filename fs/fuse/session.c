@@ -59,6 +59,7 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     export_use_clock(fs, config->writeback ? CLOCK_REALTIME_COARSE : CLOCK_REALTIME);
 
     sem_init(&session->retry, 0, 0);
+    sem_init(&session->harvests.wake, 0, 0);
     session->ended = eventfd(0, EFD_CLOEXEC);
     session->trim_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     session->counts = cpu_slots_new(sizeof *session->counts, &session->count_slots);

@@ -79,6 +79,11 @@ struct session {
     struct fs *fs;
     struct crash *crash; /* NULL without crash= */
     struct faults faults;
+    struct {
+        atomic_bool on;
+        _Atomic uint64_t asked, done;
+        sem_t wake;
+    } harvests; /* see harvest.h */
     struct session_config config;
     int connection; /* the descriptor of channels[0] */
     int ended,

@@ -10,6 +10,7 @@
 #include "fs/job/message.h"
 #include "fs/job/process.h"
 #include "fs/job/relay.h"
+#include "fs/job/watch_filter.h"
 
 static void complain(const struct child_plan *plan, int code)
 {
@@ -27,6 +28,8 @@ pid_t child_start(const struct child_plan *plan, int death_signal, int *gate)
         if (plan->streams[stream] && dup2(plan->streams[stream], stream) < 0)
             _exit(STATUS_RUN_FAILED);
     cover_reenter();
+    if (plan->watch)
+        watch_filter_install(plan->watch);
     if (plan->sigchld_ignored)
         (void)signal(SIGCHLD, SIG_IGN);
     sigprocmask(SIG_SETMASK, &plan->mask, NULL);

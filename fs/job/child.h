@@ -10,6 +10,7 @@ struct child_plan {
     sigset_t mask;  /* the signals that it starts with blocked */
     int streams[3]; /* descriptors for its standard streams; 0 to inherit the stream */
     bool sigchld_ignored;
+    int watch; /* the channel of a struct watch that is to see its system calls, or 0 */
 };
 
 /*

@@ -15,4 +15,6 @@ command_sources += files(
   'relay.c',
   'scratch.c',
   'transient.c',
+  'watch.c',
+  'watch_filter.c',
 )

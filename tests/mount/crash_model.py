@@ -7,6 +7,7 @@ changes is tried in order.
 As a program, it runs operations for crashtest: crash_model.py MODEL SEED PICKLE
 """
 
+import contextlib
 import copy
 import ctypes
 import dataclasses
@@ -41,7 +42,7 @@ class Tree:
     contents: dict
 
     @classmethod
-    def read(cls, top):
+    def read(cls, top, counts_subdirectories=True):
         tree = cls(os.stat(top).st_ino, {}, {})
         links = {}
         waiting = [Path(top)]
@@ -55,7 +56,8 @@ class Tree:
                 continue
             children = list(path.iterdir())
             tree.slots.update({(status.st_ino, each.name): each.stat().st_ino for each in children})
-            assert status.st_nlink == 2 + sum(each.is_dir() for each in children), path
+            if counts_subdirectories:
+                assert status.st_nlink == 2 + sum(each.is_dir() for each in children), path
             waiting += children
         named = [ino for (_, name), ino in tree.slots.items() if name != ATTRIBUTES]
         for ino, count in links.items():
@@ -135,7 +137,7 @@ class File:
 class Change:
     before: dict  # slot -> what it held, or None
     after: dict
-    durable: bool = False
+    durable_under: set = dataclasses.field(default_factory=set)  # the kinds of model
 
     def removed(self):
         return set(self.before.values()) - set(self.after.values()) - {None}
@@ -155,7 +157,8 @@ class Model:
         self.durable, self.slots = dict(tree.slots), dict(tree.slots)
         self.files = {ino: File(data) for ino, data in tree.contents.items()}
         self.changes = []
-        self.unnamed = set()  # files whose first name is not durable
+        # For each inode, how many changes came up to its own last one, and its last new size.
+        self.changed, self.resized = {}, {}
 
     def add_inode(self, ino, attributes):
         self.durable[ino, ATTRIBUTES] = self.slots[ino, ATTRIBUTES] = attributes
@@ -165,32 +168,59 @@ class Model:
     def change(self, after):
         self.changes.append(Change({slot: self.slots.get(slot) for slot in after}, after))
         self.slots = self.changes[-1].apply(self.slots)
+        for (owner, name), value in [*self.changes[-1].before.items(), *after.items()]:
+            self.changed[owner if name == ATTRIBUTES else value] = len(self.changes)
+
+    @contextlib.contextmanager
+    def editing(self, ino):
+        """Around a change to the file's contents."""
+        size = len(self.files[ino].data)
+        yield self.files[ino]
+        self.changed[ino] = len(self.changes)
+        if len(self.files[ino].data) != size:
+            self.resized[ino] = len(self.changes)
 
     def fsync(self, ino, data_only):
         file = self.files.get(ino)
-        commits = not data_only or not file or len(file.sizes) > 1 or ino in self.unnamed
         if file:
             file.sync()
-        if self.kind == "journal" and commits:
-            self.unnamed.clear()
         for change in self.changes:
-            change.durable |= commits if self.kind == "journal" else any(
-                owner == ino and not (data_only and name == ATTRIBUTES)
-                for owner, name in change.after)
+            if any(owner == ino and not (data_only and name == ATTRIBUTES)
+                   and (value is not None or len({parent for parent, _ in change.after}) == 1)
+                   for (owner, name), value in change.after.items()):
+                change.durable_under.add("strict")
+        if not file or self.can_be_named(ino):
+            last = self.resized if data_only else self.changed
+            for change in self.changes[:last.get(ino, 0) if file else None]:
+                change.durable_under.add("journal")
+
+    def can_be_named(self, ino):
+        return ino in self.slots.values() or any(
+            ino in change.before.values() for change in self.changes
+            if "journal" not in change.durable_under)
+
+    def is_durable(self, change):
+        return self.kind in change.durable_under
+
+    def is_needy(self, index):
+        """Whether it spans directories, removes one, or reuses a name that a rename has left."""
+        change = self.changes[index]
+        return (len({parent for parent, _ in change.after}) > 1
+                or any(type(ino) is int and ino not in self.files for ino in change.removed())
+                or any(not self.is_durable(other) and other.after.keys() & change.after.keys()
+                       for other in self.changes[:index]))
 
     def outcomes(self, seeded):
         """Every allowed set of slots."""
-        # A durable change that spans directories, or removes one, may need earlier ones with it.
-        last_needy = max((index for index, change in enumerate(self.changes) if change.durable and (
-            len({parent for parent, _ in change.after}) > 1
-            or any(type(ino) is int and ino not in self.files for ino in change.removed()))),
-            default=0)
+        # A durable change may need earlier ones with it.
+        last_needy = max((index for index, change in enumerate(self.changes)
+                          if self.is_durable(change) and self.is_needy(index)), default=0)
         states, cut = [self.durable], []
         for index, change in enumerate(self.changes):
             optional = seeded or (index < last_needy and self.kind == "strict" and
                                   not any(name == ATTRIBUTES for _, name in change.after))
-            kept = [change.apply(slots) for slots in states if change.durable or optional]
-            skipped = [] if change.durable else states
+            kept = [change.apply(slots) for slots in states if self.is_durable(change) or optional]
+            skipped = [] if self.is_durable(change) else states
             if self.kind == "journal":
                 cut, skipped = cut + skipped, []
             states = [slots for slots in kept if slots is not None] + skipped
@@ -209,8 +239,8 @@ class Model:
 class Driver:
     """Does the same to the working directory and to a model of it."""
 
-    def __init__(self, kind, seed, before_point=lambda: None):
-        self.model = Model(kind, Tree.read("."))
+    def __init__(self, kind, seed, before_point=lambda: None, tree=None):
+        self.model = Model(kind, tree or Tree.read("."))
         self.random = random.Random(seed)
         self.before_point = before_point
         self.open = {}  # inode -> descriptor, which outlasts its names
@@ -229,6 +259,9 @@ class Driver:
 
     def any_name(self):
         return f"{self.random.choice(self.paths(True))}/{self.random.choice('abc')}"
+
+    def any_target(self, source):
+        return self.any_name()
 
     def any_file(self):
         if not self.open or self.random.random() < 0.3:
@@ -253,8 +286,8 @@ class Driver:
         else:
             os.mknod(path, 0o644)
         self.model.add_inode(os.stat(path).st_ino, attributes_of(path))
-        self.model.unnamed.add(os.stat(path).st_ino)
         self.made(path, os.stat(path).st_ino)
+        self.model.resized[os.stat(path).st_ino] = len(self.model.changes)
 
     def link(self):
         path = self.any_name()
@@ -267,7 +300,8 @@ class Driver:
         self.made(path, None)
 
     def rename(self):
-        source, target = self.random.choice(self.paths(None)[1:]), self.any_name()
+        source = self.random.choice(self.paths(None)[1:])
+        target = self.any_target(source)
         slots = self.slot(source), self.slot(target)
         moved, other = (self.model.slots.get(slot) for slot in slots)
         exchange = other is not None and self.random.random() < 0.4
@@ -287,18 +321,20 @@ class Driver:
         self.model.change({(os.stat(path).st_ino, ATTRIBUTES): attributes_of(path)})
 
     def write(self):
-        _, descriptor, file = self.any_file()
+        ino, descriptor, file = self.any_file()
         offset, length = self.any_range(file)
         data = self.random.randbytes(length)
         assert os.pwrite(descriptor, data, offset) == length
-        file.write(offset, data)
+        with self.model.editing(ino):
+            file.write(offset, data)
 
     def copy_range(self):
-        (_, source, original), (_, target, file) = self.any_file(), self.any_file()
+        (_, source, original), (ino, target, file) = self.any_file(), self.any_file()
         offset, length = self.any_range(file)
         if source != target and original.data:
             count = os.copy_file_range(source, target, length, 0, offset)
-            file.write(offset, original.data[:count])
+            with self.model.editing(ino):
+                file.write(offset, original.data[:count])
 
     def store(self):
         ino, descriptor, file = self.any_file()
@@ -306,7 +342,8 @@ class Driver:
         data = self.random.randbytes(min(600, len(file.data) - offset))
         with mmap.mmap(descriptor, 0) as mapping:
             mapping[offset:offset + len(data)] = data
-            file.write(offset, data)
+            with self.model.editing(ino):
+                file.write(offset, data)
             if self.random.random() < 0.5:
                 self.before_point()
                 mapping.flush()
@@ -315,18 +352,23 @@ class Driver:
         os.close(os.dup(descriptor))
 
     def truncate(self):
-        _, descriptor, file = self.any_file()
+        ino, descriptor, file = self.any_file()
         size = self.any_range(file)[0]
         os.ftruncate(descriptor, size)
-        file.resize(size)
+        with self.model.editing(ino):
+            file.resize(size)
 
     def punch(self):
-        _, descriptor, file = self.any_file()
+        ino, descriptor, file = self.any_file()
         offset, length = self.any_range(file)
+        if offset >= len(file.data):  # Filesystems differ on whether that changes the inode.
+            return
         assert libc.fallocate(descriptor, PUNCH_HOLE | KEEP_SIZE, ctypes.c_int64(offset),
                               ctypes.c_int64(length)) == 0
-        if offset < len(file.data):
+        with self.model.editing(ino):
             file.write(offset, bytes(min(length, len(file.data) - offset)))
+        if min(file.sizes) < offset + length < len(file.data):
+            file.sizes.append(offset + length)  # ext4 stores a growing file's size that far
 
     def fsync(self):
         data_only = self.random.random() < 0.3

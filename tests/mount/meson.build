@@ -1,1 +1,2 @@
 shared_module('scarcity', 'scarcity.c', c_args: strict, name_prefix: '')
+executable('aio_write', 'aio_write.c', c_args: strict)

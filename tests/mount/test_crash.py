@@ -30,7 +30,7 @@ def test_contents_and_names_each_need_their_own_fsync(inside):
 
 @as_root
 @journal
-def test_any_fsync_commits_the_journal_but_no_other_files_data(inside):
+def test_an_fsync_commits_the_journal_but_no_other_files_data(inside):
     os.mkdir("d")
     Path("d/a").write_bytes(b"data")
     os.chmod("d/a", 0o600)
@@ -76,11 +76,11 @@ def test_a_synchronous_write_is_durable_and_a_direct_one_is_not(inside, flags):
 @as_root
 @strict
 @pytest.mark.parametrize("synced", ["a", "b", "."])
-def test_either_directory_makes_a_rename_durable(inside, synced):
+def test_only_the_target_directory_makes_a_rename_durable(inside, synced):
     durable(inside, {"a/f": b"data", "b": None})
     os.rename("a/f", "b/f")
     fsync(synced)
-    assert crash(inside) == {"a": None, "b": None, "a/f" if synced == "." else "b/f": b"data"}
+    assert crash(inside) == {"a": None, "b": None, "b/f" if synced == "b" else "a/f": b"data"}
 
 
 @as_root

@@ -292,8 +292,13 @@ def test_a_bad_rule_is_refused_with_its_cause(mount):
             (fs, "--op write --errno ENOSPACE", "unknown errno 'ENOSPACE'"),
             (fs, "--op write --errno 5", "takes a name"),
             (fs, "--op write --errno ENOSYS", "stop sending"),
-            (fs, "--op write", "either --errno or --delay"),
-            (fs, "--op write --errno EIO --delay 1", "either --errno or --delay"),
+            (fs, "--op write", "one of --errno, --delay"),
+            (fs, "--op write --short --errno EIO", "one of --errno, --delay"),
+            (fs, "--op read --short", "only a write can be short"),
+            (fs, "--op read,write --corrupt", "only a read can be corrupted"),
+            (fs, "--op write --crash", "crash=strict"),
+            (fs, "--op close --errno EIO", "crash=strict"),
+            (fs, "--op write --errno EIO --delay 1", "one of --errno, --delay"),
             (fs, "--errno EIO", "--op is missing"),
             (fs, "--op write --op read --errno EIO", "--op is given twice"),
             (fs, "--op write --delay 60001", "60000"),
@@ -316,3 +321,74 @@ def test_a_bad_rule_is_refused_with_its_cause(mount):
         result = where.rcufs("fault", where.path, *words.split(), check=False)
         assert result.returncode in (1, 2) and cause in result.stderr, words
     assert fired(fs) == [0] and fired(frozen) == []
+
+
+@strict
+def test_a_rule_fails_a_close_however_many_came_before(inside):
+    durable(inside, {"f": b"old", "g": b"old"})
+    add(inside, "--op close --path f --errno EDQUOT --times 1")
+    assert append("g") == 0
+    descriptor = os.open("f", os.O_WRONLY)
+    assert os.write(descriptor, b"new") == 3
+    with fails(errno.EDQUOT):
+        os.close(descriptor)
+    assert Path("f").read_bytes() == b"new"
+
+
+@pytest.mark.parametrize("size", [2, 100, 3 * 4096, 20001])
+@as_root
+def test_a_short_write_stores_the_first_half_and_says_so(inside, size):
+    Path("f").write_bytes(b"o" * 30000)
+    add(inside, "--op write --short --times 1")
+    descriptor = os.open("f", os.O_RDWR)
+    assert os.pwrite(descriptor, b"o", 0) == 1 and fired(inside) == [0]
+    count = os.pwrite(descriptor, b"n" * size, 0)
+    assert 0 < count <= size // 2
+    expected = (b"n" * count).ljust(30000, b"o")
+    assert Path("f").read_bytes() == expected
+    inside.drop_caches()
+    assert Path("f").read_bytes() == expected
+    assert os.pwrite(descriptor, b"n" * size, 0) == size
+
+
+def flipped_bits(first, second):
+    assert len(first) == len(second)
+    return bin(int.from_bytes(first, "big") ^ int.from_bytes(second, "big")).count("1")
+
+
+def test_a_corrupt_read_has_the_bit_flipped_that_the_seed_picks(inside):
+    data = os.urandom(3000)
+    Path("f").write_bytes(data)
+    seen = []
+    for seed in (1, 1, 2):
+        add(inside, f"--op read --corrupt --seed {seed}")
+        seen.append(Path("f").read_bytes())
+        assert flipped_bits(seen[-1], data) == 1
+        inside.rcufs("fault", "--clear", inside.path)
+        assert Path("f").read_bytes() == data
+    assert seen[0] == seen[1] != seen[2]
+
+    add(inside, "--op read --path f --corrupt")
+    os.copy_file_range(os.open("f", os.O_RDONLY), os.open("g", os.O_WRONLY | os.O_CREAT), 3000)
+    assert flipped_bits(Path("g").read_bytes(), data) == 1
+
+
+@strict
+@pytest.mark.parametrize("restorer", [["crash"], ["fault", "--clear"]], ids=" ".join)
+def test_nothing_gets_past_the_operation_that_cuts_the_power(inside, restorer):
+    durable(inside, {"f": b"", "g": b"old"})
+    add(inside, "--op fsync --after 1 --crash")
+    assert append("f") == 0
+    fsync("f")
+    assert append("f") == 0
+    for attempt in (lambda: fsync("f"), lambda: fsync("f"), lambda: os.unlink("g"),
+                    lambda: os.chmod("g", 0o600), lambda: os.setxattr("g", "user.a", b"")):
+        with fails(errno.EIO):
+            attempt()
+    assert "cut the power" in inside.rcufs("sync", inside.path, check=False).stderr
+    assert fired(inside) == [1]
+
+    inside.rcufs(*restorer, inside.path)
+    assert Path("f").read_bytes() == b"x" and append("g") == 0
+    fsync("g")
+    assert crash(inside) == {"f": b"x", "g": b"oldx"}

@@ -347,7 +347,7 @@ def test_the_crash_and_fault_examples_pass_and_catch_a_missing_fsync(suite):
 
 @as_user
 def test_crashes_and_faults_take_their_arguments(suite):
-    assert "6 passed" in suite.run("""
+    assert "7 passed" in suite.run("""
         def sync_another_file(disk):
             (disk / "made").mkdir()
             with open(disk / "other", "w") as file:
@@ -388,6 +388,18 @@ def test_crashes_and_faults_take_their_arguments(suite):
             began = time.monotonic()
             (rcufs_disk / "slow").mkdir()
             assert time.monotonic() - began >= 0.1
+
+        def test_effects(rcufs_disk, rcufs_fault, rcufs_crash):
+            rcufs_fault("write", short=True, times=1)
+            with open(rcufs_disk / "f", "wb", 0) as file:
+                assert file.write(b"data") == 2
+            rcufs_fault("read", corrupt=True)
+            assert (rcufs_disk / "f").read_bytes() != b"da"
+            rcufs_fault("close", crash=True)
+            with pytest.raises(OSError, match="Input/output"):
+                (rcufs_disk / "f").read_bytes()
+            rcufs_crash()
+            assert os.listdir(rcufs_disk) == []
 
         def test_a_bad_rule(rcufs_fault):
             with pytest.raises(RcufsError, match="rcufs: .*levitate"):

@@ -396,7 +396,7 @@ static void change_unsynced(struct fs *fs, struct crash *crash, struct inode *di
     (void)names_rmdir(fs, dir, name_of("sub"));
     (void)xattr_set(fs, file, "user.x", "x", 1, 0);
     (void)file_write(fs, file, noise + 1, 3 * PAGE, BLOCK - 100, &(struct progress){0});
-    crash_flush(crash, fs_root(fs), FLUSH_ALL);
+    crash_flush(crash, fs_root(fs), FLUSH_ALL, 0);
     (void)inode_change(fs, file, &(struct inode_change){CHANGE_SIZE, .size = 100},
                        &(struct progress){0});
 }

@@ -22,6 +22,9 @@ static int launder(struct call *call, const struct invalidator *invalidator)
 
 static int sync_all(struct call *call)
 {
+    if (call->session->faults.unpowered)
+        return error_set(&call->error, -EIO,
+                         "a fault rule has cut the power; `rcufs crash` restores it");
     const int rc = call_publish(call, launder);
     if (!rc) {
         drain_wait(call->session);
@@ -36,7 +39,8 @@ static int cut(struct call *call, const struct invalidator *invalidator)
     const int rc = crash_cut(call->session->crash, body.seeded ? &body.seed : NULL, invalidator);
     if (rc == -EBUSY)
         return error_set(&call->error, rc, "cannot crash a mount that belongs to a crashtest");
-    call->session->faults.crashes += !rc;
+    if (!rc)
+        faults_note_crash(&call->session->faults);
     return rc;
 }
 

@@ -3,6 +3,7 @@
 #include "fs/control/commands/commands.h"
 #include "fs/control/crash_protocol.h"
 #include "fs/core/known.h"
+#include "fs/crash/crash.h"
 #include "fs/fuse/notifier.h"
 
 /* invalidator is NULL unless the rule is about reads. */
@@ -21,12 +22,25 @@ static int drop_pages(struct call *call, const struct invalidator *invalidator)
     return known_visit_files(call->session->fs, invalidator->stale_pages, invalidator->context);
 }
 
+/* The power comes back only by way of a crash. A recording has its own crashes, later. */
+static int restart(struct call *call, const struct invalidator *invalidator)
+{
+    const int rc = crash_cut(call->session->crash, NULL, invalidator);
+    if (!rc)
+        faults_note_crash(&call->session->faults);
+    return rc == -EBUSY ? 0 : rc;
+}
+
 /*
- * Linux 7.3 keeps the bytes of a refused write in its cache, so drop the cached pages. That can be
- * skipped where no notifier can run: those kernels are older than 6.9, and do not keep such bytes.
+ * The kernel's cache keeps a corrupted read, and on Linux 7.3 the bytes of a refused write. So drop
+ * the cached pages. That can be skipped where no notifier can run: those kernels are older
+ * than 6.9, and do not keep such bytes.
  */
 static int clear(struct call *call)
 {
+    const int rc = call->session->faults.unpowered ? call_publish(call, restart) : 0;
+    if (rc)
+        return rc;
     if (!faults_clear(&call->session->faults) || notifier_check(call->session, NULL))
         return 0;
     return call_publish(call, drop_pages);

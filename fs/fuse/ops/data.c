@@ -1,12 +1,13 @@
 /*
  * Requests about a file's contents.
  *
- * OPEN, OPENDIR and FLUSH are each refused once, after which the kernel does without them.
+ * OPEN and OPENDIR are each refused once, after which the kernel does without them.
  */
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <string.h>
 #include <syslog.h>
 
 #include "base/thread.h"
@@ -44,6 +45,14 @@ static void expose_holes(const struct request *request, struct inode *inode, siz
     }
 }
 
+static void reply_from_scratch(fuse_req_t req, size_t length)
+{
+    const struct request *const request = request_current();
+    if (length && request->verdict.corrupts)
+        faults_corrupt(&request->verdict, request->scratch, length);
+    fuse_reply_buf(req, request->scratch, length);
+}
+
 static void read_cold(fuse_req_t req, struct inode *inode, size_t size, uint64_t offset)
 {
     struct request *const request = request_current();
@@ -57,7 +66,7 @@ static void read_cold(fuse_req_t req, struct inode *inode, size_t size, uint64_t
     if (length < 0)
         request_reply(req, (int)length);
     else
-        fuse_reply_buf(req, request->scratch, (size_t)length);
+        reply_from_scratch(req, (size_t)length);
 }
 
 static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
@@ -70,7 +79,6 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
         return;
 
     struct data_view view;
-
     int rc = file_view(request->session->fs, inode, size, (uint64_t)offset, writable, &view);
     if (!rc && view.holes) {
         view_unpin(&view); /* no lock may be taken under a pin */
@@ -81,6 +89,12 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
         read_cold(req, inode, size, (uint64_t)offset);
     } else if (rc) {
         request_reply(req, rc);
+    } else if (request->verdict.corrupts) {
+        char *end = request->scratch;
+        for (unsigned i = 0; i < view.count; i++)
+            end = mempcpy(end, view.parts[i].iov_base, view.parts[i].iov_len);
+        view_unpin(&view);
+        reply_from_scratch(req, (size_t)(end - request->scratch));
     } else {
         /* fuse_reply_iov() would allocate. */
         fuse_reply_none(req);
@@ -126,6 +140,8 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
     else
         setid_before_write(req, inode);
 
+    if (request->verdict.shortens)
+        size /= 2;
     const int rc = request->failure ? request->failure
                                     : file_write(request->session->fs, inode, bytes, size,
                                                  (uint64_t)offset, progress);
@@ -141,8 +157,10 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
     writeback_count(request);
     if (progress->done)
         writeback_note_change(request);
+    if (!file->writepage)
+        ops_sync_write(request, (uint64_t)offset, file->flags);
     fuse_reply_none(req);
-    purge_answer(request, rc);
+    purge_answer(request, !rc && request->verdict.shortens ? -EIO : rc);
 }
 
 static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,

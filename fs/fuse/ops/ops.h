@@ -8,6 +8,9 @@ void ops_add_attributes(struct fuse_lowlevel_ops *ops);
 void ops_add_xattrs(struct fuse_lowlevel_ops *ops);
 void ops_add_data(struct fuse_lowlevel_ops *ops);
 void ops_add_fsync(struct fuse_lowlevel_ops *ops);
+
+/* For a WRITE that has ended, with its open flags: under crash=, honours O_DSYNC and O_SYNC. */
+void ops_sync_write(const struct request *request, uint64_t offset, int flags);
 void ops_add_ioctl(struct fuse_lowlevel_ops *ops);
 
 /* libfuse knows TMPFILE only from 3.17, and STATX from 3.18. */
