@@ -74,7 +74,7 @@ static bool charge_total(struct counter *counter, struct counter_slot *slot, uin
     struct counter_total *const total = counter->total;
     bool charged = true;
 
-    rwlock_lock(&total->lock);
+    RWLOCK_GUARD(&total->lock);
     if (total->granted + amount + counter->batch <= total->limit) {
         total->granted += amount + counter->batch;
         atomic_fetch_add(&slot->credit, counter->batch);
@@ -90,7 +90,6 @@ static bool charge_total(struct counter *counter, struct counter_slot *slot, uin
         for (unsigned i = 0; i < counter->count; i++)
             atomic_store_explicit(&counter->slots[i].rising, true, memory_order_relaxed);
     }
-    rwlock_unlock(&total->lock);
     return charged;
 }
 
@@ -109,11 +108,10 @@ bool counter_charge(struct counter *counter, uint64_t amount, uint64_t overdraft
 
 static void note_peak(struct counter *counter, struct counter_slot *slot)
 {
-    rwlock_lock(&counter->total->lock);
+    RWLOCK_GUARD(&counter->total->lock);
     atomic_store_explicit(&slot->rising, false, memory_order_relaxed);
     counter->total->rising = false;
     measure(counter);
-    rwlock_unlock(&counter->total->lock);
 }
 
 void counter_release(struct counter *counter, uint64_t amount)
@@ -129,25 +127,22 @@ void counter_release(struct counter *counter, uint64_t amount)
         return;
 
     struct counter_total *const total = counter->total;
-    rwlock_lock(&total->lock);
+    RWLOCK_GUARD(&total->lock);
     const uint64_t surplus = atomic_exchange(&slot->credit, 0);
     const uint64_t kept =
         atomic_load(&counter->overdrawn) || surplus < counter->batch ? 0 : counter->batch;
     total->granted -= surplus - kept;
     atomic_fetch_add(&slot->credit, kept);
     note_overdraft(counter);
-    rwlock_unlock(&total->lock);
 }
 
 struct counter_reading counter_read(struct counter *counter)
 {
     struct counter_total *const total = counter->total;
 
-    rwlock_lock(&total->lock);
+    RWLOCK_GUARD(&total->lock);
     const uint64_t used = measure(counter);
-    const struct counter_reading reading = {total->limit, used, total->peak};
-    rwlock_unlock(&total->lock);
-    return reading;
+    return (struct counter_reading){total->limit, used, total->peak};
 }
 
 uint64_t counter_estimate(const struct counter *counter)
@@ -159,12 +154,11 @@ bool counter_set_limit(struct counter *counter, uint64_t limit)
 {
     struct counter_total *const total = counter->total;
 
-    rwlock_lock(&total->lock);
+    RWLOCK_GUARD(&total->lock);
     recall_credit(counter);
     const bool fits = total->granted <= limit;
     if (fits)
         total->limit = limit;
     note_overdraft(counter);
-    rwlock_unlock(&total->lock);
     return fits;
 }

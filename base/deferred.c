@@ -37,11 +37,10 @@ void deferred_free(struct deferred *deferred, struct retired *object, size_t siz
 {
     struct deferred_slot *const slot = &deferred->slots[cpu_slot(deferred->count)];
 
-    rwlock_lock(&slot->lock);
+    RWLOCK_GUARD(&slot->lock);
     *object = (struct retired){slot->objects, size};
     slot->objects = object;
     atomic_store_explicit(&slot->bytes, slot_bytes(slot) + size, memory_order_relaxed);
-    rwlock_unlock(&slot->lock);
 }
 
 static void slot_drain(struct deferred *deferred, struct deferred_slot *slot)

@@ -48,6 +48,7 @@ bool map_equals(const struct map *first, const struct map *second)
 void map_free(struct map *map)
 {
     free(map->slots);
+    *map = (struct map){0};
 }
 
 void *map_drain(struct map *map)
@@ -56,6 +57,5 @@ void *map_drain(struct map *map)
         if (map->slots[--map->capacity].pointer)
             return map->slots[map->capacity].pointer;
     map_free(map);
-    *map = (struct map){0};
     return NULL;
 }

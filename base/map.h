@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/cleanup.h"
+
 struct map_slot {
     uint64_t key; /* 0 if unused */
     union {
@@ -25,6 +27,7 @@ struct map_slot *map_at(struct map *map, uint64_t key);
 uint64_t map_number(const struct map *map, uint64_t key);
 /* For two maps of numbers that are not 0. */
 bool map_equals(const struct map *first, const struct map *second);
+/* Leaves it empty. */
 void map_free(struct map *map);
 
 static inline size_t map_bytes(const struct map *map)

@@ -68,19 +68,17 @@ void multilist_add(struct multilist *list, struct multilist_item *item)
     item->joined = (uint32_t)(thread_read_clock(CLOCK_MONOTONIC_COARSE) / 1000000);
     struct sublist *const sublist = &list->sublists[item->sublist];
 
-    rwlock_lock(&sublist->lock);
+    RWLOCK_GUARD(&sublist->lock);
     cds_list_add_tail(&item->link, &sublist->items);
     set_length(sublist, length_of(sublist) + 1, !length_of(sublist));
-    rwlock_unlock(&sublist->lock);
 }
 
 void multilist_remove(struct multilist *list, struct multilist_item *item)
 {
     struct sublist *const sublist = &list->sublists[item->sublist];
 
-    rwlock_lock(&sublist->lock);
+    RWLOCK_GUARD(&sublist->lock);
     unlink_item(sublist, item);
-    rwlock_unlock(&sublist->lock);
 }
 
 /* Goes round the sublists from first on, and takes the chosen item off if asked to. */

@@ -29,7 +29,7 @@ void path_list_free(struct path_list *list)
 
 int path_list_each(const char *coded, size_t size, path_visitor *visit, void *context)
 {
-    struct array path = {0};
+    AUTO(array_free) struct array path = {0};
     int rc = 0;
     for (size_t at = 0; !rc && at < size;) {
         const size_t start = at + HEADER_BYTES;
@@ -37,15 +37,12 @@ int path_list_each(const char *coded, size_t size, path_visitor *visit, void *co
         uint32_t shared = 0;
         if (end)
             memcpy(&shared, coded + at, sizeof shared);
-        if (!end || shared > path.count) {
-            rc = -EPROTO;
-            break;
-        }
+        if (!end || shared > path.count)
+            return -EPROTO;
         array_cut(&path, shared);
         if (!(rc = array_append_text(&path, coded + start)))
             rc = visit(context, coded[start - 1], path.bytes);
         at = (size_t)(end - coded) + 1;
     }
-    array_free(&path);
     return rc;
 }

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "base/cleanup.h"
 #include "base/lockdep.h"
 
 struct rwlock {
@@ -48,6 +49,16 @@ static inline void rwlock_unlock(struct rwlock *lock)
     if (atomic_exchange(&lock->word, 0) & RWLOCK_SLEEPERS)
         rwlock_wake(lock);
 }
+
+static inline void rwlock_unguard(struct rwlock *const *lock)
+{
+    rwlock_unlock(*lock);
+}
+
+/* Holds the lock exclusively until the end of the block. */
+#define RWLOCK_GUARD(lock)                                                                         \
+    AUTO(rwlock_unguard) struct rwlock *const guarded_lock = (lock);                               \
+    rwlock_lock(guarded_lock)
 
 /* Also fails while somebody sleeps on it, so that readers cannot starve a writer. */
 static inline bool rwlock_try_read_lock(struct rwlock *lock)

@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <stdint.h>
 
+#include "base/cleanup.h"
+
 #define NSEC_PER_SEC 1000000000
 
 /* Starts a thread with a small stack and every signal blocked. name has at most 15 bytes. */
@@ -18,3 +20,13 @@ static inline struct timespec thread_timespec(uint64_t nanoseconds)
     return (struct timespec){(time_t)(nanoseconds / NSEC_PER_SEC),
                              (long)(nanoseconds % NSEC_PER_SEC)};
 }
+
+static inline void mutex_unguard(pthread_mutex_t *const *mutex)
+{
+    pthread_mutex_unlock(*mutex);
+}
+
+/* Locks a mutex until the end of the block. */
+#define MUTEX_GUARD(mutex)                                                                         \
+    AUTO(mutex_unguard) pthread_mutex_t *const guarded_mutex = (mutex);                            \
+    pthread_mutex_lock(guarded_mutex)

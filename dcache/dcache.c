@@ -24,12 +24,11 @@ FIND_FLATTEN struct dentry *dcache_find_rcu(const struct tree *tree, const struc
 
 struct node *dcache_lookup_locked(const struct tree *tree, struct node *dir, struct name name)
 {
-    rwlock_lock(&dir->lock);
+    RWLOCK_GUARD(&dir->lock);
     const struct dentry *const entry = dcache_find(tree, dir, name);
     struct node *const node = entry ? dentry_node(entry) : NULL;
     if (node)
         node_get(node);
-    rwlock_unlock(&dir->lock);
     return node;
 }
 

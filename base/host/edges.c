@@ -62,14 +62,11 @@ static int visit_covered(const struct table *table, const struct row *row, edges
     if (strncmp(point, above, strlen(above)) != 0)
         return -EAGAIN; /* a directory has been renamed between the two lines */
 
-    struct array path = {0};
+    AUTO(array_free) struct array path = {0};
     array_append_text(&path, table->texts.bytes + parent->root);
     array_append_text(&path, point[strlen(above)] ? "/" : "");
-    int rc = array_append_text(&path, point + strlen(above));
-    if (!rc)
-        rc = visit(context, path.bytes, true);
-    array_free(&path);
-    return rc;
+    const int rc = array_append_text(&path, point + strlen(above));
+    return rc ? rc : visit(context, path.bytes, true);
 }
 
 int edges_each(const char *table, dev_t device, edges_visitor *visit, void *context)

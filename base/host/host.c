@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
+
 bool host_line(const char *path, const char *prefix, char *out, size_t size)
 {
     FILE *const file = fopen(path, "re");
@@ -64,11 +66,10 @@ bool host_is_gvisor(void)
 long host_field(const char *path, unsigned spaces)
 {
     char text[1024] = "";
-    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO(fd_close) const int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return -1;
     (void)!read(fd, text, sizeof text - 1);
-    close(fd);
 
     const char *const name_end = strrchr(text, ')');
     const char *at = name_end ? name_end : text;

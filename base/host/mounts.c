@@ -87,13 +87,12 @@ int mounts_read(const char *table, mounts_visitor *visit, void *context)
     if (!file)
         return -errno;
 
-    struct array line = {0};
+    AUTO(array_free) struct array line = {0};
     size_t total = 0;
     int rc;
     for (struct mounts_entry entry; (rc = read_line(file, &line, &total)) > 0;)
         if (parse_line(line.bytes, &entry) && visit(context, &entry))
             break;
-    array_free(&line);
     (void)fclose(file);
     return rc;
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <syslog.h>
 
+#include "base/thread.h"
 #include "fs/api/api.h"
 
 #include "fs/fuse/mappings.h"
@@ -59,40 +60,32 @@ void rcufs_free(struct rcufs *fs)
 
 int rcufs_mount(struct rcufs *fs, const char *mountpoint)
 {
-    pthread_mutex_lock(&fs->lifecycle);
-    int rc;
-    if (fs->service) {
-        rc = error_set(&last_error, -EBUSY, "the filesystem is mounted already");
-    } else {
-        if (!realpath(mountpoint, fs->mountpoint))
-            *fs->mountpoint = '\0';
-        rc = service_start(fs->fs, &fs->options, mountpoint, SERVICE_PLAIN, &fs->service,
-                           &last_error);
-    }
-    pthread_mutex_unlock(&fs->lifecycle);
-    return rc;
+    MUTEX_GUARD(&fs->lifecycle);
+    if (fs->service)
+        return error_set(&last_error, -EBUSY, "the filesystem is mounted already");
+    if (!realpath(mountpoint, fs->mountpoint))
+        *fs->mountpoint = '\0';
+    return service_start(fs->fs, &fs->options, mountpoint, SERVICE_PLAIN, &fs->service,
+                         &last_error);
 }
 
 int rcufs_unmount(struct rcufs *fs)
 {
-    pthread_mutex_lock(&fs->lifecycle);
+    MUTEX_GUARD(&fs->lifecycle);
     int rc = fs->service ? service_unmount(fs->service, NULL, &last_error)
                          : error_set(&last_error, -EINVAL, "the filesystem is not mounted");
     if (!rc) {
         rc = service_stop(fs->service, NULL, &(struct rescue){0}, &last_error);
         fs->service = NULL;
     }
-    pthread_mutex_unlock(&fs->lifecycle);
     return rc;
 }
 
 int rcufs_load(struct rcufs *fs, const char *file)
 {
-    pthread_mutex_lock(&fs->lifecycle);
-    const int rc = fs->service ? error_set(&last_error, -EBUSY, "the filesystem is mounted")
-                               : load_and_tell(fs->fs, fs_root(fs->fs), file);
-    pthread_mutex_unlock(&fs->lifecycle);
-    return rc;
+    MUTEX_GUARD(&fs->lifecycle);
+    return fs->service ? error_set(&last_error, -EBUSY, "the filesystem is mounted")
+                       : load_and_tell(fs->fs, fs_root(fs->fs), file);
 }
 
 static int graft_loaded(struct fs *fs, struct inode *top, const struct walk_place *place)
@@ -131,11 +124,9 @@ static int load_at(struct fs *fs, const char *file, const char *path)
 
 int rcufs_load_at(struct rcufs *fs, const char *file, const char *path)
 {
-    pthread_mutex_lock(&fs->lifecycle);
-    const int rc = fs->service ? error_set(&last_error, -EBUSY, "the filesystem is mounted")
-                               : load_at(fs->fs, file, path);
-    pthread_mutex_unlock(&fs->lifecycle);
-    return rc;
+    MUTEX_GUARD(&fs->lifecycle);
+    return fs->service ? error_set(&last_error, -EBUSY, "the filesystem is mounted")
+                       : load_at(fs->fs, file, path);
 }
 
 int rcufs_save(struct rcufs *fs, const char *file)

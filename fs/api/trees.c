@@ -168,19 +168,18 @@ int rcufs_rollback_at(struct rcufs *fs, const char *dir, const char *name)
 int rcufs_snapshot_list_at(struct rcufs *fs, const char *dir,
                            int (*visit)(void *context, const char *name), void *context)
 {
-    struct array names = {0};
+    AUTO(array_free) struct array names = {0};
     int rc = act_at(fs, dir, NULL, VERB_LIST, &names);
     for (size_t at = 0; !rc && at < names.count; at += strlen(names.bytes + at) + 1)
         rc = visit(context, names.bytes + at);
-    array_free(&names);
     return rc;
 }
 
 int rcufs_diff(struct rcufs *fs, const char *dir, const char *name,
                int (*visit)(void *context, char status, const char *path), void *context)
 {
-    struct array changes = {0};
-    struct array order = {0};
+    AUTO(array_free) struct array changes = {0};
+    AUTO(array_free) struct array order = {0};
     struct array coded = {0};
     int rc = act_at(fs, dir, name, VERB_DIFF, &coded);
     if (!rc)
@@ -191,8 +190,6 @@ int rcufs_diff(struct rcufs *fs, const char *dir, const char *name,
     const char *const *const sorted = order.items;
     for (size_t i = 0; !rc && i < order.count; i++)
         rc = visit(context, *sorted[i], sorted[i] + 1);
-    array_free(&order);
-    array_free(&changes);
     return rc;
 }
 

@@ -1,5 +1,6 @@
 #include "fs/archive/location.h"
 
+#include "base/cleanup.h"
 #include "base/host/mounts.h"
 
 #include <errno.h>
@@ -67,8 +68,7 @@ int location_open(const char *path, struct location *out)
 
 void location_close(struct location *location)
 {
-    if (location->dir >= 0)
-        (void)close(location->dir);
+    fd_close(&location->dir);
     location->dir = AT_FDCWD;
 }
 
@@ -89,13 +89,10 @@ int location_revive(const struct location *location, const char *directory)
     /* A symlink could lead into the mount that is being saved. */
     const struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
                                  .resolve = RESOLVE_NO_SYMLINKS};
-    const int dir = (int)syscall(SYS_openat2, AT_FDCWD, directory, &how, sizeof how);
-    if (dir < 0)
+    AUTO(fd_close) const int dir = (int)syscall(SYS_openat2, AT_FDCWD, directory, &how, sizeof how);
+    if (dir < 0 || fstat(dir, &new) || new.st_dev != old.st_dev)
         return -ENOENT;
-    const bool revived =
-        !fstat(dir, &new) && new.st_dev == old.st_dev &&dup3(dir, location->dir, O_CLOEXEC) >= 0;
-    (void)close(dir);
-    return revived ? 0 : -ENOENT;
+    return dup3(dir, location->dir, O_CLOEXEC) < 0 ? -ENOENT : 0;
 }
 
 static bool is_same(const struct stat *a, const struct stat *b)
@@ -120,7 +117,7 @@ bool location_is_under(const struct location *location, const char *path)
     if (here.st_dev == top.st_dev && is_fuse_root(path))
         return true;
 
-    int dir = fcntl(location->dir, F_DUPFD_CLOEXEC, 0);
+    AUTO(fd_close) int dir = fcntl(location->dir, F_DUPFD_CLOEXEC, 0);
     while (dir >= 0 && !is_same(&here, &top)) {
         const int parent = openat(dir, "..", O_PATH | O_CLOEXEC);
         (void)close(dir);
@@ -129,7 +126,5 @@ bool location_is_under(const struct location *location, const char *path)
         if (dir < 0 || fstat(dir, &here) || is_same(&here, &below))
             break;
     }
-    if (dir >= 0)
-        (void)close(dir);
     return is_same(&here, &top);
 }

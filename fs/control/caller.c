@@ -112,10 +112,8 @@ static bool lies_in(struct fs *fs, const struct inode *top, const struct inode *
 {
     if (!inode_is_dir(top) || top == root || root == fs_root(fs))
         return true;
-    rwlock_lock(&fs->tree.rename);
-    const bool inside = dcache_child_towards(inode_node(root), inode_node(top));
-    rwlock_unlock(&fs->tree.rename);
-    return inside;
+    RWLOCK_GUARD(&fs->tree.rename);
+    return dcache_child_towards(inode_node(root), inode_node(top));
 }
 
 static bool can_expire(const struct view *view)
@@ -160,13 +158,12 @@ static struct inode *descend(struct fs *fs, struct inode *dir, struct name name,
     if (!inode_is_dir(dir) || name.length > NAME_LENGTH_MAX)
         return NULL;
     struct inode *found = NULL;
-    rwlock_lock(&inode_node(dir)->lock);
+    RWLOCK_GUARD(&inode_node(dir)->lock);
     const struct dentry *const entry = dcache_find(&fs->tree, inode_node(dir), name);
     if (entry) {
         inode_get(found = inode_of(dentry_node(entry)));
         *step = (struct step){(uintptr_t)entry, entry->seq};
     }
-    rwlock_unlock(&inode_node(dir)->lock);
     return found;
 }
 
@@ -214,7 +211,6 @@ static void forget_table(struct view *view)
 {
     map_free(&view->steps);
     map_free(&view->awaited);
-    view->steps = view->awaited = (struct map){0};
     invalidation_free(view->session->fs, &view->waits);
     view->has_top = view->unsure = false;
 }
@@ -238,11 +234,9 @@ static int await_renames(struct view *view, struct error *error)
     int rc = view->waits.count ? notifier_check(view->session, error) : 0;
     if (rc || (rc = notifier_send(view->session, &view->waits)))
         return rc;
-    struct map locked = {0};
+    AUTO(map_free) struct map locked = {0};
     invalidation_list_locked(&view->waits, &locked);
-    rc = locked.count < view->awaited.count ? -EAGAIN : 0;
-    map_free(&locked);
-    return rc;
+    return locked.count < view->awaited.count ? -EAGAIN : 0;
 }
 
 /*
@@ -254,11 +248,10 @@ static int read_steady_table(struct view *view, const char *table, struct error 
     int rc = read_table(view, table);
     if (rc || !view->steps.count || (rc = await_renames(view, error)))
         return rc;
-    struct map before = view->steps;
+    AUTO(map_free) struct map before = view->steps;
     view->steps = (struct map){0};
     if (!(rc = read_table(view, table)) && !map_equals(&view->steps, &before))
         rc = -EAGAIN;
-    map_free(&before);
     return rc;
 }
 

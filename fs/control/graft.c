@@ -26,12 +26,11 @@ static int await_probe(struct call *call, mode_t type)
     if (!rc)
         rc = call_await_done(call, MAILBOX_FOREVER);
 
-    pthread_mutex_lock(&call->daemon->lock);
+    MUTEX_GUARD(&call->daemon->lock);
     if (!rc && *call->probe)
         rc = -EACCES;
     *call->probe = '\0';
     call->session->control.expecting--;
-    pthread_mutex_unlock(&call->daemon->lock);
     return rc;
 }
 
@@ -94,15 +93,14 @@ static bool list_entry(void *context, const struct listed *entry)
 
 static void expect(struct call *call, struct inode *stage)
 {
-    pthread_mutex_lock(&call->daemon->lock);
+    MUTEX_GUARD(&call->daemon->lock);
     call->stage = stage;
     call->session->control.expecting += stage ? 1U : -1U;
-    pthread_mutex_unlock(&call->daemon->lock);
 }
 
 int graft_stage(struct call *call, struct inode *stage)
 {
-    struct array entries = {0};
+    AUTO(array_free) struct array entries = {0};
     (void)names_list(stage, 0, list_entry, &entries);
     call->context_bytes = entries.count;
     call_end_turn(call);
@@ -116,7 +114,6 @@ int graft_stage(struct call *call, struct inode *stage)
     (void)names_list(stage, 0, list_entry, &entries);
     if (!rc && entries.count)
         rc = -ESTALE;
-    array_free(&entries);
     call->context_bytes = 0;
     stage_free(call->session->fs, stage);
     return rc;

@@ -46,13 +46,12 @@ void mailbox_destroy(struct mailbox *mailbox)
 {
     for (struct letter *letter; (letter = pop(&mailbox->in)) || (letter = pop(&mailbox->out));)
         free(letter);
-    if (mailbox->process >= 0)
-        close(mailbox->process);
+    fd_close(&mailbox->process);
 }
 
 enum packet_type mailbox_post(struct mailbox *mailbox, const struct packet *packet)
 {
-    pthread_mutex_lock(&mailbox->lock);
+    MUTEX_GUARD(&mailbox->lock);
     mailbox->heard = thread_clock();
     const bool closed = mailbox->closed;
     struct letter *const letter =
@@ -62,7 +61,6 @@ enum packet_type mailbox_post(struct mailbox *mailbox, const struct packet *pack
         push(&mailbox->in, letter);
         pthread_cond_signal(&mailbox->changed);
     }
-    pthread_mutex_unlock(&mailbox->lock);
     return closed ? PACKET_CLOSED : letter ? PACKET_NONE : PACKET_AGAIN;
 }
 
@@ -89,18 +87,16 @@ bool mailbox_collect(struct mailbox *mailbox, struct packet *out)
 
 void mailbox_cancel(struct mailbox *mailbox)
 {
-    pthread_mutex_lock(&mailbox->lock);
+    MUTEX_GUARD(&mailbox->lock);
     mailbox->cancelled = true;
     pthread_cond_signal(&mailbox->changed);
-    pthread_mutex_unlock(&mailbox->lock);
 }
 
 void mailbox_evict(struct mailbox *mailbox)
 {
-    pthread_mutex_lock(&mailbox->lock);
+    MUTEX_GUARD(&mailbox->lock);
     mailbox->evicted = true;
     pthread_cond_signal(&mailbox->changed);
-    pthread_mutex_unlock(&mailbox->lock);
 }
 
 /* Context: the lock. */
@@ -168,35 +164,30 @@ int mailbox_send(struct mailbox *mailbox, enum packet_type type, const uint64_t 
 int mailbox_receive(struct mailbox *mailbox, uint64_t deadline, struct letter **out)
 {
     int rc = 0;
-    pthread_mutex_lock(&mailbox->lock);
+    MUTEX_GUARD(&mailbox->lock);
     while (!rc && !(*out = pop(&mailbox->in)))
         rc = await(mailbox, deadline);
     if (mailbox->in.count == mailbox->depth / 2)
         session_retry(mailbox->session);
-    pthread_mutex_unlock(&mailbox->lock);
     return rc;
 }
 
 void mailbox_close(struct mailbox *mailbox)
 {
-    pthread_mutex_lock(&mailbox->lock);
+    MUTEX_GUARD(&mailbox->lock);
     mailbox->closed = true;
     session_retry(mailbox->session);
-    pthread_mutex_unlock(&mailbox->lock);
 }
 
 void mailbox_linger(struct mailbox *mailbox)
 {
-    pthread_mutex_lock(&mailbox->lock);
+    MUTEX_GUARD(&mailbox->lock);
     while (!mailbox->collected && !await(mailbox, MAILBOX_FOREVER))
         continue;
-    pthread_mutex_unlock(&mailbox->lock);
 }
 
 bool mailbox_is_cancelled(struct mailbox *mailbox)
 {
-    pthread_mutex_lock(&mailbox->lock);
-    const bool cancelled = is_cancelled(mailbox);
-    pthread_mutex_unlock(&mailbox->lock);
-    return cancelled;
+    MUTEX_GUARD(&mailbox->lock);
+    return is_cancelled(mailbox);
 }

@@ -10,22 +10,20 @@
 void quota_join(struct quota_share *share)
 {
     struct quota *const quota = share->quota;
-    pthread_mutex_lock(&quota->lock);
+    MUTEX_GUARD(&quota->lock);
     share->next = quota->shares;
     quota->shares = share;
-    pthread_mutex_unlock(&quota->lock);
 }
 
 void quota_leave(struct quota_share *share)
 {
     struct quota *const quota = share->quota;
-    pthread_mutex_lock(&quota->lock);
+    MUTEX_GUARD(&quota->lock);
     struct quota_share **place = &quota->shares;
     while (*place != share)
         place = &(*place)->next;
     *place = share->next;
     pthread_cond_broadcast(&quota->changed);
-    pthread_mutex_unlock(&quota->lock);
 }
 
 /* Calls that have had one turn, and wait for the next, must not keep each other waiting. */
@@ -63,25 +61,22 @@ static bool may_begin(const struct quota_share *share)
 int quota_take_turn(struct quota_share *share)
 {
     struct quota *const quota = share->quota;
-    pthread_mutex_lock(&quota->lock);
+    MUTEX_GUARD(&quota->lock);
     share->waiting = true;
     while (!(share->has_turn = may_begin(share)) && !mailbox_is_cancelled(share->mailbox)) {
         const struct timespec until = thread_timespec(thread_clock() + LOOK_NS);
         pthread_cond_clockwait(&quota->changed, &quota->lock, CLOCK_MONOTONIC, &until);
     }
     share->waiting = false;
-    const int rc = share->has_turn ? 0 : -ECANCELED;
-    pthread_mutex_unlock(&quota->lock);
-    return rc;
+    return share->has_turn ? 0 : -ECANCELED;
 }
 
 void quota_hold(struct quota_share *share, size_t bytes)
 {
     struct quota *const quota = share->quota;
-    pthread_mutex_lock(&quota->lock);
+    MUTEX_GUARD(&quota->lock);
     share->has_turn = false;
     share->held = bytes;
     share->since = thread_clock();
     pthread_cond_broadcast(&quota->changed);
-    pthread_mutex_unlock(&quota->lock);
 }

@@ -81,9 +81,8 @@ static int await_write_check(struct task *task)
              : 0;
     if (!rc)
         rc = call_await_done(call, MAILBOX_FOREVER);
-    pthread_mutex_lock(&task->server->daemon.lock);
+    MUTEX_GUARD(&task->server->daemon.lock);
     const bool missing = end_write_check(task);
-    pthread_mutex_unlock(&task->server->daemon.lock);
     return rc ? rc : missing && !trusted ? -EROFS : 0;
 }
 
@@ -145,11 +144,10 @@ static void end_task(struct task *task, int rc)
     quota_leave(&call->share);
     mailbox_linger(&call->mailbox);
 
-    pthread_mutex_lock(&task->server->daemon.lock);
+    MUTEX_GUARD(&task->server->daemon.lock);
     (void)end_write_check(task);
     task->state = TASK_ENDED;
     pthread_cond_signal(&task->server->changed);
-    pthread_mutex_unlock(&task->server->daemon.lock);
 }
 
 static void *run_task(void *argument)
@@ -375,13 +373,12 @@ static void answer_ioctl(void *context, fuse_req_t req, unsigned command, const 
 static bool take_write_check(void *context, const struct fuse_in_header *in)
 {
     struct server *const server = context;
-    pthread_mutex_lock(&server->daemon.lock);
+    MUTEX_GUARD(&server->daemon.lock);
     /* Callers whose pid is 0 cannot be told apart, so one SETATTR serves all their checks. */
     bool taken = false;
     for (struct task *task = server->tasks; task; task = task->next)
         if (task->write_check_node == in->nodeid && is_from(task, in))
             taken = end_write_check(task);
-    pthread_mutex_unlock(&server->daemon.lock);
     return taken;
 }
 
@@ -391,11 +388,10 @@ static int graft(void *context, const struct fuse_in_header *in, const char *nam
     struct server *const server = context;
     struct inode *const dir = session_inode(server->session, in->nodeid);
     int rc = -ENODATA;
-    pthread_mutex_lock(&server->daemon.lock);
+    MUTEX_GUARD(&server->daemon.lock);
     for (struct task *task = server->tasks; task && rc == -ENODATA; task = task->next)
         if (is_from(task, in))
             rc = graft_take_entry(&task->call, dir, name, type, out);
-    pthread_mutex_unlock(&server->daemon.lock);
     return rc;
 }
 

@@ -7,11 +7,10 @@
 
 bool export_begin(struct fs *fs)
 {
-    rwlock_lock(&fs->freeze_lock);
+    RWLOCK_GUARD(&fs->freeze_lock);
     rwsem_lock(&fs->writers);
     const bool was_mounted = atomic_exchange(&fs->mounted, true);
     rwsem_unlock(&fs->writers);
-    rwlock_unlock(&fs->freeze_lock);
     return !was_mounted;
 }
 
@@ -29,7 +28,7 @@ void export_lend(struct fs *fs, struct inode *inode)
 /* Context: a reference. The cache has no pages of an inode that it has forgotten. */
 static void forget_pages(struct fs *fs, struct inode *inode)
 {
-    rwlock_lock(&inode->node.lock);
+    RWLOCK_GUARD(&inode->node.lock);
     if (!atomic_load(&inode->lookups)) {
         inode->cache_marks = 0;
         inode->mtime_kept_until = 0;
@@ -40,7 +39,6 @@ static void forget_pages(struct fs *fs, struct inode *inode)
             inode_publish(inode, &attr);
         }
     }
-    rwlock_unlock(&inode->node.lock);
 }
 
 void export_forget(struct fs *fs, struct inode *inode, uint64_t count)
@@ -74,7 +72,7 @@ static bool collect(void *context, struct multilist_item *item)
 void export_end(struct fs *fs)
 {
     struct inode *known = NULL;
-    rwlock_lock(&fs->freeze_lock);
+    RWLOCK_GUARD(&fs->freeze_lock);
     atomic_store(&fs->mounted, false);
     multilist_find(&fs->all, collect, &known);
     while (known) {
@@ -83,7 +81,6 @@ void export_end(struct fs *fs)
         inode->claims = 0;
         export_forget(fs, inode, atomic_load(&inode->lookups));
     }
-    rwlock_unlock(&fs->freeze_lock);
 }
 
 bool export_knows(struct fs *fs, const struct inode *inode)

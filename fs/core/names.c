@@ -94,28 +94,24 @@ int names_tmpfile(struct fs *fs, struct inode *dir, const struct creation *what,
 
 static int add_link(struct fs *fs, struct inode *inode)
 {
+    RWLOCK_GUARD(&inode->node.lock);
     struct node_attr attr;
-    int rc = 0;
-
-    inode_lock(inode, &attr);
+    node_attr_read(&inode->node, &attr);
     if (inode->flags & INODE_LINKABLE) {
         inode->flags ^= INODE_LINKABLE;
         inode->orphan = false;
         statistics_add(&fs->statistics, FS_ORPHANS_GONE, 1);
     } else if (!attr.nlink) {
-        rc = -ENOENT;
+        return -ENOENT;
     } else if (attr.nlink == INT32_MAX) {
-        rc = -EMLINK;
+        return -EMLINK;
     } else if (!counter_charge(&fs->inodes, 1, 0)) {
-        rc = -ENOSPC;
+        return -ENOSPC;
     }
-    if (!rc) {
-        attr.nlink++;
-        inode_commit(fs, inode, &attr, 0);
-        inode_get(inode);
-    }
-    inode_unlock(inode);
-    return rc;
+    attr.nlink++;
+    inode_commit(fs, inode, &attr, 0);
+    inode_get(inode);
+    return 0;
 }
 
 int names_link(struct fs *fs, struct inode *dir, struct name name, struct inode *inode)
@@ -215,7 +211,7 @@ int names_list(struct inode *dir, uint64_t offset, names_visitor *visit, void *c
     if (!inode_is_dir(dir))
         return -ENOTDIR;
 
-    rwlock_lock(&dir->node.lock);
+    RWLOCK_GUARD(&dir->node.lock);
     struct dcache_cursor cursor = {.cookie = offset > AFTER_DOTDOT ? offset : 0};
     bool more = list_dots(dir, offset, visit, context);
     for (const struct dentry *entry; more && (entry = dcache_next(&dir->node, &cursor));) {
@@ -225,6 +221,5 @@ int names_list(struct inode *dir, uint64_t offset, names_visitor *visit, void *c
         more = visit(context, &(struct listed){dentry_name(entry), inode_of(node), node->ino,
                                                attr.mode & S_IFMT, cursor.cookie});
     }
-    rwlock_unlock(&dir->node.lock);
     return 0;
 }

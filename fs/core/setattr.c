@@ -23,16 +23,15 @@ int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *
                                                        .change = change, .progress = progress});
 
     const unsigned fields = change->fields;
-    struct node_attr attr;
     unsigned stamps = 0;
 
-    inode_lock(inode, &attr);
+    RWLOCK_GUARD(&inode->node.lock);
+    struct node_attr attr;
+    node_attr_read(&inode->node, &attr);
     if (fields & CHANGE_SIZE) {
         const int rc = file_truncate(fs, inode, change->size, progress);
-        if (rc) {
-            inode_unlock(inode);
+        if (rc)
             return rc;
-        }
         stamps = fields & CHANGE_MTIME ? 0 : STAMP_MTIME;
     }
     if (fields & CHANGE_MODE) {
@@ -59,7 +58,6 @@ int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *
     if (fields & CHANGE_CTIME)
         stamps |= set_time(&attr, NODE_CTIME, change->ctime) | STAMP_NOT_CTIME;
     inode_commit(fs, inode, &attr, stamps);
-    inode_unlock(inode);
     return 0;
 }
 

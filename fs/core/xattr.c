@@ -27,23 +27,19 @@ static int check_name(const char *name)
 
 ssize_t xattr_get(struct inode *inode, const char *name, void *value, size_t size)
 {
-    ssize_t result = check_name(name);
-    if (result)
-        return result;
+    const int rc = check_name(name);
+    if (rc)
+        return rc;
 
-    rwlock_lock(&inode->node.lock);
+    RWLOCK_GUARD(&inode->node.lock);
     const struct xattr *const xattr = *xattrs_find(&inode->xattrs, name);
-    if (!xattr) {
-        result = -ENODATA;
-    } else if (size && size < xattr->size) {
-        result = -ERANGE;
-    } else {
-        result = xattr->size;
-        if (size)
-            memcpy(value, xattr_value(xattr), xattr->size);
-    }
-    rwlock_unlock(&inode->node.lock);
-    return result;
+    if (!xattr)
+        return -ENODATA;
+    if (size && size < xattr->size)
+        return -ERANGE;
+    if (size)
+        memcpy(value, xattr_value(xattr), xattr->size);
+    return xattr->size;
 }
 
 ssize_t xattr_list(struct inode *inode, bool privileged, char *names, size_t size)

@@ -14,7 +14,7 @@ static int freeze_mounted(struct fs *fs)
 {
     rwsem_lock(&fs->writers);
 
-    struct subtree subtree = {0};
+    AUTO(subtree_end) struct subtree subtree = {0};
     freeze_inode(fs, fs_root(fs));
     int rc = subtree_enter(&subtree, &fs_root(fs)->node, NULL);
     void *unused;
@@ -24,7 +24,6 @@ static int freeze_mounted(struct fs *fs)
         if (inode_is_dir(inode))
             rc = subtree_enter(&subtree, &inode->node, NULL);
     }
-    subtree_end(&subtree);
     return rc;
 }
 
@@ -62,7 +61,7 @@ static int find_heirs(struct fs *fs, struct inode *root, struct map *heirs)
     if (!below_root)
         return 0;
 
-    struct subtree subtree = {0};
+    AUTO(subtree_end) struct subtree subtree = {0};
     int rc = subtree_enter(&subtree, &root->node, NULL);
     void *unused;
     for (const struct dentry *entry; !rc && (entry = subtree_next(&subtree, &unused));) {
@@ -74,7 +73,6 @@ static int find_heirs(struct fs *fs, struct inode *root, struct map *heirs)
             slot->pointer = inode_of(node);
         rc = slot ? subtree_enter(&subtree, node, NULL) : -ENOMEM;
     }
-    subtree_end(&subtree);
     return rc;
 }
 
@@ -137,7 +135,7 @@ static void exchange(struct fs *fs, struct inode *root, bool cached)
 int publish_tree(struct fs *fs, struct inode *root, const struct invalidator *invalidator)
 {
     struct array known = {0};
-    struct map heirs = {0};
+    AUTO(map_free) struct map heirs = {0};
     int rc = find_heirs(fs, root, &heirs);
     if (!rc)
         rc = known_collect(fs, &known);
@@ -150,7 +148,6 @@ int publish_tree(struct fs *fs, struct inode *root, const struct invalidator *in
         hand_down_snapshots(fs, &heirs);
         fs->closed_changes++;
     }
-    map_free(&heirs);
     known_release(fs, &known);
     return rc;
 }

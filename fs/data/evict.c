@@ -241,9 +241,8 @@ static uint64_t settled_bytes(const struct cold *cold)
 
 static void tell_waiters(struct evictor *evictor)
 {
-    pthread_mutex_lock(&evictor->lock);
+    MUTEX_GUARD(&evictor->lock);
     pthread_cond_broadcast(&evictor->room);
-    pthread_mutex_unlock(&evictor->lock);
 }
 
 /* Eviction starts above high and ends at low. */
@@ -363,9 +362,8 @@ static void call(struct evictor *evictor)
 
 static void evict_wake(struct evictor *evictor)
 {
-    pthread_mutex_lock(&evictor->lock);
+    MUTEX_GUARD(&evictor->lock);
     call(evictor);
-    pthread_mutex_unlock(&evictor->lock);
 }
 
 int evict_start(struct store *store)
@@ -414,21 +412,16 @@ static bool has_room(struct cold *cold, bool urgent)
 
 int evict_await_room(struct evictor *evictor, bool urgent)
 {
-    int rc = 0;
-
     /* Only a pass that begins after this call can say that there is no room. */
-    pthread_mutex_lock(&evictor->lock);
+    MUTEX_GUARD(&evictor->lock);
     for (uint64_t awaited = 0; !has_room(evictor->cold, urgent);) {
-        if (awaited && evictor->ended >= awaited && evictor->stuck) {
-            rc = -ENOSPC;
-            break;
-        }
+        if (awaited && evictor->ended >= awaited && evictor->stuck)
+            return -ENOSPC;
         if (evictor->ended >= awaited) {
             awaited = evictor->begun + 1;
             call(evictor);
         }
         pthread_cond_wait(&evictor->room, &evictor->lock);
     }
-    pthread_mutex_unlock(&evictor->lock);
-    return rc;
+    return 0;
 }

@@ -121,13 +121,12 @@ static bool arena_grow(struct pages *pages, struct arena *arena)
     for (unsigned i = 0; i < CHUNK_WORDS; i++)
         chunk->free[i] = i ? UINT64_MAX : UINT64_MAX << 1;
 
-    rwlock_lock(&arena->lock);
+    RWLOCK_GUARD(&arena->lock);
     cds_list_add_tail(&chunk->open, &arena->open);
     cds_list_add_tail(&chunk->untrimmed, &arena->untrimmed);
     arena->empty++;
     arena->chunks++;
     add_available(arena, CHUNK_USABLE);
-    rwlock_unlock(&arena->lock);
     return true;
 }
 
@@ -156,7 +155,7 @@ static unsigned arena_take(struct arena *arena, char **out, unsigned count)
         return 0;
 
     unsigned got = 0;
-    rwlock_lock(&arena->lock);
+    RWLOCK_GUARD(&arena->lock);
     while (got < count && !cds_list_empty(&arena->open)) {
         struct chunk *const chunk = cds_list_entry(arena->open.next, struct chunk, open);
         arena->empty -= chunk->available == CHUNK_USABLE;
@@ -172,7 +171,6 @@ static unsigned arena_take(struct arena *arena, char **out, unsigned count)
             cds_list_del_init(&chunk->open);
     }
     add_available(arena, -(int64_t)got);
-    rwlock_unlock(&arena->lock);
     return got;
 }
 

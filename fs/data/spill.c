@@ -27,8 +27,7 @@ int spill_open(struct spill *spill, int fd)
 
 void spill_close(struct spill *spill)
 {
-    if (spill->fd >= 0)
-        close(spill->fd);
+    fd_close(&spill->fd);
     array_free(&spill->words);
 }
 
@@ -59,9 +58,8 @@ static struct spill_word *word_at(const struct spill *spill, size_t at)
 int spill_alloc(struct spill *spill, size_t length, uint64_t *offset)
 {
     const unsigned units = units_in(length);
-    int rc = -ENOMEM;
 
-    rwlock_lock(&spill->lock);
+    RWLOCK_GUARD(&spill->lock);
     for (size_t *at = &spill->hints[units - 1];
          *at < spill->words.count || array_grow(&spill->words, sizeof(struct spill_word), 1);
          ++*at) {
@@ -72,12 +70,10 @@ int spill_alloc(struct spill *spill, size_t length, uint64_t *offset)
             word->used |= run_of(units, first);
             word->stale &= ~word->used;
             *offset = ((uint64_t)*at * WORD_UNITS + first) * SPILL_UNIT;
-            rc = 0;
-            break;
+            return 0;
         }
     }
-    rwlock_unlock(&spill->lock);
-    return rc;
+    return -ENOMEM;
 }
 
 void spill_free(struct spill *spill, uint64_t offset, size_t length)
@@ -85,14 +81,13 @@ void spill_free(struct spill *spill, uint64_t offset, size_t length)
     const size_t at = offset / SPILL_UNIT / WORD_UNITS;
     const uint64_t run = run_of(units_in(length), offset / SPILL_UNIT % WORD_UNITS);
 
-    rwlock_lock(&spill->lock);
+    RWLOCK_GUARD(&spill->lock);
     word_at(spill, at)->used &= ~run;
     word_at(spill, at)->stale |= run;
     for (unsigned i = 0; i < SPILL_EXTENT_UNITS; i++)
         spill->hints[i] = MIN(spill->hints[i], at);
     spill->stale_start = MIN(spill->stale_start, at);
     spill->stale_end = MAX(spill->stale_end, at + 1);
-    rwlock_unlock(&spill->lock);
 }
 
 static int transfer(const struct spill *spill, bool writing, char *bytes, size_t length,

@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "base/tsan.h"
 
 #define NOTIFY_RESEND 7 /* Linux 6.9 */
@@ -89,8 +90,7 @@ static bool spawn(const int streams[3], bool shared, pid_t *pid)
 static void close_each(const int *fds, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (fds[i] >= 0)
-            close(fds[i]);
+        fd_close(&fds[i]);
 }
 
 static bool start(struct guard *guard, int original, bool may_clone)

@@ -73,11 +73,10 @@ int notifier_check(const struct session *session, struct error *error)
 {
     if (session->kernel_flags & INIT_HAS_RESEND)
         return 0;
-    const int clone = session_clone_connection(session);
+    AUTO(fd_close) const int clone = session_clone_connection(session);
     if (clone < 0)
         return error_set(error, -EOPNOTSUPP,
                          "before Linux 6.9 this needs a daemon that can open /dev/fuse");
-    close(clone);
     return 0;
 }
 
@@ -95,7 +94,7 @@ static void run_as_own_guard(struct delivery *delivery)
     int lifeline[2];
     struct guard_post *const post = delivery->post = malloc(sizeof *post);
     if (post && !pipe2(lifeline, O_CLOEXEC)) {
-        const int cloned = session_clone_connection(delivery->session);
+        AUTO(fd_close) const int cloned = session_clone_connection(delivery->session);
         post->lifeline = delivery->pipe = lifeline[0];
         post->connection = delivery->connection =
             cloned < 0 ? delivery->session->connection : cloned;
@@ -104,8 +103,6 @@ static void run_as_own_guard(struct delivery *delivery)
         run_notifier(delivery);
         close(lifeline[0]);
         close(lifeline[1]);
-        if (cloned >= 0)
-            close(cloned);
     }
     free(post);
 }

@@ -7,6 +7,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
+
 /* Without a watch, a daemon that takes longer than this is thought to be serving still. */
 #define UNWATCHED_MS 10000
 
@@ -46,8 +48,6 @@ bool ending_force(const struct ending *ending)
 
 void ending_close(const struct ending *ending)
 {
-    if (ending->watch >= 0)
-        close(ending->watch);
-    if (ending->process >= 0)
-        close(ending->process);
+    fd_close(&ending->watch);
+    fd_close(&ending->process);
 }

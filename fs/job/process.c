@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
+
 sigset_t process_ending_signals(void)
 {
     sigset_t set;
@@ -40,14 +42,12 @@ int process_await(int fd)
     };
     const sigset_t ending = process_ending_signals();
     pthread_sigmask(SIG_BLOCK, &ending, NULL);
-    const int signals = signalfd(-1, &ending, SFD_CLOEXEC);
+    AUTO(fd_close) const int signals = signalfd(-1, &ending, SFD_CLOEXEC);
 
     struct pollfd events[] = {{.fd = fd, .events = POLLIN}, {.fd = signals, .events = POLLIN}};
     int number;
     while (!(number = process_pending_end()) && !events[0].revents)
         (void)poll(events, 2, signals < 0 ? RECHECK_MILLISECONDS : -1);
-    if (signals >= 0)
-        close(signals);
     return number;
 }
 
@@ -90,11 +90,9 @@ void process_leave_job(void)
      * a client in another group.
      */
     (void)setpgid(0, 0);
-    const int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (terminal >= 0) {
+    AUTO(fd_close) const int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (terminal >= 0)
         (void)ioctl(terminal, TIOCNOTTY);
-        close(terminal);
-    }
     (void)signal(SIGTTOU, SIG_IGN); /* in case the terminal is there and /dev/tty is not */
 }
 

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "base/host/host.h"
 #include "fs/job/process.h"
 
@@ -70,8 +71,7 @@ static void aide_end(const struct aide *aide)
         (void)kill(aide->pid, SIGKILL);
         (void)waitpid(aide->pid, NULL, 0);
     }
-    if (aide->channel >= 0)
-        close(aide->channel);
+    fd_close(&aide->channel);
 }
 
 /* When sent a signal's number, the witness answers with that signal's sender, or -1 if not pending.
@@ -293,6 +293,5 @@ void relay_end(struct relay *relay)
         relay->interrupted |= is_interrupt(relay, &received, is_witnessed(relay, &received));
     aide_end(&relay->deputy);
     aide_end(&relay->witness);
-    if (relay->terminal >= 0)
-        close(relay->terminal);
+    fd_close(&relay->terminal);
 }

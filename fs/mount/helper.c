@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "base/text.h"
 
 static bool find_in(const char *directories, char out[PATH_MAX])
@@ -88,22 +89,19 @@ static int run(const char *const arguments[], int channel, struct error *said)
     if (!helper_find(program))
         return error_set(said, -ENOENT, "it is not installed");
 
-    const int output = memfd_create(HELPER_NAME, MFD_CLOEXEC);
+    AUTO(fd_close) const int output = memfd_create(HELPER_NAME, MFD_CLOEXEC);
     pid_t pid = 0;
-    int rc = output < 0 ? -errno : spawn(program, arguments, channel, output, &pid);
+    const int rc = output < 0 ? -errno : spawn(program, arguments, channel, output, &pid);
     if (rc < 0) {
         (void)error_system(said, rc, "cannot run %s", error_quote(program).text);
-    } else {
-        int status = 0;
-        const bool reaped = TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) >= 0;
-        read_complaint(output, said);
-        /* A program that uses the library may reap its children itself. Silence is then success. */
-        if (reaped ? status != 0 : *said->text != '\0')
-            rc = -EPERM;
+        return -EPERM;
     }
-    if (output >= 0)
-        close(output);
-    return rc < 0 ? -EPERM : 0;
+
+    int status = 0;
+    const bool reaped = TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) >= 0;
+    read_complaint(output, said);
+    /* A program that uses the library may reap its children itself. Silence is then success. */
+    return (reaped ? status != 0 : *said->text != '\0') ? -EPERM : 0;
 }
 
 static int receive_descriptor(int channel)

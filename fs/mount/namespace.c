@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "fs/mount/diagnosis.h"
 
 enum {
@@ -21,12 +22,8 @@ enum {
 
 static int write_setting(int process, const char *name, const char *text)
 {
-    const int fd = openat(process, name, O_WRONLY | O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    const int rc = write(fd, text, strlen(text)) < 0 ? -errno : 0;
-    close(fd);
-    return rc;
+    AUTO(fd_close) const int fd = openat(process, name, O_WRONLY | O_CLOEXEC);
+    return fd < 0 || write(fd, text, strlen(text)) < 0 ? -errno : 0;
 }
 
 /* Maps to itself every id that the caller's namespace has, which takes privilege. */
@@ -95,7 +92,7 @@ static int enter(int process, const int channel[2])
 
 int namespace_enter(struct error *error)
 {
-    const int process = open("/proc/self", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO(fd_close) const int process = open("/proc/self", O_PATH | O_DIRECTORY | O_CLOEXEC);
     int channel[2];
     int rc;
     if (process < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) < 0) {
@@ -105,8 +102,6 @@ int namespace_enter(struct error *error)
         close(channel[0]);
         close(channel[1]);
     }
-    if (process >= 0)
-        close(process);
     if (rc == 0)
         return 0;
     diagnosis_namespace(rc, error);

@@ -10,6 +10,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "base/host/mounts.h"
 #include "fs/mount/diagnosis.h"
 #include "fs/mount/helper.h"
@@ -117,8 +118,7 @@ int route_abort(const char *path, dev_t device)
     (void)snprintf(control, sizeof control, "/sys/fs/fuse/connections/%u/abort", minor(device));
     const int fd = open(control, O_WRONLY | O_CLOEXEC);
     const bool written = fd >= 0 && write(fd, "1", 1) == 1;
-    if (fd >= 0)
-        close(fd);
+    fd_close(&fd);
     /* A forced unmount aborts the connection even if it then finds the mount busy. */
     return written || !umount2(path, UMOUNT_NOFOLLOW | MNT_FORCE) || errno == EBUSY ? 0 : -errno;
 }

@@ -74,10 +74,8 @@ static struct sockaddr_un address_of(struct key key, unsigned slot)
 
 static bool is_serving(struct save_lock *save_lock)
 {
-    (void)pthread_mutex_lock(&save_lock->lock);
-    const bool serving = route_is_mounted(save_lock->connection);
-    (void)pthread_mutex_unlock(&save_lock->lock);
-    return serving;
+    MUTEX_GUARD(&save_lock->lock);
+    return route_is_mounted(save_lock->connection);
 }
 
 static void *answer_callers(void *context)
@@ -119,8 +117,7 @@ static int listen_at(struct key key)
 static void release(struct save_lock *save_lock)
 {
     for (unsigned kind = 0; kind < KEY_KINDS; kind++)
-        if (save_lock->listeners[kind].fd >= 0)
-            (void)close(save_lock->listeners[kind].fd);
+        fd_close(&save_lock->listeners[kind].fd);
     free(save_lock);
 }
 
@@ -156,9 +153,8 @@ int save_lock_take(const struct target *target, int connection, struct save_lock
 
 void save_lock_depart(struct save_lock *save_lock)
 {
-    (void)pthread_mutex_lock(&save_lock->lock);
+    MUTEX_GUARD(&save_lock->lock);
     save_lock->connection = -1;
-    (void)pthread_mutex_unlock(&save_lock->lock);
 }
 
 void save_lock_free(struct save_lock *save_lock)
@@ -194,23 +190,20 @@ static bool could_save(int fd, const struct location *location, const struct sta
 /* Returns ANSWER_WAIT or an error. Anything else means that nothing is owed. */
 static int ask(struct sockaddr_un address, const struct location *location, const struct stat *dir)
 {
-    const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    AUTO(fd_close) const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0) /* where sockets are forbidden, nobody can hold the lock either */
         return errno == EMFILE || errno == ENFILE || errno == ENOMEM ? -errno : 0;
 
-    int rc = 0;
-    if (!connect(fd, (const struct sockaddr *)&address, sizeof address) &&
-        could_save(fd, location, dir)) {
-        struct pollfd watched = {.fd = fd, .events = POLLIN};
-        const int ready = poll(&watched, 1, SILENCE_MS);
-        unsigned char answer;
-        if (ready <= 0)
-            rc = ready ? ANSWER_WAIT : -ETIMEDOUT;
-        else if (recv(fd, &answer, 1, 0) == 1)
-            rc = answer;
-    }
-    (void)close(fd);
-    return rc;
+    if (connect(fd, (const struct sockaddr *)&address, sizeof address) ||
+        !could_save(fd, location, dir))
+        return 0;
+
+    struct pollfd watched = {.fd = fd, .events = POLLIN};
+    const int ready = poll(&watched, 1, SILENCE_MS);
+    if (ready <= 0)
+        return ready ? ANSWER_WAIT : -ETIMEDOUT;
+    unsigned char answer;
+    return recv(fd, &answer, 1, 0) == 1 ? answer : 0;
 }
 
 /* Returns -ETIMEDOUT if a daemon is silent. */

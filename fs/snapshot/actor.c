@@ -11,7 +11,6 @@ void actor_free(struct actor *actor)
 {
     array_free(&actor->groups);
     map_free(&actor->covered);
-    actor->covered = (struct map){0};
     array_free(&actor->where);
 }
 

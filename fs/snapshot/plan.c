@@ -33,7 +33,7 @@ static int add_live(struct plan *plan, struct position live)
 /* Freezes the live tree, and adds a pair for each of its directories. */
 static int survey(struct plan *plan, struct inode *top)
 {
-    struct subtree subtree = {0};
+    AUTO(subtree_end) struct subtree subtree = {0};
     struct position at = {.inode = top};
     int rc = 0;
     do {
@@ -49,7 +49,6 @@ static int survey(struct plan *plan, struct inode *top)
         if ((at.entry = rc ? NULL : subtree_next(&subtree, &parent)))
             at = (struct position){inode_of(dentry_node(at.entry)), at.entry, (uintptr_t)parent};
     } while (at.entry);
-    subtree_end(&subtree);
     return rc;
 }
 
@@ -216,7 +215,7 @@ static int plan_subdirectory(struct plan *plan, struct position saved, struct ed
 
 static int plan_names(struct plan *plan, struct inode *saved_top)
 {
-    struct subtree subtree = {0};
+    AUTO(subtree_end) struct subtree subtree = {0};
     int rc = subtree_enter(&subtree, &saved_top->node, companion_of(0));
     size_t previous = 0;
     void *parent;
@@ -234,7 +233,6 @@ static int plan_names(struct plan *plan, struct inode *saved_top)
             rc = subtree_enter(&subtree, &saved.inode->node, companion_of(index));
         }
     }
-    subtree_end(&subtree);
     return rc ? rc : revise_kept_names(plan);
 }
 

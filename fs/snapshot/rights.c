@@ -14,14 +14,13 @@ static int refuse(const struct plan *plan, int rc, size_t index, const struct de
         while (plan_pair(plan, plan_pair(plan, index)->live.parent)->covered)
             index = plan_pair(plan, index)->live.parent;
     }
-    struct array path = {0};
+    AUTO(array_free) struct array path = {0};
     if (!plan_path(plan, index, true, &path) && entry) {
         array_append_text(&path, "/");
         array_append_text(&path, entry->name);
     }
     if (!path.failed && path.count > strlen("./"))
         array_append_text(&plan->actor->where, path.bytes + strlen("./"));
-    array_free(&path);
     return rc;
 }
 

@@ -30,13 +30,12 @@ static int tell_path(const struct plan *plan, size_t index, const struct invalid
     if (length >= PATH_MAX)
         return 0;
 
-    struct array path = {0};
+    AUTO(array_free) struct array path = {0};
     int rc = plan_path(plan, index, false, &path);
     const struct pair *const pair = plan_pair(plan, index);
     if (!rc)
         rc = invalidator->stale_path(invalidator->context, pair->moves ? NULL : pair->target,
                                      path.bytes);
-    array_free(&path);
     return rc;
 }
 

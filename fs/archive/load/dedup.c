@@ -234,7 +234,6 @@ void dedup_forget(struct dedup *dedup)
         inode_put(dedup->fs, origins[i].inode);
     array_free(&dedup->origins);
     map_free(&dedup->by_hash);
-    dedup->by_hash = (struct map){0};
 }
 
 uint64_t dedup_longest_file(uint64_t size)

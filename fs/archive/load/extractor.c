@@ -335,7 +335,8 @@ static int set_acl(struct extractor *extractor, struct inode *inode, bool access
     struct postponed *const postponed = access ? NULL : postpone(extractor, inode);
     if (!access && !postponed)
         return -ENOMEM;
-    struct array now = {0}, *const acl = access ? &now : &postponed->default_acl;
+    AUTO(array_free) struct array now = {0};
+    struct array *const acl = access ? &now : &postponed->default_acl;
     extractor->default_acls -= acl->count;
     array_free(acl);
     int rc = facl_admit(value, size, &extractor->identity, acl);
@@ -343,7 +344,6 @@ static int set_acl(struct extractor *extractor, struct inode *inode, bool access
         return -ENOSPC;
     if (!rc && access)
         rc = set_xattr(extractor->fs, inode, XATTR_ACL_ACCESS, now.bytes, now.count);
-    array_free(&now);
     return rc;
 }
 

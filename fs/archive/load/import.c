@@ -241,13 +241,10 @@ static int import_name(struct importing *self, const char *name)
     if (!S_ISREG(mode) && !S_ISDIR(mode))
         return send_member(self, -1, name, S_ISLNK(mode) ? self->chunk : NULL, &attributes);
 
+    AUTO(fd_close)
     const int fd =
         openat(self->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    const int rc = send_member(self, fd, name, NULL, &attributes);
-    (void)close(fd);
-    return rc;
+    return fd < 0 ? -errno : send_member(self, fd, name, NULL, &attributes);
 }
 
 static int import_levels(struct importing *self)
@@ -291,8 +288,7 @@ int import_directory(struct reader *reader, int fd)
         pop(self);
     for (struct original *next; (next = map_drain(&self->linked));)
         free(next);
-    if (self->fd >= 0)
-        (void)close(self->fd);
+    fd_close(&self->fd);
     array_free(&self->path);
     free(self);
     return rc;

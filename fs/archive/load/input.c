@@ -253,8 +253,7 @@ void input_free(struct input *input)
 {
     if (!input)
         return;
-    if (input->spool >= 0)
-        (void)close(input->spool);
+    fd_close(&input->spool);
     codec_free(input->codec);
     free(input);
 }

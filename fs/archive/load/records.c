@@ -157,7 +157,7 @@ static int send_xattr(struct reader *reader, struct record record, bool from_bsd
 {
     const bool access = !strcmp(record.key, "SCHILY.acl.access");
     const bool base64 = text_begins(record.key, BSD_XATTR);
-    struct array made = {0};
+    AUTO(array_free) struct array made = {0};
     int rc = 0;
     if (base64 || text_begins(record.key, GNU_XATTR)) {
         if (!(rc = unescape(record.key + strlen(base64 ? BSD_XATTR : GNU_XATTR), from_bsdtar,
@@ -171,7 +171,6 @@ static int send_xattr(struct reader *reader, struct record record, bool from_bsd
     } else if (!strcmp(record.key, "RHT.security.selinux")) {
         rc = reader_xattr(reader, "security.selinux", record.value, record.size);
     }
-    array_free(&made);
     return rc;
 }
 

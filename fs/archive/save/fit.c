@@ -74,7 +74,7 @@ static int enter(struct subtree *subtree, struct inode *dir, uintptr_t length)
 
 static int add_tree(struct needs *needs, struct inode *root)
 {
-    struct subtree subtree = {0};
+    AUTO(subtree_end) struct subtree subtree = {0};
     int rc = add_name(needs, root);
     if (!rc && inode_is_dir(root))
         rc = enter(&subtree, root, strlen("./"));
@@ -86,7 +86,6 @@ static int add_tree(struct needs *needs, struct inode *root)
         if (!(rc = add_name(needs, inode)) && inode_is_dir(inode))
             rc = enter(&subtree, inode, length);
     }
-    subtree_end(&subtree);
     map_free(&needs->seen);
     return rc;
 }

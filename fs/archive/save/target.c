@@ -14,6 +14,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/thread.h"
+
 struct target {
     struct location location;
     char directory[PATH_MAX]; /* location's directory at target_open(), as a path */
@@ -97,8 +99,7 @@ static int draft_name(const struct target *target, struct draft *draft)
 
 static void draft_close(const struct target *target, struct draft *draft)
 {
-    if (draft->fd >= 0)
-        (void)close(draft->fd);
+    fd_close(&draft->fd);
     if (draft->named)
         (void)unlinkat(target->location.dir, draft->name, 0);
 }
@@ -246,11 +247,9 @@ static int commit(const struct target *target, struct draft *draft)
     draft->named = false;
 
     /* Not every directory can be opened or synced, and either version of the file is whole. */
-    const int dir = openat(at->dir, ".", O_RDONLY | O_CLOEXEC);
-    if (dir >= 0) {
+    AUTO(fd_close) const int dir = openat(at->dir, ".", O_RDONLY | O_CLOEXEC);
+    if (dir >= 0)
         (void)fsync(dir);
-        (void)close(dir);
-    }
     return 0;
 }
 
@@ -309,15 +308,13 @@ int target_save(struct target *target, struct fs *fs, const struct meter *meter,
         return poll(&(struct pollfd){.fd = target->stream}, 1, 0) > 0 ? fail(target, -EPIPE, error)
                                                                       : 0;
 
-    int rc = 0;
-    (void)pthread_mutex_lock(&target->lock);
-    if (!is_current(target, fs)) {
-        struct save save = {.fs = fs, .top = fs_root(fs), .meter = meter, .size = target->size};
-        rc = target_replace(target, write_directly, &save, error);
-        target->saved = !rc && !fstatat(at->dir, at->name, &target->saved_file, 0);
-        target->saved_count = save.change_count;
-    }
-    (void)pthread_mutex_unlock(&target->lock);
+    MUTEX_GUARD(&target->lock);
+    if (is_current(target, fs))
+        return 0;
+    struct save save = {.fs = fs, .top = fs_root(fs), .meter = meter, .size = target->size};
+    const int rc = target_replace(target, write_directly, &save, error);
+    target->saved = !rc && !fstatat(at->dir, at->name, &target->saved_file, 0);
+    target->saved_count = save.change_count;
     return rc;
 }
 
@@ -364,8 +361,7 @@ void target_close(struct target *target)
 {
     if (!target)
         return;
-    if (target_is_stream(target))
-        (void)close(target->stream);
+    fd_close(&target->stream);
     location_close(&target->location);
     free(target);
 }

@@ -64,15 +64,14 @@ bool autogroup_isolate(struct autogroup *autogroup)
 static bool step_aside(void)
 {
     const bool leader = getsid(0) == getpid();
+    AUTO(fd_close)
     const int group =
         leader || may_leave_session() ? open("/proc/self/autogroup", O_WRONLY | O_CLOEXEC) : -1;
     if (group < 0)
         return true;
     /* The kernel takes ten such writes a second, from everybody. */
-    const bool done =
-        (leader || lead_session()) && (write(group, NICE, sizeof NICE - 1) > 0 || errno != EAGAIN);
-    close(group);
-    return done;
+    return (leader || lead_session()) &&
+           (write(group, NICE, sizeof NICE - 1) > 0 || errno != EAGAIN);
 }
 
 void autogroup_review(struct autogroup *autogroup, pid_t caller)

@@ -434,7 +434,6 @@ void loop_stop(struct loop *loop)
         free(loop->workers[i].buffer);
         free(loop->workers[i].scratch);
     }
-    if (loop->stop >= 0)
-        close(loop->stop);
+    fd_close(&loop->stop);
     free(loop);
 }

@@ -40,11 +40,10 @@ static int borrow_file(const struct prefetch_order *order)
     if (number < 0 || !host_number(path, "Tgid:", 10, &process))
         return -1;
 
-    const int handle = (int)syscall(SYS_pidfd_open, process, 0);
+    AUTO(fd_close) const int handle = (int)syscall(SYS_pidfd_open, process, 0);
     if (handle < 0)
         return -1;
     const int fd = (int)syscall(SYS_pidfd_getfd, handle, number, 0);
-    close(handle);
     if (fd < 0 || is_ordered(fd, order))
         return fd;
     close(fd);
@@ -64,7 +63,7 @@ static bool was_evicted(int fd, const struct prefetch_order *order)
 static bool obey(const struct prefetch_order *order)
 {
     const uint64_t deadline = thread_clock() + ORDER_NS;
-    const int fd = borrow_file(order);
+    AUTO(fd_close) const int fd = borrow_file(order);
     if (fd < 0)
         return false;
 
@@ -73,7 +72,6 @@ static bool obey(const struct prefetch_order *order)
         while (done < order->length && thread_clock() < deadline &&
                !readahead(fd, (off_t)(order->offset + done), MIN(STEP_BYTES, order->length - done)))
             done += STEP_BYTES;
-    close(fd);
     return done >= order->length;
 }
 
