@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <glib.h>
+#include <stdio.h>
 
 size_t text_printable(const char *text)
 {
@@ -8,4 +9,14 @@ size_t text_printable(const char *text)
     if (!g_unichar_validate(character) || g_unichar_iscntrl(character))
         return 0;
     return (size_t)g_unichar_to_utf8(character, NULL);
+}
+
+struct formatted text_format(const char *format, ...)
+{
+    struct formatted out;
+    va_list values;
+    va_start(values, format);
+    (void)vsnprintf(out.text, sizeof out.text, format, values);
+    va_end(values);
+    return out;
 }

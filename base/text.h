@@ -1,4 +1,4 @@
-/* Tests on text. They allocate nothing. */
+/* Testing and formatting text. Nothing here allocates. */
 #pragma once
 
 #include <string.h>
@@ -7,3 +7,10 @@
 size_t text_printable(const char *text);
 
 #define text_begins(text, prefix) (!strncmp(text, prefix, strlen(prefix)))
+
+struct formatted {
+    char text[512];
+};
+
+/* sprintf() for short text, which is cut to fit. Use as text_format(...).text in an argument. */
+struct formatted text_format(const char *format, ...) __attribute__((format(printf, 1, 2)));

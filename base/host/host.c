@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/cleanup.h"
+#include "base/text.h"
 
 bool host_line(const char *path, const char *prefix, char *out, size_t size)
 {
@@ -80,10 +81,9 @@ long host_field(const char *path, unsigned spaces)
 
 bool host_find_id(const char *database, const char *name, uint64_t *out)
 {
-    char prefix[LOGIN_NAME_MAX + 2];
     char rest[256];
-    if (snprintf(prefix, sizeof prefix, "%s:", name) >= (int)sizeof prefix ||
-        !host_line(database, prefix, rest, sizeof rest))
+    if (strlen(name) > LOGIN_NAME_MAX ||
+        !host_line(database, text_format("%s:", name).text, rest, sizeof rest))
         return false;
     const char *const password_end = strchr(rest, ':');
     return password_end && parse_number(password_end + 1, 10, out);

@@ -2,6 +2,7 @@
 
 #include "base/cleanup.h"
 #include "base/host/mounts.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -74,9 +75,8 @@ void location_close(struct location *location)
 
 void location_directory(const struct location *location, char out[PATH_MAX])
 {
-    char link[32];
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", location->dir);
-    const ssize_t length = readlink(link, out, PATH_MAX);
+    const struct formatted link = text_format("/proc/self/fd/%d", location->dir);
+    const ssize_t length = readlink(link.text, out, PATH_MAX);
     out[length > 0 && length < PATH_MAX ? length : 0] = '\0';
 }
 

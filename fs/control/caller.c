@@ -19,17 +19,6 @@
 #define TRIES 8
 #define PAUSE_US 1000
 
-struct proc_path {
-    char text[48];
-};
-
-static struct proc_path proc_path(pid_t pid, const char *file)
-{
-    struct proc_path path;
-    (void)snprintf(path.text, sizeof path.text, "/proc/%d/%s", pid, file);
-    return path;
-}
-
 static bool is_in_proc(const struct caller *caller)
 {
     return caller->pid && host_proc_is_ours();
@@ -42,14 +31,6 @@ static bool is_file_id(const char *line, uint32_t id)
     return last && strtoul(last, NULL, 10) == id;
 }
 
-static int add_group(struct actor *actor, gid_t gid)
-{
-    gid_t *const place = array_grow(&actor->groups, sizeof gid, 1);
-    if (place)
-        *place = gid;
-    return place ? 0 : -ENOMEM;
-}
-
 static int add_groups(struct actor *actor, const char *list)
 {
     int rc = 0;
@@ -57,7 +38,7 @@ static int add_groups(struct actor *actor, const char *list)
         const gid_t gid = (gid_t)strtoul(list, &end, 10);
         if (end == list)
             break;
-        rc = add_group(actor, gid);
+        rc = array_push(&actor->groups, &gid, sizeof gid);
     }
     return rc;
 }
@@ -65,14 +46,14 @@ static int add_groups(struct actor *actor, const char *list)
 /* Returns -ESRCH if the process does not have the request's ids, as when its pid was reused. */
 static int read_groups(const struct caller *caller, struct actor *actor)
 {
-    FILE *const status = fopen(proc_path(caller->pid, "status").text, "re");
+    FILE *const status = fopen(text_format("/proc/%d/status", caller->pid).text, "re");
     if (!status)
         return -errno;
 
     unsigned confirmed = 0;
     char *line = NULL;
     size_t capacity = 0;
-    int rc = add_group(actor, caller->gid);
+    int rc = array_push(&actor->groups, &caller->gid, sizeof caller->gid);
     while (!rc && getline(&line, &capacity, status) > 0) {
         if (text_begins(line, "Uid:"))
             confirmed += is_file_id(line, caller->uid);
@@ -136,9 +117,8 @@ static int add_wait(struct view *view, struct inode *dir, struct name name)
                    : -ENOMEM;
     uint64_t secret = thread_clock();
     (void)!getrandom(&secret, sizeof secret, GRND_NONBLOCK);
-    char unused[32];
-    (void)snprintf(unused, sizeof unused, ".rcufs-%" PRIx64, secret);
-    return invalidation_add_name(&view->waits, dir, name_of(unused));
+    const struct formatted unused = text_format(".rcufs-%" PRIx64, secret);
+    return invalidation_add_name(&view->waits, dir, name_of(unused.text));
 }
 
 static int add_step(struct view *view, struct inode *dir, struct name name, struct step step)
@@ -265,7 +245,7 @@ static int survey(struct view view, pid_t pid, struct error *error)
     for (unsigned try = 0; try < TRIES; try++) {
         if (try)
             usleep(PAUSE_US);
-        rc = pid ? read_steady_table(&view, proc_path(pid, "mountinfo").text, error)
+        rc = pid ? read_steady_table(&view, text_format("/proc/%d/mountinfo", pid).text, error)
                  : read_table(&view, "/proc/self/mountinfo");
         if (!rc && pid && !view.has_top)
             rc = -EXDEV;
@@ -280,8 +260,8 @@ static bool shares_mounts(pid_t pid)
 {
     struct stat ours;
     struct stat theirs;
-    return !stat("/proc/self/ns/mnt", &ours) && !stat(proc_path(pid, "ns/mnt").text, &theirs) &&
-           ours.st_ino == theirs.st_ino;
+    return !stat("/proc/self/ns/mnt", &ours) &&
+           !stat(text_format("/proc/%d/ns/mnt", pid).text, &theirs) && ours.st_ino == theirs.st_ino;
 }
 
 /* Whether a failure to read means that /proc is missing, or closed by hidepid. */
@@ -340,6 +320,6 @@ static bool is_writable_root(void *device, const struct mounts_entry *entry)
 bool caller_can_write_root(const struct caller *caller)
 {
     dev_t device = caller->device;
-    return is_in_proc(caller) &&
-           mounts_read(proc_path(caller->pid, "mountinfo").text, is_writable_root, &device) > 0;
+    return is_in_proc(caller) && mounts_read(text_format("/proc/%d/mountinfo", caller->pid).text,
+                                             is_writable_root, &device) > 0;
 }

@@ -26,10 +26,10 @@ static bool is_read(long call)
 /* The system call in which the thread is blocked, or -1. *fd gets its first argument. */
 static long blocked_call(pid_t thread, int *fd)
 {
-    char path[32];
+    const struct formatted path = text_format("/proc/%d/syscall", thread);
     char line[64];
-    (void)snprintf(path, sizeof path, "/proc/%d/syscall", thread);
-    for (unsigned look = 0; look < LOOKS_MAX && host_line(path, "", line, sizeof line); look++) {
+    for (unsigned look = 0; look < LOOKS_MAX && host_line(path.text, "", line, sizeof line);
+         look++) {
         if (!text_begins(line, "running")) {
             char *arguments;
             const long call = strtol(line, &arguments, 10);
@@ -50,10 +50,9 @@ int caller_state_descriptor(pid_t thread)
 static bool is_reading(pid_t thread, uint64_t ino)
 {
     const int fd = caller_state_descriptor(thread);
-    char path[48];
+    const struct formatted path = text_format("/proc/%d/fdinfo/%d", thread, fd);
     uint64_t found;
-    (void)snprintf(path, sizeof path, "/proc/%d/fdinfo/%d", thread, fd);
-    return fd >= 0 && host_number(path, "ino:", 10, &found) && found == ino;
+    return fd >= 0 && host_number(path.text, "ino:", 10, &found) && found == ino;
 }
 
 bool caller_state_only_reads(pid_t thread, uint64_t ino)
@@ -63,17 +62,15 @@ bool caller_state_only_reads(pid_t thread, uint64_t ino)
     if (is_read(call) || call == SYS_lseek)
         return true;
 
-    char path[48 + NAME_MAX];
-    (void)snprintf(path, sizeof path, "/proc/%d/fdinfo", thread);
-    DIR *const descriptors = opendir(path);
+    DIR *const descriptors = opendir(text_format("/proc/%d/fdinfo", thread).text);
     bool reads = false;
     bool writes = false;
     for (const struct dirent *entry; descriptors && !writes && (entry = readdir(descriptors));) {
         uint64_t found;
         uint64_t flags;
-        (void)snprintf(path, sizeof path, "/proc/%d/fdinfo/%s", thread, entry->d_name);
-        if (host_number(path, "ino:", 10, &found) && found == ino &&
-            host_number(path, "flags:", 8, &flags))
+        const struct formatted path = text_format("/proc/%d/fdinfo/%s", thread, entry->d_name);
+        if (host_number(path.text, "ino:", 10, &found) && found == ino &&
+            host_number(path.text, "flags:", 8, &flags))
             *((flags & O_ACCMODE) == O_RDONLY ? &reads : &writes) = true;
     }
     if (descriptors)
@@ -100,9 +97,7 @@ static bool maps_for_writing(const char *line, const struct file_span *span)
 
 int caller_state_may_store(pid_t thread, const struct file_span *span)
 {
-    char path[32];
-    (void)snprintf(path, sizeof path, "/proc/%d/maps", thread);
-    FILE *const maps = fopen(path, "re");
+    FILE *const maps = fopen(text_format("/proc/%d/maps", thread).text, "re");
     if (!maps)
         return -errno;
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/host/host.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "fs/core/export.h"
 #include "fs/fuse/attribute_cache.h"
@@ -96,12 +97,10 @@ static struct errand *start(const struct request *request)
 static bool waits_for_writer(struct purge *purge)
 {
     const pid_t sender = purge->sender;
-    char path[32];
     char state[16];
-    (void)snprintf(path, sizeof path, "/proc/%d/status", sender);
     if (!sender)
         return false;
-    if (!host_line(path, "State:", state, sizeof state))
+    if (!host_line(text_format("/proc/%d/status", sender).text, "State:", state, sizeof state))
         return thread_clock() - purge->began > UNSEEN_NS;
     const bool was_blocked = purge->was_blocked;
     purge->was_blocked = state[strspn(state, " \t")] == 'D';

@@ -17,14 +17,12 @@
 /* Returns the pid that the notifier's daemon had in its own namespace, or 0. */
 static long daemon_of(long process, dev_t device)
 {
-    char prefix[48];
-    (void)snprintf(prefix, sizeof prefix, "/memfd:" NOTIFIER_LABEL "%u ", minor(device));
+    const struct formatted prefix = text_format("/memfd:" NOTIFIER_LABEL "%u ", minor(device));
     for (int fd = 0; fd <= LABEL_FD_MAX; fd++) {
-        char path[48];
+        const struct formatted path = text_format("/proc/%ld/fd/%d", process, fd);
         char label[80] = "";
-        (void)snprintf(path, sizeof path, "/proc/%ld/fd/%d", process, fd);
-        if (readlink(path, label, sizeof label - 1) > 0 && text_begins(label, prefix))
-            return strtol(label + strlen(prefix), NULL, 10);
+        if (readlink(path.text, label, sizeof label - 1) > 0 && text_begins(label, prefix.text))
+            return strtol(label + strlen(prefix.text), NULL, 10);
     }
     return 0;
 }
@@ -32,14 +30,12 @@ static long daemon_of(long process, dev_t device)
 /* Returns the pid that its parent has in that parent's own namespace, 0 if none, or -1. */
 static long parent_of(long process)
 {
-    char path[48];
     char pids[256];
     uint64_t parent;
-    (void)snprintf(path, sizeof path, "/proc/%ld/status", process);
-    if (!host_number(path, "PPid:", 10, &parent))
+    if (!host_number(text_format("/proc/%ld/status", process).text, "PPid:", 10, &parent))
         return -1;
-    (void)snprintf(path, sizeof path, "/proc/%ld/status", (long)parent);
-    if (!host_line(path, "NStgid:", pids, sizeof pids))
+    if (!host_line(text_format("/proc/%ld/status", (long)parent).text, "NStgid:", pids,
+                   sizeof pids))
         return 0;
     const char *const last = strrchr(pids, '\t');
     return strtol(last ? last : pids, NULL, 10);
@@ -47,10 +43,9 @@ static long parent_of(long process)
 
 static bool is_stranded(long process, dev_t device)
 {
-    char path[48];
+    const struct formatted path = text_format("/proc/%ld/comm", process);
     char name[32];
-    (void)snprintf(path, sizeof path, "/proc/%ld/comm", process);
-    if (!host_line(path, "", name, sizeof name) || strcmp(name, NOTIFIER_NAME) != 0)
+    if (!host_line(path.text, "", name, sizeof name) || strcmp(name, NOTIFIER_NAME) != 0)
         return false;
     const long daemon = daemon_of(process, device);
     const long parent = parent_of(process);

@@ -11,6 +11,7 @@
 
 #include "base/cleanup.h"
 #include "base/host/host.h"
+#include "base/text.h"
 #include "fs/job/process.h"
 
 enum {
@@ -32,10 +33,9 @@ static bool take(int number, siginfo_t *out)
 
 static bool has_resumed(pid_t pid)
 {
-    char path[32];
+    const struct formatted path = text_format("/proc/%d/status", pid);
     char state[2];
-    (void)snprintf(path, sizeof path, "/proc/%d/status", pid);
-    return host_line(path, "State:\t", state, sizeof state) && g_ascii_toupper(*state) != 'T';
+    return host_line(path.text, "State:\t", state, sizeof state) && g_ascii_toupper(*state) != 'T';
 }
 
 /* Forks as fork() does. The aide gets that signal when this process is gone. */
@@ -159,10 +159,9 @@ static void await_deputy(struct relay *relay)
 
 static bool may_have_children(pid_t pid)
 {
-    char path[64];
-    (void)snprintf(path, sizeof path, "/proc/%d/task/%d/children", pid, pid);
+    const struct formatted path = text_format("/proc/%d/task/%d/children", pid, pid);
     g_autofree char *children = NULL;
-    return !g_file_get_contents(path, &children, NULL, NULL) || *children;
+    return !g_file_get_contents(path.text, &children, NULL, NULL) || *children;
 }
 
 static void follow_split(struct relay *relay)

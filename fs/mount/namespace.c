@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/cleanup.h"
+#include "base/text.h"
 #include "fs/mount/diagnosis.h"
 
 enum {
@@ -29,9 +30,7 @@ static int write_setting(int process, const char *name, const char *text)
 /* Maps to itself every id that the caller's namespace has, which takes privilege. */
 static int map_all(int process, const char *name)
 {
-    char path[32];
-    (void)snprintf(path, sizeof path, "/proc/self/%s", name);
-    FILE *const own = fopen(path, "re");
+    FILE *const own = fopen(text_format("/proc/self/%s", name).text, "re");
     if (!own)
         return -errno;
 
@@ -50,9 +49,7 @@ static int map_all(int process, const char *name)
 
 static int map_one(int process, const char *name, unsigned id)
 {
-    char map[32];
-    (void)snprintf(map, sizeof map, "%u %u 1\n", id, id);
-    return write_setting(process, name, map);
+    return write_setting(process, name, text_format("%u %u 1\n", id, id).text);
 }
 
 /* Root in a container keeps its reach over other users' files only if they are mapped too. */

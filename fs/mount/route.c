@@ -12,6 +12,7 @@
 
 #include "base/cleanup.h"
 #include "base/host/mounts.h"
+#include "base/text.h"
 #include "fs/mount/diagnosis.h"
 #include "fs/mount/helper.h"
 
@@ -114,9 +115,9 @@ int route_by_descriptor(int fd, struct error *error)
 
 int route_abort(const char *path, dev_t device)
 {
-    char control[64];
-    (void)snprintf(control, sizeof control, "/sys/fs/fuse/connections/%u/abort", minor(device));
-    const int fd = open(control, O_WRONLY | O_CLOEXEC);
+    const struct formatted control =
+        text_format("/sys/fs/fuse/connections/%u/abort", minor(device));
+    const int fd = open(control.text, O_WRONLY | O_CLOEXEC);
     const bool written = fd >= 0 && write(fd, "1", 1) == 1;
     fd_close(&fd);
     /* A forced unmount aborts the connection even if it then finds the mount busy. */

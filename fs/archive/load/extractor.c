@@ -45,32 +45,28 @@ void extractor_explain(struct error *error, const char *source, const char *path
         (void)error_set(error, -EIO, "cannot load %s: %s", error_quote(source).text, reason);
 }
 
-static const char *name_limit(struct fs *fs, char *text, size_t size)
+static struct formatted name_limit(struct fs *fs)
 {
     struct fs_usage usage;
     fs_usage(fs, &usage);
-    char detail[96] = "";
-    if (usage.inodes >= usage.nr_inodes) {
-        (void)snprintf(text, size, "no space left: it does not fit in nr_inodes=%" PRIu64,
-                       usage.nr_inodes);
-    } else if (usage.spill_error && usage.peak < usage.size) {
-        (void)snprintf(text, size, "cannot write to the spill directory: %s",
-                       strerror_r(-usage.spill_error, detail, sizeof detail));
-    } else {
-        if (usage.mem)
-            (void)snprintf(detail, sizeof detail, ",mem=%" PRIu64, usage.mem);
-        (void)snprintf(text, size, "no space left: it does not fit in size=%" PRIu64 "%s",
-                       usage.size, detail);
-    }
-    return text;
+    char cause[96];
+    if (usage.inodes >= usage.nr_inodes)
+        return text_format("no space left: it does not fit in nr_inodes=%" PRIu64, usage.nr_inodes);
+    if (usage.spill_error && usage.peak < usage.size)
+        return text_format("cannot write to the spill directory: %s",
+                           strerror_r(-usage.spill_error, cause, sizeof cause));
+    const struct formatted mem = text_format(",mem=%" PRIu64, usage.mem);
+    return text_format("no space left: it does not fit in size=%" PRIu64 "%s", usage.size,
+                       usage.mem ? mem.text : "");
 }
 
 int extractor_fail(struct extractor *extractor, int rc)
 {
     char text[160];
+    const struct formatted limit = name_limit(extractor->fs);
     const char *reason = strerror_r(-rc, text, sizeof text);
     if (rc == -ENOSPC)
-        reason = name_limit(extractor->fs, text, sizeof text);
+        reason = limit.text;
     else if (rc == -EXDEV)
         reason = "a member's path or hard link contains '..'";
     else if (rc == -ELOOP)

@@ -26,9 +26,7 @@ static void add_record(struct pax *pax, const char *key, const void *value, size
     for (size_t limit = 10; length >= limit; limit *= 10)
         length++;
 
-    char number[24];
-    (void)snprintf(number, sizeof number, "%zu ", length);
-    array_append_text(&pax->records, number);
+    array_append_text(&pax->records, text_format("%zu ", length).text);
     array_append_text(&pax->records, key);
     array_append_text(&pax->records, "=");
     array_append(&pax->records, value, size);
@@ -42,9 +40,7 @@ static void add_text(struct pax *pax, const char *key, const char *text)
 
 static void add_number(struct pax *pax, const char *key, uint64_t value)
 {
-    char text[24];
-    (void)snprintf(text, sizeof text, "%" PRIu64, value);
-    add_text(pax, key, text);
+    add_text(pax, key, text_format("%" PRIu64, value).text);
 }
 
 static void add_time(struct pax *pax, const char *key, struct timespec time)
@@ -57,10 +53,8 @@ static void add_time(struct pax *pax, const char *key, struct timespec time)
             time.tv_nsec = NSEC_PER_SEC - time.tv_nsec;
         }
     }
-    char text[48];
-    (void)snprintf(text, sizeof text, "%s%" PRIu64 ".%09ld", time.tv_sec < 0 ? "-" : "", seconds,
-                   time.tv_nsec);
-    add_text(pax, key, text);
+    const char *const sign = time.tv_sec < 0 ? "-" : "";
+    add_text(pax, key, text_format("%s%" PRIu64 ".%09ld", sign, seconds, time.tv_nsec).text);
 }
 
 void pax_add_xattr(struct pax *pax, const char *name, const void *value, size_t size)

@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "base/thread.h"
 
 struct target {
@@ -88,10 +89,9 @@ static int draft_name(const struct target *target, struct draft *draft)
 {
     if (draft->named)
         return 0;
-    char path[32];
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", draft->fd);
+    const struct formatted path = text_format("/proc/self/fd/%d", draft->fd);
     if (linkat(draft->fd, "", target->location.dir, draft->name, AT_EMPTY_PATH) &&
-        linkat(AT_FDCWD, path, target->location.dir, draft->name, AT_SYMLINK_FOLLOW))
+        linkat(AT_FDCWD, path.text, target->location.dir, draft->name, AT_SYMLINK_FOLLOW))
         return -errno;
     draft->named = true;
     return 0;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/host/host.h"
+#include "base/text.h"
 #include "base/thread.h"
 
 /* Requests in a tick. A slower caller spends little of its time on trips. */
@@ -30,9 +31,7 @@ bool colocation_is_reversible(void)
 static long cpu_of(pid_t thread)
 {
     /* Under task/, or the kernel would add up the times of all its process's threads. */
-    char path[64];
-    (void)snprintf(path, sizeof path, "/proc/%d/task/%d/stat", thread, thread);
-    return host_field(path, 37);
+    return host_field(text_format("/proc/%d/task/%d/stat", thread, thread).text, 37);
 }
 
 /* The governor, the caller and its worker may all be running. */

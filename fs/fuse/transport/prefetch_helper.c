@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/host/host.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "fs/fuse/caller_state.h"
 #include "fs/fuse/transport/prefetch.h"
@@ -33,11 +34,10 @@ static bool is_ordered(int fd, const struct prefetch_order *order)
 /* Returns a copy of the descriptor that the thread is reading, or -1. */
 static int borrow_file(const struct prefetch_order *order)
 {
-    char path[48];
     uint64_t process;
-    (void)snprintf(path, sizeof path, "/proc/%" PRIu64 "/status", order->thread);
+    const struct formatted path = text_format("/proc/%" PRIu64 "/status", order->thread);
     const int number = caller_state_descriptor((pid_t)order->thread);
-    if (number < 0 || !host_number(path, "Tgid:", 10, &process))
+    if (number < 0 || !host_number(path.text, "Tgid:", 10, &process))
         return -1;
 
     AUTO(fd_close) const int handle = (int)syscall(SYS_pidfd_open, process, 0);
