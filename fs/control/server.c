@@ -10,6 +10,7 @@
 #include "fs/control/commands/commands.h"
 #include "fs/control/flush.h"
 #include "fs/control/graft.h"
+#include "fs/core/inode_node.h"
 #include "fs/core/names.h"
 #include "fs/fuse/request.h"
 
@@ -226,9 +227,7 @@ static bool has_room(const struct server *server, const struct control_command *
 
 static bool is_delegate(const struct session *session, uid_t uid)
 {
-    struct stat root;
-    inode_stat(fs_root(session->fs), &root);
-    return session->config.delegate && uid == root.st_uid;
+    return session->config.delegate && uid == inode_attr(fs_root(session->fs)).uid;
 }
 
 static int check_command(const struct session *session, const struct fuse_in_header *from,
@@ -353,15 +352,14 @@ static void answer_ioctl(void *context, fuse_req_t req, unsigned command, const 
     if (command == CONTROL_EXCHANGE) {
         exchange(server, req, in);
     } else if (command == CONTROL_HELLO) {
-        struct stat itself;
-        inode_stat(session_inode(server->session, request->in->nodeid), &itself);
+        const struct inode *const itself = session_inode(server->session, request->in->nodeid);
         const struct control_hello hello = {.magic = CONTROL_MAGIC,
                                             .version = CONTROL_VERSION,
                                             .is_daemon = server->session->config.daemon,
                                             .is_root = request->in->nodeid == FUSE_ROOT_ID,
                                             .pid = (uint32_t)getpid(),
                                             .caller = request->in->pid,
-                                            .gid = itself.st_gid,
+                                            .gid = inode_attr(itself).gid,
                                             .pid_namespace = server->pid_namespace};
 
         fuse_reply_ioctl(req, 0, &hello, sizeof hello);

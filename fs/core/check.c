@@ -85,8 +85,7 @@ static bool count_inode(void *context, struct multilist_item *item)
     struct recount *const recount = context;
     const struct inode *const inode = inode_of_item(item);
     const struct node *const node = &inode->node;
-    struct node_attr attr;
-    node_attr_read(node, &attr);
+    const struct node_attr attr = inode_attr(inode);
 
     if (S_ISDIR(attr.mode))
         count_entries(recount, node, &attr);
@@ -107,14 +106,12 @@ static bool compare_inode(void *context, struct multilist_item *item)
     const struct node *const node = &inode->node;
     const bool root = inode_is_dir(inode) && node->parent == node;
     const uint64_t names = count(recount, &recount->names, node, 0) + root;
-    struct node_attr attr;
-    node_attr_read(node, &attr);
 
     expect(recount, node->ino, "the reference count", node->refs,
            names + inode->lookups + map_number(&recount->snapshots, (uintptr_t)inode));
     expect(recount, node->ino, "whether it is an orphan", inode->orphan, !names);
     expect(recount, node->ino, "the number of names",
-           inode_is_dir(inode) ? !inode->orphan : attr.nlink, names);
+           inode_is_dir(inode) ? !inode->orphan : inode_attr(inode).nlink, names);
     recount->inodes += MAX(names, 1);
 
     const struct block *block;

@@ -102,8 +102,7 @@ int directory_make_inode(struct fs *fs, const struct inode *dir, const struct no
 
 void directory_drop_link(struct fs *fs, struct inode *inode)
 {
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
+    struct node_attr attr = inode_attr(inode);
     if (inode_is_dir(inode) || attr.nlink == 1) {
         inode_orphan(fs, inode, &attr);
     } else {

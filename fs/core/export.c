@@ -33,8 +33,7 @@ static void forget_pages(struct fs *fs, struct inode *inode)
         inode->cache_marks = 0;
         inode->mtime_kept_until = 0;
         if (inode->cached_holes) {
-            struct node_attr attr;
-            node_attr_read(&inode->node, &attr);
+            struct node_attr attr = inode_attr(inode);
             ranges_clear(&fs->tree.pool, &inode->cached_holes);
             inode_publish(inode, &attr);
         }

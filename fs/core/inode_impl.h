@@ -53,9 +53,7 @@ static inline struct inode *inode_of_item(struct multilist_item *item)
 /* Whether it has no name. Takes no lock. */
 static inline bool inode_is_removed(const struct inode *inode)
 {
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
-    return !attr.nlink;
+    return !inode_attr(inode).nlink;
 }
 
 /* Locks it and reads its attributes. */

@@ -21,4 +21,12 @@ static inline bool inode_is_dir(const struct inode *inode)
     return inode_node(inode)->kind == NODE_DIRECTORY;
 }
 
+/* Takes no lock: see node_attr_read(). */
+static inline struct node_attr inode_attr(const struct inode *inode)
+{
+    struct node_attr attr;
+    node_attr_read(inode_node(inode), &attr);
+    return attr;
+}
+
 void attr_to_stat(uint64_t ino, const struct node_attr *attr, struct stat *out);

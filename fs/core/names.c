@@ -95,8 +95,7 @@ int names_tmpfile(struct fs *fs, struct inode *dir, const struct creation *what,
 static int add_link(struct fs *fs, struct inode *inode)
 {
     RWLOCK_GUARD(&inode->node.lock);
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
+    struct node_attr attr = inode_attr(inode);
     if (inode->flags & INODE_LINKABLE) {
         inode->flags ^= INODE_LINKABLE;
         inode->orphan = false;
@@ -216,10 +215,9 @@ int names_list(struct inode *dir, uint64_t offset, names_visitor *visit, void *c
     bool more = list_dots(dir, offset, visit, context);
     for (const struct dentry *entry; more && (entry = dcache_next(&dir->node, &cursor));) {
         struct node *const node = dentry_node(entry);
-        struct node_attr attr;
-        node_attr_read(node, &attr);
-        more = visit(context, &(struct listed){dentry_name(entry), inode_of(node), node->ino,
-                                               attr.mode & S_IFMT, cursor.cookie});
+        more = visit(context,
+                     &(struct listed){dentry_name(entry), inode_of(node), node->ino,
+                                      inode_attr(inode_of(node)).mode & S_IFMT, cursor.cookie});
     }
     return 0;
 }

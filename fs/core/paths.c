@@ -52,8 +52,7 @@ static int keep_name(struct paths *paths, const struct inode *dir, struct name n
 
 static uint32_t name_count(const struct inode *inode)
 {
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
+    const struct node_attr attr = inode_attr(inode);
     return inode_is_dir(inode) ? !!attr.nlink : attr.nlink;
 }
 

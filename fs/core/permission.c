@@ -5,8 +5,7 @@
 bool permission_allows(struct inode *inode, const struct acl_stranger *who, unsigned wanted)
 {
     RWLOCK_GUARD(&inode->node.lock);
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
+    const struct node_attr attr = inode_attr(inode);
     const struct xattr *const acl = *xattrs_find(&inode->xattrs, XATTR_ACL_ACCESS);
     if (attr.uid == who->uid)
         return true;

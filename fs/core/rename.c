@@ -69,8 +69,7 @@ static int find_names(struct fs *fs, struct move *move)
 
 static int make_whiteout(struct fs *fs, const struct renaming *how, struct inode **out)
 {
-    struct node_attr attr;
-    node_attr_read(&how->from_dir->node, &attr);
+    struct node_attr attr = inode_attr(how->from_dir);
     const struct creation what = {.mode = S_IFCHR, .uid = how->uid, .gid = how->gid};
     return directory_make_inode(fs, how->from_dir, &attr, &what, out);
 }
@@ -85,8 +84,7 @@ static void touch(struct fs *fs, struct inode *inode)
 
 static void touch_directory(struct fs *fs, struct inode *dir, int subdirectories)
 {
-    struct node_attr attr;
-    node_attr_read(&dir->node, &attr);
+    struct node_attr attr = inode_attr(dir);
     attr.nlink += (uint32_t)subdirectories;
     dcache_tidy(&fs->tree, &dir->node);
     inode_commit(fs, dir, &attr, STAMP_MTIME);

@@ -26,8 +26,7 @@ int inode_change(struct fs *fs, struct inode *inode, const struct inode_change *
     unsigned stamps = 0;
 
     RWLOCK_GUARD(&inode->node.lock);
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
+    struct node_attr attr = inode_attr(inode);
     if (fields & CHANGE_SIZE) {
         const int rc = file_truncate(fs, inode, change->size, progress);
         if (rc)

@@ -117,8 +117,7 @@ static void exchange(struct fs *fs, struct inode *root, bool cached)
 {
     struct inode *const live = fs_root(fs);
     struct node_attr old_attr;
-    struct node_attr new_attr;
-    node_attr_read(&root->node, &new_attr);
+    struct node_attr new_attr = inode_attr(root);
 
     struct dentry *entry;
     for (uint32_t row = 0; (entry = dcache_each(&root->node, &row));)
@@ -158,9 +157,7 @@ int publish_tree(struct fs *fs, struct inode *root, const struct invalidator *in
  */
 static void unname(struct fs *fs, struct inode *file)
 {
-    struct node_attr attr;
-    node_attr_read(&file->node, &attr);
-    if (attr.nlink > 1 || known_is_killed(file))
+    if (inode_attr(file).nlink > 1 || known_is_killed(file))
         directory_drop_link(fs, file);
 }
 

@@ -84,9 +84,7 @@ static int copy_rewound(struct rebuilding *rebuilding, struct inode *from,
 static int counterpart(struct rebuilding *rebuilding, struct inode *from, struct inode **out)
 {
     const struct history *const history = log_history(rebuilding->choice->log, from->node.ino);
-    struct node_attr attr;
-    node_attr_read(&from->node, &attr);
-    if (!history && (inode_is_dir(from) || attr.nlink == 1)) {
+    if (!history && (inode_is_dir(from) || inode_attr(from).nlink == 1)) {
         if (!rebuilding->may_share || inode_is_dir(from) || export_knows(rebuilding->fs, from))
             return copy_rewound(rebuilding, from, NULL, true, out);
         inode_get(*out = from);
@@ -149,8 +147,7 @@ static int fill(struct rebuilding *rebuilding, struct unfilled dir)
         at = reversal.next;
     }
 
-    struct node_attr attr;
-    node_attr_read(&dir.to->node, &attr);
+    struct node_attr attr = inode_attr(dir.to);
     attr.nlink =
         2 + (uint32_t)(rebuilding->unfilled.count - queued); /* one for each subdirectory */
     inode_publish(dir.to, &attr);

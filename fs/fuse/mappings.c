@@ -10,6 +10,7 @@
 #include "fs/core/export.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
+#include "fs/core/inode_node.h"
 #include "fs/core/known.h"
 #include "fs/fuse/caller_state.h"
 #include "fs/fuse/errand.h"
@@ -211,14 +212,12 @@ static int may_store(struct request *request, const struct inode *inode, uint64_
         return -EWOULDWAIT;
     struct look *look = (struct look *)request->errand;
     if (!look) {
-        struct stat attributes;
-        inode_stat(inode, &attributes);
         if (!(look = malloc(sizeof *look)))
             return -ENOMEM;
-        *look = (struct look){
-            .thread = thread,
-            .span = {request->session->config.device, attributes.st_ino, offset, offset + size},
-            .began = thread_clock()};
+        *look = (struct look){.thread = thread,
+                              .span = {request->session->config.device, inode_node(inode)->ino,
+                                       offset, offset + size},
+                              .began = thread_clock()};
         if (!errand_start(request->session, &look->errand, look_at_caller))
             return -EAGAIN;
         request->errand = &look->errand;

@@ -11,6 +11,7 @@
 #include "fs/core/export.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
+#include "fs/core/inode_node.h"
 #include "fs/core/known.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/caller_state.h"
@@ -80,10 +81,8 @@ int writeback_refusal(const struct request *request, struct inode *inode)
      * After a reply that could not be cached, a read at the end of the file sends the same request.
      * A request that has waited for space has been found to be a write's already.
      */
-    struct stat attributes;
-    inode_stat(inode, &attributes);
     const pid_t thread = session_caller(session, request->in);
-    if (!request->space_until && thread && caller_state_only_reads(thread, attributes.st_ino))
+    if (!request->space_until && thread && caller_state_only_reads(thread, inode_node(inode)->ino))
         return 0;
     return session->closed ? -ENOTCONN : session->full ? -ENOSPC : -ENOMEM;
 }
@@ -267,10 +266,8 @@ void writeback_note_change(const struct request *request)
 
     /* Nothing tells of a close(2), but it leaves a small file clean. The next write marks it again.
      */
-    struct stat attributes;
-    inode_stat(inode, &attributes);
-    if (attributes.st_blocks && attributes.st_size < ONE_PASS_BYTES &&
-        export_unmark(inode, CACHE_MAYBE_DIRTY))
+    const struct node_attr attr = inode_attr(inode);
+    if (attr.blocks && attr.size < ONE_PASS_BYTES && export_unmark(inode, CACHE_MAYBE_DIRTY))
         attribute_cache_expire(session, inode);
     /* The writer may be waiting for this very reply. */
     writeback_review(session);

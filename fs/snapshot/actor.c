@@ -43,11 +43,7 @@ bool actor_may(const struct actor *actor, struct inode *inode, unsigned wanted)
 
 bool actor_owns(const struct actor *actor, const struct inode *inode)
 {
-    if (!actor_is_limited(actor))
-        return true;
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
-    return attr.uid == actor->uid;
+    return !actor_is_limited(actor) || inode_attr(inode).uid == actor->uid;
 }
 
 int actor_check_read(const struct actor *actor, struct inode *inode)
@@ -56,8 +52,7 @@ int actor_check_read(const struct actor *actor, struct inode *inode)
     if (!cover && !actor_is_limited(actor))
         return 0;
 
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
+    const struct node_attr attr = inode_attr(inode);
     const bool empty = attr.size == (S_ISDIR(attr.mode) ? 2 * DIRECTORY_ENTRY_SIZE : 0);
     if (cover & COVER_HIDDEN && !empty)
         return -EBUSY;
@@ -68,12 +63,8 @@ int actor_check_read(const struct actor *actor, struct inode *inode)
 
 int actor_check_copy(const struct actor *actor, struct inode *inode)
 {
-    if (actor_is_limited(actor)) {
-        struct node_attr attr;
-        node_attr_read(&inode->node, &attr);
-        if (S_ISCHR(attr.mode) || S_ISBLK(attr.mode))
-            return -EPERM;
-    }
+    if (actor_is_limited(actor) && (S_ISCHR(inode_mode(inode)) || S_ISBLK(inode_mode(inode))))
+        return -EPERM;
     return actor_check_read(actor, inode);
 }
 
@@ -97,8 +88,7 @@ void actor_adopt(const struct actor *actor, struct fs *fs, struct inode *copy)
         }
     }
 
-    struct node_attr attr;
-    node_attr_read(&copy->node, &attr);
+    struct node_attr attr = inode_attr(copy);
     const bool keeps_group = is_in((void *)actor, attr.gid);
     if (attr.uid == actor->uid && keeps_group)
         return;

@@ -95,9 +95,7 @@ static int copy_as_actor(struct copying *copying, struct inode *from, struct ino
 static int copy_or_link(struct copying *copying, struct inode *from, struct inode **out)
 {
     freeze_inode(copying->fs, from);
-    struct node_attr attr;
-    node_attr_read(&from->node, &attr);
-    if (inode_is_dir(from) || attr.nlink == 1)
+    if (inode_is_dir(from) || inode_attr(from).nlink == 1)
         return copy_as_actor(copying, from, out);
 
     struct map_slot *const slot = map_at(&copying->linked, from->node.ino);

@@ -89,9 +89,7 @@ static int restore(struct plan *plan, struct inode *saved, enum copy_purpose pur
 
 static bool has_several_names(const struct inode *file)
 {
-    struct node_attr attr;
-    node_attr_read(&file->node, &attr);
-    return attr.nlink > 1;
+    return inode_attr(file).nlink > 1;
 }
 
 static int remember(struct plan *plan, const struct inode *file, struct inode *match)

@@ -64,9 +64,7 @@ static int check_edit(const struct plan *plan, const struct edit *edit)
         return -EBUSY;
     if (actor_owns(plan->actor, edit->old) || actor_owns(plan->actor, pair->live.inode))
         return 0;
-    struct node_attr attr;
-    node_attr_read(&pair->live.inode->node, &attr);
-    return attr.mode & S_ISVTX ? -EPERM : 0;
+    return inode_attr(pair->live.inode).mode & S_ISVTX ? -EPERM : 0;
 }
 
 static bool is_far_over(struct counter *counter)

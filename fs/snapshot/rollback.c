@@ -125,13 +125,9 @@ static void apply_pair(const struct plan *plan, size_t index)
     if (!live || (pair->target && !pair->model && !pair->edited))
         return;
 
-    struct node_attr attr;
-    struct node_attr saved = {.nlink = 2};
-    if (pair->saved.inode)
-        node_attr_read(&pair->saved.inode->node, &saved);
     lock_pair(plan, index);
-    node_attr_read(&live->node, &attr);
-    attr.nlink = saved.nlink;
+    struct node_attr attr = inode_attr(live);
+    attr.nlink = pair->saved.inode ? inode_attr(pair->saved.inode).nlink : 2;
     if (pair->edited)
         dcache_tidy(&plan->fs->tree, &live->node);
     if (!pair->target) {

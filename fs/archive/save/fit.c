@@ -54,8 +54,7 @@ static int add_data(struct needs *needs, const struct data *data)
 
 static int add_name(struct needs *needs, struct inode *inode)
 {
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
+    const struct node_attr attr = inode_attr(inode);
     if (S_ISSOCK(attr.mode))
         return 0;
     needs->inodes++;

@@ -153,9 +153,7 @@ static void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const c
     const struct session *const session = fuse_req_userdata(req);
     struct inode *const inode = session_inode(session, id);
     if (!strcmp(name, XATTR_ACL_ACCESS)) {
-        struct stat attributes;
-        inode_stat(inode, &attributes);
-        flags = setid_group_is_unearned(req, &attributes) ? XATTR_DROP_SETGID : 0;
+        flags = setid_group_is_unearned(req, inode) ? XATTR_DROP_SETGID : 0;
         export_mark(inode, CACHE_NEW_MODE);
     }
     request_reply(req, xattr_set(session->fs, inode, name, value, size, flags));

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "fs/core/inode.h"
+#include "fs/core/inode_node.h"
 #include "fs/core/setattr.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/ops/ops.h"
@@ -21,9 +22,7 @@ static int set_flags(fuse_req_t req, struct inode *inode, struct numbering bits,
         wanted->fsx_projid || wanted->fsx_cowextsize)
         return -EOPNOTSUPP;
     /* Before Linux 5.13 nobody has checked this. */
-    struct stat attributes;
-    inode_stat(inode, &attributes);
-    if (fuse_req_ctx(req)->uid && fuse_req_ctx(req)->uid != attributes.st_uid)
+    if (fuse_req_ctx(req)->uid && fuse_req_ctx(req)->uid != inode_attr(inode).uid)
         return -EPERM;
     const struct inode_change change = {
         .fields = CHANGE_FLAGS,

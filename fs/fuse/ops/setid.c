@@ -26,10 +26,10 @@ static bool caller_is_in(void *req, uint32_t gid)
     return false;
 }
 
-bool setid_group_is_unearned(fuse_req_t req, const struct stat *attributes)
+bool setid_group_is_unearned(fuse_req_t req, const struct inode *inode)
 {
-    return attributes->st_mode & S_ISGID && fuse_req_ctx(req)->uid &&
-           !caller_is_in(req, attributes->st_gid);
+    const struct node_attr attr = inode_attr(inode);
+    return attr.mode & S_ISGID && fuse_req_ctx(req)->uid && !caller_is_in(req, attr.gid);
 }
 
 static bool caller_owns_or_writes(fuse_req_t req, struct inode *inode)
@@ -38,13 +38,13 @@ static bool caller_owns_or_writes(fuse_req_t req, struct inode *inode)
     return !uid || permission_allows(inode, &(struct acl_stranger){uid, caller_is_in, req}, W_OK);
 }
 
-static unsigned drops_for(fuse_req_t req, const struct stat *attributes)
+static unsigned drops_for(fuse_req_t req, const struct inode *inode)
 {
-    const mode_t mode = attributes->st_mode;
-    if (S_ISDIR(mode))
+    const mode_t mode = inode_mode(inode);
+    if (S_ISDIR(mode) || !(mode & (S_ISUID | S_ISGID)))
         return 0;
     return (mode & S_ISUID || (mode & S_ISGID && mode & S_IXGRP) ? CHANGE_DROP_SETID : 0U) |
-           (setid_group_is_unearned(req, attributes) ? CHANGE_DROP_SETGID : 0U);
+           (setid_group_is_unearned(req, inode) ? CHANGE_DROP_SETGID : 0U);
 }
 
 /*
@@ -59,9 +59,7 @@ unsigned setid_drops(fuse_req_t req, struct inode *inode)
     if (!empty && !(raw->valid & FATTR_KILL_SUIDGID))
         return 0;
 
-    struct stat attributes;
-    inode_stat(inode, &attributes);
-    const unsigned drops = drops_for(req, &attributes);
+    const unsigned drops = drops_for(req, inode);
     return drops && empty && !caller_owns_or_writes(req, inode) ? 0 : drops;
 }
 
@@ -69,9 +67,7 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
 {
     if (!fuse_req_ctx(req)->uid)
         return;
-    struct stat attributes;
-    inode_stat(inode, &attributes);
-    const unsigned drops = drops_for(req, &attributes);
+    const unsigned drops = drops_for(req, inode);
     if (!drops || caller_owns_or_writes(req, inode))
         return;
 
@@ -79,7 +75,7 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
     const struct session *const session = fuse_req_userdata(req);
     (void)inode_change(session->fs, inode, &(struct inode_change){.fields = drops}, NULL);
     export_mark(inode, CACHE_NEW_MODE);
-    attribute_cache_expire(request_current()->session, inode);
+    attribute_cache_expire(session, inode);
 }
 
 /* From Linux 6.0 the kernel has done this, and it knows the caller's capabilities. */
@@ -92,7 +88,5 @@ mode_t setid_for_creation(fuse_req_t req, mode_t mode)
     if (S_ISDIR(mode) || (mode & (S_ISGID | S_IXGRP)) != (S_ISGID | S_IXGRP) ||
         request->session->greeting.words[1] >= MINOR_OF_LINUX_6_1)
         return mode;
-    struct stat dir;
-    inode_stat(request->claimed[0], &dir);
-    return setid_group_is_unearned(req, &dir) ? mode & ~(mode_t)S_ISGID : mode;
+    return setid_group_is_unearned(req, request->claimed[0]) ? mode & ~(mode_t)S_ISGID : mode;
 }

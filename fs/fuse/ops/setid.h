@@ -1,11 +1,12 @@
 /* When set-id bits go. Under KILLPRIV_V2 the kernel leaves that to the daemon. */
 #pragma once
 
+#include "fs/core/inode_node.h"
 #include "fs/core/setattr.h"
 #include "fs/fuse/request.h"
 
 /* Whether the file is set-group-id, and the caller neither in that group nor privileged. */
-bool setid_group_is_unearned(fuse_req_t req, const struct stat *attributes);
+bool setid_group_is_unearned(fuse_req_t req, const struct inode *inode);
 
 /* The CHANGE_DROP_* that a SETATTR asks for, unless its caller has shown no right to them. */
 unsigned setid_drops(fuse_req_t req, struct inode *inode);
