@@ -1,4 +1,4 @@
-/* Background threads, and the clock that they wait by. */
+/* Background threads and processes, and the clock that they wait by. */
 #pragma once
 
 #include <pthread.h>
@@ -10,6 +10,12 @@
 
 /* Starts a thread with a small stack and every signal blocked. name has at most 15 bytes. */
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+/*
+ * Runs this program again, in a process group of its own and with every signal blocked. Its only
+ * descriptors are copies of the count streams, numbered from 0. Returns its pid, or 0.
+ */
+pid_t thread_spawn_self(const char *const arguments[], const int *streams, int count);
 
 /* What a clock says, in nanoseconds. */
 uint64_t thread_read_clock(clockid_t clock);

@@ -17,7 +17,7 @@ static void *run_errand(void *argument)
 
 bool errand_start(struct session *session, struct errand *errand, void (*run)(struct errand *))
 {
-    *errand = (struct errand){.run = run, .session = session};
+    *errand = (struct errand){.run = run, .session = session, .began = thread_clock()};
     session->errands++;
     if (session->has_errands && !thread_start(&errand->thread, "rcufs-errand", run_errand, errand))
         return true;

@@ -13,6 +13,7 @@ struct errand {
     void (*run)(struct errand *errand);
     struct session *session;
     pthread_t thread;
+    uint64_t began; /* thread_clock() */
     atomic_bool done;
 };
 

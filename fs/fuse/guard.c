@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/cleanup.h"
+#include "base/thread.h"
 #include "base/tsan.h"
 
 #define NOTIFY_RESEND 7 /* Linux 6.9 */
@@ -62,31 +63,6 @@ int guard_main(const char *kind)
     return EXIT_SUCCESS;
 }
 
-/* The descriptors become its standard streams. Only SIGKILL reaches it, and only if sent to it. */
-static bool spawn(const int streams[3], bool shared, pid_t *pid)
-{
-    char name[] = GUARD_NAME;
-    char kind[] = KIND_SHARED;
-    char cloned[] = "cloned";
-    sigset_t all;
-    sigfillset(&all);
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawnattr_init(&attributes);
-    bool ok =
-        !posix_spawnattr_setsigmask(&attributes, &all) &&
-        !posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
-    for (int i = 0; i < 3; i++)
-        ok = ok && !posix_spawn_file_actions_adddup2(&actions, streams[i], i);
-    ok = ok && !posix_spawn_file_actions_addclosefrom_np(&actions, 3) &&
-         !posix_spawn(pid, "/proc/self/exe", &actions, &attributes,
-                      (char *[]){name, shared ? kind : cloned, NULL}, environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return ok;
-}
-
 static void close_each(const int *fds, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -99,18 +75,18 @@ static bool start(struct guard *guard, int original, bool may_clone)
     int notifiers[] = {-1, -1};
     const int cloned = may_clone ? channel_clone(original) : -1;
     const int connection = cloned < 0 ? fcntl(original, F_DUPFD_CLOEXEC, 0) : cloned;
-    const bool started =
-        connection >= 0 && !pipe2(lifeline, O_CLOEXEC) && !pipe2(notifiers, O_CLOEXEC) &&
-        spawn((int[]){lifeline[0], connection, notifiers[0]}, cloned < 0, &guard->pid);
+    const char *const arguments[] = {GUARD_NAME, cloned < 0 ? KIND_SHARED : "cloned", NULL};
+    /* Only SIGKILL reaches the guard, and only if it is sent to that very process. */
+    if (connection >= 0 && !pipe2(lifeline, O_CLOEXEC) && !pipe2(notifiers, O_CLOEXEC))
+        guard->pid =
+            thread_spawn_self(arguments, (int[]){lifeline[0], connection, notifiers[0]}, 3);
     close_each((int[]){lifeline[0], notifiers[0]}, 2);
-    if (!started) {
+    if (!guard->pid)
         close_each((int[]){lifeline[1], connection, notifiers[1]}, 3);
-        guard->pid = 0;
-    }
     guard->lifeline = lifeline[1];
     guard->connection = connection;
     guard->notifiers = notifiers[1];
-    return started;
+    return guard->pid;
 }
 
 static bool is_dead(const struct guard *guard)

@@ -63,29 +63,28 @@ int invalidation_add_expiry(struct array *invalidations, struct inode *dir, stru
     return add_entry(invalidations, dir, name, EXPIRE_ONLY);
 }
 
-int invalidation_add_inode(struct array *invalidations, struct inode *inode, bool with_pages)
+/* A length of 0 reaches to the end of the file, and a negative offset leaves the pages alone. */
+static int add_pages(struct array *invalidations, struct inode *inode, int64_t offset,
+                     int64_t length)
 {
     struct invalidation *const added =
         add(invalidations, inode, FUSE_NOTIFY_INVAL_INODE, sizeof added->body.inode);
-    if (!added)
-        return -ENOMEM;
-    added->body.inode.off = with_pages ? 0 : -1;
-    return 0;
+    if (added)
+        added->body.inode = (struct fuse_notify_inval_inode_out){.off = offset, .len = length};
+    return added ? 0 : -ENOMEM;
+}
+
+int invalidation_add_inode(struct array *invalidations, struct inode *inode, bool with_pages)
+{
+    return add_pages(invalidations, inode, with_pages ? 0 : -1, 0);
 }
 
 int invalidation_add_range(struct array *invalidations, struct inode *inode, uint64_t start,
                            uint64_t end)
 {
     end = MIN(end, INT64_MAX);
-    if (start >= end)
-        return 0;
-    struct invalidation *const added =
-        add(invalidations, inode, FUSE_NOTIFY_INVAL_INODE, sizeof added->body.inode);
-    if (!added)
-        return -ENOMEM;
-    added->body.inode.off = (int64_t)start;
-    added->body.inode.len = (int64_t)(end - start);
-    return 0;
+    return start < end ? add_pages(invalidations, inode, (int64_t)start, (int64_t)(end - start))
+                       : 0;
 }
 
 static struct invalidation *next(const struct array *invalidations, size_t *at)

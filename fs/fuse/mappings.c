@@ -191,7 +191,6 @@ struct look {
     struct errand errand;
     pid_t thread;
     struct file_span span;
-    uint64_t began;
     int may_store;
 };
 
@@ -216,8 +215,7 @@ static int may_store(struct request *request, const struct inode *inode, uint64_
             return -ENOMEM;
         *look = (struct look){.thread = thread,
                               .span = {request->session->config.device, inode_node(inode)->ino,
-                                       offset, offset + size},
-                              .began = thread_clock()};
+                                       offset, offset + size}};
         if (!errand_start(request->session, &look->errand, look_at_caller))
             return -EAGAIN;
         request->errand = &look->errand;
@@ -225,7 +223,7 @@ static int may_store(struct request *request, const struct inode *inode, uint64_
     if (look->errand.done)
         return look->may_store;
     /* A page fault holds the lock that the errand needs, and read(2) does not. */
-    return thread_clock() - look->began > LOOK_NS ? 1 : -EWOULDWAIT;
+    return thread_clock() - look->errand.began > LOOK_NS ? 1 : -EWOULDWAIT;
 }
 
 /* Returns whether the READ should go on waiting for a sweep. */

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/tsan.h"
+#include "fs/core/export.h"
 
 /*
  * The notifier shares the daemon's memory, so that starting it costs the same however much is
@@ -135,8 +136,7 @@ static int send_from_process(struct session *session, struct array *invalidation
     return rc;
 }
 
-int notifier_send_watched(struct session *session, struct array *invalidations,
-                          _Atomic pid_t *sender)
+static int send_watched(struct session *session, struct array *invalidations, _Atomic pid_t *sender)
 {
     const int rc = invalidations->count ? send_from_process(session, invalidations, sender) : 0;
     if (rc != NOT_SENT)
@@ -148,5 +148,31 @@ int notifier_send_watched(struct session *session, struct array *invalidations,
 int notifier_send(struct session *session, struct array *invalidations)
 {
     _Atomic pid_t sender;
-    return notifier_send_watched(session, invalidations, &sender);
+    return send_watched(session, invalidations, &sender);
+}
+
+static void drop_pages(struct errand *errand)
+{
+    struct page_drop *const drop = (struct page_drop *)errand;
+    drop->rc = send_watched(errand->session, &drop->invalidations, &drop->sender);
+    (void)export_unmark(drop->inode, drop->mark);
+    invalidation_free(errand->session->fs, &drop->invalidations);
+}
+
+struct errand *notifier_drop_pages(struct session *session, struct inode *inode, uint64_t start,
+                                   uint64_t end, unsigned mark)
+{
+    struct array invalidations = {0};
+    struct page_drop *const drop = malloc(sizeof *drop);
+    if (!drop || invalidation_add_range(&invalidations, inode, start, end)) {
+        free(drop);
+        return NULL;
+    }
+    *drop = (struct page_drop){.invalidations = invalidations, .inode = inode, .mark = mark};
+    export_mark(inode, mark);
+    if (errand_start(session, &drop->errand, drop_pages))
+        return &drop->errand;
+    (void)export_unmark(inode, mark);
+    invalidation_free(session->fs, &invalidations);
+    return NULL;
 }

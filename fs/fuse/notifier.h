@@ -10,6 +10,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "fs/fuse/errand.h"
 #include "fs/fuse/invalidation.h"
 
 #define NOTIFIER_NAME "fuse-notifier"
@@ -30,6 +31,20 @@ int notifier_check(const struct session *session, struct error *error);
  */
 int notifier_send(struct session *session, struct array *invalidations);
 
-/* The same. *sender gets the id of the thread that sends, just before it begins. */
-int notifier_send_watched(struct session *session, struct array *invalidations,
-                          _Atomic pid_t *sender);
+/* An errand that has the kernel write back and drop a range of a file's pages. */
+struct page_drop {
+    struct errand errand;
+    struct array invalidations; /* holds a reference to the inode */
+    struct inode *inode;
+    unsigned mark;
+    _Atomic pid_t sender; /* the thread that sends, set just before it begins */
+    bool was_blocked;     /* for whoever watches that thread */
+    int rc;               /* of the sending, once the errand is done */
+};
+
+/*
+ * Context: as for errand_start(). Returns the errand of a struct page_drop, or NULL.
+ * mark is 0, or an enum cache_mark that the inode bears until the pages have gone.
+ */
+struct errand *notifier_drop_pages(struct session *session, struct inode *inode, uint64_t start,
+                                   uint64_t end, unsigned mark);

@@ -18,14 +18,6 @@
 #define UNSEEN_NS 20000000
 #define PATIENCE_NS NSEC_PER_SEC
 
-struct purge {
-    struct errand errand;
-    struct array invalidations;
-    _Atomic pid_t sender;
-    uint64_t began;
-    bool was_blocked;
-};
-
 static const struct fuse_write_in *write_of(const struct request *request)
 {
     return (const void *)(request->in + 1);
@@ -65,43 +57,24 @@ void purge_answer(struct request *request, int rc)
         answer(request);
 }
 
-static void drop_pages(struct errand *errand)
-{
-    struct purge *const purge = (struct purge *)errand;
-    (void)notifier_send_watched(errand->session, &purge->invalidations, &purge->sender);
-    invalidation_free(errand->session->fs, &purge->invalidations);
-}
-
 static struct errand *start(const struct request *request)
 {
     struct session *const session = request->session;
     const struct fuse_write_in *const write = write_of(request);
     const uint64_t kept = is_direct(request) ? 0 : request->progress.done;
-    struct array invalidations = {0};
-    struct purge *const purge = malloc(sizeof *purge);
-    if (!purge ||
-        invalidation_add_range(&invalidations, session_inode(session, request->in->nodeid),
-                               write->offset + kept, write->offset + write->size)) {
-        free(purge);
-        return NULL;
-    }
-
-    *purge = (struct purge){.invalidations = invalidations, .began = thread_clock()};
-    if (errand_start(session, &purge->errand, drop_pages))
-        return &purge->errand;
-    invalidation_free(session->fs, &invalidations);
-    return NULL;
+    return notifier_drop_pages(session, session_inode(session, request->in->nodeid),
+                               write->offset + kept, write->offset + write->size, 0);
 }
 
 /* It has to be seen asleep twice in a row, since other locks can hold it up for a moment. */
-static bool waits_for_writer(struct purge *purge)
+static bool waits_for_writer(struct page_drop *purge)
 {
     const pid_t sender = purge->sender;
     char state[16];
     if (!sender)
         return false;
     if (!host_line(text_format("/proc/%d/status", sender).text, "State:", state, sizeof state))
-        return thread_clock() - purge->began > UNSEEN_NS;
+        return thread_clock() - purge->errand.began > UNSEEN_NS;
     const bool was_blocked = purge->was_blocked;
     purge->was_blocked = state[strspn(state, " \t")] == 'D';
     return was_blocked && purge->was_blocked;
@@ -114,8 +87,8 @@ void purge_step(struct request *request)
     if (!request->errand)
         request->errand = start(request);
 
-    struct purge *const purge = (struct purge *)request->errand;
-    if (!purge || purge->errand.done || thread_clock() - purge->began > PATIENCE_NS ||
+    struct page_drop *const purge = (struct page_drop *)request->errand;
+    if (!purge || purge->errand.done || thread_clock() - purge->errand.began > PATIENCE_NS ||
         (!is_direct(request) && waits_for_writer(purge)))
         answer(request);
 }

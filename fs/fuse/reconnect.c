@@ -23,8 +23,7 @@
 
 struct reconnection {
     struct errand errand;
-    struct inode *inode; /* a reference */
-    uint64_t began;
+    struct inode *inode;   /* a reference */
     char inside[PATH_MAX]; /* its path from the filesystem's root, with a slash in front */
     char path[PATH_MAX];
     alignas(16) char stack[STACK_BYTES];
@@ -79,7 +78,6 @@ static struct errand *start(struct session *session, struct inode *inode)
     if (!self)
         return NULL;
     inode_get(self->inode = inode);
-    self->began = thread_clock();
     if (errand_start(session, &self->errand, reconnect))
         return &self->errand;
     inode_put(session->fs, inode);
@@ -99,5 +97,5 @@ bool reconnect_step(struct request *request)
     if (!request->errand)
         request->errand = start(session, inode);
     const struct reconnection *const self = (const struct reconnection *)request->errand;
-    return !self || self->errand.done || thread_clock() - self->began > PATIENCE_NS;
+    return !self || self->errand.done || thread_clock() - self->errand.began > PATIENCE_NS;
 }

@@ -135,43 +135,13 @@ static bool is_stat(const struct request *request)
            !(body->getattr_flags & FUSE_GETATTR_FH);
 }
 
-struct collection {
-    struct errand errand;
-    struct array invalidations; /* holds a reference to the inode */
-    struct inode *inode;
-    uint64_t began;
-    int rc;
-};
-
-static void collect_pages(struct errand *errand)
-{
-    struct collection *const collection = (struct collection *)errand;
-    collection->rc = notifier_send(errand->session, &collection->invalidations);
-    (void)export_unmark(collection->inode, CACHE_COLLECTING);
-    invalidation_free(errand->session->fs, &collection->invalidations);
-}
-
 /* An invalidation writes dirty pages back. Only those that are new to the file change its blocks.
  */
 static struct errand *start_collection(struct session *session, struct inode *inode)
 {
-    struct stat is;
-    inode_stat(inode, &is);
-    const uint64_t first = file_has_hole(inode, 0, (uint64_t)is.st_size) ? 0 : (uint64_t)is.st_size;
-    struct array invalidations = {0};
-    struct collection *const collection = malloc(sizeof *collection);
-    if (!collection || invalidation_add_range(&invalidations, inode, first, UINT64_MAX)) {
-        free(collection);
-        return NULL;
-    }
-    *collection = (struct collection){
-        .invalidations = invalidations, .inode = inode, .began = thread_clock()};
-    export_mark(inode, CACHE_COLLECTING);
-    if (errand_start(session, &collection->errand, collect_pages))
-        return &collection->errand;
-    (void)export_unmark(inode, CACHE_COLLECTING);
-    invalidation_free(session->fs, &invalidations);
-    return NULL;
+    const uint64_t size = inode_attr(inode).size;
+    const uint64_t first = file_has_hole(inode, 0, size) ? 0 : size;
+    return notifier_drop_pages(session, inode, first, UINT64_MAX, CACHE_COLLECTING);
 }
 
 static bool needs_collection(const struct request *request, const struct inode *inode)
@@ -200,13 +170,13 @@ bool writeback_delays(struct request *request)
         (void)export_unmark(inode, CACHE_MAYBE_DIRTY);
         request->errand = start_collection(session, inode);
     }
-    const struct collection *const collection = (struct collection *)request->errand;
+    const struct page_drop *const collection = (struct page_drop *)request->errand;
     if (collection && collection->errand.done && !collection->rc)
         return false;
     /* A writer can stay ahead of the collection for good, but not while lseek(2) locks the file. */
     const bool is_chase = request->type != FUSE_LSEEK && export_has_mark(inode, CACHE_MAYBE_DIRTY);
     if (collection && !collection->errand.done &&
-        (!is_chase || thread_clock() - collection->began < CHASE_NS))
+        (!is_chase || thread_clock() - collection->errand.began < CHASE_NS))
         return true;
     export_mark(inode, CACHE_MAYBE_DIRTY);
     request->failure = -EAGAIN;

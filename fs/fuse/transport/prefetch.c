@@ -29,7 +29,7 @@
 
 #define ATTENDANTS_MAX 4
 #define PATIENCE_MS 1000 /* after which a helper that has not answered is replaced */
-#define LINGER_SECONDS 3
+#define LINGER_NS UINT64_C(3000000000)
 #define REFUSAL_PAUSE_NS UINT64_C(10000000)
 #define FAILURE_PAUSE_NS UINT64_C(1000000000)
 
@@ -94,22 +94,11 @@ static bool launch_helper(struct attendant *attendant)
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
         return false;
 
-    char name[] = PREFETCH_HELPER_NAME;
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    pid_t helper;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawnattr_init(&attributes);
     /* A member of the daemon's process group would keep it from calling setsid(2). */
-    const bool launched = !posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP) &&
-                          !posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO) &&
-                          !posix_spawn_file_actions_addclosefrom_np(&actions, STDOUT_FILENO) &&
-                          !posix_spawn(&helper, "/proc/self/exe", &actions, &attributes,
-                                       (char *[]){name, NULL}, environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
+    const pid_t helper =
+        thread_spawn_self((const char *[]){PREFETCH_HELPER_NAME, NULL}, &ends[1], 1);
     close(ends[1]);
-    if (!launched) {
+    if (!helper) {
         close(ends[0]);
         return false;
     }
@@ -144,9 +133,7 @@ static void *attend(void *argument)
 {
     struct attendant *const attendant = argument;
     for (;;) {
-        struct timespec until;
-        clock_gettime(CLOCK_MONOTONIC, &until);
-        until.tv_sec += LINGER_SECONDS;
+        const struct timespec until = thread_timespec(thread_clock() + LINGER_NS);
         const bool summoned =
             !(attendant->helper ? sem_clockwait(&attendant->summons, CLOCK_MONOTONIC, &until)
                                 : sem_wait(&attendant->summons));
