@@ -16,10 +16,8 @@ static bool collect(void *context, struct multilist_item *item)
     if (!atomic_load(&inode->lookups) || known_is_killed(inode) || inode->node.ino == FS_ROOT_INO)
         return false;
 
-    struct inode **const place = array_grow(known, sizeof *place, 1);
-    if (!place)
+    if (array_push(known, &inode, sizeof(struct inode *)))
         return true;
-    *place = inode;
     known->count -= !node_try_get(&inode->node);
     return false;
 }

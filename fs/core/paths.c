@@ -59,11 +59,9 @@ static uint32_t name_count(const struct inode *inode)
 static int add_sighting(struct paths *paths, const struct inode *inode, struct sighting sighting)
 {
     struct map_slot *const slot = map_at(&paths->newest, inode->node.ino);
-    struct sighting *const place = slot ? array_grow(&paths->sightings, sizeof *place, 1) : NULL;
-    if (!place)
+    sighting.older = slot && name_count(inode) > 1 ? slot->number : 0;
+    if (!slot || array_push(&paths->sightings, &sighting, sizeof sighting))
         return -ENOMEM;
-    *place = sighting;
-    place->older = name_count(inode) > 1 ? slot->number : 0;
     slot->number = paths->sightings.count;
     return 0;
 }

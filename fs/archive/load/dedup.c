@@ -172,11 +172,9 @@ static int store_open(struct dedup *dedup)
     if (rc || slot->number)
         return rc;
 
-    struct origin *const origin = array_grow(&dedup->origins, sizeof *origin, 1);
-    if (!origin)
+    if (array_push(&dedup->origins, &dedup->open, sizeof dedup->open))
         return -ENOMEM;
-    *origin = dedup->open;
-    inode_get(origin->inode);
+    inode_get(dedup->open.inode);
     slot->number = dedup->origins.count;
     return 0;
 }

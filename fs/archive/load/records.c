@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <glib.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -139,18 +140,11 @@ static int unescape(const char *name, bool all, struct array *out)
 /* Decodes in place, and returns the new length. bsdtar leaves out the padding. */
 static size_t decode_base64(char *text)
 {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    size_t length = 0;
-    unsigned bits = 0, count = 0;
-    for (const char *next = text; *next && *next != '='; next++) {
-        const char *const digit = strchr(digits, *next);
-        if (!digit)
-            continue;
-        bits = bits << 6 | (unsigned)(digit - digits);
-        if ((count += 6) >= 8)
-            text[length++] = (char)(bits >> (count -= 8));
-    }
-    return length;
+    guchar *const out = (guchar *)text;
+    int state = 0;
+    unsigned saved = 0;
+    const size_t length = g_base64_decode_step(text, strcspn(text, "="), out, &state, &saved);
+    return length + g_base64_decode_step("==", 2, out + length, &state, &saved);
 }
 
 static int send_xattr(struct reader *reader, struct record record, bool from_bsdtar)

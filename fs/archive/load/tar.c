@@ -277,23 +277,12 @@ static int apply_records(struct tar *tar, const struct array *records, const cha
 /* POSIX has a reader take an unknown type for a regular file. */
 static mode_t format_of(char type)
 {
-    switch (type) {
-    case SYMTYPE:
-        return S_IFLNK;
-    case CHRTYPE:
-        return S_IFCHR;
-    case BLKTYPE:
-        return S_IFBLK;
-    case FIFOTYPE:
-        return S_IFIFO;
-    case DIRTYPE:
-    case 'D': /* in GNU tar's incremental dumps, with a listing for its body */
-        return S_IFDIR;
-    case 'M': /* the rest of a file from another volume, which the extractor refuses */
-        return 0;
-    default:
-        return S_IFREG;
-    }
+    /* 'D' is in GNU tar's incremental dumps, with a listing for its body. */
+    static const mode_t formats[UCHAR_MAX + 1] = {
+        [SYMTYPE] = S_IFLNK,  [CHRTYPE] = S_IFCHR, [BLKTYPE] = S_IFBLK,
+        [FIFOTYPE] = S_IFIFO, [DIRTYPE] = S_IFDIR, ['D'] = S_IFDIR};
+    /* 'M' is the rest of a file from another volume, which the extractor refuses. */
+    return type == 'M' ? 0 : formats[(unsigned char)type] ?: S_IFREG;
 }
 
 static int apply_header(struct tar *tar, const struct ustar *header)

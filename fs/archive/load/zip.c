@@ -10,6 +10,7 @@
 #include <zlib.h>
 
 #include "base/host/host.h"
+#include "base/text.h"
 #include "fs/archive/codec.h"
 #include "fs/archive/load/ppmd.h"
 
@@ -240,24 +241,19 @@ static int decompress(struct zip *zip, enum compression compression)
 
 static int decode(struct zip *zip)
 {
+    static const enum compression codecs[] = {[8] = COMPRESSION_DEFLATE,
+                                              [12] = COMPRESSION_BZIP2,
+                                              [14] = COMPRESSION_LZMA,
+                                              [93] = COMPRESSION_ZSTD,
+                                              [95] = COMPRESSION_XZ};
+    const unsigned method = zip->entry->method;
     int rc = 0;
-    char text[96];
-    switch (zip->entry->method) {
+    switch (method) {
     case 0:
         for (struct flow flow; !rc && zip->left;)
             if (!(rc = refill(zip, &flow, ARCHIVE_CHUNK)))
                 rc = deliver(zip, flow.in, flow.in_left);
         return rc;
-    case 8:
-        return decompress(zip, COMPRESSION_DEFLATE);
-    case 12:
-        return decompress(zip, COMPRESSION_BZIP2);
-    case 14:
-        return decompress(zip, COMPRESSION_LZMA);
-    case 93:
-        return decompress(zip, COMPRESSION_ZSTD);
-    case 95:
-        return decompress(zip, COMPRESSION_XZ);
     case ZIP_PPMD:
         while (!rc && zip->done < zip->entry->size) {
             const size_t size = (size_t)MIN(zip->entry->size - zip->done, sizeof zip->plain);
@@ -270,10 +266,12 @@ static int decode(struct zip *zip)
                                    "libarchive.so.13, which reads that, cannot be loaded")
                    : rc;
     default:
-        (void)snprintf(
-            text, sizeof text, "a member is compressed by method %u%s, which rcufs does not read",
-            zip->entry->method, zip->entry->method == METHOD_DEFLATE64 ? " (deflation-64)" : "");
-        return reader_refuse(zip->reader, -EPROTONOSUPPORT, text);
+        if (method < sizeof codecs / sizeof *codecs && codecs[method])
+            return decompress(zip, codecs[method]);
+        const struct formatted why =
+            text_format("a member is compressed by method %u%s, which rcufs does not read", method,
+                        method == METHOD_DEFLATE64 ? " (deflation-64)" : "");
+        return reader_refuse(zip->reader, -EPROTONOSUPPORT, why.text);
     }
 }
 
