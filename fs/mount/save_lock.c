@@ -14,6 +14,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "base/text.h"
 #include "base/thread.h"
 #include "fs/archive/load/load.h"
 #include "fs/mount/path.h"
@@ -34,10 +35,6 @@ enum key_kind {
     KEY_KINDS,
 };
 
-struct key {
-    char text[64];
-};
-
 struct save_lock {
     struct pollfd listeners[KEY_KINDS]; /* the one for the path may be -1 */
     atomic_bool closing;
@@ -46,29 +43,23 @@ struct save_lock {
     int connection;       /* -1 once departed */
 };
 
-static struct key key_of_inode(const struct stat *dir, const char *name)
+static struct formatted key_of_inode(const struct stat *dir, const char *name)
 {
-    struct key key;
-    (void)snprintf(key.text, sizeof key.text, "%" PRIx64 "-%" PRIx64 "-%" PRIx64,
-                   (uint64_t)dir->st_dev, (uint64_t)dir->st_ino,
-                   (uint64_t)XXH64(name, strlen(name), 0));
-    return key;
+    return text_format("%" PRIx64 "-%" PRIx64 "-%" PRIx64, (uint64_t)dir->st_dev,
+                       (uint64_t)dir->st_ino, (uint64_t)XXH64(name, strlen(name), 0));
 }
 
-static struct key key_of_path(const char *path)
+static struct formatted key_of_path(const char *path)
 {
-    struct key key;
-    (void)snprintf(key.text, sizeof key.text, "%u-%" PRIx64, geteuid(),
-                   (uint64_t)XXH64(path, strlen(path), 0));
-    return key;
+    return text_format("%u-%" PRIx64, geteuid(), (uint64_t)XXH64(path, strlen(path), 0));
 }
 
 /* All of sun_path counts in an abstract name, so the unused part is zero. */
-static struct sockaddr_un address_of(struct key key, unsigned slot)
+static struct sockaddr_un address_of(struct formatted key, unsigned slot)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    (void)snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "rcufs-save-%s-%u", key.text,
-                   slot);
+    (void)snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "rcufs-save-%.64s-%u",
+                   key.text, slot);
     return address;
 }
 
@@ -97,7 +88,7 @@ static void *answer_callers(void *context)
 }
 
 /* Returns the listener. */
-static int listen_at(struct key key)
+static int listen_at(struct formatted key)
 {
     const int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (listener < 0)
@@ -207,7 +198,7 @@ static int ask(struct sockaddr_un address, const struct location *location, cons
 }
 
 /* Returns -ETIMEDOUT if a daemon is silent. */
-static int await_key(struct key key, const struct location *location, const struct stat *dir,
+static int await_key(struct formatted key, const struct location *location, const struct stat *dir,
                      struct progress_meter *progress)
 {
     int rc = 0;
