@@ -1,7 +1,5 @@
 #include "fs/core/setattr.h"
 
-#include <errno.h>
-
 #include "fs/core/file.h"
 #include "fs/core/inode_impl.h"
 #include "fs/core/observer.h"

@@ -1,7 +1,6 @@
 #include "fs/crash/rebuild.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
 #include "fs/core/export.h"
 #include "fs/crash/rewind.h"

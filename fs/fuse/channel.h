@@ -3,7 +3,6 @@
 
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
-#include <stdbool.h>
 
 /* The most that one READ or WRITE moves, and a buffer that holds any request. */
 #define TRANSFER_MAX ((size_t)1 << 20)

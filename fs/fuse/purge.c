@@ -1,8 +1,6 @@
 #include "fs/fuse/purge.h"
 
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/host/host.h"
@@ -11,7 +9,6 @@
 #include "fs/core/export.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/errand.h"
-#include "fs/fuse/invalidation.h"
 #include "fs/fuse/notifier.h"
 
 /* Without /proc, the notifier is taken to be waiting for the writer's page after this long. */

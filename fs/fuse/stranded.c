@@ -1,7 +1,6 @@
 #include "fs/fuse/stranded.h"
 
 #include <dirent.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/sysmacros.h>

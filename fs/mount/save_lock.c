@@ -16,7 +16,6 @@
 
 #include "base/text.h"
 #include "base/thread.h"
-#include "fs/archive/load/load.h"
 #include "fs/mount/path.h"
 #include "fs/mount/route.h"
 

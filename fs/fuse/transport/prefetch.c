@@ -6,7 +6,6 @@
 #include <poll.h>
 #include <semaphore.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/socket.h>
