@@ -61,10 +61,8 @@ int control_check_empty(int dir, const char *path)
     const int listed = openat(dir, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *const stream = listed < 0 ? NULL : fdopendir(listed);
     if (!stream) {
-        const int rc = -errno;
-        if (listed >= 0)
-            close(listed);
-        return rc;
+        fd_close(&listed);
+        return -errno;
     }
     const struct dirent *entry;
     errno = 0;
@@ -79,11 +77,9 @@ int control_check_empty(int dir, const char *path)
 static gid_t group_of(int dir, gid_t here)
 {
     struct control_hello hello = {.gid = here};
-    const int fd = openat(dir, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0) {
+    AUTO(fd_close) const int fd = openat(dir, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0)
         (void)ioctl(fd, CONTROL_HELLO, &hello);
-        close(fd);
-    }
     return hello.gid;
 }
 
@@ -120,17 +116,14 @@ static int ask_to_graft(struct control *control, struct control_request request,
         {-EBUSY, MOUNTED},
         {0},
     };
-    const int dir = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    int rc = dir < 0 ? -errno : check_destination(dir, name, control->device, destination);
+    AUTO(fd_close) const int dir = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    const int rc = dir < 0 ? -errno : check_destination(dir, name, control->device, destination);
     request.body = destination;
     request.size = sizeof *destination;
     request.destination = &dir;
     request.meanings = meanings;
-    rc = rc ? control_explain(&request, rc, dir < 0 ? parent : "", error)
-            : control_ask(control, &request, error);
-    if (dir >= 0)
-        close(dir);
-    return rc;
+    return rc ? control_explain(&request, rc, dir < 0 ? parent : "", error)
+              : control_ask(control, &request, error);
 }
 
 int control_clone(const char *source, const char *snapshot, const char *destination, bool into,

@@ -122,10 +122,8 @@ ssize_t file_read(struct fs *fs, struct inode *inode, void *buffer, size_t lengt
 
 bool file_has_hole(struct inode *inode, uint64_t start, uint64_t end)
 {
-    rwlock_lock(&inode->node.lock);
-    const bool found = data_next_hole(&inode->data, start, end) < end;
-    rwlock_unlock(&inode->node.lock);
-    return found;
+    RWLOCK_GUARD(&inode->node.lock);
+    return data_next_hole(&inode->data, start, end) < end;
 }
 
 static void note_cached_holes(struct fs *fs, struct inode *inode, uint64_t start, uint64_t end)
@@ -142,8 +140,7 @@ static void note_cached_holes(struct fs *fs, struct inode *inode, uint64_t start
         ranges_add(&fs->tree.pool, &inode->cached_holes, at, stop);
         at = data_next_hole(data, stop, end);
     }
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
+    struct node_attr attr = inode_attr(inode);
     inode_publish(inode, &attr);
 }
 
@@ -238,10 +235,9 @@ int file_truncate(struct fs *fs, struct inode *inode, uint64_t size, struct prog
 void file_note_loss(struct fs *fs, struct inode *inode, uint64_t bytes)
 {
     statistics_add(&fs->statistics, FS_LOST, (int64_t)bytes);
-    rwlock_lock(&inode->node.lock);
+    RWLOCK_GUARD(&inode->node.lock);
     inode->flags |= INODE_DAMAGED;
     inode_renew(fs, inode);
-    rwlock_unlock(&inode->node.lock);
 }
 
 bool file_is_damaged(const struct inode *inode)
@@ -251,20 +247,16 @@ bool file_is_damaged(const struct inode *inode)
 
 struct data_cost file_cost(struct inode *inode, uint64_t offset, uint64_t length)
 {
-    rwlock_lock(&inode->node.lock);
+    RWLOCK_GUARD(&inode->node.lock);
     const uint64_t end = MIN(offset + length, inode->data.size);
-    const struct data_cost cost =
-        offset < end ? data_cost(&inode->data, offset, end) : (struct data_cost){0};
-    rwlock_unlock(&inode->node.lock);
-    return cost;
+    return offset < end ? data_cost(&inode->data, offset, end) : (struct data_cost){0};
 }
 
 bool file_next_cached_hole(struct inode *inode, uint64_t *start, uint64_t *end)
 {
-    rwlock_lock(&inode->node.lock);
+    RWLOCK_GUARD(&inode->node.lock);
     *start = ranges_next(inode->cached_holes, *end);
     *end = ranges_skip(inode->cached_holes, *start);
-    rwlock_unlock(&inode->node.lock);
     return *start != UINT64_MAX;
 }
 
@@ -348,8 +340,7 @@ int file_copy(struct fs *fs, struct file_range from, struct file_range to, uint6
                        (struct data_range){&to.inode->data, to.offset}, length, progress);
     if (progress->done > before) {
         to.inode->flags |= from.inode->flags & INODE_DAMAGED;
-        struct node_attr attr;
-        node_attr_read(&to.inode->node, &attr);
+        struct node_attr attr = inode_attr(to.inode);
         ranges_remove(to.inode->cached_holes, page_above(to.offset),
                       page_below(to.offset + progress->done));
         inode_commit(fs, to.inode, &attr, STAMP_MTIME);

@@ -60,16 +60,13 @@ void attr_to_stat(uint64_t ino, const struct node_attr *attr, struct stat *out)
 
 void inode_stat(const struct inode *inode, struct stat *out)
 {
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
+    const struct node_attr attr = inode_attr(inode);
     attr_to_stat(inode->node.ino, &attr, out);
 }
 
 mode_t inode_mode(const struct inode *inode)
 {
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
-    return attr.mode;
+    return inode_attr(inode).mode;
 }
 
 struct timespec inode_birth(const struct inode *inode)
@@ -217,8 +214,7 @@ void inode_release(struct tree *tree, struct node *node)
 {
     struct fs *const fs = caa_container_of(tree, struct fs, tree);
     struct inode *const inode = inode_of(node);
-    struct node_attr attr;
-    node_attr_read(node, &attr);
+    const struct node_attr attr = inode_attr(inode);
 
     multilist_remove(&fs->all, &node->item);
     if (inode->flags & INODE_HAS_HANDLE)

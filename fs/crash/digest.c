@@ -62,8 +62,7 @@ static uint64_t hash_xattrs(const struct xattr *xattr)
 /* path is the hash of the inode's path. An inode without a history is the same in every state. */
 static uint64_t hash_inode(struct digesting *digesting, struct inode *inode, uint64_t path)
 {
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
+    const struct node_attr attr = inode_attr(inode);
     if (!inode_is_dir(inode) && attr.nlink > 1) {
         struct map_slot *const slot = map_at(&digesting->linked, inode->node.ino);
         if (slot)
@@ -100,7 +99,7 @@ int digest_tree(struct crash *log, struct inode *root, struct map *blocks, uint6
     digesting->blocks = blocks;
     digesting->linked = (struct map){0};
 
-    struct subtree subtree = {0};
+    AUTO(subtree_end) struct subtree subtree = {0};
     digesting->rc = subtree_enter(&subtree, &root->node, NULL);
     uint64_t sum = hash_inode(digesting, root, 0);
     void *parent;
@@ -117,7 +116,6 @@ int digest_tree(struct crash *log, struct inode *root, struct map *blocks, uint6
     *digest = mix(*digest, sum) | 1;
 
     const int rc = digesting->rc;
-    subtree_end(&subtree);
     map_free(&digesting->linked);
     free(digesting);
     return rc;

@@ -294,10 +294,7 @@ int replay_order(struct crash *crash, bool longest, const struct invalidator *in
 
 int replay_describe(struct crash *crash, struct array *bytes)
 {
-    rwlock_lock(&crash->lock);
+    RWLOCK_GUARD(&crash->lock);
     struct replay *const replay = crash->replay;
-    const int rc =
-        replay && replay->choice.lost ? describe_choice(&replay->choice, bytes) : -EINVAL;
-    rwlock_unlock(&crash->lock);
-    return rc;
+    return replay && replay->choice.lost ? describe_choice(&replay->choice, bytes) : -EINVAL;
 }

@@ -8,6 +8,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
+
 /* Linux has at most 2^22 process ids. */
 #define PID_BITS 22
 
@@ -30,8 +32,7 @@ static void read_proc(uint32_t id, const char *file, char *text, size_t size)
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     const ssize_t length = fd < 0 ? 0 : read(fd, text, size - 1);
     text[MAX(length, 0)] = '\0';
-    if (fd >= 0)
-        close(fd);
+    fd_close(&fd);
 }
 
 /* Neither file needs a lock that a process can hold while it waits for a request. */

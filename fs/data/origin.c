@@ -260,6 +260,5 @@ void origin_settle(struct origins *origins, struct origin *origin)
         origin->version.ctime = file.st_ctim;
     origin->unsettled = false;
     pthread_rwlock_unlock(&origins->lock);
-    if (fd >= 0)
-        close(fd);
+    fd_close(&fd);
 }

@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
+#include "base/text.h"
 #include "fs/control/client_tree.h"
 #include "fs/job/process.h"
 #include "fs/mount/namespace.h"
@@ -45,9 +47,8 @@ static int list_directories(struct cover *cover, struct error *error)
         struct inherited each = {.fd = g_array_index(descriptors, int, i)};
         if (!is_inherited_directory(each.fd))
             continue;
-        char link[32];
-        (void)snprintf(link, sizeof link, "/proc/self/fd/%d", each.fd);
-        if (readlink(link, each.path, sizeof each.path - 1) < 0)
+        const struct formatted link = text_format("/proc/self/fd/%d", each.fd);
+        if (readlink(link.text, each.path, sizeof each.path - 1) < 0)
             return error_system(error, -errno, "cannot tell which directory descriptor %d names",
                                 each.fd);
         g_array_append_val(cover->inherited, each);
@@ -93,14 +94,13 @@ static bool is_same_file(int one, int other)
 static int reopen(const struct cover *cover, const struct inherited *each)
 {
     const int flags = (fcntl(each->fd, F_GETFL) & O_PATH) | O_DIRECTORY | O_CLOEXEC;
-    const int fd = open(each->path, flags);
+    AUTO(fd_close) const int fd = open(each->path, flags);
     if (fd < 0)
         return -errno;
     int rc = path_within(each->path, cover->path) || is_same_file(fd, each->fd) ? 0 : -ESTALE;
     /* This process keeps the original open until it ends, since it may hold the caller's flock. */
     if (!rc && (fcntl(each->fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) < 0 || dup2(fd, each->fd) < 0))
         rc = -errno;
-    close(fd);
     return rc;
 }
 

@@ -70,8 +70,7 @@ static int start_sweeper(const struct state *state, struct error *error)
                        : 0;
 
     process_leave_job();
-    if (state->channel >= 0)
-        close(state->channel);
+    fd_close(&state->channel);
     process_close_listed(state->inherited);
     process_drop_streams(STDERR_FILENO);
     char nothing;

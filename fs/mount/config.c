@@ -41,9 +41,8 @@ static int open_unnamed(const char *directory)
     if (fd < 0)
         return -errno;
     if (unlink(path) < 0) {
-        const int rc = -errno;
-        close(fd);
-        return rc;
+        fd_close(&fd);
+        return -errno;
     }
     return fd;
 }

@@ -15,6 +15,7 @@
 #include <xxhash.h>
 
 #include "base/host/cgroup.h"
+#include "base/text.h"
 #include "fs/mount/path.h"
 
 /* Tried after the home directory. They are fixed, since a later load may have another environment.
@@ -31,10 +32,6 @@ enum {
 struct place {
     int dir; /* or -1 */
     char path[PLACE_BYTES];
-};
-
-struct name {
-    char text[NAME_MAX + 1];
 };
 
 static bool name_home_place(char path[PLACE_BYTES], bool making)
@@ -81,12 +78,9 @@ static int open_place(unsigned index, bool making, struct place *out)
 }
 
 /* The prefix of the file names of all notes about that archive. */
-static struct name name_notes(const char *archive)
+static struct formatted name_notes(const char *archive)
 {
-    struct name name;
-    (void)snprintf(name.text, sizeof name.text, ".note-%016" PRIx64,
-                   (uint64_t)XXH64(archive, strlen(archive), 0));
-    return name;
+    return text_format(".note-%016" PRIx64, (uint64_t)XXH64(archive, strlen(archive), 0));
 }
 
 static void note_time(struct rescue *rescue)
@@ -184,14 +178,12 @@ static bool write_note(const struct rescue *rescue, unsigned index, const char *
     struct place place;
     if (open_place(index, true, &place))
         return false;
-    struct name name;
-    (void)snprintf(name.text, sizeof name.text, "%.32s-%s-%d", name_notes(rescue->archive).text,
-                   rescue->time, getpid());
+    const struct formatted name =
+        text_format("%.32s-%s-%d", name_notes(rescue->archive).text, rescue->time, getpid());
     const int fd =
         openat(place.dir, name.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
     const bool written = fd >= 0 && dprintf(fd, "%s%c%s", kept, '\0', text) > 0 && !fsync(fd);
-    if (fd >= 0)
-        (void)close(fd);
+    fd_close(&fd);
     if (written)
         (void)fsync(place.dir);
     else
@@ -248,15 +240,11 @@ static bool is_later(struct timespec one, struct timespec other)
 /* Removes the note if it no longer holds. listener may be NULL. */
 static void read_note(int dir, const char *name, const char *archive, rescue_listener *listener)
 {
-    const int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0)
-        return;
+    AUTO(fd_close) const int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     char kept[PATH_MAX + RESCUE_NOTE_BYTES + 2] = "";
     struct stat note;
     struct stat now;
-    const bool whole = read(fd, kept, sizeof kept - 2) > 0 && !fstat(fd, &note);
-    (void)close(fd);
-    if (!whole)
+    if (fd < 0 || read(fd, kept, sizeof kept - 2) <= 0 || fstat(fd, &note))
         return;
 
     const bool stale = *kept ? access(kept, F_OK) && errno == ENOENT
@@ -272,7 +260,7 @@ void rescue_tell(const char *path, rescue_listener *listener)
     char archive[PATH_MAX];
     if (path_resolve_missing(path, archive) < 0)
         return;
-    const struct name prefix = name_notes(archive);
+    const struct formatted prefix = name_notes(archive);
 
     DIR *listings[PLACES] = {0};
     for (unsigned index = 0; index < PLACES; index++) {

@@ -88,8 +88,7 @@ int service_new_fs(const struct options *options, const struct meter *meter, str
 
     struct fs *fs = NULL;
     rc = fs_new(&config, &fs);
-    if (config.spill_fd >= 0)
-        close(config.spill_fd);
+    fd_close(&config.spill_fd);
     if (rc < 0)
         return error_system(error, rc, "cannot make the filesystem");
 
@@ -306,8 +305,7 @@ static int end(struct service *service, struct rescue *rescue, const struct mete
     if (service->session)
         session_free(service->session);
     /* Before the save, or whoever still uses the mount would wait for it. */
-    if (service->connection >= 0)
-        close(service->connection);
+    fd_close(&service->connection);
 
     const int saved = rescue ? save(service, meter, error) : 0;
     /* Before the lock goes, so that a load which waits for it finds the note. */

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/host/host.h"
+#include "base/text.h"
 #include "fs/options/nearest.h"
 #include "fs/options/options.h"
 
@@ -40,11 +41,9 @@ static bool scan_digits(const char *text, int base, uint64_t *out)
 static int set_number(const struct setting *setting, unsigned least, unsigned most)
 {
     uint64_t number;
-    if (!scan_digits(setting->value, 10, &number) || number < least || number > most) {
-        char why[64];
-        (void)snprintf(why, sizeof why, "expected a whole number from %u to %u", least, most);
-        return refuse(setting, why);
-    }
+    if (!scan_digits(setting->value, 10, &number) || number < least || number > most)
+        return refuse(setting,
+                      text_format("expected a whole number from %u to %u", least, most).text);
     *(unsigned *)setting->field = (unsigned)number;
     return 0;
 }
@@ -55,12 +54,10 @@ static int set_id(const struct setting *setting)
     const char *const database = user ? "/etc/passwd" : "/etc/group";
     uint64_t id;
     if ((!scan_digits(setting->value, 10, &id) && !host_find_id(database, setting->value, &id)) ||
-        id > ID_MAX) {
-        char why[80];
-        (void)snprintf(why, sizeof why, "expected a number up to %u, or a name in %s", ID_MAX,
-                       database);
-        return refuse(setting, why);
-    }
+        id > ID_MAX)
+        return refuse(
+            setting,
+            text_format("expected a number up to %u, or a name in %s", ID_MAX, database).text);
     *(uint32_t *)setting->field = (uint32_t)id;
     *(user ? &setting->options->has_uid : &setting->options->has_gid) = true;
     return 0;

@@ -35,9 +35,7 @@ static bool is_dir(const struct inode *inode)
 
 static uint32_t count_names(const struct inode *inode)
 {
-    struct node_attr attr;
-    node_attr_read(&inode->node, &attr);
-    return inode_is_dir(inode) ? 1 : attr.nlink;
+    return inode_is_dir(inode) ? 1 : inode_attr(inode).nlink;
 }
 
 const char *change_name(const struct change *change)
@@ -200,7 +198,7 @@ int changes_find(struct fs *fs, struct inode *from, struct inode *to, struct sco
         rc = walk(&self, from);
     }
 
-    struct map copies = {0};
+    AUTO(map_free) struct map copies = {0};
     for (size_t i = 0; i < changes->count; i++) {
         struct change *const change = changes_at(changes, i);
         struct inode *const inode = change->to;
@@ -209,7 +207,6 @@ int changes_find(struct fs *fs, struct inode *from, struct inode *to, struct sco
         if (!rc && inode)
             rc = copy_once(fs, &copies, inode, COPY_FROZEN, &change->to);
     }
-    map_free(&copies);
     map_free(&self.linked);
     array_free(&self.levels);
     array_free(&self.path);
@@ -298,8 +295,7 @@ static int take_attributes(struct patching *self, struct inode *dir, struct inod
     if (rc)
         return rc;
     struct node_attr own;
-    struct node_attr attr;
-    node_attr_read(&copy->node, &attr);
+    struct node_attr attr = inode_attr(copy);
     inode_lock(dir, &own);
     inode_exchange_extras(dir, copy);
     dir->lineage = copy->lineage;

@@ -19,10 +19,8 @@ static bool includes(struct xattr *const *list, const struct xattr *wanted)
 
 bool compare_metadata(const struct inode *live, const struct inode *saved)
 {
-    struct node_attr is;
-    struct node_attr was;
-    node_attr_read(&live->node, &is);
-    node_attr_read(&saved->node, &was);
+    const struct node_attr is = inode_attr(live);
+    const struct node_attr was = inode_attr(saved);
     return is.mode == was.mode && is.uid == was.uid && is.gid == was.gid &&
            inode_user_flags(live) == inode_user_flags(saved) &&
            xattrs_space(live->xattrs) == xattrs_space(saved->xattrs) &&
@@ -31,10 +29,8 @@ bool compare_metadata(const struct inode *live, const struct inode *saved)
 
 bool compare_outline(const struct inode *live, const struct inode *saved)
 {
-    struct node_attr is;
-    struct node_attr was;
-    node_attr_read(&live->node, &is);
-    node_attr_read(&saved->node, &was);
+    const struct node_attr is = inode_attr(live);
+    const struct node_attr was = inode_attr(saved);
     return is.size == was.size && is.rdev == was.rdev &&
            is.seconds[NODE_MTIME] == was.seconds[NODE_MTIME] &&
            is.nanoseconds[NODE_MTIME] == was.nanoseconds[NODE_MTIME] &&

@@ -34,20 +34,14 @@ static bool belongs(const struct snapshot *snapshot, struct snapshot_key key)
     return snapshot->dir == key.dir && snapshot->maker == maker_of(key);
 }
 
-struct label {
-    char text[SNAPSHOT_LABEL_MAX + 1];
-};
-
 /* How the key's actor lists the snapshot: empty if it is hidden from them, or of another place. */
-static struct label label_of(const struct snapshot *snapshot, struct snapshot_key key)
+static struct formatted label_of(const struct snapshot *snapshot, struct snapshot_key key)
 {
-    struct label label;
-    *label.text = '\0';
     if (belongs(snapshot, key))
-        (void)snprintf(label.text, sizeof label.text, "%s", snapshot->name);
-    else if (snapshot->dir == key.dir && !actor_is_limited(key.actor))
-        (void)snprintf(label.text, sizeof label.text, "uid:%u:%s", snapshot->maker, snapshot->name);
-    return label;
+        return text_format("%s", snapshot->name);
+    if (snapshot->dir == key.dir && !actor_is_limited(key.actor))
+        return text_format("uid:%u:%s", snapshot->maker, snapshot->name);
+    return (struct formatted){""};
 }
 
 /* Context: snapshot_lock. The link to the key's snapshot, or the NULL link at the list's end. */
@@ -87,7 +81,7 @@ static struct snapshot *unlist(struct snapshot **place)
  */
 static int check_room(struct fs *fs, struct inode *inode, const struct actor *actor)
 {
-    struct subtree subtree = {0};
+    AUTO(subtree_end) struct subtree subtree = {0};
     int rc = 0;
     for (void *unused; !rc;) {
         if (inode_is_dir(inode) && !actor_cover(actor, inode)) {
@@ -103,7 +97,6 @@ static int check_room(struct fs *fs, struct inode *inode, const struct actor *ac
         else if (!rc)
             rc = -EDQUOT;
     }
-    subtree_end(&subtree);
     return rc;
 }
 
@@ -165,13 +158,12 @@ int snapshot_delete(struct fs *fs, struct snapshot_key key)
 int snapshot_list(struct fs *fs, struct snapshot_key key, struct array *names)
 {
     int rc = 0;
-    rwlock_lock(&fs->snapshot_lock);
+    RWLOCK_GUARD(&fs->snapshot_lock);
     for (const struct snapshot *at = fs->snapshots; at && !rc; at = at->next) {
-        const struct label label = label_of(at, key);
+        const struct formatted label = label_of(at, key);
         if (*label.text)
             rc = array_append(names, label.text, strlen(label.text) + 1);
     }
-    rwlock_unlock(&fs->snapshot_lock);
     return rc;
 }
 
@@ -215,21 +207,20 @@ int snapshot_rollback(struct fs *fs, struct snapshot_key key, const struct inval
 int snapshot_stage(struct fs *fs, struct snapshot_key key, struct name name, struct inode **stage)
 {
     int rc = -ESRCH;
-    rwlock_lock(&fs->snapshot_lock);
+    RWLOCK_GUARD(&fs->snapshot_lock);
     const struct snapshot *const snapshot = *find(fs, key);
     if (snapshot) {
         freeze_begin(fs, FREEZE_WRITES);
         rc = stage_clone(fs, snapshot->root, name, key.actor, stage);
         freeze_end(fs);
     }
-    rwlock_unlock(&fs->snapshot_lock);
     return rc;
 }
 
 int snapshot_diff(struct fs *fs, struct snapshot_key key, struct array *coded)
 {
     int rc = -ENOENT;
-    rwlock_lock(&fs->snapshot_lock);
+    RWLOCK_GUARD(&fs->snapshot_lock);
     const struct snapshot *const snapshot = *find(fs, key);
     if (snapshot) {
         freeze_begin(fs, FREEZE_WRITES);
@@ -237,7 +228,6 @@ int snapshot_diff(struct fs *fs, struct snapshot_key key, struct array *coded)
             rc = diff_trees(fs, key.dir, snapshot->root, key.actor, coded);
         freeze_end(fs);
     }
-    rwlock_unlock(&fs->snapshot_lock);
     return rc;
 }
 

@@ -19,9 +19,7 @@ static bool has_lost_source(struct origins *origins, const struct data *data)
     if (!data_needs_origin(data))
         return false;
     struct stat file;
-    const int fd = origin_open(origins, data->origin, O_RDONLY, &file);
-    if (fd >= 0)
-        close(fd);
+    AUTO(fd_close) const int fd = origin_open(origins, data->origin, O_RDONLY, &file);
     return fd < 0;
 }
 
@@ -64,7 +62,7 @@ static int add_list(struct fs *fs, struct array *changes, const struct array *re
 /* Turns the changes into those that fill the empty directory top. */
 static int rebase(struct fs *fs, struct array *changes, struct inode *top)
 {
-    struct array removed = {0};
+    AUTO(array_free) struct array removed = {0};
     int rc = 0;
     for (size_t i = 1; i < changes->count && !rc; i++) {
         struct change *const change = changes_at(changes, i);
@@ -88,7 +86,6 @@ static int rebase(struct fs *fs, struct array *changes, struct inode *top)
     changes_at(changes, 0)->from = top;
     if (!rc && removed.count)
         rc = add_list(fs, changes, &removed);
-    array_free(&removed);
     return rc;
 }
 

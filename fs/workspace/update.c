@@ -17,8 +17,7 @@ int updates_directory(struct updates *self, size_t index)
                           O_RDONLY | O_DIRECTORY, false);
         if (fd < 0)
             return fd;
-        if (self->open[1].fd >= 0)
-            close(self->open[1].fd);
+        fd_close(&self->open[1].fd);
     }
     self->open[1] = self->open[0];
     self->open[0].index = index;
@@ -28,8 +27,7 @@ int updates_directory(struct updates *self, size_t index)
 void updates_close(struct updates *self)
 {
     for (unsigned i = 0; i < 2; i++) {
-        if (self->open[i].fd >= 0)
-            close(self->open[i].fd);
+        fd_close(&self->open[i].fd);
         self->open[i].fd = -1;
     }
 }

@@ -241,9 +241,8 @@ static int import_name(struct importing *self, const char *name)
     if (!S_ISREG(mode) && !S_ISDIR(mode))
         return send_member(self, -1, name, S_ISLNK(mode) ? self->chunk : NULL, &attributes);
 
-    AUTO(fd_close)
-    const int fd =
-        openat(self->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    const int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    AUTO(fd_close) const int fd = openat(self->fd, name, flags);
     return fd < 0 ? -errno : send_member(self, fd, name, NULL, &attributes);
 }
 

@@ -64,9 +64,8 @@ bool autogroup_isolate(struct autogroup *autogroup)
 static bool step_aside(void)
 {
     const bool leader = getsid(0) == getpid();
-    AUTO(fd_close)
-    const int group =
-        leader || may_leave_session() ? open("/proc/self/autogroup", O_WRONLY | O_CLOEXEC) : -1;
+    const bool may = leader || may_leave_session();
+    AUTO(fd_close) const int group = may ? open("/proc/self/autogroup", O_WRONLY | O_CLOEXEC) : -1;
     if (group < 0)
         return true;
     /* The kernel takes ten such writes a second, from everybody. */

@@ -5,6 +5,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "fs/fuse/transport/optional.h"
 
 static bool watch(const struct poller *poller, int fd, uint32_t events)
@@ -46,7 +47,6 @@ void poller_disconnect(struct poller *poller)
 
 void poller_destroy(struct poller *poller)
 {
-    if (poller->epoll >= 0)
-        close(poller->epoll);
+    fd_close(&poller->epoll);
     *poller = poller_new(poller->connection, poller->stop);
 }
