@@ -285,8 +285,8 @@ int service_unmount(struct service *service, const struct meter *meter, struct e
 }
 
 /* Saves unless rescue is NULL. */
-static int end(struct service *service, struct rescue *rescue, const struct meter *meter,
-               struct error *error)
+int service_stop(struct service *service, const struct meter *meter, struct rescue *rescue,
+                 struct error *error)
 {
     if (service->target)
         target_defer(service->target, false);
@@ -321,13 +321,7 @@ static int end(struct service *service, struct rescue *rescue, const struct mete
     return rc;
 }
 
-int service_stop(struct service *service, const struct meter *meter, struct rescue *rescue,
-                 struct error *error)
-{
-    return end(service, rescue, meter, error);
-}
-
 void service_discard(struct service *service)
 {
-    (void)end(service, NULL, NULL, NULL);
+    (void)service_stop(service, NULL, NULL, NULL);
 }
