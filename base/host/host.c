@@ -56,6 +56,12 @@ uint32_t host_pid_namespace(void)
     return stat("/proc/self/ns/pid", &namespace) ? 0 : (uint32_t) namespace.st_ino;
 }
 
+uint32_t host_umask(void)
+{
+    uint64_t mask;
+    return host_number("/proc/self/status", "Umask:", 8, &mask) ? (uint32_t)mask : 022;
+}
+
 bool host_is_gvisor(void)
 {
     /* Newer releases name themselves. Older ones are known by their made-up date. */

@@ -20,6 +20,9 @@ bool host_proc_is_ours(void);
 /* The inode number that identifies this process's PID namespace, or 0 without /proc. */
 uint32_t host_pid_namespace(void);
 
+/* The process's umask, or 022 without /proc. umask(2) would change it under other threads. */
+uint32_t host_umask(void);
+
 /* Whether the kernel is gVisor's, which imitates Linux for a sandbox. */
 bool host_is_gvisor(void);
 

@@ -153,6 +153,10 @@ static const char *explain(char tag)
     case OBSTACLE_ALIAS:
         return "is the same on the disk as a path that is to be removed; if only the case of its "
                "name has changed, apply by way of a third name";
+    case OBSTACLE_NEEDED:
+        return "has moved or been copied to a path that is not being applied; apply both at once";
+    case OBSTACLE_ACL:
+        return "has an ACL with a user or group that the job cannot see, which would be lost";
     case OBSTACLE_DENIED:
         return "may not be changed on the disk";
     case OBSTACLE_DAMAGED:
@@ -162,9 +166,14 @@ static const char *explain(char tag)
     }
 }
 
+bool listing_has_obstacles(const struct listing *listing)
+{
+    return listing->count && explain(*listing->changes[0]);
+}
+
 bool listing_print_obstacles(const struct listing *listing)
 {
-    if (!listing->count || !explain(*listing->changes[0]))
+    if (!listing_has_obstacles(listing))
         return false;
     for (size_t i = 0; i < listing->count; i++) {
         g_autofree char *path = listing_quote(listing->changes[i] + 1);

@@ -35,3 +35,5 @@ void listing_print_summary(const struct listing *listing);
 
 /* If the listing is of an apply's obstacles, names them all on stderr and returns true. */
 bool listing_print_obstacles(const struct listing *listing);
+
+bool listing_has_obstacles(const struct listing *listing);

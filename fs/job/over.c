@@ -111,19 +111,46 @@ static void salvage_changes(struct control *control, const GString *paths)
                       error_quote(archive).text);
 }
 
-/* Each path is kept by itself, so that a conflict at one does not hold up another. */
-static bool keep_each(struct control *control, const GString *kept)
+static void tell_kept(const char *path, bool written)
 {
+    message_print(written ? "kept %s" : "nothing to keep in %s",
+                  error_quote(*path ? path : ".").text);
+}
+
+/* Returns whether the disk now has every change in that path. */
+static bool keep(struct control *control, const char *path)
+{
+    g_autoptr(GString) one = g_string_new_len(path, (gssize)strlen(path) + 1);
+    const ssize_t count = write_back(control, one);
+    if (count >= 0)
+        tell_kept(path, count);
+    return count >= 0;
+}
+
+/*
+ * The paths go together, since a file may have moved from one to another. If that fails, each is
+ * tried by itself, so that a conflict at one does not hold up another.
+ */
+static bool keep_all(struct control *control, const GString *kept)
+{
+    const struct scope scope = {kept->str, kept->len};
+    g_autoptr(GString) coded = g_string_new("");
+    struct listing listing = {0};
+    struct error error;
+    const bool together =
+        kept->len && !control_apply(control, kept, APPLY_IF_PRESENT, coded, &error) &&
+        !listing_decode(&listing, coded, NULL, &error) && !listing_has_obstacles(&listing);
     bool whole = true;
-    for (const char *path = NULL;
-         (path = scope_next((struct scope){kept->str, kept->len}, path));) {
-        g_autoptr(GString) one = g_string_new_len(path, (gssize)strlen(path) + 1);
-        const ssize_t count = write_back(control, one);
-        const struct quoted name = error_quote(*path ? path : ".");
-        if (count >= 0)
-            message_print(count ? "kept %s" : "nothing to keep in %s", name.text);
-        whole &= count >= 0;
+    for (const char *path = NULL; (path = scope_next(scope, path));) {
+        bool written = false;
+        for (size_t i = 0; i < listing.count; i++)
+            written |= scope_path_covers(path, listing.changes[i] + 1);
+        if (together)
+            tell_kept(path, written);
+        else
+            whole &= keep(control, path);
     }
+    listing_free(&listing);
     return whole;
 }
 
@@ -135,7 +162,7 @@ bool over_finish(struct control *control, const GString *kept, bool all)
             message_print("applied");
         return true;
     }
-    const bool whole = keep_each(control, kept) && !all;
+    const bool whole = keep_all(control, kept) && !all;
     if (!whole)
         salvage_changes(control, all ? NULL : kept);
     else if (count)

@@ -15,7 +15,7 @@
 
 struct committing {
     struct updates *updates;
-    bool moves;
+    bool moves, removes;
     unsigned unsynced;
     struct {
         int fd;
@@ -130,6 +130,7 @@ static int make_draft(struct committing *self, size_t index)
     struct updates *const updates = self->updates;
     const struct change *const change = change_at(self, index);
     struct update *const update = update_at(self, index);
+    self->removes |= update->action == ACTION_REMOVE;
     if (update->action != ACTION_WRITE && update->action != ACTION_LINK)
         return 0;
     if (!updates->meter->report(updates->meter->context, index, updates->changes.count))
@@ -224,7 +225,7 @@ static int make_directory(struct committing *self, size_t index)
 {
     const struct change *const change = change_at(self, index);
     struct update *const update = update_at(self, index);
-    if (update->action != ACTION_MKDIR)
+    if (update->action != ACTION_MKDIR || update->early)
         return 0;
     const int dir = release_name(self, index);
     if (dir < 0)
@@ -241,6 +242,21 @@ static int make_directory(struct committing *self, size_t index)
     update->drafted = true;
     update->disk.st_mode = 0;
     return put_in_place(dir, name.text, dir, change_name(change), RENAME_EXCHANGE);
+}
+
+/* A new directory whose name is free comes first, so that its mode covers the drafts of its files.
+ */
+static int make_home(struct committing *self, size_t index)
+{
+    const size_t parent = change_at(self, index)->parent;
+    const struct update *const above = update_at(self, parent);
+    struct update *const update = update_at(self, index);
+    update->home = above->early || S_ISDIR(above->disk.st_mode) ? parent : above->home;
+    if (update->action != ACTION_MKDIR || update->disk.st_mode || update->home != parent)
+        return 0;
+    const int rc = make_directory(self, index);
+    update->early = !rc;
+    return rc;
 }
 
 static int adjust_file(const struct committing *self, size_t index)
@@ -439,20 +455,27 @@ static void clean_up(struct committing *self, bool begun)
         if (home >= 0)
             (void)draft_remove(home, name_draft(self, i).text);
         (void)restore_mode(self, i);
+        const int parent = update->early && !begun
+                               ? updates_directory(self->updates, change_at(self, i)->parent)
+                               : -1;
+        if (parent >= 0)
+            (void)unlinkat(parent, change_name(change_at(self, i)), AT_REMOVEDIR);
     }
 }
 
 int commit_updates(struct updates *updates)
 {
     struct committing self = {.updates = updates};
-    int rc = for_each(&self, PARENTS_FIRST, make_draft);
+    int rc = for_each(&self, PARENTS_FIRST, make_home);
+    rc = rc ? rc : for_each(&self, PARENTS_FIRST, make_draft);
     rc = rc ? rc : sync_batch(&self);
     rc = rc ? rc : secure_moves(&self);
     const bool begun = !rc;
     rc = rc ? rc : for_each(&self, PARENTS_FIRST, make_directory);
     rc = rc ? rc : secure_moves(&self);
     rc = rc ? rc : for_each(&self, PARENTS_FIRST, place_unless_over_directory);
-    rc = rc ? rc : secure_moves(&self);
+    if (!rc && (self.moves || self.removes))
+        rc = for_each(&self, PARENTS_FIRST, sync_directory);
     rc = rc ? rc : for_each(&self, CHILDREN_FIRST, remove_or_replace);
     rc = rc ? rc : secure_moves(&self);
     rc = rc ? rc : for_each(&self, PARENTS_FIRST, remove_leftovers);

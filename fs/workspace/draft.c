@@ -38,17 +38,24 @@ int draft_remove(int dir, const char *name)
     return errno == ENOENT ? 0 : -errno;
 }
 
-/* name is empty for fd itself. Takes a set-id bit out of *mode if its id cannot be given. */
+/*
+ * name is empty for fd itself. If an id cannot be given, *mode loses its set-id bit. The group that
+ * the file has instead gets no more than everybody else.
+ */
 static int set_owner(int fd, const char *name, struct owner owner, mode_t *mode)
 {
+    const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
     const struct owner halves[] = {{owner.uid, (gid_t)-1}, {(uid_t)-1, owner.gid}};
     for (unsigned i = 0; i < 2; i++) {
         if ((halves[i].uid == (uid_t)-1 && halves[i].gid == (gid_t)-1) ||
-            !fchownat(fd, name, halves[i].uid, halves[i].gid, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW))
+            !fchownat(fd, name, halves[i].uid, halves[i].gid, flags))
             continue;
         if (errno != EPERM && errno != EINVAL)
             return -errno;
         *mode &= ~(mode_t)(i ? S_ISGID : S_ISUID);
+        struct stat file;
+        if (i && (fstatat(fd, name, &file, flags) || file.st_gid != owner.gid))
+            *mode &= ~(mode_t)S_IRWXG | (*mode & S_IRWXO) << 3;
     }
     return 0;
 }

@@ -4,10 +4,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/host/beneath.h"
+#include "base/host/host.h"
 #include "base/map.h"
+#include "base/text.h"
+#include "fs/core/acl.h"
 #include "fs/core/file.h"
 #include "fs/snapshot/compare.h"
 #include "fs/workspace/draft.h"
@@ -115,7 +119,8 @@ static void survey_removal(const struct site *site)
     if (!update->disk.st_mode || !site->change->from)
         return;
     update->action = ACTION_REMOVE;
-    if (!is_as_in_base(site) || (S_ISDIR(update->disk.st_mode) && has_strangers(site)))
+    update->occupied = S_ISDIR(update->disk.st_mode) && has_strangers(site);
+    if (update->occupied || !is_as_in_base(site))
         update->obstacle = OBSTACLE_CONFLICT;
 }
 
@@ -127,7 +132,14 @@ static void survey_directory(const struct site *site)
     if (!S_ISDIR(update->disk.st_mode)) {
         update->action = ACTION_MKDIR;
         update->obstacle = is_as_in_base(site) ? 0 : OBSTACLE_CONFLICT;
-    } else if (change->in_scope && is_dir(change->from)) {
+    } else if (change->in_scope && !is_dir(change->from)) {
+        /* An interrupted apply may have left it as mkdir(2) made it. */
+        const mode_t bits = S_IRWXG | S_IRWXO;
+        const mode_t disk = update->disk.st_mode & bits;
+        const mode_t wanted = inode_mode(change->to) & bits;
+        if (disk != wanted && disk != (wanted & ~host_umask()))
+            update->obstacle = OBSTACLE_CONFLICT;
+    } else if (change->in_scope) {
         const mode_t disk = update->disk.st_mode | S_IRWXU;
         const mode_t was = inode_mode(change->from);
         const mode_t wanted = inode_mode(change->to);
@@ -153,7 +165,7 @@ static int try_reusing(struct surveying *self, const struct site *site)
     struct stat file;
     inode_stat(former, &was);
     const bool adjusts = updates_attributes_differ(to, former);
-    const int fd = origin_open(self->updates->origins, origin, O_PATH, &file);
+    const int fd = origin_open(self->updates->origins, origin, adjusts ? O_RDONLY : O_PATH, &file);
     if (fd < 0)
         return 0;
     close(fd);
@@ -231,9 +243,7 @@ static int look(struct site *site, size_t index)
 {
     struct updates *const updates = site->updates;
     const struct update *const parent = &updates->items[site->change->parent];
-    const bool reachable = !index || S_ISDIR(parent->disk.st_mode);
-    site->update->home = reachable ? site->change->parent : parent->home;
-    if (!reachable)
+    if (index && !S_ISDIR(parent->disk.st_mode))
         return 0;
     site->name = index ? change_name(site->change) : ".";
     site->dir = updates_directory(updates, site->change->parent);
@@ -245,25 +255,54 @@ static int look(struct site *site, size_t index)
     return errno == ENOENT ? 0 : -errno;
 }
 
+/* The kernel shows an id that is not mapped as -1, and the workspace has left that entry out. */
+static bool has_unmapped_entry(const struct site *site, const char *xattr)
+{
+    char *const acl = site->updates->buffer;
+    const ssize_t size = lgetxattr(text_format("/proc/self/fd/%d/%s", site->dir, site->name).text,
+                                   xattr, acl, XATTR_SIZE_MAX);
+    for (size_t i = 0; size > 0 && i < acl_count((size_t)size); i++)
+        if (acl_entry_at(acl, i).tag & ACL_NAMED && acl_entry_at(acl, i).id == UINT32_MAX)
+            return true;
+    return false;
+}
+
+static bool would_lose_acl(const struct site *site)
+{
+    const struct change *const change = site->change;
+    if (!change->to || !change->from || !change->in_scope || !site->update->disk.st_mode ||
+        (site->update->action != ACTION_WRITE && compare_metadata(change->to, change->from)))
+        return false;
+    return has_unmapped_entry(site, XATTR_ACL_ACCESS) ||
+           has_unmapped_entry(site, XATTR_ACL_DEFAULT);
+}
+
+static bool is_socket(const struct inode *inode)
+{
+    return inode && S_ISSOCK(inode_mode(inode));
+}
+
 /* A socket is not written back: without its listener it is of no use. */
 static int survey_change(struct surveying *self, size_t index)
 {
     struct updates *const updates = self->updates;
     struct site site = {updates, changes_at(&updates->changes, index), &updates->items[index],
                         .dir = -1};
-    const int rc = look(&site, index);
+    int rc = look(&site, index);
     const struct inode *const to = site.change->to;
     if (rc == -EACCES)
         site.update->obstacle = OBSTACLE_DENIED;
-    else if (rc)
-        return rc;
-    else if (is_dir(to))
+    if (rc)
+        return rc == -EACCES ? 0 : rc;
+    if (is_dir(to))
         survey_directory(&site);
-    else if (to && !S_ISSOCK(inode_mode(to)))
-        return survey_file(self, &site, index);
-    else if (site.change->in_scope && !(to && is_unchanged(site.change)))
+    else if (to && !is_socket(to))
+        rc = survey_file(self, &site, index);
+    else if (site.change->in_scope && !(to && is_socket(site.change->from)))
         survey_removal(&site);
-    return 0;
+    if (would_lose_acl(&site))
+        site.update->obstacle = OBSTACLE_ACL;
+    return rc;
 }
 
 /* A directory of this user's own can be made writable for the time being. */
@@ -291,6 +330,9 @@ static void review(struct updates *self, size_t index)
         update->action = ACTION_NONE;
         update->obstacle = 0;
     }
+    self->items[change->parent].occupied |= update->occupied;
+    if (update->occupied && update->action >= ACTION_WRITE)
+        update->obstacle = OBSTACLE_OCCUPIED;
     if (S_ISDIR(update->disk.st_mode) && ((update->edited && !may_edit(self, index, true)) ||
                                           (adjusts && !may_edit(self, index, false))))
         update->obstacle = OBSTACLE_DENIED;

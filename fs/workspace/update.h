@@ -17,10 +17,10 @@ enum action {
 
 struct update {
     enum action action;
-    char obstacle;    /* an enum obstacle, or 0 */
-    struct stat disk; /* what the survey found at the path; st_mode is 0 for nothing */
-    size_t home;      /* the nearest directory above it that the survey found; holds its draft */
-    size_t leader;    /* the first name of the same file */
+    char obstacle;         /* an enum obstacle, or 0 */
+    struct stat disk;      /* what the survey found at the path; st_mode is 0 for nothing */
+    size_t home;           /* the nearest directory above it that exists; holds its draft */
+    size_t leader;         /* the first name of the same file */
     struct inode *former;  /* for the last two actions, the base snapshot's inode of that file */
     struct origin *origin; /* a reference to the version that the disk will have */
     bool moved;            /* its bytes come from another path of the disk */
@@ -29,6 +29,8 @@ struct update {
     /* For a directory. */
     bool needed;   /* something will be put in it or below it */
     bool edited;   /* an entry of it will change */
+    bool occupied; /* on the disk it holds, at any depth, a file that the workspace never had */
+    bool early;    /* it was made before the drafts */
     bool dirty;    /* it needs an fsync */
     bool loosened; /* it has been made writable for the time being */
 };

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/host/beneath.h"
+#include "base/map.h"
 #include "base/thread.h"
 #include "fs/core/freeze.h"
 #include "fs/snapshot/compare.h"
@@ -64,6 +65,39 @@ static int lock_directory(const struct updates *updates)
             return -ECANCELED;
         nanosleep(&(struct timespec){.tv_nsec = (long)(thread_clock() % LOCK_PAUSE_NS)}, NULL);
     }
+}
+
+/* Pins each file that is about to go while a change outside the scope still has its bytes. */
+static int pin_for_the_rest(struct updates *updates, struct scope scope)
+{
+    struct array all = {0};
+    struct map needed = {0};
+    int rc = workspace_find_changes(updates->fs, (struct scope){0}, NULL, &all);
+    for (size_t i = 0; i < all.count && !rc; i++) {
+        const struct change *const change = changes_at(&all, i);
+        if (!change->to || !data_needs_origin(&change->to->data) ||
+            scope_covers(scope, change->path))
+            continue;
+        struct map_slot *const slot = map_at(&needed, (uintptr_t)change->to->data.origin);
+        if (slot)
+            slot->number = 1;
+        else
+            rc = -ENOMEM;
+    }
+    for (size_t i = 0; i < updates->changes.count && !rc; i++) {
+        const struct inode *const from = changes_at(&updates->changes, i)->from;
+        struct origin *const origin = from ? from->data.origin : NULL;
+        struct update *const update = &updates->items[i];
+        if (!origin || !map_number(&needed, (uintptr_t)origin) || update->action == ACTION_NONE ||
+            update->action == ACTION_ADJUST || !origin_matches(origin, &update->disk))
+            continue;
+        origin_pin(updates->origins, origin);
+        if (origin->pin < 0 && update->disk.st_nlink == 1)
+            update->obstacle = OBSTACLE_NEEDED;
+    }
+    map_free(&needed);
+    changes_free(updates->fs, &all);
+    return rc;
 }
 
 static bool is_obstructed(const struct updates *updates, size_t index)
@@ -130,6 +164,8 @@ static int apply_changes(struct updates *updates, struct application *applicatio
     if (lock < 0)
         return error_system(updates->error, lock, "cannot open the base directory");
     int rc = survey_disk(updates);
+    if (!rc && application->scope.size)
+        rc = pin_for_the_rest(updates, application->scope);
     if (!rc)
         rc = make_report(updates, &application->report);
     if (!rc && !application->dry_run && !(rc = commit_updates(updates)))

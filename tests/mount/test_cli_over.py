@@ -114,6 +114,23 @@ def test_files_of_other_users_and_groups_work_in_a_user_namespace(mountpoint, rc
     assert stranger.sh("cat top") == "top\nmore\n"
 
 
+@as_user
+def test_a_group_that_cannot_be_kept_passes_no_right_to_another(checkout):
+    ROOT.run("sh", "-ec", f"chown -R {OTHER.uid}:0 .; chmod 664 top src/a; chmod g+s src",
+             cwd=checkout.path)
+    checkout.user = OTHER
+    assert checkout.job("echo more | tee -a top src/a", "--apply").returncode == 0
+    assert checkout.sh("stat -c '%a %g' top src/a") == f"644 {OTHER.gid}\n664 0\n"
+
+
+@as_user
+def test_an_acl_that_cannot_be_kept_is_not_dropped(checkout):
+    checkout.sh(f"setfacl -m u:{OTHER.uid}:- top")
+    result = checkout.job("echo more >>top", "--apply")
+    assert result.returncode == 125 and "top: has an ACL" in result.stderr
+    assert f"user:{OTHER.uid}:---" in checkout.sh("getfacl -n top")
+
+
 @as_root
 def test_jobs_that_apply_at_once_lose_no_change_in_silence(checkout):
     gate = f"{checkout.path}.gate"

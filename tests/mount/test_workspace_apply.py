@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import stat
 from pathlib import Path
 
 import pytest
@@ -164,13 +165,50 @@ def test_it_names_every_conflict_and_writes_nothing_unless_forced(workspace):
 @as_user
 @pytest.mark.parametrize("ours, theirs, cause", [
     ("mv top moved", "echo edited >top", "moved: needs bytes"),
-    ("rmdir empty; touch empty", "touch empty/theirs", "empty: is a directory on the disk")])
+    ("rmdir empty; touch empty", "touch empty/theirs", "empty: is a directory on the disk"),
+    ("rm -r src/*; rmdir src; touch src", "touch src/deep/theirs", "src: is a directory on the")])
 def test_force_does_not_write_what_would_lose_data(workspace, ours, theirs, cause):
     made = workspace()
-    made.fs.sh(f"{ours}; echo x >src/a")
+    made.fs.sh(f"{ours}; echo x >big")
     made.disk.sh(theirs)
     before = describe(made.disk)
     assert cause in made.apply("--force", check=False).stderr and describe(made.disk) == before
+
+
+@as_user
+def test_a_directory_made_on_both_sides_is_a_conflict_if_its_modes_differ(workspace):
+    made = workspace()
+    made.fs.sh("mkdir -m 755 same other")
+    made.disk.sh("mkdir -m 755 same; mkdir -m 700 other")
+    said = made.apply(check=False).stderr
+    assert "other: has changed on the disk too" in said and "same:" not in said
+    assert made.disk.sh("stat -c %a other") == "700\n"
+
+
+@as_user
+def test_an_unreadable_file_with_a_new_mode_is_named_first(workspace):
+    made = workspace(TREE + "chmod 0 top")
+    made.fs.sh("chmod 600 top; echo ours >big")
+    assert "top: needs bytes" in made.apply(check=False).stderr
+    assert made.disk.sh("head -1 big") == "1\n"
+
+
+@as_user
+def test_a_socket_whose_mode_has_changed_stays_on_the_disk(workspace):
+    made = workspace(lambda: os.mknod("socket", stat.S_IFSOCK | 0o666))
+    made.fs.sh("chmod 600 socket")
+    made.apply()
+    assert (made.disk.path / "socket").is_socket()
+
+
+@as_user
+def test_a_part_is_not_applied_if_the_rest_would_lose_a_moved_file(workspace):
+    made = workspace(TREE + "chmod 0 top")
+    made.fs.sh("mv top moved; mv big large")
+    assert "top: has moved" in made.apply("--force", "top", check=False).stderr
+    made.apply("big")
+    made.apply()
+    assert made.disk.sh("chmod 400 moved; cat moved; tail -1 large") == "top\n100000\n"
 
 
 @as_root
@@ -259,6 +297,18 @@ def test_an_edit_that_comes_while_it_works_is_not_overwritten(on_rcufs):
     assert made.disk.sh("cat top; ls -A | grep rcufs || :") == "theirs\n"
 
 
+def test_the_drafts_of_a_private_directory_are_private(on_rcufs):
+    made = on_rcufs("crash=strict")
+    made.fs.sh("mkdir -m 700 keys; echo secret >keys/new; mv top keys")
+    made.disk.rcufs("fault", made.disk.path, "--op", "fsync", "--delay", 60000, "--times", 1)
+    applying = ROOT.start(lambda: made.apply().returncode)
+    wait_until(lambda: "fired 1" in made.disk.rcufs("fault", "--list", made.disk.path).stdout,
+               "a draft to be synced")
+    found = [each for each in os.listdir(made.disk.path) if each.startswith(".rcufs")]
+    made.disk.rcufs("fault", "--clear", made.disk.path)
+    assert (applying.result(), found) == (0, [])
+
+
 def test_a_mount_without_a_base_has_nothing_to_apply(mount):
     fs = mount()
     assert "not mounted with -o base=" in fs.rcufs("apply", fs.path, check=False).stderr
@@ -288,6 +338,15 @@ def test_a_power_cut_at_any_moment_leaves_each_file_old_or_new(namespace, rcufs)
     result = ROOT.run(rcufs, "crashtest", "--seeds", 8, "--setup", SETUP,
                       "--check", CHECK, "sh", "-c", command, rcufs)
     assert int(result.stdout.split()[1]) > 15, result.stdout
+
+
+@pytest.mark.parametrize("flags, job", [
+    ("--apply", "mkdir -p dir; gzip <gone >dir/gone.gz; rm gone"),
+    ("--keep gone --keep dir/gone", "mv gone dir")])
+def test_a_file_goes_only_when_its_successor_is_durable(namespace, rcufs, flags, job):
+    check = 'cd "$RCUFS_DIR/w"; zcat -f gone dir/gone* 2>/dev/null | grep -q "old gone"'
+    command = f'cd "$RCUFS_DIR/w"; "$0" run --over . {flags} sh -ec "{job}"'
+    ROOT.run(rcufs, "crashtest", "--setup", SETUP, "--check", check, "sh", "-c", command, rcufs)
 
 
 def test_after_a_power_cut_the_job_can_be_applied_again(namespace, rcufs, scratch):

@@ -310,10 +310,7 @@ int zip_read(struct reader *reader, int fd)
         return -ENOMEM;
     zip->reader = reader;
     zip->directory.fd = fd;
-    /* umask(2) would change the mask under the process's other threads. */
-    uint64_t mask;
-    zip->umask =
-        host_number("/proc/self/status", "Umask:", 8, &mask) ? (mode_t)mask : S_IWGRP | S_IWOTH;
+    zip->umask = host_umask();
 
     int rc = zip_directory_read(&zip->directory, reader->limits.nr_inodes);
     if (rc == -EPROTONOSUPPORT)
