@@ -17,7 +17,7 @@ struct request {
     struct session *session;
     const struct channel *channel; /* where it came from */
     struct fuse_in_header *in;     /* the whole message */
-    char *scratch;                 /* TRANSFER_MAX bytes of the thread that has it */
+    char *scratch;                 /* room for any reply, of the thread that has it */
     uint64_t arrival;              /* thread_clock(); 0 once it has been timed */
 
     unsigned type; /* its row in dispatch.c's table, from the first attempt on */

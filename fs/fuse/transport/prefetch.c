@@ -51,6 +51,7 @@ struct attendant {
     struct prefetch_order order;
     struct request request;
     struct read_message message;
+    char scratch[SMALL_READ_BYTES];
 };
 
 struct prefetch {
@@ -226,7 +227,7 @@ bool prefetch_take(struct prefetch *prefetch, struct request *request)
     attendant->message = *in;
     attendant->request = *request;
     attendant->request.in = &attendant->message.header;
-    attendant->request.scratch = NULL; /* only cold data needs it */
+    attendant->request.scratch = attendant->scratch;
     attendant->has_job = true;
     sem_post(&attendant->summons);
     return holding;
