@@ -1,5 +1,8 @@
 #include "fs/core/export.h"
 
+#include <errno.h>
+#include <sys/mman.h>
+
 #include "fs/core/inode_impl.h"
 
 /* In node.reader: several threads have read the attributes, or one whose id is unknown. */
@@ -167,7 +170,9 @@ void export_widen_reserve(struct fs *fs, uint64_t bytes)
     store_widen_reserve(&fs->store, bytes);
 }
 
-void export_use_clock(struct fs *fs, clockid_t clock)
+int export_use_kernel_clock(struct fs *fs)
 {
-    fs->clock = clock;
+    if (fs->clock < 0)
+        fs->clock = memfd_create("rcufs-clock", MFD_CLOEXEC);
+    return fs->clock < 0 ? -errno : 0;
 }

@@ -72,5 +72,9 @@ bool export_take_readers(struct inode *inode, uint32_t thread);
 /* Lets a mapping's pages overdraw size= by at least this much, which the cache may hold unseen. */
 void export_widen_reserve(struct fs *fs, uint64_t bytes);
 
-/* Takes the times of inodes from the clock that the cache uses for its own. */
-void export_use_clock(struct fs *fs, clockid_t clock);
+/*
+ * With the writeback cache the kernel stamps some changes itself, and the rest must be in order
+ * with those. No clock shows the kernel's stamps, so from now on each is read from a file that has
+ * just been touched. Returns 0 or a negative errno.
+ */
+int export_use_kernel_clock(struct fs *fs);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "base/cleanup.h"
 #include "fs/core/export.h"
 #include "fs/core/inode_impl.h"
 #include "fs/data/cold.h"
@@ -44,7 +45,8 @@ int fs_new(const struct fs_config *config, struct fs **out)
     struct fs *const fs = aligned_alloc(alignof(struct fs), sizeof *fs);
     if (!fs)
         return -ENOMEM;
-    *fs = (struct fs){.uid = config->uid, .gid = config->gid, .noxattr = config->noxattr};
+    *fs = (struct fs){
+        .uid = config->uid, .gid = config->gid, .noxattr = config->noxattr, .clock = -1};
     rwlock_set_class(&fs->snapshot_lock, LOCK_SNAPSHOTS);
     rwlock_set_class(&fs->freeze_lock, LOCK_FREEZE);
     LOCKDEP(for (unsigned i = 0; i < HANDLES_SHARDS; i++)
@@ -116,6 +118,7 @@ void fs_try_prune_snapshots(struct fs *fs)
 uint64_t fs_free(struct fs *fs)
 {
     uint64_t leaked = 0;
+    AUTO(fd_close) const int clock = fs->clock;
     if (fs->tree.root) {
         if (fs->mounted)
             export_end(fs);

@@ -31,10 +31,17 @@ static struct timespec attr_time(const struct node_attr *attr, enum node_time wh
     return (struct timespec){attr->seconds[which], attr->nanoseconds[which]};
 }
 
+static struct timespec read_clock(const struct fs *fs)
+{
+    struct stat file;
+    if (fs->clock < 0 || futimens(fs->clock, NULL) || fstat(fs->clock, &file))
+        clock_gettime(CLOCK_REALTIME, &file.st_mtim);
+    return file.st_mtim;
+}
+
 void attr_stamp(const struct fs *fs, struct node_attr *attr, unsigned times)
 {
-    struct timespec now;
-    clock_gettime(fs->clock, &now);
+    const struct timespec now = read_clock(fs);
     for (unsigned which = 0; which < NODE_TIMES; which++)
         if (times >> which & 1)
             attr_set_time(attr, which, now);

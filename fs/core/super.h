@@ -44,7 +44,7 @@ struct fs {
     uid_t uid;
     gid_t gid;
     bool noxattr;
-    _Atomic clockid_t clock; /* for the times of inodes; zero is CLOCK_REALTIME */
+    atomic_int clock; /* a descriptor, or -1: see export_use_kernel_clock() */
     atomic_bool mounted;
 
     struct rwlock freeze_lock; /* also held to change mounted */

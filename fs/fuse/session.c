@@ -55,9 +55,6 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     /* The kernel lets a FUSE mount have about a 500th of the memory dirty. */
     export_widen_reserve(fs, cgroup_memory() / 256);
 
-    /* The kernel stamps the files that it caches, and no time may seem to be later than those. */
-    export_use_clock(fs, config->writeback ? CLOCK_REALTIME_COARSE : CLOCK_REALTIME);
-
     sem_init(&session->retry, 0, 0);
     sem_init(&session->harvests.wake, 0, 0);
     session->ended = eventfd(0, EFD_CLOEXEC);
@@ -65,6 +62,7 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     session->counts = cpu_slots_new(sizeof *session->counts, &session->count_slots);
     if (session->ended < 0 || session->trim_event < 0 || !session->counts ||
         fcntl(connection, F_SETFL, O_NONBLOCK) ||
+        (config->writeback && export_use_kernel_clock(fs)) ||
         (config->crash && crash_new(fs, config->crash, &session->crash))) {
         const int rc = -errno;
         session_free(session);

@@ -63,7 +63,11 @@ def test_a_later_change_never_has_an_earlier_time():
         os.unlink(path)
         os.mknod(path)
     changes = [append, recreate, os.utime, write, lambda path: os.truncate(path, 9)]
+    elsewhere = os.memfd_create("elsewhere")
     for first, second in list(itertools.product(changes, repeat=2)) * 5:
+        # From Linux 6.13 this moves the kernel's stamps, on every filesystem, past its last tick.
+        os.fstat(elsewhere)
+        os.utime(elsewhere)
         write("input", b"i")
         write("output", b"o")
         first("input")

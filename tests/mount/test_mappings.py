@@ -96,6 +96,17 @@ def test_reserved_pages_can_be_stored_on_a_full_mount(inside):
 
 
 @as_user
+@pytest.mark.options("size=8m,writeback")
+def test_stores_over_shared_blocks_are_kept_with_writeback(inside):
+    write("f", bytes(6 * MIB))
+    inside.rcufs("snapshot", inside.path, "before")
+    fill("rest")
+    assert in_child(store, "f", noise(6 * MIB)) == 0
+    assert_holds("f", noise(6 * MIB))
+
+
+@as_user
+@pytest.mark.write_through
 @pytest.mark.options("size=8m")
 def test_stores_over_shared_blocks_are_kept_and_then_stopped(inside):
     write("f", bytes(6 * MIB))
