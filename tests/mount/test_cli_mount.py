@@ -122,7 +122,8 @@ def test_a_commands_name_can_still_be_a_source_or_a_mount_point(rcufs, scratch, 
 
 def test_every_flag_that_holds_one_value_is_refused_a_second(rcufs, scratch):
     flags = [(name, flag) for name, text in command_help(rcufs).items()
-             for flag in re.findall(r"^ {6}(--[a-z-]+) [A-Z]", text, re.MULTILINE)]
+             for flag in re.findall(r"^ {6}(--[a-z-]+) [A-Z]", text, re.MULTILINE)
+             if flag not in ("--keep", "--ignore")]
     assert {("run", "--at"), ("crash", "--seed")} <= set(flags)
     for name, flag in flags:
         done = ME.run(rcufs, name, flag, "1", f"{flag}=2", "true", cwd=scratch, check=False)

@@ -266,7 +266,7 @@ def test_an_unusable_tmpdir_is_passed_over(rcufs):
 
 
 def test_summary_gives_the_peak_not_the_end(runner):
-    done = runner.sh("cd $TMPDIR; head -c 8M /dev/zero > a; touch b; rm a b", "--summary", "-o",
+    done = runner.sh("cd $TMPDIR; fallocate -l 8M a; touch b; rm a b", "--summary", "-o",
                      "size=64m,nr_inodes=100")
     assert re.fullmatch(r"rcufs: peak use: 8 MiB of 64 MiB, 3 of 100 inodes, [\d.]+ MiB of daemon "
                         r"memory\n", done.stderr)
