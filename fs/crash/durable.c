@@ -208,6 +208,16 @@ static void commit_journal(struct crash *log, uint64_t end)
     log->committed = MAX(log->committed, end);
 }
 
+/* Whether the file's unsynced changes have left its size as the disk has it. */
+static bool size_has_come_back(const struct history *history)
+{
+    const struct undo_record *first = NULL;
+    for (const struct undo_record *record = NULL; (record = earlier(history, record));)
+        if (!record->durable_at && record->contents.sized)
+            first = record;
+    return first && first->contents.old_size == history->inode->data.size;
+}
+
 /* Syncs the contents. Returns what flush_range() does. */
 static uint64_t flush_data(struct crash *log, struct history *history, struct crash_range range)
 {
@@ -216,6 +226,8 @@ static uint64_t flush_data(struct crash *log, struct history *history, struct cr
     range.end = MIN(roundup(MIN(range.end, size), PAGE_BYTES), size);
     if ((range.start || range.end < size) && !history->failed_writes)
         return range.start < range.end ? flush_range(log, history, range) : 0;
+    if (size_has_come_back(history))
+        history->resized = 0;
     flush_contents(log, history, log->next);
     return history->resized;
 }
@@ -232,6 +244,12 @@ static uint64_t commit_end(const struct crash *log, const struct history *histor
     return how == FLUSH_ALL ? history->changed : MAX(resized, history->made + 1);
 }
 
+/* btrfs does not sync such a file, though a crash may bring its name back. */
+static bool is_removed_file(const struct inode *inode)
+{
+    return !inode_is_dir(inode) && inode_is_removed(inode) && !(inode->flags & INODE_LINKABLE);
+}
+
 static void flush(struct crash *log, struct inode *inode, enum crash_flush how,
                   struct crash_range range)
 {
@@ -242,6 +260,9 @@ static void flush(struct crash *log, struct inode *inode, enum crash_flush how,
         log_point(log, how == FLUSH_DATA ? POINT_FDATASYNC : POINT_FSYNC, inode);
     if (how == FLUSH_FAILED) {
         fail_writes(log, history);
+    } else if (log->model == CRASH_STRICT && is_removed_file(inode)) {
+        if (point)
+            point->commits = commit_end(log, history, how, history->resized);
     } else {
         const uint64_t end = commit_end(log, history, how, flush_data(log, history, range));
         if (point)
@@ -283,6 +304,17 @@ void crash_announce(struct crash *crash, uint32_t thread, uint64_t ino, struct c
         crash->announced.count = 0;
         crash->starved = true;
     }
+    log_end(crash);
+}
+
+void crash_retract(struct crash *crash, const struct inode *inode)
+{
+    if (!log_begin(crash))
+        return;
+    struct announcement *const all = crash->announced.items;
+    for (size_t i = crash->announced.count; i--;)
+        if (all[i].ino == inode->node.ino)
+            all[i] = all[--crash->announced.count];
     log_end(crash);
 }
 

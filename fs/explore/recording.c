@@ -51,7 +51,7 @@ static int run_command(struct trial *trial, GBytes **output)
     const int rc = trial_take_rules(trial, rules);
     keeper_end(&keeper);
     keeper_end(&trial->setup_keeper);
-    watch_end(&trial->watch, trial->control);
+    const bool watched = watch_end(&trial->watch, trial->control);
     if (interrupted) {
         /* timeout(1) sends its signal twice: to this process, and to the whole job. */
         (void)take_interrupt();
@@ -61,6 +61,8 @@ static int run_command(struct trial *trial, GBytes **output)
     }
     if (status < 0 || rc < 0)
         return status < 0 ? status : rc;
+    if (!watched)
+        return error_set(trial->error, -ECHILD, "the process that watches the command has died");
     warn_of_idle_rules(trial, rules);
     (void)posix_fadvise(trial->output, 0, 0, POSIX_FADV_DONTNEED);
     if (!(*output = trial_read(trial->output)))

@@ -67,7 +67,7 @@ int trial_begin(struct trial *trial)
 void trial_end(struct trial *trial)
 {
     keeper_end(&trial->setup_keeper);
-    watch_end(&trial->watch, trial->control);
+    (void)watch_end(&trial->watch, trial->control);
     const int files[] = {trial->nothing, trial->output, trial->output_copy};
     for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
         if (files[i] >= 0)

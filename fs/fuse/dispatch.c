@@ -291,8 +291,10 @@ static void refuse(struct request *request, int rc)
         request_send(request, rc, NULL, 0);
         return;
     }
-    if (drain_bytes(request->in))
+    if (drain_bytes(request->in)) {
         mappings_drop_pages(request->session, request->claimed[0], 0);
+        crash_retract(request->session->crash, request->claimed[0]);
+    }
     purge_answer(request, rc);
 }
 

@@ -134,10 +134,12 @@ static _Noreturn void be_watcher(struct watcher *watcher)
     struct error error;
     const int code = pthread_create(&thread, NULL, listen_to_programs, watcher);
     if (code)
-        message_print("warning: cannot watch system calls: %s", strerror(code));
+        message_print("cannot watch system calls: %s", strerror(code));
+    else if (ask(watcher->control, (struct watch_call){.step = WATCH_STEP_HARVEST}, &error))
+        message_print("%s", error.text);
     else
-        (void)ask(watcher->control, (struct watch_call){.step = WATCH_STEP_HARVEST}, &error);
-    _exit(0);
+        _exit(0);
+    _exit(1);
 }
 
 int watch_begin(struct watch *watch, struct control *control, bool filters, struct error *error)
@@ -157,15 +159,17 @@ int watch_begin(struct watch *watch, struct control *control, bool filters, stru
     return 0;
 }
 
-void watch_end(struct watch *watch, struct control *control)
+bool watch_end(struct watch *watch, struct control *control)
 {
     struct error error;
     if (!watch->pid)
-        return;
+        return true;
     if (ask(control, (struct watch_call){.step = WATCH_STEP_END}, &error))
         (void)kill(watch->pid, SIGKILL);
-    (void)waitpid(watch->pid, NULL, 0);
+    int status = 0;
+    (void)waitpid(watch->pid, &status, 0);
     if (watch->channel)
         close(watch->channel);
     *watch = (struct watch){0};
+    return !status;
 }

@@ -20,5 +20,8 @@ struct watch {
  * the watcher only fetches pages. */
 int watch_begin(struct watch *watch, struct control *control, bool filters, struct error *error);
 
-/* Context: the watched programs are gone. Their calls would fail with ENOSYS from now on. */
-void watch_end(struct watch *watch, struct control *control);
+/*
+ * Context: the watched programs are gone. Their calls would fail with ENOSYS from now on.
+ * Returns whether the watcher has lasted until now.
+ */
+bool watch_end(struct watch *watch, struct control *control);

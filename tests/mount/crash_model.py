@@ -157,8 +157,8 @@ class Model:
         self.durable, self.slots = dict(tree.slots), dict(tree.slots)
         self.files = {ino: File(data) for ino, data in tree.contents.items()}
         self.changes = []
-        # For each inode, how many changes came up to its own last one, and its last new size.
-        self.changed, self.resized = {}, {}
+        # For each inode, how many changes came up to its last one, its last new size, and its first.
+        self.changed, self.resized, self.created = {}, {}, {}
 
     def add_inode(self, ino, attributes):
         self.durable[ino, ATTRIBUTES] = self.slots[ino, ATTRIBUTES] = attributes
@@ -182,7 +182,11 @@ class Model:
 
     def fsync(self, ino, data_only):
         file = self.files.get(ino)
+        if file and self.kind == "strict" and ino not in self.slots.values():
+            return
         if file:
+            if len(file.data) == len(file.durable) and len(file.sizes) > 1:
+                self.resized[ino] = self.created.get(ino, 0)
             file.sync()
         for change in self.changes:
             if any(owner == ino and not (data_only and name == ATTRIBUTES)
@@ -287,7 +291,8 @@ class Driver:
             os.mknod(path, 0o644)
         self.model.add_inode(os.stat(path).st_ino, attributes_of(path))
         self.made(path, os.stat(path).st_ino)
-        self.model.resized[os.stat(path).st_ino] = len(self.model.changes)
+        for counts in self.model.created, self.model.resized:
+            counts[os.stat(path).st_ino] = len(self.model.changes)
 
     def link(self):
         path = self.any_name()

@@ -12,9 +12,10 @@ import time
 import pytest
 
 from crash_model import Driver, Tree, libc, paths_in, reachable
+from files import PAGE
 from harness import ME, MIB, checked, need_filesystem, need_programs, need_root
 
-ROUNDS = int(os.environ.get("RCUFS_REAL_ROUNDS", 10))
+ROUNDS = int(os.environ.get("RCUFS_REAL_ROUNDS", 50))
 CLOCK_REALTIME_COARSE = 5
 ROUNDS_OF_A_TREE = 10
 
@@ -92,6 +93,9 @@ def play(store, mountpoint, kind, options, make_driver, models):
         with inside_image(image, kind, options, mountpoint):
             if model:
                 tree = read_tree()
+                for file in model.files.values():
+                    # No seed stops a file inside a gap that it has grown by, but XFS can.
+                    file.sizes += range(-(-min(file.sizes) // PAGE) * PAGE, max(file.sizes), PAGE)
                 for model.kind in models:
                     model.verify(tree, seeded=True)
                 losses += tree.slots != reachable(model.slots, model.root)

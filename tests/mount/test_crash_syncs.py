@@ -49,6 +49,44 @@ def test_a_journal_is_committed_only_as_far_as_the_files_last_change(inside, cha
     assert set(crash(inside)) == {"b" if change else "a", "clean"}
 
 
+@as_root
+@journal
+def test_fdatasync_commits_no_journal_for_a_size_that_has_come_back(inside):
+    durable(inside, {"a": b"1", "f": b"old"})
+    os.rename("a", "b")
+    os.truncate("f", 100)
+    os.truncate("f", 3)
+    fsync("f", os.fdatasync)
+    assert set(crash(inside)) == {"a", "f"}
+
+
+@as_root
+@strict
+def test_syncing_a_removed_file_keeps_nothing(inside):
+    durable(inside, {"f": b"old"})
+    with open("f", "r+b", buffering=0) as file:
+        os.unlink("f")
+        file.write(b"new")
+        os.fsync(file.fileno())
+    assert crash(inside) == {"f": b"old"}
+
+
+def test_a_failed_msync_does_not_narrow_the_next_fsync(verdict):
+    program = f"""
+pages = mmap.mmap(f, 0)
+os.system('$RCUFS fault . --op write --errno EIO --times 1')
+pages[0] = 1
+try:
+    pages.flush(0, 1)
+except OSError:
+    os.pwrite(f, b'new', {4 * PAGE})
+    os.fsync(f)
+    print()
+else:
+    raise SystemExit(9)"""
+    assert verdict(program, KEPT) == "passes"
+
+
 def test_one_write_can_leave_a_file_at_any_page(verdict, scratch):
     verdict(f"os.write(log, b'x' * {3 * PAGE + 1})", f"wc -c < log >> {scratch}/sizes",
             "--seeds", 200)
@@ -130,6 +168,17 @@ def test_a_static_programs_sync_is_seen_and_has_a_crash_point_before_it(verdict)
                'cd "$RCUFS_DIR"; echo new > f; busybox sync; echo']
     assert verdict(command, KEPT) == "passes"
     assert verdict(command, "[ -s f ]") == "fails"
+
+
+def test_there_is_no_verdict_if_the_watcher_dies(namespace, rcufs):
+    """The watcher is the child of crashtest that holds the seccomp listener."""
+    script = """touch "$RCUFS_DIR/f"; sync -f "$RCUFS_DIR"
+        for pid in $(pgrep -P "$TESTER"); do
+            if ls -l /proc/$pid/fd | grep -q seccomp; then kill -KILL $pid; fi
+        done"""
+    result = ME.run("sh", "-c", 'TESTER=$$ exec "$0" crashtest --check true -- sh -c "$1"', rcufs,
+                    script, check=False)
+    assert result.returncode == 125 and "watches the command" in result.stderr
 
 
 def test_a_command_that_cannot_be_watched_gets_a_warning(namespace, rcufs):

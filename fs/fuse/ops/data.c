@@ -14,6 +14,7 @@
 #include "fs/core/export.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
+#include "fs/crash/durable.h"
 #include "fs/data/view.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/mappings.h"
@@ -107,6 +108,7 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 static void report_loss(struct session *session, struct inode *inode, uint64_t bytes, int rc)
 {
     file_note_loss(session->fs, inode, bytes);
+    crash_retract(session->crash, inode);
     mappings_drop_pages(session, inode, 0);
     attribute_cache_expire(session, inode); /* so that writeback.h can stop its writers */
 
