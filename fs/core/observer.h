@@ -70,3 +70,6 @@ static inline bool observer_listens(const struct fs *fs)
 }
 
 int observer_notify(struct fs *fs, struct operation *operation);
+
+/* For an observer: carries out the operation that it has been told of. */
+int operation_perform(struct fs *fs, const struct operation *operation);

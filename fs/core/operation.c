@@ -1,4 +1,4 @@
-#include "fs/core/operation.h"
+#include "fs/core/observer.h"
 
 #include <errno.h>
 

@@ -241,10 +241,6 @@ static void support(struct choice *choice)
     }
 }
 
-struct span {
-    uint64_t first, end;
-};
-
 /*
  * The strategies pick among changes: a record's body, or its size. A RECORD_STAMP does not count,
  * since few programs would notice its loss. Returns the number of changes, and sets *out to the

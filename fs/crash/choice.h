@@ -17,6 +17,11 @@ struct choice {
     uint64_t *lost; /* a bit for each unit */
 };
 
+/* The units from first to before end. */
+struct span {
+    uint64_t first, end;
+};
+
 enum fate {
     FATE_DURABLE,
     FATE_PENDING, /* each of its units may be lost or kept */
@@ -33,6 +38,16 @@ void choice_seed(struct choice *choice, uint64_t seed, uint64_t salt);
 
 /* Also loses whatever rests on a lost unit, which makes the choice one that the model allows. */
 void choice_settle(struct choice *choice);
+
+/*
+ * Changes a choice into one that a journal allows: what an fsync has committed survives, and so
+ * does a prefix of the other changes to names and attributes. That prefix ends before the first
+ * change that was lost or, with longest, after the last that was kept.
+ */
+void choice_impose_order(struct choice *choice, bool longest);
+
+/* Appends a struct event_loss for each record that the choice loses, oldest first. */
+int choice_describe(const struct choice *choice, struct array *bytes);
 
 void choice_set(struct choice *choice, uint64_t first, uint64_t end, bool lost);
 uint64_t choice_count_lost(const struct choice *choice, uint64_t first, uint64_t end);

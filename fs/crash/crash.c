@@ -8,13 +8,15 @@
 #include "fs/crash/replay.h"
 #include "fs/crash/undo.h"
 
-static int cut(struct crash *log, const uint64_t *seed, const struct invalidator *invalidator)
+int crash_cut(struct crash *crash, const uint64_t *seed, const struct invalidator *invalidator)
 {
-    if (log->recording)
-        return -EBUSY;
+    AUTO(publish_end) struct crash *const log = crash;
+    int rc = publish_begin(log);
+    if (rc || log->recording)
+        return rc ? rc : -EBUSY;
     struct choice choice;
     struct inode *root;
-    int rc = choice_init(&choice, log, log->next);
+    rc = choice_init(&choice, log, log->next);
     if (!rc && seed) {
         choice_seed(&choice, *seed, 0);
         choice_settle(&choice);
@@ -22,23 +24,12 @@ static int cut(struct crash *log, const uint64_t *seed, const struct invalidator
     if (!rc)
         rc = rebuild_tree(&choice, fs_root(log->fs), &root);
     choice_free(&choice);
-    if (rc)
+    if (rc || (rc = publish_tree(log->fs, root, invalidator)))
         return rc;
-
-    if ((rc = publish_tree(log->fs, root, invalidator))) {
-        inode_discard_tree(log->fs, root);
-        return rc;
-    }
     log_clear(log);
     log->announced.count = 0;
     publish_retire(log->fs, root);
     return 0;
-}
-
-int crash_cut(struct crash *crash, const uint64_t *seed, const struct invalidator *invalidator)
-{
-    const int rc = publish_begin(crash);
-    return publish_end(crash, rc ? rc : cut(crash, seed, invalidator));
 }
 
 /* An operation fails for lack of space only once the log has given up all that it holds. */

@@ -1,4 +1,5 @@
-#include "fs/crash/describe.h"
+/* Telling the client what a crash has lost. */
+#include "fs/crash/choice.h"
 
 #include <errno.h>
 #include <sys/param.h>
@@ -32,7 +33,7 @@ static void find_loss(const struct choice *choice, const struct undo_record *rec
     }
 }
 
-int describe_choice(const struct choice *choice, struct array *bytes)
+int choice_describe(const struct choice *choice, struct array *bytes)
 {
     for (uint64_t number = choice->log->oldest; number < choice->point; number++) {
         const struct undo_record *const record = log_at(choice->log, number);

@@ -1,7 +1,6 @@
 #include "fs/crash/digest.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <xxhash.h>
 
 #include "fs/core/file.h"
@@ -92,31 +91,24 @@ static uint64_t hash_inode(struct digesting *digesting, struct inode *inode, uin
 
 int digest_tree(struct crash *log, struct inode *root, struct map *blocks, uint64_t *digest)
 {
-    struct digesting *const digesting = malloc(sizeof *digesting);
-    if (!digesting)
-        return -ENOMEM;
-    digesting->log = log;
-    digesting->blocks = blocks;
-    digesting->linked = (struct map){0};
+    struct digesting digesting = {.log = log, .blocks = blocks};
 
     AUTO(subtree_end) struct subtree subtree = {0};
-    digesting->rc = subtree_enter(&subtree, &root->node, NULL);
-    uint64_t sum = hash_inode(digesting, root, 0);
+    digesting.rc = subtree_enter(&subtree, &root->node, NULL);
+    uint64_t sum = hash_inode(&digesting, root, 0);
     void *parent;
-    for (const struct dentry *entry; !digesting->rc && (entry = subtree_next(&subtree, &parent));) {
+    for (const struct dentry *entry; !digesting.rc && (entry = subtree_next(&subtree, &parent));) {
         struct inode *const inode = inode_of(dentry_node(entry));
         const uint64_t path = log_hash_name((uintptr_t)parent, dentry_name(entry));
-        sum += hash_inode(digesting, inode, path);
-        if (inode_is_dir(inode) && !digesting->rc)
-            digesting->rc = subtree_enter(&subtree, &inode->node, (void *)(uintptr_t)path);
+        sum += hash_inode(&digesting, inode, path);
+        if (inode_is_dir(inode) && !digesting.rc)
+            digesting.rc = subtree_enter(&subtree, &inode->node, (void *)(uintptr_t)path);
     }
-    for (size_t i = 0; i < digesting->linked.capacity; i++)
-        if (digesting->linked.slots[i].key)
-            sum += mix(0, digesting->linked.slots[i].number);
+    for (size_t i = 0; i < digesting.linked.capacity; i++)
+        if (digesting.linked.slots[i].key)
+            sum += mix(0, digesting.linked.slots[i].number);
     *digest = mix(*digest, sum) | 1;
 
-    const int rc = digesting->rc;
-    map_free(&digesting->linked);
-    free(digesting);
-    return rc;
+    map_free(&digesting.linked);
+    return digesting.rc;
 }

@@ -201,8 +201,7 @@ static void commit_journal(struct crash *log, uint64_t end)
 {
     for (uint64_t number = MAX(log->committed, log->oldest); number < end; number++) {
         struct undo_record *const record = log_at(log, number);
-        if (record && !record->durable_at &&
-            (record_is_names(record) || record_is_attributes(record)))
+        if (record && !record->durable_at && record_is_metadata(record))
             make_durable(log, record);
     }
     log->committed = MAX(log->committed, end);
@@ -257,7 +256,7 @@ static void flush(struct crash *log, struct inode *inode, enum crash_flush how,
     if (!history)
         return;
     struct undo_record *const point =
-        log_point(log, how == FLUSH_DATA ? POINT_FDATASYNC : POINT_FSYNC, inode);
+        log_point(log, how == FLUSH_DATA ? EVENT_FDATASYNC : EVENT_FSYNC, inode);
     if (how == FLUSH_FAILED) {
         fail_writes(log, history);
     } else if (log->model == CRASH_STRICT && is_removed_file(inode)) {
@@ -347,7 +346,7 @@ void crash_sync(struct crash *crash)
 {
     if (!log_begin(crash))
         return;
-    struct undo_record *const point = log_point(crash, POINT_SYNC, fs_root(crash->fs));
+    struct undo_record *const point = log_point(crash, EVENT_SYNC, fs_root(crash->fs));
     if (point)
         point->commits = point->number;
     if (!crash->recording)

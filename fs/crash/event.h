@@ -30,8 +30,8 @@ enum event_kind {
     /* The rest are the crash points. */
     EVENT_FSYNC,
     EVENT_FDATASYNC,
-    EVENT_SYNC,
-    EVENT_BEFORE_RENAME,
+    EVENT_SYNC,          /* sync(2), syncfs(2) or the command; the subject is the root */
+    EVENT_BEFORE_RENAME, /* the rename is the next record that changes a name */
     EVENT_END,
 };
 

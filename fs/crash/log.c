@@ -262,11 +262,11 @@ void log_stamp(struct crash *log, struct inode *inode)
     }
 }
 
-struct undo_record *log_point(struct crash *log, enum point_kind kind, struct inode *inode)
+struct undo_record *log_point(struct crash *log, enum event_kind kind, struct inode *inode)
 {
     struct undo_record *const record = log->recording ? log_add(log, RECORD_POINT, inode, 0) : NULL;
     if (record) {
-        record->point.kind = kind;
+        record->point = kind;
         log->last_point = record->number;
     }
     return record;

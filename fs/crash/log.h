@@ -52,31 +52,24 @@ struct slot {
     uint64_t hash;
 };
 
+/* A change has the value of the event that reports it. */
 enum record_kind {
-    RECORD_WRITE,
-    RECORD_ERASE, /* a hole punched, or a range zeroed */
+    RECORD_WRITE = EVENT_WRITE,
+    RECORD_ERASE = EVENT_ERASE, /* a hole punched, or a range zeroed */
+    RECORD_RESIZE = EVENT_RESIZE,
+
+    RECORD_ATTRIBUTES = EVENT_ATTRIBUTES,
+    RECORD_XATTRS = EVENT_XATTRS,
+    RECORD_STAMP = EVENT_TIMES, /* the times that a run of other changes has moved */
+
+    RECORD_CREATE = EVENT_CREATE,
+    RECORD_LINK = EVENT_LINK,
+    RECORD_REMOVE = EVENT_REMOVE,
+    RECORD_RENAME = EVENT_RENAME,
+    RECORD_EXCHANGE = EVENT_EXCHANGE,
+
     RECORD_RANGE, /* no change, but the synced part of earlier writes that are still pending */
-    RECORD_RESIZE,
-
-    RECORD_ATTRIBUTES,
-    RECORD_XATTRS,
-    RECORD_STAMP, /* the times that a run of other changes has moved */
-
-    RECORD_CREATE,
-    RECORD_LINK,
-    RECORD_REMOVE,
-    RECORD_RENAME,
-    RECORD_EXCHANGE,
-
     RECORD_POINT, /* no change, but a place where crashtest cuts the power */
-};
-
-enum point_kind {
-    POINT_FSYNC,
-    POINT_FDATASYNC,
-    POINT_RENAME, /* the next record that changes a name */
-    POINT_END,
-    POINT_SYNC, /* sync(2), syncfs(2) or the command; the subject is the root */
 };
 
 struct undo_record {
@@ -117,9 +110,7 @@ struct undo_record {
             size_t need_count;
             size_t firm_count; /* the first needs; the rest only keep the file reachable */
         } names;
-        struct {
-            enum point_kind kind;
-        } point;
+        enum event_kind point; /* which kind of crash point it is */
     };
 };
 
@@ -154,7 +145,7 @@ struct crash {
 
 static inline bool record_is_contents(const struct undo_record *record)
 {
-    return record->kind <= RECORD_RESIZE;
+    return record->kind <= RECORD_RESIZE || record->kind == RECORD_RANGE;
 }
 
 static inline bool record_is_attributes(const struct undo_record *record)
@@ -165,6 +156,11 @@ static inline bool record_is_attributes(const struct undo_record *record)
 static inline bool record_is_names(const struct undo_record *record)
 {
     return record->kind >= RECORD_CREATE && record->kind <= RECORD_EXCHANGE;
+}
+
+static inline bool record_is_metadata(const struct undo_record *record)
+{
+    return record_is_names(record) || record_is_attributes(record);
 }
 
 static inline struct undo_record *record_of(const struct cds_list_head *link)
@@ -235,7 +231,7 @@ void log_cancel(struct crash *log, struct undo_record *record);
 void log_stamp(struct crash *log, struct inode *inode);
 
 /* Adds a crash point. Returns NULL outside a recording. */
-struct undo_record *log_point(struct crash *log, enum point_kind kind, struct inode *inode);
+struct undo_record *log_point(struct crash *log, enum event_kind kind, struct inode *inode);
 
 uint64_t log_hash_name(uint64_t dir_ino, struct name name);
 

@@ -1,11 +1,7 @@
-#include "fs/crash/ordering.h"
+/* Whether a state of a strict recording has a counterpart under crash=journal. */
+#include "fs/crash/choice.h"
 
 #include <sys/param.h>
-
-static bool is_metadata(const struct undo_record *record)
-{
-    return record_is_names(record) || record_is_attributes(record);
-}
 
 /* The number below which a journal would have committed every name and attribute. */
 static uint64_t find_commit(const struct choice *choice)
@@ -18,13 +14,14 @@ static uint64_t find_commit(const struct choice *choice)
     return committed;
 }
 
-void ordering_impose(struct choice *choice, bool longest)
+void choice_impose_order(struct choice *choice, bool longest)
 {
     const uint64_t committed = find_commit(choice);
     uint64_t end = longest ? 0 : UINT64_MAX;
     for (size_t i = 0; i < choice->pending.count; i++) {
         const struct undo_record *const record = choice_pending(choice, i);
-        if (!is_metadata(record) || record->kind == RECORD_STAMP || record->number < committed)
+        if (!record_is_metadata(record) || record->kind == RECORD_STAMP ||
+            record->number < committed)
             continue;
         const bool kept = choice_keeps(choice, record, 0);
         if (longest && kept)
@@ -34,7 +31,7 @@ void ordering_impose(struct choice *choice, bool longest)
     }
     for (size_t i = 0; i < choice->pending.count; i++) {
         const struct undo_record *const record = choice_pending(choice, i);
-        if (is_metadata(record))
+        if (record_is_metadata(record))
             choice_set(choice, record->first_unit, record->first_unit + 1,
                        record->number >= committed && record->number >= end);
     }

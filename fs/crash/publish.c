@@ -37,16 +37,15 @@ int publish_begin(struct crash *log)
     return rc;
 }
 
-int publish_end(struct crash *log, int rc)
+void publish_end(struct crash *const *log)
 {
-    struct fs *const fs = log->fs;
-    rwlock_unlock(&log->lock);
+    struct fs *const fs = (*log)->fs;
+    rwlock_unlock(&(*log)->lock);
     if (fs->mounted)
         rwsem_unlock(&fs->writers);
     freeze_end(fs);
     rwlock_unlock(&fs->snapshot_lock);
     fs_prune_snapshots(fs);
-    return rc;
 }
 
 /*
@@ -148,6 +147,8 @@ int publish_tree(struct fs *fs, struct inode *root, const struct invalidator *in
         fs->closed_changes++;
     }
     known_release(fs, &known);
+    if (rc)
+        inode_discard_tree(fs, root);
     return rc;
 }
 

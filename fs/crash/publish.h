@@ -12,16 +12,17 @@
 
 /*
  * Context: outside fs_enter(), and no lock. Holds the live tree still, with no change half done and
- * no lookup on its way, and locks the log. Call publish_end() even if this fails; it returns rc.
+ * no lookup on its way, and locks the log. publish_end() must follow even if this fails, so
+ * callers keep the log in an AUTO(publish_end) variable.
  */
 int publish_begin(struct crash *log);
-int publish_end(struct crash *log, int rc);
+void publish_end(struct crash *const *log);
 
 /*
  * Context: after publish_begin().
  * Exchanges the entries and attributes of the live root with those of root, a private tree's, and
  * kills every other inode that the kernel knows. Snapshots pass to the directories that have the
- * same numbers. Changes nothing when it fails.
+ * same numbers. When it fails, it discards root and changes nothing else.
  */
 int publish_tree(struct fs *fs, struct inode *root, const struct invalidator *invalidator);
 

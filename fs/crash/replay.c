@@ -4,15 +4,9 @@
 #include <stdlib.h>
 
 #include "fs/core/export.h"
-#include "fs/crash/describe.h"
 #include "fs/crash/digest.h"
-#include "fs/crash/ordering.h"
 #include "fs/crash/publish.h"
 #include "fs/crash/rebuild.h"
-
-struct span {
-    uint64_t first, end;
-};
 
 /*
  * Shrinking looks for the fewest lost units that still fail the check. It keeps a span of units at
@@ -102,24 +96,24 @@ static int take_source(struct crash *log, struct replay *replay,
     choice_set(&replay->choice, 0, replay->choice.units, false);
     if ((rc = rebuild_tree(&replay->choice, fs_root(log->fs), &root)))
         return rc;
-    if ((rc = publish_tree(log->fs, root, invalidator)))
-        inode_discard_tree(log->fs, root);
-    else
+    if (!(rc = publish_tree(log->fs, root, invalidator)))
         replay->source = root;
     choice_free(&replay->choice);
     return rc;
 }
 
-static int begin(struct crash *log, const struct invalidator *invalidator,
+int replay_begin(struct crash *crash, const struct invalidator *invalidator,
                  struct replay_summary *out)
 {
-    if (!log->recording || log->replay)
-        return -EINVAL;
+    AUTO(publish_end) struct crash *const log = crash;
+    int rc = publish_begin(log);
+    if (rc || !log->recording || log->replay)
+        return rc ? rc : -EINVAL;
     struct replay *const replay = calloc(1, sizeof *replay);
     if (!replay)
         return -ENOMEM;
-    struct undo_record *const end = log_point(log, POINT_END, NULL);
-    int rc = end ? list_points(log, &replay->points) : -ENOMEM;
+    struct undo_record *const end = log_point(log, EVENT_END, NULL);
+    rc = end ? list_points(log, &replay->points) : -ENOMEM;
     if (rc || (rc = take_source(log, replay, invalidator))) {
         log_cancel(log, end);
         free_replay(log->fs, replay);
@@ -128,21 +122,6 @@ static int begin(struct crash *log, const struct invalidator *invalidator,
     log->replay = replay;
     *out = (struct replay_summary){replay->points.count, log->points_dropped};
     return 0;
-}
-
-int replay_begin(struct crash *crash, const struct invalidator *invalidator,
-                 struct replay_summary *out)
-{
-    const int rc = publish_begin(crash);
-    return publish_end(crash, rc ? rc : begin(crash, invalidator, out));
-}
-
-static int note_verdict(struct replay *replay, enum replay_verdict verdict)
-{
-    struct map_slot *const slot = map_at(&replay->verdicts, replay->digest);
-    if (slot)
-        slot->number = verdict + 1;
-    return slot ? 0 : -ENOMEM;
 }
 
 /*
@@ -161,7 +140,7 @@ static int present(struct crash *log, const struct invalidator *invalidator,
 
     const struct undo_record *const next = log_at(log, replay->choice.point);
     uint64_t digest = out->output = replay->at_start ? 0 : next->output;
-    const struct map_slot *slot = NULL;
+    struct map_slot *slot = NULL;
     if (!(rc = digest_tree(log, root, &replay->blocks, &digest)) &&
         !(slot = map_at(&replay->verdicts, digest)))
         rc = -ENOMEM;
@@ -169,42 +148,41 @@ static int present(struct crash *log, const struct invalidator *invalidator,
     out->outcome = seen ? REPLAY_SEEN : REPLAY_PUBLISHED;
     if (seen)
         *known = (enum replay_verdict)(slot->number - 1);
-    if (rc || seen || (rc = publish_tree(log->fs, root, invalidator))) {
+    if (rc || seen) {
         inode_discard_tree(log->fs, root);
         return rc;
     }
+    if ((rc = publish_tree(log->fs, root, invalidator)))
+        return rc;
     publish_retire(log->fs, root);
     replay->digest = digest;
-    return slot->number || replay->aside ? 0 : note_verdict(replay, VERDICT_PASSED);
+    if (!slot->number && !replay->aside)
+        slot->number = VERDICT_PASSED + 1;
+    return 0;
 }
 
-static int visit(struct crash *log, uint64_t point, const uint64_t *seed, bool again,
+int replay_visit(struct crash *crash, uint64_t point, const uint64_t *seed, bool again,
                  const struct invalidator *invalidator, struct replay_state *out)
 {
+    AUTO(publish_end) struct crash *const log = crash;
+    int rc = publish_begin(log);
     struct replay *const replay = log->replay;
-    if (!replay || (point >= replay->points.count && point != REPLAY_START))
-        return -EINVAL;
+    if (rc || !replay || (point >= replay->points.count && point != REPLAY_START))
+        return rc ? rc : -EINVAL;
     free(replay->failing);
     replay->failing = NULL;
     replay->untried_count = 0;
     replay->at_start = point == REPLAY_START;
     choice_free(&replay->choice);
-    int rc = choice_init(&replay->choice, log,
-                         replay->at_start ? log->oldest
-                                          : ((const uint64_t *)replay->points.items)[point]);
+    rc = choice_init(&replay->choice, log,
+                     replay->at_start ? log->oldest
+                                      : ((const uint64_t *)replay->points.items)[point]);
     if (!rc && seed)
         choice_seed(&replay->choice, *seed, point);
     enum replay_verdict known;
     if (rc || (rc = present(log, invalidator, again ? NULL : &known, out)))
         choice_free(&replay->choice);
     return rc;
-}
-
-int replay_visit(struct crash *crash, uint64_t point, const uint64_t *seed, bool again,
-                 const struct invalidator *invalidator, struct replay_state *out)
-{
-    const int rc = publish_begin(crash);
-    return publish_end(crash, rc ? rc : visit(crash, point, seed, again, invalidator, out));
 }
 
 static void load_failing(struct replay *replay)
@@ -226,15 +204,18 @@ static void take_verdict(struct replay *replay, enum replay_verdict verdict)
     }
 }
 
-static int shrink(struct crash *log, enum replay_verdict verdict, bool last,
+int replay_shrink(struct crash *crash, enum replay_verdict verdict, bool last,
                   const struct invalidator *invalidator, struct replay_state *out)
 {
+    AUTO(publish_end) struct crash *const log = crash;
+    int rc = publish_begin(log);
     struct replay *const replay = log->replay;
-    if (!replay || !replay->choice.lost || !replay->digest)
-        return -EINVAL;
-    int rc = note_verdict(replay, verdict);
-    if (rc)
-        return rc;
+    if (rc || !replay || !replay->choice.lost || !replay->digest)
+        return rc ? rc : -EINVAL;
+    struct map_slot *const checked = map_at(&replay->verdicts, replay->digest);
+    if (!checked)
+        return -ENOMEM;
+    checked->number = verdict + 1;
     if (replay->failing) {
         take_verdict(replay, verdict);
     } else if ((replay->failing = malloc(choice_bitmap_bytes(&replay->choice)))) {
@@ -260,41 +241,29 @@ static int shrink(struct crash *log, enum replay_verdict verdict, bool last,
     return rc;
 }
 
-int replay_shrink(struct crash *crash, enum replay_verdict verdict, bool last,
-                  const struct invalidator *invalidator, struct replay_state *out)
-{
-    const int rc = publish_begin(crash);
-    return publish_end(crash, rc ? rc : shrink(crash, verdict, last, invalidator, out));
-}
-
-static int order(struct crash *log, bool longest, const struct invalidator *invalidator,
+int replay_order(struct crash *crash, bool longest, const struct invalidator *invalidator,
                  struct replay_state *out)
 {
+    AUTO(publish_end) struct crash *const log = crash;
+    int rc = publish_begin(log);
     struct replay *const replay = log->replay;
-    if (!replay || !replay->failing)
-        return -EINVAL;
+    if (rc || !replay || !replay->failing)
+        return rc ? rc : -EINVAL;
     const uint64_t smallest = replay->digest;
     load_failing(replay);
     choice_settle(&replay->choice);
-    ordering_impose(&replay->choice, longest);
+    choice_impose_order(&replay->choice, longest);
     replay->aside = true;
-    const int rc = present(log, invalidator, NULL, out);
+    rc = present(log, invalidator, NULL, out);
     replay->aside = false;
     replay->digest = smallest;
     load_failing(replay);
     return rc;
 }
 
-int replay_order(struct crash *crash, bool longest, const struct invalidator *invalidator,
-                 struct replay_state *out)
-{
-    const int rc = publish_begin(crash);
-    return publish_end(crash, rc ? rc : order(crash, longest, invalidator, out));
-}
-
 int replay_describe(struct crash *crash, struct array *bytes)
 {
     RWLOCK_GUARD(&crash->lock);
     struct replay *const replay = crash->replay;
-    return replay && replay->choice.lost ? describe_choice(&replay->choice, bytes) : -EINVAL;
+    return replay && replay->choice.lost ? choice_describe(&replay->choice, bytes) : -EINVAL;
 }

@@ -68,7 +68,7 @@ int replay_visit(struct crash *crash, uint64_t point, const uint64_t *seed, bool
 int replay_shrink(struct crash *crash, enum replay_verdict verdict, bool last,
                   const struct invalidator *invalidator, struct replay_state *out);
 
-/* After REPLAY_SMALLEST, publishes what ordering_impose() makes of that state. */
+/* After REPLAY_SMALLEST, publishes what choice_impose_order() makes of that state. */
 int replay_order(struct crash *crash, bool longest, const struct invalidator *invalidator,
                  struct replay_state *out);
 

@@ -152,7 +152,6 @@ static const struct cds_list_head *undo_future(struct rewinding *rewinding,
     for (const struct cds_list_head *at = past->next; at != list; at = at->next)
         visit(rewinding, record_of(at));
     map_free(&rewinding->settled);
-    rewinding->settled = (struct map){0};
     return past;
 }
 
@@ -195,8 +194,7 @@ static int rewind_contents(const struct choice *choice, const struct cds_list_he
 int rewind_inode(const struct choice *choice, const struct history *history, struct inode *copy)
 {
     struct fs *const fs = choice->log->fs;
-    struct node_attr now;
-    node_attr_read(&copy->node, &now);
+    const struct node_attr now = inode_attr(copy);
     struct node_attr attr = now;
     const struct undo_record *xattrs = NULL;
 

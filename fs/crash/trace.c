@@ -36,7 +36,7 @@ static void set_place(struct tracing *tracing, uint64_t ino, struct place place)
 
 static void find_places(struct tracing *tracing, struct inode *root)
 {
-    struct subtree subtree = {0};
+    AUTO(subtree_end) struct subtree subtree = {0};
     tracing->rc = subtree_enter(&subtree, &root->node, root);
     void *dir;
     for (const struct dentry *entry; !tracing->rc && (entry = subtree_next(&subtree, &dir));) {
@@ -48,7 +48,6 @@ static void find_places(struct tracing *tracing, struct inode *root)
         if (node->kind == NODE_DIRECTORY && !tracing->rc)
             tracing->rc = subtree_enter(&subtree, node, node);
     }
-    subtree_end(&subtree);
 }
 
 static const struct place *place_of(const struct tracing *tracing, uint64_t ino)
@@ -83,33 +82,12 @@ static void fill_file(const struct crash *log, const struct history *history,
 {
     if (!history)
         return;
-    struct node_attr attr;
-    node_attr_read(&history->inode->node, &attr);
+    const struct node_attr attr = inode_attr(history->inode);
     file->ino = history->inode->node.ino;
     file->size = attr.size;
     file->mode = attr.mode;
     file->links = history->inode->orphan ? 0 : attr.nlink;
     file->read_at = witness_first_read(&log->witness, file->ino, &file->reader);
-}
-
-static enum event_kind kind_of(const struct undo_record *record)
-{
-    static const enum event_kind changes[] = {
-        [RECORD_WRITE] = EVENT_WRITE,       [RECORD_ERASE] = EVENT_ERASE,
-        [RECORD_RESIZE] = EVENT_RESIZE,     [RECORD_ATTRIBUTES] = EVENT_ATTRIBUTES,
-        [RECORD_XATTRS] = EVENT_XATTRS,     [RECORD_STAMP] = EVENT_TIMES,
-        [RECORD_CREATE] = EVENT_CREATE,     [RECORD_LINK] = EVENT_LINK,
-        [RECORD_REMOVE] = EVENT_REMOVE,     [RECORD_RENAME] = EVENT_RENAME,
-        [RECORD_EXCHANGE] = EVENT_EXCHANGE,
-    };
-    static const enum event_kind points[] = {
-        [POINT_FSYNC] = EVENT_FSYNC,
-        [POINT_FDATASYNC] = EVENT_FDATASYNC,
-        [POINT_RENAME] = EVENT_BEFORE_RENAME,
-        [POINT_END] = EVENT_END,
-        [POINT_SYNC] = EVENT_SYNC,
-    };
-    return record->kind == RECORD_POINT ? points[record->point.kind] : changes[record->kind];
 }
 
 static bool continues(const struct undo_record *later, const struct undo_record *earlier)
@@ -130,7 +108,7 @@ static void append_event(struct tracing *tracing, const struct undo_record *firs
     event.durable_at = first->durable_at;
     event.output = first->output;
     event.author = first->author;
-    event.kind = kind_of(first);
+    event.kind = first->kind == RECORD_POINT ? first->point : (enum event_kind)first->kind;
     fill_file(tracing->log, first->subject, &event.subject);
 
     struct place places[2] = {{.name = name_of(".")}};
@@ -193,8 +171,12 @@ static uint64_t append_events(struct tracing *tracing)
     return count;
 }
 
-static int export_locked(struct crash *log, struct array *bytes)
+int trace_export(struct crash *crash, struct array *bytes)
 {
+    AUTO(publish_end) struct crash *const log = crash;
+    int rc = publish_begin(log);
+    if (rc)
+        return rc;
     struct tracing tracing = {.log = log, .out = bytes};
     struct trace_header header = {0, log->records_dropped, log->witness.refusal,
                                   log->model == CRASH_JOURNAL};
@@ -203,7 +185,7 @@ static int export_locked(struct crash *log, struct array *bytes)
     find_places(&tracing, replay_source(log) ?: fs_root(log->fs));
     header.events = append_events(&tracing);
     (void)array_append(bytes, tracing.refused.bytes ?: "", MAX(tracing.refused.count, 1));
-    const int rc = bytes->failed || tracing.refused.failed ? -ENOMEM : tracing.rc;
+    rc = bytes->failed || tracing.refused.failed ? -ENOMEM : tracing.rc;
     if (!rc)
         memcpy(bytes->bytes + start, &header, sizeof header);
     map_free(&tracing.where);
@@ -233,10 +215,4 @@ void trace_refusal(struct crash *crash, uint32_t op, const struct inode *inode, 
     witness->refused_ino = inode->node.ino;
     *(char *)mempcpy(witness->refused_name, name.bytes, MIN(name.length, NAME_MAX)) = '\0';
     log_end(crash);
-}
-
-int trace_export(struct crash *crash, struct array *bytes)
-{
-    const int rc = publish_begin(crash);
-    return publish_end(crash, rc ? rc : export_locked(crash, bytes));
 }

@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "fs/core/operation.h"
 #include "fs/crash/log.h"
 
 /* For the kinds up to OPERATION_RENAME. */

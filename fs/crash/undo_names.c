@@ -209,7 +209,7 @@ static int move(struct crash *log, struct naming *naming, const struct operation
         return add(log, naming, op, how->to_dir, how->to);
 
     naming->kind = how->flags & RENAME_EXCHANGE ? RECORD_EXCHANGE : RECORD_RENAME;
-    struct undo_record *const point = log_point(log, POINT_RENAME, NULL);
+    struct undo_record *const point = log_point(log, EVENT_BEFORE_RENAME, NULL);
     add_name(log, naming, how->from_dir, how->from);
     add_name(log, naming, how->to_dir, how->to);
     const int rc = operation_perform(log->fs, op);
