@@ -165,11 +165,6 @@ bool export_take_readers(struct inode *inode, uint32_t thread)
     return seen && seen != thread;
 }
 
-void export_widen_reserve(struct fs *fs, uint64_t bytes)
-{
-    store_widen_reserve(&fs->store, bytes);
-}
-
 int export_use_kernel_clock(struct fs *fs)
 {
     if (fs->clock < 0)

@@ -69,9 +69,6 @@ void export_note_reader(struct inode *inode, uint32_t thread);
  */
 bool export_take_readers(struct inode *inode, uint32_t thread);
 
-/* Lets a mapping's pages overdraw size= by at least this much, which the cache may hold unseen. */
-void export_widen_reserve(struct fs *fs, uint64_t bytes);
-
 /*
  * With the writeback cache the kernel stamps some changes itself, and the rest must be in order
  * with those. No clock shows the kernel's stamps, so from now on each is read from a file that has

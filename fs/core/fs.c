@@ -81,11 +81,6 @@ void fs_free_snapshots(struct fs *fs, struct snapshot *list)
     }
 }
 
-bool fs_is_freeing(const struct fs *fs)
-{
-    return fs->freeing;
-}
-
 /* Context: snapshot_lock, which this releases. */
 static void prune_and_unlock(struct fs *fs)
 {

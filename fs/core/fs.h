@@ -79,9 +79,6 @@ struct fs_room fs_room(struct fs *fs, bool exact);
 /* Gets memory ready for a write of that many bytes. Context: no lock held. */
 void fs_prepare_write(struct fs *fs, uint32_t bytes);
 
-/* Whether some thread is freeing snapshots, so that space is on its way. */
-bool fs_is_freeing(const struct fs *fs);
-
 /* Returns -EBUSY if more than size is in use, -EINVAL if size is out of range. */
 int fs_resize(struct fs *fs, uint64_t size);
 

@@ -51,7 +51,7 @@ struct fs {
     uint32_t freezes;
     struct rwlock snapshot_lock;
     struct snapshot *snapshots; /* oldest first */
-    atomic_uint freeing;        /* snapshots that are being taken apart */
+    atomic_uint freeing;        /* snapshots being taken apart, whose space is on its way */
 };
 
 /* Frees a list of snapshots that nobody else can reach. */

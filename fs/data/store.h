@@ -31,7 +31,7 @@ uint64_t store_destroy(struct store *store);
 /* Fails if more than size is in use. */
 bool store_resize(struct store *store, uint64_t size);
 
-/* Keeps the reserve at bytes or more, whatever the size. */
+/* Lets a mapping's pages overdraw size= by at least this much, which the kernel may hold unseen. */
 void store_widen_reserve(struct store *store, uint64_t bytes);
 
 /* Gives unused memory back to the system. */

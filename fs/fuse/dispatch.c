@@ -321,7 +321,7 @@ static enum request_wait handle(struct request *request)
     if (class != CLASS_FREE && !request->admitted && !admit(request, class))
         return request->wait = WAIT_RETRY;
     request->wait = WAIT_NONE;
-    const int refusal = session->crash || request->injected ? intercept_refusal(request) : 0;
+    const int refusal = session->crash || request->verdict.error ? intercept_refusal(request) : 0;
     if (refusal)
         refuse(request, refusal);
     else

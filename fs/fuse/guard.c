@@ -106,13 +106,12 @@ void guard_dismiss(struct guard *guard)
 bool guard_engage(struct guard *guard, int original, bool may_clone, int *connection,
                   int *notifiers)
 {
-    pthread_mutex_lock(&guard->lock);
+    MUTEX_GUARD(&guard->lock);
     if (guard->pid && is_dead(guard))
         guard_dismiss(guard);
     const bool runs = guard->pid || start(guard, original, may_clone);
     *connection = runs ? fcntl(guard->connection, F_DUPFD_CLOEXEC, 0) : -1;
     *notifiers = runs ? fcntl(guard->notifiers, F_DUPFD_CLOEXEC, 0) : -1;
-    pthread_mutex_unlock(&guard->lock);
     if (*connection >= 0 && *notifiers >= 0)
         return true;
     close_each((int[]){*connection, *notifiers}, 2);

@@ -10,7 +10,7 @@ void intercept_judge(struct request *request);
 bool intercept_is_delayed(struct request *request);
 
 /*
- * Context: the request has its claims, and the mount has crash= or request->injected is set.
+ * Context: the request has its claims, and the mount has crash= or its verdict is an error.
  * Returns the negative errno that it gets instead of its handler's answer, or 0.
  */
 int intercept_refusal(struct request *request);

@@ -22,8 +22,7 @@ struct invalidation {
 
 static size_t size_for(size_t message)
 {
-    const size_t unit = alignof(struct invalidation);
-    return (offsetof(struct invalidation, header) + message + unit - 1) / unit * unit;
+    return roundup(offsetof(struct invalidation, header) + message, alignof(struct invalidation));
 }
 
 static struct invalidation *add(struct array *invalidations, struct inode *inode, int code,

@@ -43,7 +43,6 @@ struct request {
 
     /* For intercept.h. */
     bool relieved;
-    int injected; /* a fault rule's negative errno */
     struct fault_verdict verdict;
     uint64_t harvest;         /* see harvest_is_due() */
     uint64_t delayed_until;   /* thread_clock(), or 0 */

@@ -13,7 +13,7 @@
 #include "base/host/host.h"
 #include "fs/core/check.h"
 #include "fs/core/export.h"
-#include "fs/core/inode.h"
+#include "fs/core/super.h"
 #include "fs/crash/crash.h"
 
 static bool kernel_is_before(const char *release)
@@ -53,7 +53,7 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     session->drops_overwritten_pages = !kernel_is_before("7.3");
     session->checks_nameless = kernel_is_before("6.16");
     /* The kernel lets a FUSE mount have about a 500th of the memory dirty. */
-    export_widen_reserve(fs, cgroup_memory() / 256);
+    store_widen_reserve(&fs->store, cgroup_memory() / 256);
 
     sem_init(&session->retry, 0, 0);
     sem_init(&session->harvests.wake, 0, 0);
@@ -91,8 +91,7 @@ void session_free(struct session *session)
     for (unsigned i = 0; i < SESSION_THREADS_MAX; i++)
         channel_close(&session->channels[i]);
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
-        if (fds[i] >= 0)
-            close(fds[i]);
+        fd_close(&fds[i]);
     crash_free(session->crash);
     faults_free(&session->faults);
     paths_clear(&session->paths);

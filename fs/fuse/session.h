@@ -52,6 +52,8 @@ struct request_counts {
     _Atomic uint64_t small_writes; /* see writeback_count() */
 };
 
+#define MINOR_OF_LINUX_6_1 37 /* the protocol's minor version, in words[1] of the greeting */
+
 /* The kernel's INIT request. */
 struct greeting {
     struct fuse_in_header header;

@@ -18,7 +18,6 @@
 #include "fs/fuse/errand.h"
 #include "fs/fuse/notifier.h"
 
-#define MINOR_OF_LINUX_6_1 37
 #define SMALL_WRITE_MAX 16384
 /* The kernel writes a smaller file back in one pass. */
 #define ONE_PASS_BYTES (1 << 20)

@@ -91,11 +91,9 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
     } else if (rc) {
         request_reply(req, rc);
     } else if (request->verdict.corrupts) {
-        char *end = request->scratch;
-        for (unsigned i = 0; i < view.count; i++)
-            end = mempcpy(end, view.parts[i].iov_base, view.parts[i].iov_len);
+        view_copy(&view, request->scratch);
         view_unpin(&view);
-        reply_from_scratch(req, (size_t)(end - request->scratch));
+        reply_from_scratch(req, view.length);
     } else {
         /* fuse_reply_iov() would allocate. */
         fuse_reply_none(req);

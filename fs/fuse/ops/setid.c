@@ -81,9 +81,6 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
 /* From Linux 6.0 the kernel has done this, and it knows the caller's capabilities. */
 mode_t setid_for_creation(fuse_req_t req, mode_t mode)
 {
-    enum {
-        MINOR_OF_LINUX_6_1 = 37,
-    };
     const struct request *const request = request_current();
     if (S_ISDIR(mode) || (mode & (S_ISGID | S_IXGRP)) != (S_ISGID | S_IXGRP) ||
         request->session->greeting.words[1] >= MINOR_OF_LINUX_6_1)

@@ -345,7 +345,7 @@ static int add_worker(struct loop *loop)
     *worker = (struct worker){.loop = loop,
                               .index = loop->count,
                               .channel = loop->session->channels,
-                              .poller = poller_new(loop->session->connection, loop->stop),
+                              .poller = {loop->session->connection, loop->stop, .epoll = -1},
                               .buffer = malloc(REQUEST_MAX),
                               .scratch = malloc(TRANSFER_MAX),
                               .respite = RESPITE_MIN_NS};
@@ -369,12 +369,11 @@ static int prepare_colocation(struct loop *loop)
     const struct session *const session = loop->session;
     const bool needs_group =
         session->config.colocate != COLOCATE_ALWAYS && !colocation_is_reversible();
-    const bool has_idle_worker = !needs_group || autogroup_may_isolate();
     struct colocation *const colocation = &loop->colocation;
     colocation->autogroup = needs_group ? &loop->autogroup : NULL;
     colocation->connection = session->connection;
-    const int rc = has_idle_worker ? add_worker(loop) : 0;
-    colocation->has_idle_worker = has_idle_worker;
+    colocation->has_idle_worker = !needs_group || autogroup_may_isolate();
+    const int rc = colocation->has_idle_worker ? add_worker(loop) : 0;
     colocation->threads[FOLLOWER_IDLE] = loop->workers[loop->count - 1].thread;
     colocation->threads[FOLLOWER_NORMAL] = loop->workers[0].thread;
     loop->colocates = !rc;
@@ -430,7 +429,7 @@ void loop_stop(struct loop *loop)
         sem_post(&loop->workers[i].summons);
     for (unsigned i = 0; i < loop->count; i++) {
         pthread_join(loop->workers[i].thread, NULL);
-        poller_destroy(&loop->workers[i].poller);
+        fd_close(&loop->workers[i].poller.epoll);
         free(loop->workers[i].buffer);
         free(loop->workers[i].scratch);
     }

@@ -19,7 +19,8 @@ static bool connect_poller(struct poller *poller)
     if (poller->epoll < 0) {
         poller->epoll = optional_descriptor(epoll_create1(EPOLL_CLOEXEC));
         if (poller->epoll < 0 || !watch(poller, poller->stop, EPOLLIN)) {
-            poller_destroy(poller);
+            fd_close(&poller->epoll);
+            poller->epoll = -1;
             return false;
         }
     }
@@ -43,10 +44,4 @@ void poller_disconnect(struct poller *poller)
 {
     if (poller->connected)
         poller->connected = epoll_ctl(poller->epoll, EPOLL_CTL_DEL, poller->connection, NULL) != 0;
-}
-
-void poller_destroy(struct poller *poller)
-{
-    fd_close(&poller->epoll);
-    *poller = poller_new(poller->connection, poller->stop);
 }

@@ -9,17 +9,11 @@
 
 struct poller {
     int connection, stop; /* borrowed */
-    int epoll;            /* -1 until it is needed */
+    int epoll;            /* -1 until it is needed; the poller's owner closes it */
     bool connected;
 };
-
-static inline struct poller poller_new(int connection, int stop)
-{
-    return (struct poller){.connection = connection, .stop = stop, .epoll = -1};
-}
 
 /* Returns once connection or stop is readable, and sometimes sooner. Cannot fail. */
 void poller_wait(struct poller *poller);
 
 void poller_disconnect(struct poller *poller);
-void poller_destroy(struct poller *poller);

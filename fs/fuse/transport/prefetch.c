@@ -262,8 +262,3 @@ void prefetch_stop(struct prefetch *prefetch)
         pthread_join(prefetch->attendants[i].thread, NULL);
     }
 }
-
-void prefetch_free(struct prefetch *prefetch)
-{
-    free(prefetch);
-}

@@ -35,11 +35,11 @@ struct prefetch_order {
 /* Unless *out stays NULL, as it does without config.prefetch, it needs prefetch_stop(). */
 int prefetch_start(struct session *session, struct wait_queue *waiting, struct prefetch **out);
 
-/* Context: the workers still run. Ends the helpers, and holds back no more requests. */
+/*
+ * Context: the workers still run. Ends the helpers, and holds back no more requests. The caller
+ * passes prefetch to free() once the workers have ended.
+ */
 void prefetch_stop(struct prefetch *prefetch);
-
-/* Context: after prefetch_stop(), once the workers have ended. It may be NULL. */
-void prefetch_free(struct prefetch *prefetch);
 
 /* Counts a new READ. Returns true if it has taken the request over, and will have it answered. */
 bool prefetch_take(struct prefetch *prefetch, struct request *request);

@@ -98,22 +98,21 @@ int transport_start(struct transport *transport, struct session *session, struct
 
 void transport_stop(struct transport *transport)
 {
+    if (!transport->session)
+        return;
     if (transport->has_housekeeper) {
         transport->session->stopping = true;
         eventfd_write(transport->session->trim_event, 1);
         pthread_join(transport->housekeeper, NULL);
     }
-    if (transport->session) {
-        errand_end_all(transport->session);
-        mappings_stop(transport->session);
-    }
+    errand_end_all(transport->session);
+    mappings_stop(transport->session);
     if (transport->prefetch)
         prefetch_stop(transport->prefetch);
     if (transport->loop)
         loop_stop(transport->loop);
-    prefetch_free(transport->prefetch);
+    free(transport->prefetch);
     if (transport->waiting)
         wait_queue_stop(transport->waiting);
-    if (transport->session)
-        mappings_free(transport->session);
+    mappings_free(transport->session);
 }

@@ -55,7 +55,7 @@ static void judge_space(struct wait_queue *waiting, struct request *request)
     fs_try_prune_snapshots(session->fs);
     const uint64_t now = thread_clock();
     const uint64_t removals = fs_orphans_made(session->fs);
-    if (session->long_forgets || fs_is_freeing(session->fs))
+    if (session->long_forgets || session->fs->freeing)
         request->space_until = now + SPACE_WAIT_NS;
     else if (!request->space_until)
         request->space_until =
