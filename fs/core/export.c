@@ -104,10 +104,6 @@ static bool has_number(void *context, struct multilist_item *item)
 
 struct inode *export_find(struct fs *fs, uint64_t ino)
 {
-    if (ino == FS_ROOT_INO) {
-        inode_get(inode_of(fs->tree.root));
-        return inode_of(fs->tree.root);
-    }
     struct multilist_item *const item = multilist_find(&fs->all, has_number, &ino);
     return item ? inode_of_item(item) : NULL;
 }

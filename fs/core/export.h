@@ -29,7 +29,7 @@ void export_forget(struct fs *fs, struct inode *inode, uint64_t count);
 
 bool export_knows(struct fs *fs, const struct inode *inode);
 
-/* The inode with this number that the cache knows, with a reference, or NULL. O(inodes). */
+/* The lent inode with this number, with a reference, or NULL. The root is never lent. O(inodes). */
 struct inode *export_find(struct fs *fs, uint64_t ino);
 
 /* Whether some removed file still holds space, which dropping its references would give back. */

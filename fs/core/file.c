@@ -203,8 +203,8 @@ int file_write(struct fs *fs, struct inode *inode, const void *bytes, size_t len
     if (rc)
         return rc;
 
-    struct node_attr attr;
-    inode_lock(inode, &attr);
+    RWLOCK_GUARD(&inode->node.lock);
+    struct node_attr attr = inode_attr(inode);
     const uint64_t before = progress->done;
     rc = data_write(&fs->store, &inode->data, bytes, length, offset, progress);
     if (progress->done > before) {
@@ -216,7 +216,6 @@ int file_write(struct fs *fs, struct inode *inode, const void *bytes, size_t len
                      : keeps_mtime(inode)  ? 0
                                            : STAMP_MTIME);
     }
-    inode_unlock(inode);
     return rc;
 }
 
@@ -296,8 +295,8 @@ int file_allocate(struct fs *fs, struct inode *inode, int mode, uint64_t offset,
     if (rc)
         return rc;
 
-    struct node_attr attr;
-    inode_lock(inode, &attr);
+    RWLOCK_GUARD(&inode->node.lock);
+    struct node_attr attr = inode_attr(inode);
     rc = allocate(fs, inode, mode, offset, offset + length, progress);
     if (!rc) {
         inode_commit(fs, inode, &attr, STAMP_MTIME);
@@ -306,7 +305,6 @@ int file_allocate(struct fs *fs, struct inode *inode, int mode, uint64_t offset,
         inode->generation = fs->epoch;
         inode_publish(inode, &attr);
     }
-    inode_unlock(inode);
     return rc;
 }
 
@@ -357,7 +355,7 @@ int64_t file_seek(struct inode *inode, uint64_t offset, int whence)
     if (whence != SEEK_DATA && whence != SEEK_HOLE)
         return -EINVAL;
 
-    rwlock_lock(&inode->node.lock);
+    RWLOCK_GUARD(&inode->node.lock);
     const uint64_t size = inode->data.size;
     uint64_t found = offset;
     if (whence == SEEK_DATA) {
@@ -369,7 +367,6 @@ int64_t file_seek(struct inode *inode, uint64_t offset, int whence)
             found = ranges_skip(inode->cached_holes, data_next_hole(&inode->data, found, size));
         }
     }
-    rwlock_unlock(&inode->node.lock);
 
     if (offset >= size || (whence == SEEK_DATA && found >= size))
         return -ENXIO;

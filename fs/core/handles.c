@@ -10,11 +10,9 @@ static uint64_t hash_of(uint64_t address)
     return mixed ^ mixed >> 32;
 }
 
-static struct handles_shard *lock_shard(struct handles *handles, uint64_t address)
+static struct handles_shard *shard_of(struct handles *handles, uint64_t address)
 {
-    struct handles_shard *const shard = &handles->shards[(hash_of(address) >> 48) % HANDLES_SHARDS];
-    rwlock_lock(&shard->lock);
-    return shard;
+    return &handles->shards[(hash_of(address) >> 48) % HANDLES_SHARDS];
 }
 
 /* The slot that has the address, or the vacant one that would get it. */
@@ -44,7 +42,8 @@ static bool resize(struct handles_shard *shard, size_t capacity)
 
 bool handles_add(struct handles *handles, const struct node *node)
 {
-    struct handles_shard *const shard = lock_shard(handles, (uintptr_t)node);
+    struct handles_shard *const shard = shard_of(handles, (uintptr_t)node);
+    RWLOCK_GUARD(&shard->lock);
     const bool room = shard->count < shard->capacity / 4 * 3 ||
                       resize(shard, shard->capacity ? 2 * shard->capacity : CAPACITY_MIN);
     if (room) {
@@ -52,13 +51,13 @@ bool handles_add(struct handles *handles, const struct node *node)
         shard->count += !*slot;
         *slot = (uintptr_t)node;
     }
-    rwlock_unlock(&shard->lock);
     return room;
 }
 
 void handles_remove(struct handles *handles, const struct node *node)
 {
-    struct handles_shard *const shard = lock_shard(handles, (uintptr_t)node);
+    struct handles_shard *const shard = shard_of(handles, (uintptr_t)node);
+    RWLOCK_GUARD(&shard->lock);
     size_t at = probe(shard, (uintptr_t)node);
     shard->slots[at] = 0;
     /* The rest of the run goes in again, or a search would stop at the new vacancy. */
@@ -68,17 +67,14 @@ void handles_remove(struct handles *handles, const struct node *node)
     }
     if (--shard->count < shard->capacity / 8 && shard->capacity > CAPACITY_MIN)
         (void)resize(shard, shard->capacity / 2);
-    rwlock_unlock(&shard->lock);
 }
 
 struct node *handles_find(struct handles *handles, uint64_t address)
 {
-    struct handles_shard *const shard = lock_shard(handles, address);
+    struct handles_shard *const shard = shard_of(handles, address);
+    RWLOCK_GUARD(&shard->lock);
     struct node *node = shard->count ? (struct node *)shard->slots[probe(shard, address)] : NULL;
-    if (node && !node_try_get(node))
-        node = NULL;
-    rwlock_unlock(&shard->lock);
-    return node;
+    return node && node_try_get(node) ? node : NULL;
 }
 
 void handles_destroy(struct handles *handles)

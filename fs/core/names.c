@@ -129,8 +129,11 @@ int names_link(struct fs *fs, struct inode *dir, struct name name, struct inode 
     return rc;
 }
 
-static int remove_name(struct fs *fs, struct inode *dir, struct name name, bool want_dir)
+static int remove_name(struct fs *fs, struct inode *dir, struct name name, enum operation_kind kind)
 {
+    if (observer_listens(fs))
+        return observer_notify(fs, &(struct operation){kind, dir, .name = name});
+    const bool want_dir = kind == OPERATION_RMDIR;
     int rc = directory_check_name(dir, name);
     if (rc)
         return rc;
@@ -169,18 +172,12 @@ static int remove_name(struct fs *fs, struct inode *dir, struct name name, bool 
 
 int names_unlink(struct fs *fs, struct inode *dir, struct name name)
 {
-    if (observer_listens(fs))
-        return observer_notify(fs, &(struct operation){OPERATION_UNLINK, dir, .name = name});
-
-    return remove_name(fs, dir, name, false);
+    return remove_name(fs, dir, name, OPERATION_UNLINK);
 }
 
 int names_rmdir(struct fs *fs, struct inode *dir, struct name name)
 {
-    if (observer_listens(fs))
-        return observer_notify(fs, &(struct operation){OPERATION_RMDIR, dir, .name = name});
-
-    return remove_name(fs, dir, name, true);
+    return remove_name(fs, dir, name, OPERATION_RMDIR);
 }
 
 enum {

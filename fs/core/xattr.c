@@ -46,7 +46,7 @@ ssize_t xattr_list(struct inode *inode, bool privileged, char *names, size_t siz
 {
     size_t length = 0;
 
-    rwlock_lock(&inode->node.lock);
+    RWLOCK_GUARD(&inode->node.lock);
     for (const struct xattr *xattr = inode->xattrs; xattr; xattr = xattr->next) {
         if (!privileged && text_begins(xattr->name, "trusted."))
             continue;
@@ -54,7 +54,6 @@ ssize_t xattr_list(struct inode *inode, bool privileged, char *names, size_t siz
             memcpy(names + length, xattr->name, xattr->name_size);
         length += xattr->name_size;
     }
-    rwlock_unlock(&inode->node.lock);
     return size && length > size ? -ERANGE : (ssize_t)length;
 }
 
@@ -100,8 +99,8 @@ int xattr_set(struct fs *fs, struct inode *inode, const char *name, const void *
     if (rc)
         return rc;
 
-    struct node_attr attr;
-    inode_lock(inode, &attr);
+    RWLOCK_GUARD(&inode->node.lock);
+    struct node_attr attr = inode_attr(inode);
     struct xattr **const place = xattrs_find(&inode->xattrs, name);
     const bool exists = *place;
     if (flags & XATTR_REMOVE && exists)
@@ -116,6 +115,5 @@ int xattr_set(struct fs *fs, struct inode *inode, const char *name, const void *
         rc = xattrs_store(fs, &inode->xattrs, name, value, size);
     if (!rc)
         inode_commit(fs, inode, &attr, 0);
-    inode_unlock(inode);
     return rc;
 }

@@ -52,14 +52,16 @@ static void lower_origin_end(struct store *store, struct data *data, uint64_t en
     }
 }
 
-/* Puts block, which may be NULL, in old's place. Takes over its owner unless it fails. */
+/* Puts block, which may be NULL, in old's place. Takes over its owner, even if it fails. */
 static int install(struct store *store, struct data *data, uint64_t number, struct block *old,
                    struct block *block, uint64_t overdraft)
 {
     if (block) {
         const int rc = index_set(store, &data->index, number, block, overdraft);
-        if (rc)
+        if (rc) {
+            block_disown(store, block);
             return rc;
+        }
         data->space += block_space(block);
         if (origin_bytes(data, number) && !origin_bytes(data, number + 1))
             lower_origin_end(store, data, number * BLOCK_BYTES);
@@ -85,11 +87,9 @@ static int find_or_claim(struct store *store, struct data *data, uint64_t number
     const unsigned length = origin_bytes(data, number);
     if ((*out = index_find(&data->index, number)) || !length)
         return 0;
-    int rc = block_new_in_base(store, data->origin, number * BLOCK_BYTES, length,
-                               overdraft_of(store, progress), out);
-    if (!rc && (rc = install(store, data, number, NULL, *out, COUNTER_FORCE)))
-        block_disown(store, *out);
-    return rc;
+    const int rc = block_new_in_base(store, data->origin, number * BLOCK_BYTES, length,
+                                     overdraft_of(store, progress), out);
+    return rc ? rc : install(store, data, number, NULL, *out, COUNTER_FORCE);
 }
 
 /* Makes a hole of the blocks from first to before end that the origin covers. */
@@ -104,8 +104,6 @@ static int mask_origin(struct store *store, struct data *data, uint64_t first, u
     for (uint64_t number = first; !rc && number < end && origin_bytes(data, number); number++) {
         block_own(store, empty);
         rc = install(store, data, number, index_find(&data->index, number), empty, COUNTER_FORCE);
-        if (rc)
-            block_disown(store, empty);
     }
     block_disown(store, empty);
     return rc;
@@ -160,9 +158,9 @@ static int write_block(struct store *store, struct data *data, uint64_t offset, 
     if (old && !block_is_shared(old))
         overdraft += block_space(old);
     rc = block_write(store, block, start, bytes, length, overdraft, progress);
-    if (rc || (rc = install(store, data, number, old, block, COUNTER_FORCE)))
+    if (rc)
         block_disown(store, block);
-    return rc;
+    return rc ? rc : install(store, data, number, old, block, COUNTER_FORCE);
 }
 
 void data_extend(struct data *data, uint64_t size)
@@ -340,13 +338,9 @@ static int fill_with_blocks(struct store *store, struct data *data, uint64_t sta
         if (index_find(&data->index, number))
             continue;
         struct block *const block = block_new(store);
-        if (!block)
-            return -ENOMEM;
-        const int rc = install(store, data, number, NULL, block, COUNTER_FORCE);
-        if (rc) {
-            block_disown(store, block);
+        const int rc = block ? install(store, data, number, NULL, block, COUNTER_FORCE) : -ENOMEM;
+        if (rc)
             return rc;
-        }
     }
     return 0;
 }
@@ -399,10 +393,7 @@ static int share_block(struct store *store, struct block *block, struct data *to
     if (!block)
         return make_hole(store, to, number);
     block_own(store, block);
-    const int rc = install(store, to, number, index_find(&to->index, number), block, overdraft);
-    if (rc)
-        block_disown(store, block);
-    return rc;
+    return install(store, to, number, index_find(&to->index, number), block, overdraft);
 }
 
 /* Whether copying count bytes may be done by sharing the source's block. */

@@ -152,23 +152,22 @@ int faults_add(struct faults *faults, struct fs *fs, const struct fault_rule *ru
     if (!table)
         return error_system(error, -ENOMEM, "cannot add the rule");
 
+    RWLOCK_GUARD(&table->lock);
+    if (table->count == FAULT_RULES_MAX)
+        return error_set(error, -EINVAL, "a mount takes at most %d rules", FAULT_RULES_MAX);
+    if (is_shadowed(table, rule))
+        return error_set(error, -EINVAL,
+                         "the rule could never fire: an earlier one fails all that it matches");
     struct exposing exposing = {table, fs, rule->glob, invalidator, false};
-    int rc = 0;
-    rwlock_lock(&table->lock);
-    if (table->count == FAULT_RULES_MAX) {
-        rc = error_set(error, -EINVAL, "a mount takes at most %d rules", FAULT_RULES_MAX);
-    } else if (is_shadowed(table, rule)) {
-        rc = error_set(error, -EINVAL,
-                       "the rule could never fire: an earlier one fails all that it matches");
-    } else if (!invalidator || !(rc = known_visit_files(fs, expose_file, &exposing))) {
-        struct fault_rule *const added = &table->rules[table->count];
-        *added = *rule;
-        added->matched = added->fired = 0;
-        table->dice[table->count++] = rule->seed;
-        faults->armed = true;
-    }
-    rwlock_unlock(&table->lock);
-    return rc;
+    const int rc = invalidator ? known_visit_files(fs, expose_file, &exposing) : 0;
+    if (rc)
+        return rc;
+    struct fault_rule *const added = &table->rules[table->count];
+    *added = *rule;
+    added->matched = added->fired = 0;
+    table->dice[table->count++] = rule->seed;
+    faults->armed = true;
+    return 0;
 }
 
 int faults_list(struct faults *faults, struct array *rules)
@@ -176,10 +175,8 @@ int faults_list(struct faults *faults, struct array *rules)
     struct fault_table *const table = faults->table;
     if (!table)
         return 0;
-    rwlock_lock(&table->lock);
-    const int rc = array_append(rules, table->rules, table->count * sizeof *table->rules);
-    rwlock_unlock(&table->lock);
-    return rc;
+    RWLOCK_GUARD(&table->lock);
+    return array_append(rules, table->rules, table->count * sizeof *table->rules);
 }
 
 bool faults_clear(struct faults *faults)
@@ -188,7 +185,7 @@ bool faults_clear(struct faults *faults)
     if (!table)
         return false;
     bool misled = false;
-    rwlock_lock(&table->lock);
+    RWLOCK_GUARD(&table->lock);
     for (const struct fault_rule *rule = table->rules; rule < table->rules + table->count; rule++)
         misled |= rule->fired && (rule->effect || (rule->error && fault_has_op(rule, FAULT_WRITE)));
     faults->armed = faults->unpowered = false;
@@ -196,7 +193,6 @@ bool faults_clear(struct faults *faults)
     table->count = 0;
     memset(table->echoes, 0, sizeof table->echoes);
     paths_clear(&table->paths);
-    rwlock_unlock(&table->lock);
     return misled;
 }
 
@@ -291,10 +287,13 @@ void faults_corrupt(const struct fault_verdict *verdict, void *bytes, size_t len
     ((unsigned char *)bytes)[verdict->bit / 8 % length] ^= (unsigned char)(1U << verdict->bit % 8);
 }
 
-static struct fault_verdict judge(struct faults *faults, struct fs *fs,
+struct fault_verdict faults_judge(struct faults *faults, struct fs *fs,
                                   const struct fault_request *request)
 {
     struct fault_table *const table = faults->table;
+    RWLOCK_GUARD(&table->lock);
+    if (faults->unpowered)
+        return (struct fault_verdict){0};
     struct fault_verdict verdict = {.error = request->length ? take_echo(table, request) : 0};
     if (verdict.error)
         return verdict;
@@ -319,16 +318,5 @@ static struct fault_verdict judge(struct faults *faults, struct fs *fs,
                           request->offset + request->length, verdict.error};
     if (!verdict.error && last->name.length && last->op != FAULT_UNLINK)
         paths_hint(&table->paths, last->inode, last->name);
-    return verdict;
-}
-
-struct fault_verdict faults_judge(struct faults *faults, struct fs *fs,
-                                  const struct fault_request *request)
-{
-    struct fault_table *const table = faults->table;
-    rwlock_lock(&table->lock);
-    const struct fault_verdict verdict =
-        faults->unpowered ? (struct fault_verdict){0} : judge(faults, fs, request);
-    rwlock_unlock(&table->lock);
     return verdict;
 }
