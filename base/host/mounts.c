@@ -31,18 +31,12 @@ static const char *unescape(char *text)
 
 static bool parse_line(char *line, struct mounts_entry *out)
 {
-    enum {
-        ID,
-        PARENT,
-        DEVICE,
-        ROOT,
-        PATH,
-        FLAGS,
-        LEADING,
-    };
-    char *fields[LEADING];
-    for (size_t i = 0; i < LEADING; i++)
-        fields[i] = strsep(&line, " ");
+    const char *const id = strsep(&line, " ");
+    const char *const parent = strsep(&line, " ");
+    const char *const device = strsep(&line, " ");
+    char *const root = strsep(&line, " ");
+    char *const path = strsep(&line, " ");
+    const char *const flags = strsep(&line, " ");
     line = line ? strstr(line, "- ") : NULL;
     if (!line)
         return false;
@@ -53,15 +47,15 @@ static bool parse_line(char *line, struct mounts_entry *out)
     out->options = strsep(&line, "\n");
 
     char *rest;
-    const unsigned high = (unsigned)strtoul(fields[DEVICE], &rest, 10);
+    const unsigned high = (unsigned)strtoul(device, &rest, 10);
     if (*rest != ':' || !out->options)
         return false;
     out->device = makedev(high, (unsigned)strtoul(rest + 1, NULL, 10));
-    out->id = (unsigned)strtoul(fields[ID], NULL, 10);
-    out->parent = (unsigned)strtoul(fields[PARENT], NULL, 10);
-    out->read_only = !strncmp(fields[FLAGS], "ro", 2);
-    out->root = unescape(fields[ROOT]);
-    out->path = unescape(fields[PATH]);
+    out->id = (unsigned)strtoul(id, NULL, 10);
+    out->parent = (unsigned)strtoul(parent, NULL, 10);
+    out->read_only = !strncmp(flags, "ro", 2);
+    out->root = unescape(root);
+    out->path = unescape(path);
     return true;
 }
 

@@ -5,8 +5,6 @@
 #include <sys/param.h>
 #include <xxhash.h>
 
-#include "fs/data/cold.h"
-
 /* More records than one operation adds. */
 #define RING_MARGIN 16
 

@@ -1,7 +1,6 @@
 #include "fs/data/data.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "fs/data/origin.h"

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <linux/fs.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "fs/core/export.h"

@@ -1,6 +1,5 @@
 #include "fs/fuse/reconnect.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <sched.h>

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/xattr.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 

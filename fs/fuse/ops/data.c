@@ -7,11 +7,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <string.h>
 #include <syslog.h>
 
 #include "base/thread.h"
-#include "fs/core/export.h"
 #include "fs/core/file.h"
 #include "fs/core/inode.h"
 #include "fs/crash/durable.h"

@@ -1,7 +1,6 @@
 #include "fs/fuse/transport/colocation.h"
 
 #include <poll.h>
-#include <stdio.h>
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <unistd.h>

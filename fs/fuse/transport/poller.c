@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <stdint.h>
 #include <sys/epoll.h>
-#include <unistd.h>
 
 #include "base/cleanup.h"
 #include "fs/fuse/transport/optional.h"

@@ -1,7 +1,6 @@
 /* The helper process: an ordinary client of the mount, which borrows a reader's open file. */
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
