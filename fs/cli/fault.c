@@ -10,6 +10,7 @@
 #include "fs/cli/command.h"
 #include "fs/control/crash_client.h"
 #include "fs/job/mounted.h"
+#include "fs/mount/path.h"
 #include "fs/options/nearest.h"
 
 static const char *const effect_flags[FAULT_EFFECTS] = {
@@ -114,21 +115,11 @@ static int parse_rule(const struct arguments *arguments, struct fault_rule *rule
     return rc || !chance ? rc : parse_chance(chance, &rule->chance, error);
 }
 
-/* What follows that directory in the glob, or NULL if it does not start there. */
-static const char *strip_directory(const char *glob, const char *directory)
-{
-    const size_t length = strlen(directory);
-    return !strncmp(glob, directory, length) && (!glob[length] || glob[length] == '/')
-               ? glob + length
-               : NULL;
-}
-
 /* Whether "db/a", with the mount point "db", probably means "a": the mount has no "db" inside. */
 static bool repeats_mountpoint(const char *glob, const char *mountpoint, const char *resolved)
 {
     g_autofree char *typed = g_canonicalize_filename(mountpoint, "/");
-    const char *const rest =
-        strip_directory(glob + (g_str_has_prefix(glob, "./") ? 2 : 0), typed + 1);
+    const char *const rest = path_within(glob + (g_str_has_prefix(glob, "./") ? 2 : 0), typed + 1);
     g_autofree char *twin = g_build_filename(resolved, typed, NULL);
     return *mountpoint != '/' && typed[1] && rest && *rest && access(twin, F_OK) != 0;
 }
@@ -150,7 +141,7 @@ static int set_glob(struct fault_rule *rule, const char *glob, const char *mount
                          error_quote(glob).text);
 
     g_autofree char *typed = g_canonicalize_filename(mountpoint, NULL);
-    const char *const inside = strip_directory(glob, resolved) ?: strip_directory(glob, typed);
+    const char *const inside = path_within(glob, resolved) ?: path_within(glob, typed);
     for (glob = inside ?: glob; *glob == '/' || g_str_has_prefix(glob, "./");)
         glob++;
     if (g_strlcpy(rule->glob, *glob ? glob : ".", sizeof rule->glob) >= sizeof rule->glob)

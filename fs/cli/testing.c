@@ -37,7 +37,7 @@ static GPtrArray *list_globs(const struct arguments *arguments, const char *dire
 {
     GPtrArray *const globs = g_ptr_array_new();
     for (const char *const *given = flag_values(arguments, "ignore"); *given; given++) {
-        const char *glob = *given + (path_within(*given, directory) ? strlen(directory) : 0);
+        const char *glob = path_within(*given, directory) ?: *given;
         while (*glob == '/' || g_str_has_prefix(glob, "./"))
             glob++;
         g_ptr_array_add(globs, (void *)glob);

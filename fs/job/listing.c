@@ -38,10 +38,10 @@ int listing_parse_paths(const char *top, const char *const *paths, GString *out,
         if (!**paths)
             return error_set(error, -EINVAL, "a path is empty; for everything, give .");
         g_autofree char *whole = locate(*paths, resolved);
-        if (!path_within(whole, resolved))
+        const char *inner = path_within(whole, resolved);
+        if (!inner)
             return error_set(error, -EINVAL, "%s is outside %s", error_quote(*paths).text,
                              error_quote(top).text);
-        const char *inner = whole + strlen(resolved);
         inner += *inner == '/';
         g_string_append_len(out, inner, (gssize)strlen(inner) + 1);
     }

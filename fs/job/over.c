@@ -85,7 +85,6 @@ static ssize_t write_back(struct control *control, const GString *paths)
 struct salvage {
     struct control *control;
     const GString *paths;
-    struct error error;
 };
 
 static int write_archive(void *context, int fd, enum compression compression, struct error *error)
@@ -95,17 +94,13 @@ static int write_archive(void *context, int fd, enum compression compression, st
     return control_salvage(salvage->control, salvage->paths, fd, error);
 }
 
-static int fill_target(void *context, struct target *target)
-{
-    return target_replace(target, write_archive, context, &((struct salvage *)context)->error);
-}
-
 static void salvage_changes(struct control *control, const GString *paths)
 {
-    struct salvage salvage = {control, paths, {"no place outside the workspace can be written"}};
     char archive[PATH_MAX];
-    if (rescue_keep("changes.tar", control->path, fill_target, &salvage, archive))
-        message_print("the changes were not applied, and are lost: %s", salvage.error.text);
+    struct error error;
+    if (rescue_keep("changes.tar", control->path, write_archive, &(struct salvage){control, paths},
+                    archive, &error))
+        message_print("the changes were not applied, and are lost: %s", error.text);
     else
         message_print("the changes were not applied; they are saved in %s",
                       error_quote(archive).text);

@@ -14,6 +14,7 @@
 #include "fs/control/watch_protocol.h"
 #include "fs/job/message.h"
 #include "fs/job/process.h"
+#include "fs/mount/helper.h"
 
 struct watcher {
     struct control *control;
@@ -37,14 +38,6 @@ static bool is_on_mount(const struct control *control, const struct seccomp_noti
                              : file.st_dev == control->device;
 }
 
-/* Reads a number and steps over the character that follows it. */
-static uint64_t take_number(char **text, unsigned base)
-{
-    const uint64_t number = g_ascii_strtoull(*text, text, base);
-    *text += **text != '\0';
-    return number;
-}
-
 /*
  * Fills in the range of an msync(2), if the call is sure to reach the daemon as one FSYNC. Any
  * other is left to cover its whole file.
@@ -61,21 +54,19 @@ static bool find_range(const struct control *control, const struct seccomp_notif
         !g_file_get_contents(path, &maps, NULL, NULL))
         return false;
 
-    /* Each line begins "start-end rw-s offset major:minor inode". */
     for (char *rest = maps, *line; (line = strsep(&rest, "\n"));) {
-        const uint64_t start = take_number(&line, 16);
-        const uint64_t end = take_number(&line, 16);
-        if (address < start || address >= end)
+        uint64_t start, end, offset;
+        unsigned major_number, minor_number;
+        char mode[5]; /* such as "rw-s" */
+        // NOLINTNEXTLINE(cert-err34-c): the kernel's numbers fit
+        if (sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %x:%x %" SCNu64, &start, &end,
+                   mode, &offset, &major_number, &minor_number, &out->ino) != 7 ||
+            address < start || address >= end)
             continue;
-        if (length > end - address || strlen(line) < 5 || line[1] != 'w' || line[3] != 's')
-            return false;
-        line += 5;
-        out->start = take_number(&line, 16) + (address - start);
+        out->start = offset + (address - start);
         out->end = out->start + length;
-        const unsigned major_number = (unsigned)take_number(&line, 16);
-        const unsigned minor_number = (unsigned)take_number(&line, 16);
-        out->ino = take_number(&line, 10);
-        return makedev(major_number, minor_number) == control->device;
+        return length <= end - address && mode[1] == 'w' && mode[3] == 's' &&
+               makedev(major_number, minor_number) == control->device;
     }
     return false;
 }
@@ -118,8 +109,8 @@ static void *listen_to_programs(void *argument)
             } else if (event.revents && event.fd != watcher->channel) {
                 answer(watcher->control, event.fd);
             } else if (event.revents) {
-                g_array_append_vals(events,
-                                    &(struct pollfd){watch_filter_receive(event.fd), POLLIN, 0}, 1);
+                g_array_append_vals(events, &(struct pollfd){helper_receive(event.fd), POLLIN, 0},
+                                    1);
             }
         }
     }

@@ -36,11 +36,6 @@ static const struct abi {
 #define IF_EQUAL(value, yes, no) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, yes, no)
 #define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
 
-union descriptor_space {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(int))];
-};
-
 /* Returns the listener, or -1 with errno set. */
 static int install(void)
 {
@@ -82,7 +77,10 @@ void watch_filter_install(int channel)
     if (listener < 0 && errno == EACCES && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
         listener = install();
 
-    union descriptor_space space = {0};
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } space = {0};
     space.header = (struct cmsghdr){
         .cmsg_len = CMSG_LEN(sizeof listener), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(&space.header), &listener, sizeof listener);
@@ -95,19 +93,6 @@ void watch_filter_install(int channel)
                       strerror(errno));
     if (listener >= 0)
         close(listener);
-}
-
-int watch_filter_receive(int channel)
-{
-    union descriptor_space space = {0};
-    struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &space,
-                             .msg_controllen = sizeof space};
-    int listener = -1;
-    if (recvmsg(channel, &message, MSG_CMSG_CLOEXEC) > 0 && CMSG_FIRSTHDR(&message))
-        memcpy(&listener, CMSG_DATA(&space.header), sizeof listener);
-    return listener;
 }
 
 enum watched_call watch_filter_name(const struct seccomp_data *call)

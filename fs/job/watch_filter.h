@@ -20,8 +20,5 @@ enum watched_call {
  */
 void watch_filter_install(int channel);
 
-/* Waits for the next listener from the channel. Returns -1 if there is none. */
-int watch_filter_receive(int channel);
-
 /* Which call the filter has stopped. */
 enum watched_call watch_filter_name(const struct seccomp_data *call);

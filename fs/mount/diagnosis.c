@@ -19,10 +19,10 @@
     "start the container with --cap-add SYS_ADMIN (Kubernetes: securityContext.capabilities)"
 #define FIX_DEVICE "start the container with --device /dev/fuse (Kubernetes: privileged: true)"
 
-static bool say(struct error *out, const char *text)
+/* Returns -EPERM, which a blame_*() function passes on as true: its cause applies. */
+static int say(struct error *out, const char *text)
 {
-    (void)error_set(out, 0, "%s", text);
-    return true;
+    return error_set(out, -EPERM, "%s", text);
 }
 
 static bool setting_is(const char *path, uint64_t value)
@@ -80,36 +80,33 @@ static bool blame_apparmor(struct error *out)
         return false;
     if (is_restriction(profile) && blame_restriction(out))
         return true;
-    (void)error_set(out, 0,
-                    "the AppArmor profile %s confines this process" FIX
-                    "allow 'mount fstype=fuse.rcufs' in it, or start the container with "
-                    "--security-opt apparmor=unconfined",
-                    error_quote(profile).text);
-    return true;
+    return error_set(out, -EPERM,
+                     "the AppArmor profile %s confines this process" FIX
+                     "allow 'mount fstype=fuse.rcufs' in it, or start the container with "
+                     "--security-opt apparmor=unconfined",
+                     error_quote(profile).text);
 }
 
-void diagnosis_device(int code, struct error *out)
+int diagnosis_device(int code, struct error *out)
 {
     struct stat device;
     if (code == -ENOENT)
-        say(out, "/dev/fuse is missing" FIX "sudo modprobe fuse, or " FIX_DEVICE);
-    else if (code == -ENODEV || code == -ENXIO)
-        say(out, "/dev/fuse has no driver behind it" FIX "sudo modprobe fuse, on the host");
-    else if (code == -EACCES && access("/dev/fuse", R_OK | W_OK) < 0 &&
-             stat("/dev/fuse", &device) == 0)
-        (void)error_set(out, 0,
-                        "/dev/fuse is closed to this user (mode %03o, owner %u:%u)" FIX
-                        "sudo chmod 666 /dev/fuse",
-                        device.st_mode & 0777, device.st_uid, device.st_gid);
-    else if (code == -EPERM || code == -EACCES)
-        say(out, "/dev/fuse is closed to this process by a device cgroup, a nodev mount or a "
-                 "security module" FIX FIX_DEVICE);
-    else
-        (void)error_system(out, code, "cannot open /dev/fuse");
+        return say(out, "/dev/fuse is missing" FIX "sudo modprobe fuse, or " FIX_DEVICE);
+    if (code == -ENODEV || code == -ENXIO)
+        return say(out, "/dev/fuse has no driver behind it" FIX "sudo modprobe fuse, on the host");
+    if (code == -EACCES && access("/dev/fuse", R_OK | W_OK) < 0 && stat("/dev/fuse", &device) == 0)
+        return error_set(out, -EPERM,
+                         "/dev/fuse is closed to this user (mode %03o, owner %u:%u)" FIX
+                         "sudo chmod 666 /dev/fuse",
+                         device.st_mode & 0777, device.st_uid, device.st_gid);
+    if (code == -EPERM || code == -EACCES)
+        return say(out,
+                   "/dev/fuse is closed to this process by a device cgroup, a nodev mount or a "
+                   "security module" FIX FIX_DEVICE);
+    return error_set(out, -EPERM, "cannot open /dev/fuse: %s", strerror(-code));
 }
 
-/* Suspects AppArmor first after EACCES or in a restricted namespace, and otherwise seccomp first.
- */
+/* Suspects seccomp first, except after EACCES or in a namespace that AppArmor restricts. */
 static bool blame_confinement(int code, struct error *out)
 {
     char profile[80];
@@ -118,22 +115,20 @@ static bool blame_confinement(int code, struct error *out)
            blame_apparmor(out);
 }
 
-void diagnosis_syscall(int code, struct error *out)
+int diagnosis_syscall(int code, struct error *out)
 {
-    if (!may_administer()) {
-        say(out, geteuid() == 0
-                     ? "this process lacks the capability CAP_SYS_ADMIN" FIX FIX_CAPABILITY
-                     : "this user lacks the capability CAP_SYS_ADMIN" FIX
-                       "run as root, or use another route");
-        return;
-    }
+    if (!may_administer())
+        return say(out, geteuid() == 0
+                            ? "this process lacks the capability CAP_SYS_ADMIN" FIX FIX_CAPABILITY
+                            : "this user lacks the capability CAP_SYS_ADMIN" FIX
+                              "run as root, or use another route");
     if (blame_confinement(code, out))
-        return;
-    (void)error_set(out, 0,
-                    "%s, although the process has CAP_SYS_ADMIN" FIX
-                    "in a user namespace, make a mount namespace too (unshare -m); otherwise "
-                    "look for the denial in the audit log",
-                    strerror(-code));
+        return -EPERM;
+    return error_set(out, -EPERM,
+                     "%s, although the process has CAP_SYS_ADMIN" FIX
+                     "in a user namespace, make a mount namespace too (unshare -m); otherwise "
+                     "look for the denial in the audit log",
+                     strerror(-code));
 }
 
 /* Finds why fusermount3 would run without root's privilege. */
@@ -157,10 +152,9 @@ static bool blame_privilege(struct error *out)
         return say(out, "it is on a nosuid mount" FIX "remount that filesystem with suid");
     if ((file.st_mode & S_ISUID) && file.st_uid == 0)
         return false;
-    (void)error_set(out, 0,
-                    "%s is not set-user-id root" FIX "as root, chown root and chmod u+s that file",
-                    error_quote(program).text);
-    return true;
+    return error_set(out, -EPERM,
+                     "%s is not set-user-id root" FIX "as root, chown root and chmod u+s that file",
+                     error_quote(program).text);
 }
 
 bool diagnosis_helper_is_confined(const struct error *said)
@@ -173,33 +167,27 @@ bool diagnosis_helper_is_confined(const struct error *said)
            access("/etc/apparmor.d/" HELPER_NAME, F_OK) == 0;
 }
 
-void diagnosis_helper(int code, const struct error *said, struct error *out)
+int diagnosis_helper(int code, const struct error *said, struct error *out)
 {
     const char *const text = said->text;
-    if (code == -ENOENT) {
-        say(out, "it is not installed" FIX "sudo apt-get install fuse3, or your system's like");
-        return;
-    }
-    if (strstr(text, "user_allow_other")) {
-        say(out, "allow_other and allow_root need user_allow_other in /etc/fuse.conf" FIX
-                 "echo user_allow_other | sudo tee -a /etc/fuse.conf");
-        return;
-    }
-    if (strstr(text, "unknown option 'nosymfollow'")) {
-        say(out, "it cannot set nosymfollow before version 3.17" FIX
-                 "upgrade fuse3, mount as root, or use `rcufs run`");
-        return;
-    }
-    if (diagnosis_helper_is_confined(said)) {
-        say(out, "its AppArmor profile allows only some mount points and flags" FIX
-                 "mount below your home directory, /mnt, /media or /tmp (for run and doctor, set "
-                 "TMPDIR), or add mount and umount rules to /etc/apparmor.d/local/" HELPER_NAME
-                 " and reload AppArmor");
-        return;
-    }
+    if (code == -ENOENT)
+        return say(out,
+                   "it is not installed" FIX "sudo apt-get install fuse3, or your system's like");
+    if (strstr(text, "user_allow_other"))
+        return say(out, "allow_other and allow_root need user_allow_other in /etc/fuse.conf" FIX
+                        "echo user_allow_other | sudo tee -a /etc/fuse.conf");
+    if (strstr(text, "unknown option 'nosymfollow'"))
+        return say(out, "it cannot set nosymfollow before version 3.17" FIX
+                        "upgrade fuse3, mount as root, or use `rcufs run`");
+    if (diagnosis_helper_is_confined(said))
+        return say(out,
+                   "its AppArmor profile allows only some mount points and flags" FIX
+                   "mount below your home directory, /mnt, /media or /tmp (for run and doctor, set "
+                   "TMPDIR), or add mount and umount rules to /etc/apparmor.d/local/" HELPER_NAME
+                   " and reload AppArmor");
     const int refusal = strstr(text, "Permission denied") ? -EACCES : -EPERM;
     if (strstr(text, "mount failed") && (blame_privilege(out) || blame_confinement(refusal, out)))
-        return;
+        return -EPERM;
 
     const char *fix = "";
     if (strstr(text, "no write access") || strstr(text, "not owned by user"))
@@ -208,7 +196,7 @@ void diagnosis_helper(int code, const struct error *said, struct error *out)
         fix = FIX "sudo ln -s ../proc/self/mounts /etc/mtab";
     else if (strstr(text, "could not determine username"))
         fix = FIX "add this uid to /etc/passwd";
-    (void)error_set(out, 0, "%.400s%s", text, fix);
+    return error_set(out, -EPERM, "%.400s%s", text, fix);
 }
 
 /* Detects a chroot by its root not being the root of a mount, which is usually so. */
@@ -219,29 +207,31 @@ static bool blame_chroot(struct error *out)
            say(out, "a process in a chroot may not make one" FIX "enter the root with pivot_root");
 }
 
-void diagnosis_namespace(int code, struct error *out)
+int diagnosis_namespace(int code, struct error *out)
 {
     if (code == -ENOSPC)
-        say(out, "user namespaces are switched off or used up" FIX
-                 "sudo sysctl user.max_user_namespaces=15000");
-    else if (code == -ENOENT)
-        say(out, "/proc is not mounted, so ids cannot be mapped" FIX "mount -t proc proc /proc");
-    else if (setting_is("/proc/sys/kernel/unprivileged_userns_clone", 0))
-        say(out, "user namespaces are for root alone" FIX
-                 "sudo sysctl kernel.unprivileged_userns_clone=1");
-    else if (!(code == -EACCES && blame_restriction(out)) && !blame_chroot(out) &&
-             !blame_confinement(code, out) && !blame_restriction(out))
-        (void)error_system(out, code, "cannot make one");
+        return say(out, "user namespaces are switched off or used up" FIX
+                        "sudo sysctl user.max_user_namespaces=15000");
+    if (code == -ENOENT)
+        return say(out,
+                   "/proc is not mounted, so ids cannot be mapped" FIX "mount -t proc proc /proc");
+    if (setting_is("/proc/sys/kernel/unprivileged_userns_clone", 0))
+        return say(out, "user namespaces are for root alone" FIX
+                        "sudo sysctl kernel.unprivileged_userns_clone=1");
+    if ((code == -EACCES && blame_restriction(out)) || blame_chroot(out) ||
+        blame_confinement(code, out) || blame_restriction(out))
+        return -EPERM;
+    return error_set(out, -EPERM, "cannot make one: %s", strerror(-code));
 }
 
-void diagnosis_propagation(int code, struct error *out)
+int diagnosis_propagation(int code, struct error *out)
 {
     if (code == -EINVAL)
-        say(out,
+        return say(
+            out,
             "the root of this chroot is not a mount point, so mounts cannot be kept private" FIX
             "bind-mount that directory on itself before entering it");
-    else
-        diagnosis_syscall(code, out);
+    return diagnosis_syscall(code, out);
 }
 
 #define START_DRIVER                                                                               \

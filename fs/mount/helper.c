@@ -104,7 +104,7 @@ static int run(const char *const arguments[], int channel, struct error *said)
     return (reaped ? status != 0 : *said->text != '\0') ? -EPERM : 0;
 }
 
-static int receive_descriptor(int channel)
+int helper_receive(int channel)
 {
     char byte;
     union {
@@ -172,7 +172,7 @@ int helper_mount(const struct options *options, const char *path, struct error *
         return error_system(said, -errno, "cannot make a socket for it");
     const int rc =
         run((const char *[]){HELPER_NAME, "-o", list, "--", path, NULL}, channel[1], said);
-    const int connection = receive_descriptor(channel[0]);
+    const int connection = helper_receive(channel[0]);
     close(channel[0]);
     close(channel[1]);
 

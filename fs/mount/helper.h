@@ -25,3 +25,6 @@ int helper_mount(const struct options *options, const char *path, struct error *
 
 /* Fails as helper_mount(), or with -EBUSY. */
 int helper_unmount(const char *path, bool lazy, struct error *said);
+
+/* The descriptor that a helper process has already sent down a socket, or -1. */
+int helper_receive(int channel);

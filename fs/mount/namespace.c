@@ -91,18 +91,12 @@ int namespace_enter(struct error *error)
 {
     AUTO(fd_close) const int process = open("/proc/self", O_PATH | O_DIRECTORY | O_CLOEXEC);
     int channel[2];
-    int rc;
-    if (process < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) < 0) {
-        rc = -errno;
-    } else {
-        rc = enter(process, channel);
-        close(channel[0]);
-        close(channel[1]);
-    }
-    if (rc == 0)
-        return 0;
-    diagnosis_namespace(rc, error);
-    return -EPERM;
+    if (process < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) < 0)
+        return diagnosis_namespace(-errno, error);
+    const int rc = enter(process, channel);
+    close(channel[0]);
+    close(channel[1]);
+    return rc ? diagnosis_namespace(rc, error) : 0;
 }
 
 int namespace_isolate(struct error *error)
@@ -115,8 +109,7 @@ int namespace_isolate(struct error *error)
      */
     if (mount("none", "/", NULL, MS_REC | MS_SLAVE, NULL) == 0)
         return 0;
-    diagnosis_propagation(-errno, error);
-    return -EPERM;
+    return diagnosis_propagation(-errno, error);
 }
 
 int namespace_shield(const char *path, struct error *error)

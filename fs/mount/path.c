@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <glib.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,10 +66,11 @@ int path_resolve_missing(const char *path, char out[PATH_MAX])
     return strlen(out) < PATH_MAX - 1 ? 0 : -ENAMETOOLONG;
 }
 
-bool path_within(const char *inner, const char *outer)
+const char *path_within(const char *inner, const char *outer)
 {
     const size_t length = strcmp(outer, "/") == 0 ? 0 : strlen(outer);
-    return strncmp(inner, outer, length) == 0 && (inner[length] == '\0' || inner[length] == '/');
+    const bool within = !strncmp(inner, outer, length) && (!inner[length] || inner[length] == '/');
+    return within ? inner + length : NULL;
 }
 
 int path_descriptor(const char *path)

@@ -18,8 +18,7 @@
 #include "base/text.h"
 #include "fs/mount/path.h"
 
-/* Tried after the home directory. They are fixed, since a later load may have another environment.
- */
+/* Tried after the home directory. No variable names them, since a later load may lack it. */
 static const char *const shared_parents[] = {"/var/tmp", "/tmp", "/dev/shm"};
 
 enum {
@@ -108,38 +107,42 @@ static bool would_crowd_memory(const struct place *place, struct fs *fs)
            usage.used > cgroup_memory() / 4;
 }
 
-/* Makes an empty file that the draft will be renamed over, so two rescues never choose one name. */
-static int reserve_name(const struct rescue *rescue, const struct place *place, const char *name,
-                        char path[PATH_MAX])
-{
-    if (strlen(name) > NAME_TAIL)
-        name += strlen(name) - NAME_TAIL;
-    if (snprintf(path, PATH_MAX, "%s/%s-XXXXXX-%.*s", place->path, rescue->time, NAME_TAIL, name) >=
-        PATH_MAX)
-        return -ENAMETOOLONG;
-    const int fd = mkostemps(path, (int)strlen(name) + 1, O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    (void)close(fd);
-    return 0;
-}
+/* An archive that is to be written in one of the places. */
+struct copy {
+    const char *time, *name; /* parts of the file's name */
+    const char *outside;     /* a directory in which it may not lie, or NULL */
+    struct fs *fs;           /* its contents; if NULL, write supplies them */
+    const struct meter *meter;
+    target_writer *write;
+    void *context;
+};
 
-static int write_archive(const struct rescue *rescue, unsigned index, struct fs *fs,
-                         const struct meter *meter, char path[PATH_MAX])
+static int write_archive(const struct copy *copy, unsigned index, char path[PATH_MAX],
+                         struct error *error)
 {
     struct place place;
     int rc = open_place(index, true, &place);
     if (rc)
         return rc;
-    const bool crowded = would_crowd_memory(&place, fs);
+    const bool crowded = copy->fs && would_crowd_memory(&place, copy->fs);
     (void)close(place.dir);
-    const char *const name = *rescue->archive ? strrchr(rescue->archive, '/') + 1 : "stream.tar";
-    if ((rc = crowded ? -ENOSPC : reserve_name(rescue, &place, name, path)))
-        return rc;
+    if (crowded)
+        return -ENOSPC;
+
+    /* The draft will be renamed over this empty file, so two rescues never choose one name. */
+    const size_t length = strnlen(copy->name, NAME_TAIL);
+    if (snprintf(path, PATH_MAX, "%s/%s-XXXXXX-%s", place.path, copy->time,
+                 strchr(copy->name, '\0') - length) >= PATH_MAX)
+        return -ENAMETOOLONG;
+    const int fd = mkostemps(path, (int)length + 1, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    (void)close(fd);
 
     struct target *target;
-    if (!(rc = target_open(path, NULL, &target, NULL))) {
-        rc = target_salvage(target, fs, meter, NULL);
+    if (!(rc = target_open(path, copy->outside, &target, NULL))) {
+        rc = copy->fs ? target_salvage(target, copy->fs, copy->meter, error)
+                      : target_replace(target, copy->write, copy->context, error);
         target_close(target);
     }
     if (rc)
@@ -147,27 +150,15 @@ static int write_archive(const struct rescue *rescue, unsigned index, struct fs 
     return rc;
 }
 
-int rescue_keep(const char *name, const char *outside, rescue_filler *fill, void *context,
-                char path[PATH_MAX])
+int rescue_keep(const char *name, const char *outside, target_writer *write, void *context,
+                char path[PATH_MAX], struct error *error)
 {
     struct rescue rescue = {0};
     note_time(&rescue);
-    int rc = -ENOENT;
-    for (unsigned index = 0; rc && index < PLACES; index++) {
-        struct place place;
-        if (open_place(index, true, &place))
-            continue;
-        (void)close(place.dir);
-        if (reserve_name(&rescue, &place, name, path))
-            continue;
-        struct target *target;
-        if (!(rc = target_open(path, outside, &target, NULL))) {
-            rc = fill(context, target);
-            target_close(target);
-        }
-        if (rc)
-            (void)unlink(path);
-    }
+    const struct copy copy = {rescue.time, name, outside, .write = write, .context = context};
+    int rc = error_set(error, -ENOENT, "no place outside the workspace can be written");
+    for (unsigned index = 0; rc && index < PLACES; index++)
+        rc = write_archive(&copy, index, path, error);
     return rc;
 }
 
@@ -207,11 +198,13 @@ static void leave_note(const struct rescue *rescue, const char *kept, const stru
 void rescue_save(struct rescue *rescue, struct fs *fs, const struct meter *meter,
                  struct error *outcome)
 {
+    const char *const name = *rescue->archive ? strrchr(rescue->archive, '/') + 1 : "stream.tar";
+    const struct copy copy = {rescue->time, name, .fs = fs, .meter = meter};
     char kept[PATH_MAX];
     bool lacks_room = false;
     int rc = -ENOENT;
     for (unsigned index = 0; rc && index < PLACES; index++) {
-        rc = write_archive(rescue, index, fs, meter, kept);
+        rc = write_archive(&copy, index, kept, NULL);
         lacks_room |= rc == -ENOSPC || rc == -EDQUOT;
     }
 

@@ -30,14 +30,12 @@ void rescue_begin(struct rescue *rescue, const struct target *target, const stru
 void rescue_save(struct rescue *rescue, struct fs *fs, const struct meter *meter,
                  struct error *outcome);
 
-typedef int rescue_filler(void *context, struct target *target);
-
 /*
- * Has fill write an archive in the first of the same places that will take it, and sets path. The
+ * Has write make an archive in the first of the same places that will take it, and sets path. The
  * file's name ends in name, and it does not lie in the directory outside. Leaves no note.
  */
-int rescue_keep(const char *name, const char *outside, rescue_filler *fill, void *context,
-                char path[PATH_MAX]);
+int rescue_keep(const char *name, const char *outside, target_writer *write, void *context,
+                char path[PATH_MAX], struct error *error);
 
 typedef void rescue_listener(const char *note);
 

@@ -26,10 +26,7 @@ static bool is_refusal(int code)
 static int open_device(struct error *error)
 {
     const int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
-    if (fd >= 0)
-        return fd;
-    diagnosis_device(-errno, error);
-    return -EPERM;
+    return fd >= 0 ? fd : diagnosis_device(-errno, error);
 }
 
 int route_check_device(struct error *error)
@@ -57,8 +54,7 @@ int route_by_syscall(const struct options *options, const char *path, struct err
     close(connection);
     if (!is_refusal(code))
         return error_system(error, code, "cannot mount on %s", error_quote(path).text);
-    diagnosis_syscall(code, error);
-    return -EPERM;
+    return diagnosis_syscall(code, error);
 }
 
 int route_by_helper(const struct options *options, const char *path, struct error *error)
@@ -73,8 +69,8 @@ int route_by_helper(const struct options *options, const char *path, struct erro
     }
     if (connection >= 0)
         return connection;
-    diagnosis_helper(connection, &said, error);
-    return strstr(said.text, "user_allow_other") ? -EACCES : -EPERM;
+    const int rc = diagnosis_helper(connection, &said, error);
+    return strstr(said.text, "user_allow_other") ? -EACCES : rc;
 }
 
 int route_by_any(const struct options *options, const char *path, struct error *error)
@@ -129,21 +125,15 @@ int route_unmount(const char *path, bool lazy, struct error *error)
     if (umount2(path, UMOUNT_NOFOLLOW | (lazy ? MNT_DETACH : 0)) == 0)
         return 0;
 
-    int rc = -errno;
-    if (is_refusal(rc)) {
-        struct error said;
-        rc = helper_unmount(path, lazy, &said);
-        if (rc == 0)
-            return 0;
-        if (rc != -EBUSY) {
-            struct error cause;
-            diagnosis_helper(rc, &said, &cause);
-            return error_set(error, -EPERM,
-                             "cannot unmount %s without privilege\n  " HELPER_NAME ": %s",
-                             error_quote(path).text, cause.text);
-        }
-    }
+    const bool refused = is_refusal(-errno);
+    struct error said;
+    const int rc = refused ? helper_unmount(path, lazy, &said) : -errno;
     if (rc == -EBUSY)
         return error_set(error, rc, "cannot unmount %s: it is busy", error_quote(path).text);
-    return error_system(error, rc, "cannot unmount %s", error_quote(path).text);
+    if (!rc || !refused)
+        return rc ? error_system(error, rc, "cannot unmount %s", error_quote(path).text) : 0;
+    struct error cause;
+    (void)diagnosis_helper(rc, &said, &cause);
+    return error_set(error, -EPERM, "cannot unmount %s without privilege\n  " HELPER_NAME ": %s",
+                     error_quote(path).text, cause.text);
 }

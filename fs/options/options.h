@@ -49,8 +49,9 @@ struct option_row {
     const char *value; /* its placeholder, or NULL if it takes none; as for a command's flag */
     const char *help;  /* NULL keeps it out of --help */
     int (*set)(const struct setting *setting);
-    size_t field;       /* the offset in struct options of what set() changes */
-    unsigned long bits; /* the MS_* flag of a generic option */
+    size_t field;         /* the offset in struct options of what set() changes */
+    unsigned long bits;   /* the MS_* flag of a generic option */
+    unsigned least, most; /* the range of a whole number */
 };
 
 /* Ends with a zeroed row. */

@@ -20,7 +20,7 @@ struct setting {
     const char *value;
     struct options *options;
     void *field; /* the member of options that the row names */
-    unsigned long bits;
+    const struct option_row *row;
     struct error *error;
 };
 
@@ -38,8 +38,10 @@ static bool scan_digits(const char *text, int base, uint64_t *out)
     return g_ascii_isdigit(*text) && *end == '\0';
 }
 
-static int set_number(const struct setting *setting, unsigned least, unsigned most)
+static int set_number(const struct setting *setting)
 {
+    const unsigned least = setting->row->least;
+    const unsigned most = setting->row->most;
     uint64_t number;
     if (!scan_digits(setting->value, 10, &number) || number < least || number > most)
         return refuse(setting,
@@ -116,16 +118,6 @@ static int set_mode(const struct setting *setting)
     return 0;
 }
 
-static int set_threads(const struct setting *setting)
-{
-    return set_number(setting, 1, OPTIONS_THREADS_MAX);
-}
-
-static int set_spin(const struct setting *setting)
-{
-    return set_number(setting, 0, OPTIONS_SPIN_MAX);
-}
-
 static int set_crash(const struct setting *setting)
 {
     const bool strict = strcmp(setting->value, "strict") == 0;
@@ -182,13 +174,13 @@ static int set_colocation(const struct setting *setting)
 
 static int set_bits(const struct setting *setting)
 {
-    setting->options->flags |= setting->bits;
+    setting->options->flags |= setting->row->bits;
     return 0;
 }
 
 static int clear_bits(const struct setting *setting)
 {
-    setting->options->flags &= ~setting->bits;
+    setting->options->flags &= ~setting->row->bits;
     return 0;
 }
 
@@ -211,8 +203,10 @@ const struct option_row options_table[] = {
     {"crash", "MODEL", "track what a power cut would lose, by a model: strict, journal",
      .set = set_crash},
     {"writeback", NULL, "let the kernel gather small writes", set_true, FIELD(writeback)},
-    {"threads", "N", "workers that serve requests", set_threads, FIELD(threads)},
-    {"spin", "N", "microseconds that a worker polls before it sleeps", set_spin, FIELD(spin)},
+    {"threads", "N", "workers that serve requests", set_number, FIELD(threads), .least = 1,
+     .most = OPTIONS_THREADS_MAX},
+    {"spin", "N", "microseconds that a worker polls before it sleeps", set_number, FIELD(spin),
+     .most = OPTIONS_SPIN_MAX},
     {"colocate", NULL, "follow a lone caller even where a CPU hog could delay a request",
      set_colocation, FIELD(colocate)},
     {"nocolocate", NULL, "let no worker follow a caller", set_colocation, FIELD(nocolocate)},
@@ -317,8 +311,8 @@ static int apply(struct options *options, char *item, struct error *error)
     if (value && (row ? !row->value : g_strv_contains(inert, name)))
         return refuse(&(struct setting){name, value, .error = error}, "it takes no value");
     if (row)
-        return row->set(&(struct setting){name, value, options, (char *)options + row->field,
-                                          row->bits, error});
+        return row->set(
+            &(struct setting){name, value, options, (char *)options + row->field, row, error});
     if (g_strv_contains(inert, name))
         return 0;
     for (size_t i = 0; i < G_N_ELEMENTS(ignored); i++) {
@@ -381,18 +375,15 @@ static int take_item(const char **list, char *item, size_t size, struct error *e
 int options_parse(struct options *options, const char *list, struct error *error)
 {
     int rc = 0;
-    while (rc == 0 && list && *list) {
-        char item[PATH_MAX + 64] = "";
-        rc = take_item(&list, item, sizeof item, error);
-        if (rc == 0)
-            rc = apply(options, item, error);
-    }
+    char item[PATH_MAX + 64] = "";
+    while (rc == 0 && list && *list)
+        rc = take_item(&list, item, sizeof item, error) ?: apply(options, item, error);
     return rc;
 }
 
 int options_set_source(struct options *options, const char *source, struct error *error)
 {
-    return set_fsname(&(struct setting){"source", source, options, options->source, 0, error});
+    return set_fsname(&(struct setting){"source", source, options, options->source, NULL, error});
 }
 
 void options_init(struct options *options)

@@ -4,7 +4,6 @@
 #include <glib.h>
 #include <inttypes.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/host/cgroup.h"
@@ -96,22 +95,15 @@ int quantity_parse_count(const char *name, const char *text, uint64_t *out, stru
     return parse(name, text, false, out, error);
 }
 
-struct quantity_text quantity_format(uint64_t bytes)
+struct formatted quantity_format(uint64_t bytes)
 {
-    struct quantity_text out;
-    if (bytes < 1024) {
-        (void)snprintf(out.text, sizeof out.text, "%" PRIu64 " B", bytes);
-        return out;
-    }
+    if (bytes < 1024)
+        return text_format("%" PRIu64 " B", bytes);
 
     size_t prefix = 0;
     for (; bytes >= UINT64_C(1024) * 1024; bytes /= 1024)
         prefix++;
     const unsigned tenths = ((unsigned)bytes * 10 + 512) / 1024;
-    if (tenths % 10)
-        (void)snprintf(out.text, sizeof out.text, "%u.%u %ciB", tenths / 10, tenths % 10,
-                       prefixes[prefix]);
-    else
-        (void)snprintf(out.text, sizeof out.text, "%u %ciB", tenths / 10, prefixes[prefix]);
-    return out;
+    return tenths % 10 ? text_format("%u.%u %ciB", tenths / 10, tenths % 10, prefixes[prefix])
+                       : text_format("%u %ciB", tenths / 10, prefixes[prefix]);
 }

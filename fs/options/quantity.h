@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/text.h"
 
 #define QUANTITY_MAX (UINT64_C(1) << 60)
 
@@ -16,9 +17,5 @@ int quantity_parse_size(const char *name, const char *text, uint64_t *out, struc
 /* "1000", "64k" or "1.5M". */
 int quantity_parse_count(const char *name, const char *text, uint64_t *out, struct error *error);
 
-struct quantity_text {
-    char text[24];
-};
-
 /* "12 B", "512 MiB" or "1.5 GiB". Use as quantity_format(size).text in an argument. */
-struct quantity_text quantity_format(uint64_t bytes);
+struct formatted quantity_format(uint64_t bytes);
