@@ -19,20 +19,17 @@ static int refuse(const struct listing *obstacles, struct error *error)
 static int apply_main(struct arguments *arguments, struct error *error)
 {
     g_autoptr(GString) paths = g_string_new("");
-    g_autoptr(GString) report = g_string_new("");
     const unsigned flags = (flag_given(arguments, "dry-run") ? APPLY_DRY_RUN : 0U) |
                            (flag_given(arguments, "force") ? APPLY_FORCE : 0U);
     char *const *const operands = arguments->operands;
-    struct listing listing = {0};
+    AUTO(listing_free) struct listing listing = {0};
     int rc = command_open(arguments, mounted_open, error);
     rc = rc ?: listing_parse_paths(operands[0], (const char *const *)operands + 1, paths, error);
-    rc = rc ?: control_apply(arguments->control, paths, flags, report, error);
-    rc = rc ?: listing_decode(&listing, report, NULL, error);
+    rc = rc ?: listing_apply(&listing, arguments->control, paths, flags, error);
     if (!rc && listing_print_obstacles(&listing))
         rc = refuse(&listing, error);
     else if (!rc)
         listing_print(&listing);
-    listing_free(&listing);
     return rc;
 }
 

@@ -1,79 +1,6 @@
 /* rcufs crashtest */
-#include <errno.h>
-#include <string.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include "fs/cli/save.h"
 #include "fs/cli/testing.h"
 #include "fs/explore/recording.h"
-#include "fs/job/cover.h"
-#include "fs/job/process.h"
-#include "fs/mount/save_lock.h"
-
-struct saved {
-    int rc;
-    struct error error;
-};
-
-static _Noreturn void be_saver(const struct trial *trial, const char *file, bool dry, int channel)
-{
-    (void)setpgid(0, 0);
-    (void)signal(SIGTTOU, SIG_IGN);
-    cover_reenter();
-    struct saved saved = {0};
-    struct target *target = NULL;
-    saved.rc = save_lock_open_target(file, trial->directory, &target, &saved.error);
-    /* A stream has no temporary file, and a write to it may block for good. */
-    if (!saved.rc && target_is_stream(target))
-        sigprocmask(SIG_SETMASK, &trial->mask, NULL);
-    if (!saved.rc && !dry)
-        saved.rc = target_replace(target, save_write_archive, trial->control, &saved.error);
-    target_close(target);
-    _exit(send(channel, &saved, sizeof saved, MSG_NOSIGNAL) < 0);
-}
-
-/*
- * Writes --save's archive, or only tries whether it could. That happens in a child outside the job,
- * which hears of any end of this process as SIGTERM, and so always removes its temporary file.
- */
-static int save_tree(struct trial *trial, const char *file, bool dry)
-{
-    int channel;
-    const pid_t saver = process_fork(SIGTERM, &channel);
-    if (saver == 0)
-        be_saver(trial, file, dry, channel);
-    if (saver < 0)
-        return error_system(trial->error, -errno, "cannot start the process that saves");
-
-    if (process_await(channel))
-        (void)kill(saver, SIGTERM);
-    struct saved saved;
-    if (recv(channel, &saved, sizeof saved, 0) != sizeof saved)
-        saved.rc = error_set(&saved.error, -ECHILD, "lost the process that saves");
-    (void)waitpid(saver, NULL, 0);
-    close(channel);
-    *trial->error = saved.error;
-    return saved.rc;
-}
-
-static int keep_tree(struct trial *trial, const void *file)
-{
-    const int rc = save_tree(trial, file, false);
-    if (!rc)
-        g_string_append_printf(trial->report.closing, "%s tree is saved in %s.\n",
-                               trial->report.all ? "The first finding's" : "That",
-                               error_quote(file).text);
-    return rc;
-}
-
-static int test(struct trial *trial, void *context)
-{
-    struct recording *const recording = context;
-    const char *const file = recording->search.context;
-    return (file ? save_tree(trial, file, true) : 0) ?: recording_test(trial, recording);
-}
 
 static bool parse_state(const char *text, struct state_name *state)
 {
@@ -89,9 +16,7 @@ static int crashtest_main(struct arguments *arguments, struct error *error)
     const char *const file = flag_value(arguments, "save");
     const char *const state = flag_value(arguments, "state");
     struct recording recording = {
-        .search = {.seeds = flag_number(arguments, "seeds", 16),
-                   .keep_tree = file ? keep_tree : NULL,
-                   .context = file},
+        .search = {.seeds = flag_number(arguments, "seeds", 16), .save = file},
         .durable = flag_given(arguments, "durable"),
         .any_status = flag_given(arguments, "any-status"),
         .unwatched = flag_given(arguments, "no-seccomp"),
@@ -106,7 +31,7 @@ static int crashtest_main(struct arguments *arguments, struct error *error)
     if (state && !parse_state(state, &recording.search.only))
         return command_misused(arguments, "--state takes POINT:SEED, such as 2:1, not %s",
                                error_quote(state).text);
-    return testing_main(arguments, test, &recording, error);
+    return testing_main(arguments, recording_test, &recording, error);
 }
 
 static const struct flag flags[] = {

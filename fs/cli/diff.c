@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "fs/cli/command.h"
-#include "fs/control/client_tree.h"
 #include "fs/job/json.h"
 #include "fs/job/listing.h"
 
@@ -22,20 +21,14 @@ static int diff_main(struct arguments *arguments, struct error *error)
 {
     char *const *const operands = arguments->operands;
     g_autoptr(GString) paths = g_string_new("");
-    g_autoptr(GString) coded = g_string_new("");
-    struct control_request request = {operands[2] ? COMMAND_DIFF_PATHS : COMMAND_DIFF,
-                                      .doing = "compare with", .output = coded};
-    struct listing listing = {0};
+    AUTO(listing_free) struct listing listing = {0};
     int rc = command_open(arguments, control_open, error);
     rc = rc ?: listing_parse_paths(operands[0], (const char *const *)operands + 2, paths, error);
-    control_limit(&request, paths);
-    rc = rc ?: control_snapshot(arguments->control, request, operands[1], error);
-    rc = rc ?: listing_decode(&listing, coded, paths, error);
+    rc = rc ?: listing_diff(&listing, arguments->control, operands[1], paths, error);
     if (!rc && flag_given(arguments, "json"))
         print_json(listing.changes, listing.count);
     else if (!rc)
         listing_print(&listing);
-    listing_free(&listing);
 
     if (!flag_given(arguments, "exit-code"))
         return rc;

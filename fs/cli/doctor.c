@@ -1,5 +1,4 @@
 /* rcufs doctor */
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,11 +41,18 @@ static bool try_serving(const struct options *options)
     int rc = daemon_fork(&plan, &daemon, &report.error);
     if (rc == 0) {
         rc = daemon_receive(&daemon, &report);
-        (void)kill(daemon.pid, SIGTERM);
-        (void)waitpid(daemon.pid, NULL, 0);
-        close(daemon.channel);
+        daemon_abandon(&daemon);
     }
     return print_finding("serving", rc, &report.error);
+}
+
+/* There is no way back out of the namespace that enter makes. */
+static bool try_namespace(const char *name, int (*enter)(struct error *),
+                          const struct options *options)
+{
+    struct error error;
+    const int rc = enter(&error) ?: scratch_try(route_by_syscall, options, &error);
+    return print_finding(name, rc, &error);
 }
 
 /* In a child, whose namespace must not change what the other trials find. */
@@ -55,26 +61,12 @@ static bool try_covering(const struct options *options)
     (void)fflush(stdout);
     const pid_t pid = fork();
     if (pid == 0) {
-        struct error error;
-        int rc = namespace_isolate(&error);
-        if (rc == 0)
-            rc = scratch_try(route_by_syscall, options, &error);
-        const bool works = print_finding("private namespace", rc, &error);
+        const bool works = try_namespace("private namespace", namespace_isolate, options);
         (void)fflush(stdout);
         _exit(!works);
     }
     int status;
     return pid > 0 && waitpid(pid, &status, 0) == pid && status == 0;
-}
-
-/* There is no way back out of the namespace, so this comes last. */
-static bool try_namespace(const struct options *options)
-{
-    struct error error;
-    int rc = namespace_enter(&error);
-    if (rc == 0)
-        rc = scratch_try(route_by_syscall, options, &error);
-    return print_finding("user namespace", rc, &error);
 }
 
 static bool print_if_served(const char *path)
@@ -121,7 +113,7 @@ static int doctor_main(struct arguments *arguments, struct error *error)
         }
         serves = mounts && try_serving(options);
         covers = try_covering(options);
-        runs = try_namespace(options);
+        runs = try_namespace("user namespace", namespace_enter, options);
         if (runs && !mounts)
             serves = try_serving(options);
     }

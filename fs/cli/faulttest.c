@@ -1,5 +1,4 @@
 /* rcufs faulttest */
-#include <errno.h>
 
 #include "fs/cli/fault.h"
 #include "fs/cli/testing.h"
@@ -8,18 +7,13 @@
 /* The operations that can get ENOSPC. */
 #define DEFAULT_OPS "write,fsync,create,mkdir,rename,fallocate"
 
-static int test(struct trial *trial, void *sweep)
-{
-    return sweep_test(trial, sweep);
-}
-
 static int faulttest_main(struct arguments *arguments, struct error *error)
 {
     struct sweep sweep = {.only = flag_number(arguments, "state", 0)};
     if (fault_parse_ops(flag_value(arguments, "op") ?: DEFAULT_OPS, &sweep.ops, error) < 0 ||
         fault_parse_errno(flag_value(arguments, "errno") ?: "ENOSPC", &sweep.error, error) < 0)
         return command_misused(arguments, "%s", error->text);
-    return testing_main(arguments, test, &sweep, error);
+    return testing_main(arguments, sweep_test, &sweep, error);
 }
 
 static const struct flag flags[] = {

@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #include "fs/cli/command.h"
-#include "fs/job/cover.h"
 #include "fs/job/listing.h"
 #include "fs/job/over.h"
 #include "fs/job/process.h"
@@ -29,25 +28,11 @@ static int prepare_command(const char *path, bool over, struct error *error)
     return over ? over_move_tmpdir(path, error) : 0;
 }
 
-static int plan_over(struct arguments *arguments, struct transient *run, GString *kept,
-                     struct error *error)
-{
-    const char *const over = flag_value(arguments, "over");
-    if (!over)
-        return flag_given(arguments, "keep") || flag_given(arguments, "apply")
-                   ? error_set(error, -EINVAL, "--keep and --apply need --over DIR")
-                   : 0;
-    if (flag_given(arguments, "at"))
-        return error_set(error, -EINVAL, "--over sets the mount point, so it takes no --at");
-    return over_plan(run, &arguments->options, over, error)
-               ?: listing_parse_paths(over, flag_values(arguments, "keep"), kept, error);
-}
-
 static int run_main(struct arguments *arguments, struct error *error)
 {
-    const char *const at = flag_value(arguments, "at");
-    if (at && path_descriptor(at) >= 0)
-        return command_misused(arguments, "--at takes a directory, not a descriptor");
+    const char *const over = flag_value(arguments, "over");
+    if (!over && (flag_given(arguments, "keep") || flag_given(arguments, "apply")))
+        return command_misused(arguments, "--keep and --apply need --over DIR");
     const bool on_success = flag_given(arguments, "save-on-success");
     if (on_success && !*arguments->options.save)
         return command_misused(arguments, "--save-on-success needs -o save=FILE");
@@ -56,17 +41,13 @@ static int run_main(struct arguments *arguments, struct error *error)
         .argv = arguments->operands,
         .sigchld_ignored = arguments->sigchld_ignored,
     };
-    struct transient run = {
-        .plan = {.directory = DIRECTORY_TEMPORARY, .save_on_success = on_success}};
-    const bool over = flag_given(arguments, "over");
+    struct transient run = {0};
     g_autoptr(GString) kept = g_string_new("");
-    if (plan_over(arguments, &run, kept, error) < 0)
+    if (transient_plan(&run, &arguments->options, flag_value(arguments, "at"), over, error) < 0 ||
+        listing_parse_paths(over, flag_values(arguments, "keep"), kept, error) < 0)
         return command_misused(arguments, "%s", error->text);
-    if (at) {
-        daemon_plan_directory(&run.plan, at);
-        run.plan.mode = cover_is_needed(at) ? SERVICE_COVERING : SERVICE_PLAIN;
-    }
-    const int status = transient_start(&run, &arguments->options, &command.mask);
+    run.plan.save_on_success = on_success;
+    const int status = transient_start(&run, &command.mask);
     if (status)
         return status;
 
@@ -78,7 +59,7 @@ static int run_main(struct arguments *arguments, struct error *error)
     else if ((run.signal = process_pending_end()))
         outcome.status = STATUS_SIGNALLED + run.signal;
     else
-        outcome = child_run(&command, &run.child);
+        outcome = relay_run(&command, &run.child);
     const bool written =
         !workspace || !outcome.executed ||
         over_finish(workspace, kept, flag_given(arguments, "apply") && outcome.status == 0);

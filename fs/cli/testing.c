@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "fs/job/cover.h"
 #include "fs/job/over.h"
 #include "fs/job/process.h"
 #include "fs/job/transient.h"
@@ -11,25 +10,16 @@
 
 static int parse(struct arguments *arguments, struct trial *trial, struct transient *mount)
 {
-    const char *const at = flag_value(arguments, "at");
-    const char *const over = flag_value(arguments, "over");
-    if (at && over)
-        return error_set(trial->error, -EINVAL, "--over sets the mount point, so it takes no --at");
     if (trial->check && !trial->check[strspn(trial->check, " \t\n")])
         return error_set(trial->error, -EINVAL, "--check is empty");
     if (*arguments->options.save)
         return error_set(
             trial->error, -EINVAL,
             "-o save= would keep no tree of interest; with crashtest, use --save FILE");
-    if (at && path_descriptor(at) >= 0)
-        return error_set(trial->error, -EINVAL, "--at takes a directory, not a descriptor");
     if (!arguments->options.crash)
         arguments->options.crash = CRASH_STRICT;
-    if (at) {
-        daemon_plan_directory(&mount->plan, at);
-        mount->plan.mode = cover_is_needed(at) ? SERVICE_COVERING : SERVICE_PLAIN;
-    }
-    return over ? over_plan(mount, &arguments->options, over, trial->error) : 0;
+    return transient_plan(mount, &arguments->options, flag_value(arguments, "at"),
+                          flag_value(arguments, "over"), trial->error);
 }
 
 /* Paths in the report run from the mount's root, so drop what a user may type in front. */
@@ -46,22 +36,7 @@ static GPtrArray *list_globs(const struct arguments *arguments, const char *dire
     return globs;
 }
 
-static int test_on_mount(struct trial *trial, testing_function *test, void *context)
-{
-    int rc = over_move_tmpdir(trial->directory, trial->error)
-                 ?: control_open(trial->directory, &trial->control, trial->error);
-    if (rc < 0)
-        return rc;
-    if (!(rc = trial_begin(trial))) {
-        rc = test(trial, context);
-        trial_end(trial);
-    }
-    control_close(trial->control);
-    return rc;
-}
-
-int testing_main(struct arguments *arguments, testing_function *test, void *context,
-                 struct error *error)
+int testing_main(struct arguments *arguments, trial_function *test, void *plan, struct error *error)
 {
     struct trial trial = {
         .command = arguments->operands,
@@ -72,10 +47,10 @@ int testing_main(struct arguments *arguments, testing_function *test, void *cont
         .report = {.all = flag_given(arguments, "all"), .json = flag_given(arguments, "json")},
         .error = error,
     };
-    struct transient mount = {.plan.directory = DIRECTORY_TEMPORARY};
+    struct transient mount = {0};
     if (parse(arguments, &trial, &mount) < 0)
         return command_misused(arguments, "%s", error->text);
-    int status = transient_start(&mount, &arguments->options, &trial.mask);
+    int status = transient_start(&mount, &trial.mask);
     if (status)
         return status;
 
@@ -83,7 +58,7 @@ int testing_main(struct arguments *arguments, testing_function *test, void *cont
     g_autoptr(GPtrArray) globs = list_globs(arguments, trial.directory);
     trial.report.ignore = (const char *const *)globs->pdata;
     report_begin(&trial.report);
-    const int rc = test_on_mount(&trial, test, context);
+    const int rc = over_move_tmpdir(trial.directory, error) ?: trial_conduct(&trial, test, plan);
     const int signal = process_pending_end();
     daemon_judge(&mount.daemon, false);
     const bool sound = transient_finish(&mount, false);

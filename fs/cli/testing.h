@@ -19,9 +19,6 @@
     {"json", .help = "print the report as JSON"}
 /* clang-format on */
 
-/* Adds to the trial's report. Returns 0 or an error. */
-typedef int testing_function(struct trial *trial, void *context);
-
 /* Mounts, calls test, and prints the report. Returns the exit status. */
-int testing_main(struct arguments *arguments, testing_function *test, void *context,
+int testing_main(struct arguments *arguments, trial_function *test, void *plan,
                  struct error *error);

@@ -13,35 +13,13 @@
 #include "fs/core/file.h"
 #include "fs/fuse/stranded.h"
 #include "fs/job/ending.h"
-#include "fs/job/holders.h"
 #include "fs/job/mounted.h"
 #include "fs/job/process.h"
 #include "fs/job/progress.h"
 #include "fs/mount/route.h"
 #include "fs/options/quantity.h"
 
-/* A prefetch helper, or a command such as `stats --watch`, keeps the mount busy for a moment. */
-#define TRIES 10
-#define PAUSE_US 20000
-
 #define SILENCE_NS (NSEC_PER_SEC / 2)
-
-static int detach(const char *path, dev_t device, bool lazy, struct error *error)
-{
-    int rc = route_unmount(path, lazy, error);
-    for (unsigned try = 1; try < TRIES && rc == -EBUSY; try++) {
-        usleep(PAUSE_US);
-        rc = route_unmount(path, lazy, error);
-    }
-    if (rc != -EBUSY)
-        return rc;
-
-    char holders[400];
-    holders_describe(device, holders, sizeof holders);
-    return error_set(error, rc, "cannot unmount %s: it is busy, in use by %s",
-                     error_quote(path).text,
-                     *holders ? holders : "a mount inside it, or a process that is out of sight");
-}
 
 /* Tells the daemon to leave its save= file alone from now on, or to write it after all. */
 static int withhold_save(struct control *control, bool withheld, struct error *error)
@@ -96,7 +74,7 @@ static int unmount_served(struct control *control, const char *path,
     const dev_t device = control->device;
     struct ending ending = ending_watch(control);
     control_close(control);
-    if (rc == 0 && (rc = detach(path, device, lazy, error)) < 0 && no_save)
+    if (rc == 0 && (rc = mounted_detach(path, device, lazy, error)) < 0 && no_save)
         restore_save(path);
     sigprocmask(SIG_SETMASK, &original, NULL);
     const bool lives_on = rc == 0 && !ending_await(&ending);

@@ -204,10 +204,13 @@ static int report_failure(struct explorer *explorer)
         &trial->report, trial->status == -ETIMEDOUT ? "hang" : "exit", blame.cause, blame.remarks);
     int rc = finding ? fill_finding(explorer, finding, &blame, cut_short) : 0;
     blame_clear(&blame);
-    if (!rc && finding && !finding->ignored && trial->report.failures == 1 && plan->keep_tree) {
-        progress_end(&explorer->progress);
-        rc = publish_smallest(explorer) ?: plan->keep_tree(trial, plan->context);
-    }
+    if (rc || !finding || finding->ignored || trial->report.failures != 1 || !plan->save)
+        return rc;
+    progress_end(&explorer->progress);
+    if (!(rc = publish_smallest(explorer) ?: trial_save(trial, plan->save, false)))
+        g_string_append_printf(trial->report.closing, "%s tree is saved in %s.\n",
+                               trial->report.all ? "The first finding's" : "That",
+                               error_quote(plan->save).text);
     return rc;
 }
 

@@ -16,10 +16,7 @@ struct exploration {
     GBytes *output;         /* all that the recorded command wrote to its standard output */
     uint64_t seeds;         /* to try at each crash point */
     struct state_name only; /* the one state to check, if its point is not 0 */
-
-    /* Unless NULL, it is called while the mount holds the tree of the first finding. */
-    int (*keep_tree)(struct trial *trial, const void *context);
-    const void *context;
+    const char *save;       /* the archive that gets the tree of the first finding, or NULL */
 };
 
 /* Context: the recording has ended. Adds to the trial's report. Returns 0 or an error. */

@@ -27,15 +27,6 @@ static void warn_of_idle_rules(struct trial *trial, const GString *rules)
     }
 }
 
-/* Takes a pending SIGINT, and returns whether there was one. */
-static bool take_interrupt(void)
-{
-    sigset_t interrupt;
-    sigemptyset(&interrupt);
-    sigaddset(&interrupt, SIGINT);
-    return sigtimedwait(&interrupt, NULL, &(struct timespec){0}) == SIGINT;
-}
-
 /* Returns the command's status, or an error. Ctrl-C ends the command, and not the test. */
 static int run_command(struct trial *trial, GBytes **output)
 {
@@ -44,7 +35,7 @@ static int run_command(struct trial *trial, GBytes **output)
                                     .watch = trial->watch.channel};
     struct keeper keeper = {0};
     int status = keeper_run(&keeper, &plan, trial->error);
-    const bool interrupted = status == -EINTR && take_interrupt();
+    const bool interrupted = status == -EINTR && process_take(SIGINT, NULL);
 
     /* As after a real power cut, no process survives and no injected fault remains. */
     g_autoptr(GString) rules = g_string_new("");
@@ -54,7 +45,7 @@ static int run_command(struct trial *trial, GBytes **output)
     const bool watched = watch_end(&trial->watch, trial->control);
     if (interrupted) {
         /* timeout(1) sends its signal twice: to this process, and to the whole job. */
-        (void)take_interrupt();
+        (void)process_take(SIGINT, NULL);
         message_print(
             "the command was interrupted; checking what it did, until the next interrupt");
         status = STATUS_SIGNALLED + SIGINT;
@@ -177,8 +168,12 @@ static int judge(struct trial *trial, struct recording *recording, int status)
     return rc;
 }
 
-int recording_test(struct trial *trial, struct recording *recording)
+int recording_test(struct trial *trial, void *plan)
 {
+    struct recording *const recording = plan;
+    int rc = recording->search.save ? trial_save(trial, recording->search.save, true) : 0;
+    if (rc < 0)
+        return rc;
     g_autoptr(GBytes) output = NULL;
     if (recording->unwatched)
         report_warn(&trial->report, "without seccomp, " WATCH_MISSED);
@@ -190,7 +185,7 @@ int recording_test(struct trial *trial, struct recording *recording)
     if (failed)
         trial_show(output);
     recording->search.output = output;
-    const int rc = judge(trial, recording, status);
+    rc = judge(trial, recording, status);
     if (rc < 0 || !failed)
         return rc;
     const struct quoted name = error_quote(trial->command[0]);

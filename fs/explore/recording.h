@@ -4,11 +4,11 @@
 #include "fs/explore/explore.h"
 
 struct recording {
-    struct exploration search; /* the caller sets seeds, only, keep_tree and context */
+    struct exploration search; /* the caller sets seeds, only and save */
     bool durable;              /* whatever is unsynced at the end is a finding */
     bool any_status;           /* the command may fail */
     bool unwatched;            /* the programs run without a seccomp filter */
 };
 
-/* Adds to the trial's report. Returns 0 or an error. */
-int recording_test(struct trial *trial, struct recording *recording);
+/* Its plan is a struct recording. */
+trial_function recording_test;

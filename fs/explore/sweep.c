@@ -322,7 +322,7 @@ static int fail_each(struct sweeper *sweeper)
     return rc;
 }
 
-int sweep_test(struct trial *trial, const struct sweep *plan)
+int sweep_test(struct trial *trial, void *plan)
 {
     struct sweeper sweeper = {.trial = trial, .plan = plan};
     (void)progress_begin(&sweeper.progress, NULL);

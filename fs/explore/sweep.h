@@ -9,5 +9,5 @@ struct sweep {
     uint64_t only;  /* the one operation to fail, from 1; or 0 */
 };
 
-/* Adds to the trial's report. Returns 0 or an error. */
-int sweep_test(struct trial *trial, const struct sweep *plan);
+/* Its plan is a struct sweep. */
+trial_function sweep_test;

@@ -5,8 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
+#include "fs/job/cover.h"
+#include "fs/job/mounted.h"
+#include "fs/job/process.h"
 #include "fs/mount/path.h"
 
 GBytes *trial_read(int fd)
@@ -51,31 +57,30 @@ static int open_files(struct trial *trial)
     return 0;
 }
 
-int trial_begin(struct trial *trial)
+int trial_conduct(struct trial *trial, trial_function *test, void *plan)
 {
+    int rc = control_open(trial->directory, &trial->control, trial->error);
+    if (rc < 0)
+        return rc;
     trial->nothing = trial->output = trial->output_copy = -1;
     /* A working directory that is the mount point still leads to what lies beneath. */
     char here[PATH_MAX];
-    trial->inside =
+    const bool inside =
         getcwd(here, sizeof here) && path_within(here, trial->directory) && !chdir(here);
-    int rc = scratch_begin(&trial->scratch, trial->error);
-    if (!rc && (rc = open_files(trial)) < 0)
-        trial_end(trial);
-    return rc;
-}
-
-void trial_end(struct trial *trial)
-{
-    keeper_end(&trial->setup_keeper);
-    (void)watch_end(&trial->watch, trial->control);
-    const int files[] = {trial->nothing, trial->output, trial->output_copy};
-    for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
-        if (files[i] >= 0)
-            close(files[i]);
-    scratch_end(&trial->scratch);
+    if (!(rc = scratch_begin(&trial->scratch, trial->error))) {
+        rc = open_files(trial) ?: test(trial, plan);
+        keeper_end(&trial->setup_keeper);
+        (void)watch_end(&trial->watch, trial->control);
+        fd_close(&trial->nothing);
+        fd_close(&trial->output);
+        fd_close(&trial->output_copy);
+        scratch_end(&trial->scratch);
+    }
     g_clear_pointer(&trial->said, g_bytes_unref);
-    if (trial->inside)
+    if (inside)
         (void)!chdir("/");
+    control_close(trial->control);
+    return rc;
 }
 
 int trial_set_up(struct trial *trial)
@@ -115,8 +120,7 @@ static void take_capture(int fd, GBytes **out)
 {
     g_clear_pointer(out, g_bytes_unref);
     *out = trial_read(fd) ?: g_bytes_new(NULL, 0);
-    if (fd >= 0)
-        close(fd);
+    fd_close(&fd);
 }
 
 int trial_run(struct trial *trial, char *const *argv, GBytes **printed, GBytes **said)
@@ -180,4 +184,36 @@ int trial_take_rules(struct trial *trial, GString *rules)
     const struct fault_call clear = {.step = FAULT_STEP_CLEAR};
     return control_fault(trial->control, &list, rules, trial->error)
                ?: control_fault(trial->control, &clear, NULL, trial->error);
+}
+
+/*
+ * The save happens in a child outside the job, which hears of any end of this process as SIGTERM,
+ * and so always removes its temporary file.
+ */
+int trial_save(struct trial *trial, const char *file, bool dry)
+{
+    struct {
+        int rc;
+        struct error error;
+    } saved = {0};
+    int channel;
+    const pid_t saver = process_fork(SIGTERM, &channel);
+    if (saver == 0) {
+        (void)setpgid(0, 0);
+        (void)signal(SIGTTOU, SIG_IGN);
+        cover_reenter();
+        saved.rc = mounted_save(dry ? NULL : trial->control, trial->directory, file, &saved.error);
+        _exit(send(channel, &saved, sizeof saved, MSG_NOSIGNAL) < 0);
+    }
+    if (saver < 0)
+        return error_system(trial->error, -errno, "cannot start the process that saves");
+
+    if (process_await(channel))
+        (void)kill(saver, SIGTERM);
+    if (recv(channel, &saved, sizeof saved, 0) != sizeof saved)
+        saved.rc = error_set(&saved.error, -ECHILD, "lost the process that saves");
+    (void)waitpid(saver, NULL, 0);
+    close(channel);
+    *trial->error = saved.error;
+    return saved.rc;
 }

@@ -12,7 +12,6 @@
 
 struct trial {
     /* Set by the caller. */
-    struct control *control;
     const char *directory;     /* the mount point */
     char *const *command;      /* ends with NULL */
     const char *setup, *check; /* shell commands, or NULL */
@@ -26,18 +25,20 @@ struct trial {
     int status; /* -ETIMEDOUT if it hung */
     GBytes *said;
 
+    struct control *control;
     struct keeper setup_keeper;
     struct watch watch; /* sees the setup and the command, if it runs */
     struct scratch scratch;
-    bool inside;     /* the working directory lies in the mount */
     int nothing;     /* /dev/null */
     int output;      /* a file without a name on the mount: see replay_record() */
     int output_copy; /* RCUFS_OUTPUT */
 };
 
-/* Call trial_end() unless this fails. */
-int trial_begin(struct trial *trial);
-void trial_end(struct trial *trial);
+/* Adds to the trial's report. Returns 0 or an error. */
+typedef int trial_function(struct trial *trial, void *plan);
+
+/* Prepares the trial, calls test, and cleans up. The functions below are for test to call. */
+int trial_conduct(struct trial *trial, trial_function *test, void *plan);
 
 /* Runs the setup. What it leaves running stays until keeper_end() of setup_keeper. */
 int trial_set_up(struct trial *trial);
@@ -60,6 +61,9 @@ int trial_refuse_check(struct trial *trial, const char *tree);
 
 /* Clears the fault rules, and appends them to rules as they were. */
 int trial_take_rules(struct trial *trial, GString *rules);
+
+/* Writes the mount's tree to an archive or, if dry, only tries whether it could. */
+int trial_save(struct trial *trial, const char *file, bool dry);
 
 /* All of a regular file. Returns NULL, with errno, if it cannot be read. */
 GBytes *trial_read(int fd);

@@ -21,23 +21,3 @@ pid_t child_start(const struct child_plan *plan, int death_signal, int *gate);
 
 /* Turns a status from waitpid() into the one that a shell would give. */
 int child_status(int status);
-
-struct child_outcome {
-    int status;       /* as a shell gives it */
-    bool executed;    /* if not, the reason has been printed */
-    bool interrupted; /* it died of a SIGINT that the whole job got */
-};
-
-/* Another child of this process, which may be reaped meanwhile. */
-struct sibling {
-    pid_t pid;
-    bool reaped;
-    int status;
-};
-
-/*
- * Runs the program as if this process were not in between: passes signals on to it, and meanwhile
- * reaps every child, as PID 1 must. The program is killed if this process is. Leaves every signal
- * blocked.
- */
-struct child_outcome child_run(const struct child_plan *plan, struct sibling *sibling);

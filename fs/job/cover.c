@@ -21,8 +21,13 @@ struct inherited {
     char path[PATH_MAX];
 };
 
-/* A process has one working directory, and so one of these. The paths are empty outside a cover. */
-static struct cover entered;
+/* A process has one mount namespace and one working directory, and so at most one cover. */
+static struct {
+    char path[PATH_MAX];
+    char working_directory[PATH_MAX];
+    GArray *inherited;
+    bool entered; /* the working directory is in the mount */
+} cover;
 
 bool cover_is_needed(const char *path)
 {
@@ -39,7 +44,7 @@ static bool is_inherited_directory(int fd)
            S_ISDIR(found.stx_mode);
 }
 
-static int list_directories(struct cover *cover, struct error *error)
+static int list_directories(struct error *error)
 {
     g_autoptr(GArray) descriptors = process_list_inherited();
     g_array_append_vals(descriptors, ((int[]){STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}), 3);
@@ -51,24 +56,24 @@ static int list_directories(struct cover *cover, struct error *error)
         if (readlink(link.text, each.path, sizeof each.path - 1) < 0)
             return error_system(error, -errno, "cannot tell which directory descriptor %d names",
                                 each.fd);
-        g_array_append_val(cover->inherited, each);
+        g_array_append_val(cover.inherited, each);
     }
     return 0;
 }
 
-int cover_begin(struct cover *cover, const char *path, struct error *error)
+int cover_begin(const char *path, struct error *error)
 {
-    cover->inherited = g_array_new(false, false, sizeof(struct inherited));
+    cover.inherited = g_array_new(false, false, sizeof(struct inherited));
     const struct quoted name = error_quote(path);
-    int rc = path_resolve(path, cover->path);
+    int rc = path_resolve(path, cover.path);
     if (rc < 0)
         return error_system(error, rc, "cannot mount on %s", name.text);
-    if (!strcmp(cover->path, "/"))
+    if (!strcmp(cover.path, "/"))
         return error_set(error, -EINVAL, "cannot mount on %s: it is the root directory", name.text);
-    if (!getcwd(cover->working_directory, sizeof cover->working_directory))
+    if (!getcwd(cover.working_directory, sizeof cover.working_directory))
         return error_system(error, -errno, "cannot tell whether the working directory is in %s",
                             name.text);
-    if ((rc = list_directories(cover, error)) < 0)
+    if ((rc = list_directories(error)) < 0)
         return rc;
 
     struct error cause;
@@ -91,31 +96,30 @@ static bool is_same_file(int one, int other)
 }
 
 /* Opens the same path again in this namespace, under the same number. */
-static int reopen(const struct cover *cover, const struct inherited *each)
+static int reopen(const struct inherited *each)
 {
     const int flags = (fcntl(each->fd, F_GETFL) & O_PATH) | O_DIRECTORY | O_CLOEXEC;
     AUTO(fd_close) const int fd = open(each->path, flags);
     if (fd < 0)
         return -errno;
-    int rc = path_within(each->path, cover->path) || is_same_file(fd, each->fd) ? 0 : -ESTALE;
+    int rc = path_within(each->path, cover.path) || is_same_file(fd, each->fd) ? 0 : -ESTALE;
     /* This process keeps the original open until it ends, since it may hold the caller's flock. */
     if (!rc && (fcntl(each->fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) < 0 || dup2(fd, each->fd) < 0))
         rc = -errno;
     return rc;
 }
 
-int cover_move_in(const struct cover *cover, struct error *error)
+int cover_move_in(struct error *error)
 {
-    if (path_within(cover->working_directory, cover->path) && chdir(cover->working_directory) < 0)
+    cover.entered = path_within(cover.working_directory, cover.path);
+    if (cover.entered && chdir(cover.working_directory) < 0)
         return error_system(error, -errno,
                             "the mount covers the working directory, and the job cannot enter %s "
                             "in it",
-                            error_quote(cover->working_directory).text);
-    if (path_within(cover->working_directory, cover->path))
-        entered = *cover;
-    for (unsigned i = 0; i < cover->inherited->len; i++) {
-        const struct inherited *const each = &g_array_index(cover->inherited, struct inherited, i);
-        const int rc = reopen(cover, each);
+                            error_quote(cover.working_directory).text);
+    for (unsigned i = 0; i < cover.inherited->len; i++) {
+        const struct inherited *const each = &g_array_index(cover.inherited, struct inherited, i);
+        const int rc = reopen(each);
         if (rc < 0)
             return error_system(error, rc,
                                 "close descriptor %d, which could lead the job beneath the mount; "
@@ -127,6 +131,6 @@ int cover_move_in(const struct cover *cover, struct error *error)
 
 void cover_reenter(void)
 {
-    if (*entered.path && chdir(entered.working_directory) < 0)
-        (void)!chdir(entered.path);
+    if (cover.entered && chdir(cover.working_directory) < 0)
+        (void)!chdir(cover.path);
 }

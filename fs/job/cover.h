@@ -13,24 +13,16 @@
  */
 #pragma once
 
-#include <glib.h>
-
 #include "base/error.h"
-
-struct cover {
-    char path[PATH_MAX];
-    char working_directory[PATH_MAX];
-    GArray *inherited; /* the caller frees it, even after a failure */
-};
 
 /* Whether path is a directory with contents, or one that cannot be listed. */
 bool cover_is_needed(const char *path);
 
 /* Context: one thread. Enters the namespace, for good. */
-int cover_begin(struct cover *cover, const char *path, struct error *error);
+int cover_begin(const char *path, struct error *error);
 
 /* Context: the mount is served. After a failure the job must not start. */
-int cover_move_in(const struct cover *cover, struct error *error);
+int cover_move_in(struct error *error);
 
 /*
  * A simulated crash ends the directories that processes stand in. If cover_move_in() found the

@@ -15,6 +15,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <syslog.h>
 #include <unistd.h>
 
@@ -97,26 +98,6 @@ static int fill(struct state *state, struct error *error)
     rc = service_new_fs(plan->options, progress_begin(&line, "Loading"), &state->fs, error);
     progress_end(&line);
     return rc;
-}
-
-void daemon_plan_directory(struct daemon_plan *plan, const char *mountpoint)
-{
-    unsigned missing = 0;
-    g_autofree char *path = g_strdup(mountpoint);
-    while (access(path, F_OK) < 0 && errno == ENOENT) {
-        g_autofree char *inner = path;
-        g_autofree char *name = NULL;
-        control_split(inner, &path, &name);
-        missing += strcmp(name, ".") != 0;
-        /* With ".." among them, the missing directories are not all parents, so make none. */
-        if (!strcmp(name, "..") || !strcmp(inner, path)) {
-            missing = 0;
-            break;
-        }
-    }
-    plan->mountpoint = mountpoint;
-    plan->directory = missing ? DIRECTORY_MADE : DIRECTORY_GIVEN;
-    plan->missing_parents = missing ? missing - 1 : 0;
 }
 
 static int make_mountpoint(const struct daemon_plan *plan)
@@ -247,8 +228,7 @@ static int stop(struct state *state, bool saving)
 
     int rc = 0;
     if (saving) {
-        /* Under `run` the daemon must not stay, since `run` waits for it and reports the failure.
-         */
+        /* The daemon of `run` must not stay, since `run` waits for it and reports the failure. */
         struct rescue rescue = {.patient = state->plan->kind != DAEMON_ATTENDED};
         struct progress_line line;
         rc = service_stop(state->service, progress_begin(&line, "Saving"), &rescue, &report->error);
@@ -347,4 +327,12 @@ int daemon_receive(const struct daemon *daemon, struct daemon_report *out)
 void daemon_judge(const struct daemon *daemon, bool worth_saving)
 {
     (void)send(daemon->channel, &worth_saving, sizeof worth_saving, MSG_NOSIGNAL);
+}
+
+void daemon_abandon(const struct daemon *daemon)
+{
+    daemon_judge(daemon, false);
+    (void)kill(daemon->pid, SIGTERM);
+    (void)waitpid(daemon->pid, NULL, 0);
+    close(daemon->channel);
 }

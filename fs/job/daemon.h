@@ -43,9 +43,6 @@ struct daemon {
     int channel;
 };
 
-/* Sets the mount point, and has it made if it does not exist. */
-void daemon_plan_directory(struct daemon_plan *plan, const char *mountpoint);
-
 /* Warns on stderr of options that are ignored, or would let the mount outgrow memory. */
 void daemon_warn(const struct options *options);
 
@@ -60,6 +57,9 @@ int daemon_receive(const struct daemon *daemon, struct daemon_report *out);
 
 /* Tells the daemon, once and before its SIGTERM, whether the mount is worth writing to save=. */
 void daemon_judge(const struct daemon *daemon, bool worth_saving);
+
+/* Ends the daemon without a save, and waits until it is gone. */
+void daemon_abandon(const struct daemon *daemon);
 
 /* Removes the mount point if it was made for the plan. */
 int daemon_remove_directory(const struct daemon_plan *plan, const char *path, struct error *error);

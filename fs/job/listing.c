@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "fs/control/client_tree.h"
 #include "fs/job/message.h"
 #include "fs/mount/path.h"
 #include "fs/snapshot/diff.h"
@@ -48,10 +49,10 @@ int listing_parse_paths(const char *top, const char *const *paths, GString *out,
     return 0;
 }
 
-int listing_decode(struct listing *listing, const GString *coded, const GString *paths,
-                   struct error *error)
+/* Decodes the daemon's list, less what paths, if given, leaves out. */
+static int decode(struct listing *listing, const GString *coded, const GString *paths,
+                  struct error *error)
 {
-    *listing = (struct listing){0};
     int rc = diff_expand(coded->str, coded->len, &listing->text);
     if (rc || (rc = diff_sort(&listing->text, &listing->order)))
         return error_system(error, rc, "cannot sort the changes");
@@ -63,6 +64,25 @@ int listing_decode(struct listing *listing, const GString *coded, const GString 
             changes[listing->count++] = changes[i];
     listing->changes = changes;
     return 0;
+}
+
+int listing_diff(struct listing *listing, struct control *control, const char *snapshot,
+                 const GString *paths, struct error *error)
+{
+    g_autoptr(GString) coded = g_string_new("");
+    struct control_request request = {paths && paths->len ? COMMAND_DIFF_PATHS : COMMAND_DIFF,
+                                      .doing = "compare with", .output = coded};
+    control_limit(&request, paths);
+    return control_snapshot(control, request, snapshot, error)
+               ?: decode(listing, coded, paths, error);
+}
+
+int listing_apply(struct listing *listing, struct control *control, const GString *paths,
+                  unsigned flags, struct error *error)
+{
+    g_autoptr(GString) coded = g_string_new("");
+    return control_apply(control, paths, flags, coded, error)
+               ?: decode(listing, coded, NULL, error);
 }
 
 void listing_free(struct listing *listing)
@@ -79,7 +99,8 @@ static bool is_plain(const char *path)
     return true;
 }
 
-char *listing_quote(const char *path)
+/* For g_free(). A path that could be misread is quoted and escaped as a C string, as git does. */
+static char *quote(const char *path)
 {
     if (is_plain(path))
         return g_strdup(path);
@@ -90,7 +111,7 @@ char *listing_quote(const char *path)
 void listing_print(const struct listing *listing)
 {
     for (size_t i = 0; i < listing->count; i++) {
-        g_autofree char *path = listing_quote(listing->changes[i] + 1);
+        g_autofree char *path = quote(listing->changes[i] + 1);
         printf("%c %s\n", *listing->changes[i], path);
     }
 }
@@ -130,7 +151,7 @@ void listing_print_summary(const struct listing *listing)
             rest[status == 'A' ? 0 : status == 'M' ? 1 : 2] += 1 + lines[i].inside;
             continue;
         }
-        g_autofree char *path = listing_quote(lines[i].change + 1);
+        g_autofree char *path = quote(lines[i].change + 1);
         if (lines[i].inside)
             message_print("  %c %s/ (%zu inside)", status, path, lines[i].inside);
         else
@@ -141,34 +162,24 @@ void listing_print_summary(const struct listing *listing)
                       rest[2]);
 }
 
-static const char *explain(char tag)
-{
-    switch (tag) {
-    case OBSTACLE_CONFLICT:
-        return "has changed on the disk too";
-    case OBSTACLE_SOURCE:
-        return "needs bytes of a file that has changed on the disk, or cannot be read";
-    case OBSTACLE_OCCUPIED:
-        return "is a directory on the disk, with files that the workspace has never had";
-    case OBSTACLE_ALIAS:
-        return "is the same on the disk as a path that is to be removed; if only the case of its "
-               "name has changed, apply by way of a third name";
-    case OBSTACLE_NEEDED:
-        return "has moved or been copied to a path that is not being applied; apply both at once";
-    case OBSTACLE_ACL:
-        return "has an ACL with a user or group that the job cannot see, which would be lost";
-    case OBSTACLE_DENIED:
-        return "may not be changed on the disk";
-    case OBSTACLE_DAMAGED:
-        return "has lost data that was written through mmap";
-    default:
-        return NULL;
-    }
-}
+/* What each tag of an obstacle means. The tag of a change has no entry. */
+static const char *const obstacles[UCHAR_MAX + 1] = {
+    [OBSTACLE_CONFLICT] = "has changed on the disk too",
+    [OBSTACLE_SOURCE] = "needs bytes of a file that has changed on the disk, or cannot be read",
+    [OBSTACLE_OCCUPIED] = "is a directory on the disk, with files that the workspace has never had",
+    [OBSTACLE_ALIAS] =
+        "is the same on the disk as a path that is to be removed; if only the case of its "
+        "name has changed, apply by way of a third name",
+    [OBSTACLE_NEEDED] =
+        "has moved or been copied to a path that is not being applied; apply both at once",
+    [OBSTACLE_ACL] = "has an ACL with a user or group that the job cannot see, which would be lost",
+    [OBSTACLE_DENIED] = "may not be changed on the disk",
+    [OBSTACLE_DAMAGED] = "has lost data that was written through mmap",
+};
 
 bool listing_has_obstacles(const struct listing *listing)
 {
-    return listing->count && explain(*listing->changes[0]);
+    return listing->count && obstacles[(unsigned char)*listing->changes[0]];
 }
 
 bool listing_print_obstacles(const struct listing *listing)
@@ -176,8 +187,8 @@ bool listing_print_obstacles(const struct listing *listing)
     if (!listing_has_obstacles(listing))
         return false;
     for (size_t i = 0; i < listing->count; i++) {
-        g_autofree char *path = listing_quote(listing->changes[i] + 1);
-        message_print("%s: %s", path, explain(*listing->changes[i]));
+        g_autofree char *path = quote(listing->changes[i] + 1);
+        message_print("%s: %s", path, obstacles[(unsigned char)*listing->changes[i]]);
     }
     return true;
 }

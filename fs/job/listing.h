@@ -1,10 +1,8 @@
 /* Changes as the commands list them, and the paths that limit those commands. */
 #pragma once
 
-#include <glib.h>
-
 #include "base/array.h"
-#include "base/error.h"
+#include "fs/control/client_workspace.h"
 
 /*
  * Appends each of paths, which ends with NULL, to out as a struct scope has it. A path starts at
@@ -19,13 +17,15 @@ struct listing {
     struct array text, order;
 };
 
-/* Decodes the daemon's list, less what paths, if given, leaves out. listing_free() follows. */
-int listing_decode(struct listing *listing, const GString *coded, const GString *paths,
-                   struct error *error);
+/*
+ * These fill a zeroed listing, which needs listing_free() even after a failure. paths is as for
+ * control_limit(). An apply lists what it has written, or else its obstacles.
+ */
+int listing_diff(struct listing *listing, struct control *control, const char *snapshot,
+                 const GString *paths, struct error *error);
+int listing_apply(struct listing *listing, struct control *control, const GString *paths,
+                  unsigned flags, struct error *error);
 void listing_free(struct listing *listing);
-
-/* For g_free(). A path that could be misread is quoted and escaped as a C string, as git does. */
-char *listing_quote(const char *path);
 
 /* One line for each change, on stdout. */
 void listing_print(const struct listing *listing);

@@ -3,7 +3,6 @@ command_sources += files(
   'cover.c',
   'daemon.c',
   'ending.c',
-  'holders.c',
   'json.c',
   'keeper.c',
   'listing.c',

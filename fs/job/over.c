@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "fs/control/client_tree.h"
 #include "fs/control/client_workspace.h"
 #include "fs/job/listing.h"
 #include "fs/job/message.h"
@@ -12,20 +11,6 @@
 #include "fs/mount/rescue.h"
 #include "fs/snapshot/scope.h"
 #include "fs/workspace/workspace.h"
-
-int over_plan(struct transient *mount, struct options *options, const char *directory,
-              struct error *error)
-{
-    if (*options->base)
-        return error_set(error, -EINVAL, "--over sets the base, so it takes no -o base=");
-    if (!*directory || path_descriptor(directory) >= 0 ||
-        g_strlcpy(options->base, directory, sizeof options->base) >= sizeof options->base)
-        return error_set(error, -EINVAL, "--over takes a directory");
-    mount->plan.directory = DIRECTORY_GIVEN;
-    mount->plan.mountpoint = directory;
-    mount->plan.mode = SERVICE_COVERING;
-    return 0;
-}
 
 static bool is_within(const char *directory, const char *top)
 {
@@ -51,35 +36,26 @@ int over_move_tmpdir(const char *path, struct error *error)
 /* Returns how many changes there are, or an error. */
 static ssize_t sum_up(struct control *control)
 {
-    g_autoptr(GString) coded = g_string_new("");
-    const struct control_request request = {COMMAND_DIFF, .doing = "compare with", .output = coded};
-    struct listing listing = {0};
+    AUTO(listing_free) struct listing listing = {0};
     struct error error;
-    int rc = control_snapshot(control, request, WORKSPACE_SNAPSHOT, &error);
-    if (rc || (rc = listing_decode(&listing, coded, NULL, &error))) {
-        message_print("%s", error.text);
-    } else {
-        message_print("the job changed %s in %s%s", listing.count ? "these" : "nothing",
-                      error_quote(control->path).text, listing.count ? ":" : "");
-        listing_print_summary(&listing);
-    }
-    listing_free(&listing);
-    return rc ? rc : (ssize_t)listing.count;
+    const int rc = listing_diff(&listing, control, WORKSPACE_SNAPSHOT, NULL, &error);
+    if (message_status(rc, &error))
+        return rc;
+    message_print("the job changed %s in %s%s", listing.count ? "these" : "nothing",
+                  error_quote(control->path).text, listing.count ? ":" : "");
+    listing_print_summary(&listing);
+    return (ssize_t)listing.count;
 }
 
 /* Returns how many paths it has written, or an error after saying why. */
 static ssize_t write_back(struct control *control, const GString *paths)
 {
-    g_autoptr(GString) coded = g_string_new("");
-    struct listing listing = {0};
+    AUTO(listing_free) struct listing listing = {0};
     struct error error;
-    int rc = control_apply(control, paths, APPLY_IF_PRESENT, coded, &error);
-    if (rc || (rc = listing_decode(&listing, coded, NULL, &error)))
-        message_print("%s", error.text);
-    else if (listing_print_obstacles(&listing))
-        rc = -EEXIST;
-    listing_free(&listing);
-    return rc ? rc : (ssize_t)listing.count;
+    const int rc = listing_apply(&listing, control, paths, APPLY_IF_PRESENT, &error);
+    if (message_status(rc, &error))
+        return rc;
+    return listing_print_obstacles(&listing) ? -EEXIST : (ssize_t)listing.count;
 }
 
 struct salvage {
@@ -129,12 +105,11 @@ static bool keep(struct control *control, const char *path)
 static bool keep_all(struct control *control, const GString *kept)
 {
     const struct scope scope = {kept->str, kept->len};
-    g_autoptr(GString) coded = g_string_new("");
-    struct listing listing = {0};
+    AUTO(listing_free) struct listing listing = {0};
     struct error error;
-    const bool together =
-        kept->len && !control_apply(control, kept, APPLY_IF_PRESENT, coded, &error) &&
-        !listing_decode(&listing, coded, NULL, &error) && !listing_has_obstacles(&listing);
+    const bool together = kept->len &&
+                          !listing_apply(&listing, control, kept, APPLY_IF_PRESENT, &error) &&
+                          !listing_has_obstacles(&listing);
     bool whole = true;
     for (const char *path = NULL; (path = scope_next(scope, path));) {
         bool written = false;
@@ -145,7 +120,6 @@ static bool keep_all(struct control *control, const GString *kept)
         else
             whole &= keep(control, path);
     }
-    listing_free(&listing);
     return whole;
 }
 

@@ -2,11 +2,6 @@
 #pragma once
 
 #include "fs/control/client.h"
-#include "fs/job/transient.h"
-
-/* Call it before transient_start(). An error is the user's misuse of the flag. */
-int over_plan(struct transient *mount, struct options *options, const char *directory,
-              struct error *error);
 
 /*
  * Context: the mount at path is served. If TMPDIR, or /tmp for want of it, lies in the workspace,

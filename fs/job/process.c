@@ -51,6 +51,14 @@ int process_await(int fd)
     return number;
 }
 
+bool process_take(int number, siginfo_t *out)
+{
+    sigset_t one;
+    sigemptyset(&one);
+    sigaddset(&one, number);
+    return sigtimedwait(&one, out, &(struct timespec){0}) == number;
+}
+
 void process_obey(int signal)
 {
     sigset_t one;

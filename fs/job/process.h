@@ -3,6 +3,7 @@
 
 #include <glib.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 /* The signals by which a user ends a program: SIGINT, SIGTERM, and SIGHUP unless under nohup. */
@@ -13,6 +14,9 @@ int process_pending_end(void);
 
 /* Blocks the ending signals, and waits until fd is readable (0) or one is pending (its number). */
 int process_await(int fd);
+
+/* Consumes a blocked signal if it is pending, and returns whether it was. out may be NULL. */
+bool process_take(int number, siginfo_t *out);
 
 /* Raises a blocked signal and lets it act, which usually ends or stops this process. */
 void process_obey(int signal);

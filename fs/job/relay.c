@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -11,6 +12,7 @@
 #include "base/cleanup.h"
 #include "base/host/host.h"
 #include "base/text.h"
+#include "fs/job/message.h"
 #include "fs/job/process.h"
 
 enum {
@@ -21,14 +23,21 @@ enum {
     TELL_RUNNING = 0,
 };
 
-/* Consumes the signal if it is pending, and returns whether it was. */
-static bool take(int number, siginfo_t *out)
-{
-    sigset_t one;
-    sigemptyset(&one);
-    sigaddset(&one, number);
-    return sigtimedwait(&one, out, &(struct timespec){0}) == number;
-}
+/* A helper process: the witness or the deputy. */
+struct aide {
+    pid_t pid;   /* 0 if not started, -1 if gone */
+    int channel; /* or -1 */
+};
+
+struct relay {
+    pid_t command;
+    pid_t group; /* this process's group if it is the leader, or else 0 */
+    struct aide witness, deputy;
+    int terminal;     /* or -1 */
+    long pause;       /* nanoseconds until the next look for a split */
+    int passed;       /* the latest signal that was passed on */
+    bool interrupted; /* the calling script, if there is one, has had a SIGINT */
+};
 
 static bool has_resumed(pid_t pid)
 {
@@ -73,15 +82,14 @@ static void aide_end(const struct aide *aide)
     fd_close(&aide->channel);
 }
 
-/* When sent a signal's number, the witness answers with that signal's sender, or -1 if not pending.
- */
+/* Sent a signal's number, the witness answers with its sender, or with -1 if it is not pending. */
 static _Noreturn void be_witness(const struct relay *relay)
 {
     const int channel = relay->witness.channel;
     for (int word; recv(channel, &word, sizeof word, 0) > 0;) {
         if (word > 0) {
             siginfo_t received;
-            (void)aide_tell(&relay->witness, take(word, &received) ? received.si_pid : -1);
+            (void)aide_tell(&relay->witness, process_take(word, &received) ? received.si_pid : -1);
         }
         /* A stopped parent cannot see that the command alone was continued, or killed. */
         struct pollfd next = {.fd = channel, .events = POLLIN};
@@ -174,8 +182,7 @@ static void follow_split(struct relay *relay)
     if (relay->deputy.pid > 0)
         (void)setpgid(relay->deputy.pid, relay->command);
 
-    /* The command's children may have asked for the terminal before the deputy was there to hear.
-     */
+    /* The command's children may have asked for the terminal before the deputy could hear it. */
     if (tcgetpgrp(relay->terminal) == relay->group && move_terminal(relay, relay->command) &&
         may_have_children(relay->command))
         (void)killpg(relay->command, SIGCONT);
@@ -199,7 +206,7 @@ static void pass_on(struct relay *relay, const siginfo_t *received)
      * Pending signals of one number merge, so the witness may have seen two of them as one. Drop a
      * repeat here too, or it would pass for a signal to this process alone.
      */
-    for (siginfo_t again; to_group && number < SIGRTMIN && take(number, &again);)
+    for (siginfo_t again; to_group && number < SIGRTMIN && process_take(number, &again);)
         (void)is_witnessed(relay, &again);
 
     const pid_t sender = received->si_code == SI_USER ? received->si_pid : 0;
@@ -222,22 +229,8 @@ static void pass_on(struct relay *relay, const siginfo_t *received)
         (void)kill(relay->command, number);
 }
 
-int relay_begin(struct relay *relay, pid_t command)
-{
-    const pid_t self = getpid();
-    *relay = (struct relay){
-        .command = command,
-        .group = getpgrp() == self ? self : 0,
-        .deputy.channel = -1,
-        .terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC),
-        .pause = PAUSE_LEAST,
-    };
-    if (aide_start(&relay->witness, "run-witness", SIGKILL) == 0)
-        be_witness(relay);
-    return relay->witness.pid < 0 ? -errno : 0;
-}
-
-void relay_await(struct relay *relay)
+/* Passes signals on, and returns once a child may have changed its state. */
+static void await_signal(struct relay *relay)
 {
     sigset_t all;
     sigfillset(&all);
@@ -252,15 +245,8 @@ void relay_await(struct relay *relay)
         pass_on(relay, &received);
 }
 
-void relay_forget(struct relay *relay, pid_t pid)
-{
-    if (pid == relay->witness.pid)
-        relay->witness.pid = -1;
-    if (pid == relay->deputy.pid)
-        relay->deputy.pid = -1;
-}
-
-void relay_stop(struct relay *relay, int number)
+/* Stops this process with the signal that stopped the command, until either is continued. */
+static void stop_alike(struct relay *relay, int number)
 {
     /* Stopping and continuing discard signals, so those that have come are passed on first. */
     await_deputy(relay);
@@ -280,16 +266,84 @@ void relay_stop(struct relay *relay, int number)
         (void)killpg(relay->command, SIGCONT);
 }
 
-void relay_end(struct relay *relay)
+static void finish(struct relay *relay)
 {
     await_deputy(relay);
     if (relay->deputy.pid)
         (void)move_terminal(relay, relay->group);
     /* The SIGINT that killed the command may still be pending in this process. */
     siginfo_t received;
-    if (take(SIGINT, &received))
+    if (process_take(SIGINT, &received))
         relay->interrupted |= is_interrupt(relay, &received, is_witnessed(relay, &received));
     aide_end(&relay->deputy);
     aide_end(&relay->witness);
     fd_close(&relay->terminal);
+}
+
+/* Returns whether the command has ended, and then sets *status. */
+static bool reap(struct relay *relay, struct sibling *sibling, int *status)
+{
+    for (pid_t pid; (pid = waitpid(-1, status, WNOHANG)) > 0;) {
+        if (pid == relay->command)
+            return true;
+        if (pid == sibling->pid)
+            *sibling = (struct sibling){pid, true, *status};
+        if (pid == relay->witness.pid)
+            relay->witness.pid = -1;
+        if (pid == relay->deputy.pid)
+            relay->deputy.pid = -1;
+    }
+    return false;
+}
+
+/* The program executes only once the witness is ready for its signals. */
+static int start(const struct child_plan *plan, struct relay *relay, int *gate)
+{
+    if ((relay->command = child_start(plan, SIGKILL, gate)) < 0)
+        return -errno;
+    relay->group = getpgrp() == getpid() ? getpid() : 0;
+    if (aide_start(&relay->witness, "run-witness", SIGKILL) == 0)
+        be_witness(relay);
+    if (relay->witness.pid < 0) {
+        const int rc = -errno;
+        aide_end(&(struct aide){relay->command, *gate});
+        return rc;
+    }
+    relay->terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    (void)shutdown(*gate, SHUT_WR);
+    return 0;
+}
+
+struct child_outcome relay_run(const struct child_plan *plan, struct sibling *sibling)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+
+    struct relay relay = {.deputy.channel = -1, .pause = PAUSE_LEAST};
+    int gate = -1;
+    const int rc = start(plan, &relay, &gate);
+    if (rc < 0) {
+        message_print("cannot run %s: %s", error_quote(plan->argv[0]).text, strerror(-rc));
+        return (struct child_outcome){.status = STATUS_RUN_FAILED};
+    }
+
+    int status = 0;
+    while (!reap(&relay, sibling, &status)) {
+        /* Ask each time whether it is stopped: no event says that a stopped program is dying. */
+        siginfo_t stop = {0};
+        if (waitid(P_PID, (id_t)relay.command, &stop, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+            stop.si_pid)
+            stop_alike(&relay, stop.si_status);
+        await_signal(&relay);
+    }
+    finish(&relay);
+
+    const bool executed = recv(gate, &(char){0}, 1, MSG_DONTWAIT) <= 0;
+    close(gate);
+    return (struct child_outcome){
+        .status = child_status(status),
+        .executed = executed,
+        .interrupted = relay.interrupted && WIFSIGNALED(status) && WTERMSIG(status) == SIGINT,
+    };
 }

@@ -8,44 +8,31 @@
  *
  * A program that leads its group and calls setpgid(0, 0), as timeout(1) does, stays where it is.
  * When this process leads the group, that call splits the job in two instead. The halves then act
- * as one: this process repeats its group's signals to the command's, a second helper
- * in the command's group, the deputy, does the reverse, and the terminal goes to the half that
- * wants it.
+ * as one: this process repeats its group's signals to the command's, a second helper in the
+ * command's group, the deputy, does the reverse, and the terminal goes to the half that wants it.
  *
- * Context: one thread, with every signal blocked.
+ * Context: one thread.
  */
 #pragma once
 
-#include <signal.h>
-#include <stdbool.h>
-#include <sys/types.h>
+#include "fs/job/child.h"
 
-/* A helper process: the witness or the deputy. */
-struct aide {
-    pid_t pid;   /* 0 if not started, -1 if gone */
-    int channel; /* or -1 */
+struct child_outcome {
+    int status;       /* as a shell gives it */
+    bool executed;    /* if not, the reason has been printed */
+    bool interrupted; /* it died of a SIGINT that the whole job got */
 };
 
-struct relay {
-    pid_t command;
-    pid_t group; /* this process's group if it is the leader, or else 0 */
-    struct aide witness, deputy;
-    int terminal;     /* or -1 */
-    long pause;       /* nanoseconds until the next look for a split */
-    int passed;       /* the latest signal that was passed on */
-    bool interrupted; /* the calling script, if there is one, has had a SIGINT */
+/* Another child of this process, which may be reaped meanwhile. */
+struct sibling {
+    pid_t pid;
+    bool reaped;
+    int status;
 };
 
-/* The command is forked, and has yet to execute. Call relay_end() even after a failure. */
-int relay_begin(struct relay *relay, pid_t command);
-
-/* Passes signals on, and returns once a child may have changed its state. */
-void relay_await(struct relay *relay);
-
-/* Notes that a child has ended and been reaped. */
-void relay_forget(struct relay *relay, pid_t pid);
-
-/* Stops this process with the signal that stopped the command, until either is continued. */
-void relay_stop(struct relay *relay, int number);
-
-void relay_end(struct relay *relay);
+/*
+ * Runs the program as if this process were not in between: passes signals on to it, and meanwhile
+ * reaps every child, as PID 1 must. The program is killed if this process is. Leaves every signal
+ * blocked.
+ */
+struct child_outcome relay_run(const struct child_plan *plan, struct sibling *sibling);

@@ -2,25 +2,62 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "fs/job/cover.h"
 #include "fs/job/message.h"
 #include "fs/job/mounted.h"
 #include "fs/job/process.h"
 #include "fs/job/scratch.h"
 #include "fs/mount/namespace.h"
+#include "fs/mount/path.h"
 #include "fs/options/quantity.h"
 
-static void abandon_daemon(const struct transient *mount)
+/* Has the mount point made if it does not exist. */
+static void plan_at(struct daemon_plan *plan, const char *mountpoint)
 {
-    daemon_judge(&mount->daemon, false);
-    (void)kill(mount->daemon.pid, SIGTERM);
-    (void)waitpid(mount->daemon.pid, NULL, 0);
-    close(mount->daemon.channel);
+    unsigned missing = 0;
+    g_autofree char *path = g_strdup(mountpoint);
+    while (access(path, F_OK) < 0 && errno == ENOENT) {
+        g_autofree char *inner = path;
+        g_autofree char *name = NULL;
+        control_split(inner, &path, &name);
+        missing += strcmp(name, ".") != 0;
+        /* With ".." among them, the missing directories are not all parents, so make none. */
+        if (!strcmp(name, "..") || !strcmp(inner, path)) {
+            missing = 0;
+            break;
+        }
+    }
+    plan->mountpoint = mountpoint;
+    plan->directory = missing ? DIRECTORY_MADE : DIRECTORY_GIVEN;
+    plan->missing_parents = missing ? missing - 1 : 0;
+    plan->mode = cover_is_needed(mountpoint) ? SERVICE_COVERING : SERVICE_PLAIN;
+}
+
+int transient_plan(struct transient *mount, struct options *options, const char *at,
+                   const char *over, struct error *error)
+{
+    if (at && over)
+        return error_set(error, -EINVAL, "--over sets the mount point, so it takes no --at");
+    if (at && path_descriptor(at) >= 0)
+        return error_set(error, -EINVAL, "--at takes a directory, not a descriptor");
+    if (over && *options->base)
+        return error_set(error, -EINVAL, "--over sets the base, so it takes no -o base=");
+    if (over && (!*over || path_descriptor(over) >= 0 ||
+                 g_strlcpy(options->base, over, sizeof options->base) >= sizeof options->base))
+        return error_set(error, -EINVAL, "--over takes a directory");
+
+    mount->plan =
+        (struct daemon_plan){DAEMON_ATTENDED, options, over ? DIRECTORY_GIVEN : DIRECTORY_TEMPORARY,
+                             over, .mode = over ? SERVICE_COVERING : SERVICE_PLAIN};
+    options->transient = true;
+    if (at)
+        plan_at(&mount->plan, at);
+    return 0;
 }
 
 /* Leaves no daemon unless it returns 0. */
@@ -34,7 +71,7 @@ static int start_daemon(struct transient *mount)
     mount->signal = process_await(mount->daemon.channel);
     rc = mount->signal ? -EINTR : daemon_receive(&mount->daemon, &mount->ready);
     if (rc < 0)
-        abandon_daemon(mount);
+        daemon_abandon(&mount->daemon);
     return rc;
 }
 
@@ -48,13 +85,9 @@ static bool is_known_routeless(struct transient *mount)
 static int start_covering(struct transient *mount)
 {
     struct error *const error = &mount->ready.error;
-    struct cover cover;
-    int rc = cover_begin(&cover, mount->plan.mountpoint, error);
-    if (rc == 0)
-        rc = start_daemon(mount);
-    if (rc == 0 && (rc = cover_move_in(&cover, error)) < 0)
-        abandon_daemon(mount);
-    g_array_unref(cover.inherited);
+    int rc = cover_begin(mount->plan.mountpoint, error) ?: start_daemon(mount);
+    if (rc == 0 && (rc = cover_move_in(error)) < 0)
+        daemon_abandon(&mount->daemon);
     return rc;
 }
 
@@ -72,14 +105,11 @@ static int start_plain(struct transient *mount, struct error *more)
                         : start_daemon(mount);
 }
 
-int transient_start(struct transient *mount, struct options *options, sigset_t *mask)
+int transient_start(struct transient *mount, sigset_t *mask)
 {
-    options->transient = true;
-    daemon_warn(options);
+    daemon_warn(mount->plan.options);
     const sigset_t ending = process_ending_signals();
     sigprocmask(SIG_BLOCK, &ending, mask);
-    mount->plan.kind = DAEMON_ATTENDED;
-    mount->plan.options = options;
 
     struct error more = {""};
     const int rc =
@@ -108,20 +138,16 @@ static void print_usage(const struct daemon_report *report, bool summary)
     if (!usage->refusals)
         return;
 
-    char advice[128];
+    struct formatted advice = text_format("raise size (now %s)", quantity_format(usage->size).text);
     if (usage->peak_inodes >= usage->nr_inodes)
-        (void)snprintf(advice, sizeof advice, "raise nr_inodes (now %" PRIu64 ")",
-                       usage->nr_inodes);
+        advice = text_format("raise nr_inodes (now %" PRIu64 ")", usage->nr_inodes);
     else if (usage->spill_error && usage->peak < usage->size)
-        (void)snprintf(advice, sizeof advice, "mend that, or choose another spill directory");
+        advice = text_format("mend that, or choose another spill directory");
     else if (usage->mem && usage->peak < usage->size)
-        (void)snprintf(advice, sizeof advice, "raise mem (now %s) or size (now %s)",
-                       quantity_format(usage->mem).text, quantity_format(usage->size).text);
-    else
-        (void)snprintf(advice, sizeof advice, "raise size (now %s)",
-                       quantity_format(usage->size).text);
+        advice = text_format("raise mem (now %s) or size (now %s)",
+                             quantity_format(usage->mem).text, quantity_format(usage->size).text);
     message_print("the mount filled up: %" PRIu64 " %s got \"No space left on device\"; %s",
-                  usage->refusals, usage->refusals == 1 ? "operation" : "operations", advice);
+                  usage->refusals, usage->refusals == 1 ? "operation" : "operations", advice.text);
 }
 
 bool transient_finish(struct transient *mount, bool summary)
