@@ -23,7 +23,7 @@ static int apply_main(struct arguments *arguments, struct error *error)
                            (flag_given(arguments, "force") ? APPLY_FORCE : 0U);
     char *const *const operands = arguments->operands;
     AUTO(listing_free) struct listing listing = {0};
-    int rc = command_open(arguments, mounted_open, error);
+    int rc = mounted_open(operands[0], &arguments->control, error);
     rc = rc ?: listing_parse_paths(operands[0], (const char *const *)operands + 1, paths, error);
     rc = rc ?: listing_apply(&listing, arguments->control, paths, flags, error);
     if (!rc && listing_print_obstacles(&listing))

@@ -67,13 +67,6 @@ int command_misused(const struct arguments *arguments, const char *format, ...)
     return usage_status(arguments);
 }
 
-int command_open(struct arguments *arguments,
-                 int (*opener)(const char *, struct control **, struct error *),
-                 struct error *error)
-{
-    return opener(arguments->operands[0], &arguments->control, error);
-}
-
 const char *const *flag_values(const struct arguments *arguments, const char *name)
 {
     const GPtrArray *const values = g_hash_table_lookup(arguments->values, name);
@@ -137,6 +130,10 @@ static int take_flag(struct arguments *arguments, const char *typed, const char 
         return command_misused(arguments, "--%s is given twice", flag->name);
 
     const char *const value = !flag->value ? "" : attached ?: *(*words)++;
+    if (flag->most && !g_ascii_string_to_unsigned(value, 10, flag->least, flag->most, NULL, NULL))
+        return command_misused(arguments,
+                               "--%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not %s",
+                               flag->name, flag->least, flag->most, error_quote(value).text);
     GPtrArray *const values = g_hash_table_lookup(arguments->values, flag->name);
     g_ptr_array_insert(values, (int)values->len - 1, (void *)value);
 
@@ -166,18 +163,6 @@ static int take_word(struct arguments *arguments, const char *word, char ***word
     return status;
 }
 
-static int check_numbers(const struct arguments *arguments)
-{
-    for (const struct flag *flag = NULL; (flag = next_flag(arguments->command, flag));)
-        for (const char *const *text = flag_values(arguments, flag->name); *text; text++)
-            if (flag->most &&
-                !g_ascii_string_to_unsigned(*text, 10, flag->least, flag->most, NULL, NULL))
-                return command_misused(
-                    arguments, "--%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not %s",
-                    flag->name, flag->least, flag->most, error_quote(*text).text);
-    return 0;
-}
-
 static int parse_and_run(struct arguments *arguments, char **words)
 {
     const struct command *const command = arguments->command;
@@ -191,7 +176,7 @@ static int parse_and_run(struct arguments *arguments, char **words)
             status = take_word(arguments, word, &words);
         }
     }
-    if (status || (status = check_numbers(arguments)))
+    if (status)
         return status;
     if (flag_given(arguments, "help")) {
         print_help(arguments);

@@ -33,7 +33,7 @@ struct arguments {
     struct options options;
     char **operands; /* ends with NULL */
     int count;
-    struct control *control; /* see command_open() */
+    struct control *control; /* a command may open it; it is closed when the command returns */
     bool sigchld_ignored;    /* the caller ignored SIGCHLD; this process no longer does */
 };
 
@@ -56,14 +56,6 @@ int command_main(const struct command *command, char **words);
 /* Prints the complaint and the synopsis. Returns the exit status for bad usage. */
 int command_misused(const struct arguments *arguments, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-
-/*
- * Opens the first operand as arguments->control, which is closed when the command returns. opener
- * is control_open() for any path in a mount, or mounted_open() for a mount point.
- */
-int command_open(struct arguments *arguments,
-                 int (*opener)(const char *, struct control **, struct error *),
-                 struct error *error);
 
 /* The part of --help that lists what -o takes. */
 void command_print_options(void);

@@ -8,7 +8,7 @@
 
 static int list_losses(struct control *control, struct error *error)
 {
-    g_auto(auto_timeline) timeline = {0};
+    AUTO(timeline_clear) struct timeline timeline = {0};
     const int rc = timeline_fetch(&timeline, control, error);
     if (rc < 0)
         return rc;
@@ -26,7 +26,7 @@ static int crash_main(struct arguments *arguments, struct error *error)
                                "--dry-run lists all that is not durable, so it takes no --seed");
     const struct crash_call call = {CRASH_STEP_CUT, .seeded = flag_given(arguments, "seed"),
                                     .seed = flag_number(arguments, "seed", 0)};
-    const int rc = command_open(arguments, mounted_open, error);
+    const int rc = mounted_open(arguments->operands[0], &arguments->control, error);
     if (!rc && dry)
         return list_losses(arguments->control, error);
     return rc ?: control_crash(arguments->control, call, NULL, error);

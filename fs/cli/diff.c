@@ -22,7 +22,7 @@ static int diff_main(struct arguments *arguments, struct error *error)
     char *const *const operands = arguments->operands;
     g_autoptr(GString) paths = g_string_new("");
     AUTO(listing_free) struct listing listing = {0};
-    int rc = command_open(arguments, control_open, error);
+    int rc = control_open(operands[0], &arguments->control, error);
     rc = rc ?: listing_parse_paths(operands[0], (const char *const *)operands + 2, paths, error);
     rc = rc ?: listing_diff(&listing, arguments->control, operands[1], paths, error);
     if (!rc && flag_given(arguments, "json"))

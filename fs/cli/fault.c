@@ -189,7 +189,7 @@ static int fault_main(struct arguments *arguments, struct error *error)
 
     const char *const glob = flag_value(arguments, "path");
     int rc = glob ? set_glob(&call.rule, glob, arguments->operands[0], error) : 0;
-    if (rc < 0 || (rc = command_open(arguments, mounted_open, error)) < 0)
+    if (rc < 0 || (rc = mounted_open(arguments->operands[0], &arguments->control, error)) < 0)
         return rc;
     g_autoptr(GString) reply = g_string_new("");
     rc = control_fault(arguments->control, &call, reply, error);

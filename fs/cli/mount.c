@@ -50,7 +50,7 @@ static int mount_main(struct arguments *arguments, struct error *error)
         .options = options,
         .mountpoint = arguments->operands[arguments->count - 1],
     };
-    return foreground ? daemon_serve(&plan) : mount_detached(&plan);
+    return foreground ? daemon_serve(&plan, -1) : mount_detached(&plan);
 }
 
 static const struct flag flags[] = {

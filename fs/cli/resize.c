@@ -34,7 +34,8 @@ static int resize_main(struct arguments *arguments, struct error *error)
     if (size == 0)
         return command_misused(arguments, "bad size %s: it must be above zero",
                                error_quote(arguments->operands[1]).text);
-    return command_open(arguments, mounted_open, error) ?: resize(arguments->control, size, error);
+    return mounted_open(arguments->operands[0], &arguments->control, error)
+               ?: resize(arguments->control, size, error);
 }
 
 const struct command command_resize = {

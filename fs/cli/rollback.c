@@ -9,7 +9,7 @@ static int rollback_main(struct arguments *arguments, struct error *error)
     g_autoptr(GString) paths = g_string_new("");
     struct control_request request = {operands[2] ? COMMAND_ROLLBACK_PATHS : COMMAND_ROLLBACK,
                                       .doing = "roll back to"};
-    int rc = command_open(arguments, control_open, error);
+    int rc = control_open(operands[0], &arguments->control, error);
     rc = rc ?: listing_parse_paths(operands[0], (const char *const *)operands + 2, paths, error);
     control_limit(&request, paths);
     return rc ?: control_snapshot(arguments->control, request, operands[1], error);

@@ -9,8 +9,9 @@ static int save_main(struct arguments *arguments, struct error *error)
     const char *const file = arguments->operands[1];
     if (strcmp(file, "-") == 0)
         return command_misused(arguments, "for standard output, give /dev/stdout");
-    return command_open(arguments, mounted_open, error)
-               ?: mounted_save(arguments->control, arguments->operands[0], file, error);
+    const char *const mountpoint = arguments->operands[0];
+    return mounted_open(mountpoint, &arguments->control, error)
+               ?: mounted_save(arguments->control, mountpoint, file, error);
 }
 
 const struct command command_save = {

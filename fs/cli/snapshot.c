@@ -28,7 +28,7 @@ static int snapshot_main(struct arguments *arguments, struct error *error)
     if (!listing && !name)
         return command_misused(arguments, "the snapshot's name is missing");
 
-    const int rc = command_open(arguments, control_open, error);
+    const int rc = control_open(arguments->operands[0], &arguments->control, error);
     if (rc < 0)
         return rc;
     if (listing)

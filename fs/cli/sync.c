@@ -5,10 +5,9 @@
 
 static int sync_main(struct arguments *arguments, struct error *error)
 {
-    const int rc = command_open(arguments, mounted_open, error);
-    return rc
-               ?: control_crash(arguments->control, (struct crash_call){.step = CRASH_STEP_SYNC},
-                                NULL, error);
+    const struct crash_call call = {.step = CRASH_STEP_SYNC};
+    return mounted_open(arguments->operands[0], &arguments->control, error)
+               ?: control_crash(arguments->control, call, NULL, error);
 }
 
 const struct command command_sync = {

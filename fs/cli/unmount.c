@@ -84,7 +84,8 @@ static int unmount_served(struct control *control, const char *path,
     if (lives_on && !lazy)
         message_print("the filesystem is still mounted elsewhere (by a bind mount, or in another "
                       "mount namespace), so its daemon serves on");
-    ending_close(&ending);
+    fd_close(&ending.watch);
+    fd_close(&ending.process);
     if (rc == 0 && stats.usage.lost)
         return error_set(error, -EIO,
                          "%s is unmounted, but %s written through mmap were lost while it was full",

@@ -21,7 +21,8 @@ struct line {
     bool resize;
 };
 
-const struct step *blame_next(const struct timeline *timeline, const struct step *point)
+/* The operation that a crash at the point comes before: for a rename, not the point itself. */
+static const struct step *find_next(const struct timeline *timeline, const struct step *point)
 {
     const struct step *next = point;
     while (point->event.kind == EVENT_BEFORE_RENAME && next + 1 < timeline_end(timeline) &&
@@ -32,7 +33,7 @@ const struct step *blame_next(const struct timeline *timeline, const struct step
 
 char *blame_point(const struct timeline *timeline, const struct step *point)
 {
-    g_autofree char *noun = step_noun(blame_next(timeline, point));
+    g_autofree char *noun = step_noun(find_next(timeline, point));
     return g_strconcat(point->event.kind == EVENT_END ? "at " : "before ", noun, NULL);
 }
 

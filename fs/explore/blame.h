@@ -16,6 +16,3 @@ void blame_clear(struct blame *blame);
 
 /* Such as "before the fsync of 'a'". For g_free(). */
 char *blame_point(const struct timeline *timeline, const struct step *point);
-
-/* The operation that a crash at the point comes before: for a rename, not the point itself. */
-const struct step *blame_next(const struct timeline *timeline, const struct step *point);

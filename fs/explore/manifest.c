@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
-#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -39,11 +38,12 @@ static uint64_t digest_of(const char *path, const struct stat *attributes)
     return target ? XXH3_64bits(target, strlen(target)) : 0;
 }
 
-bool entry_read(const char *path, struct entry *entry)
+bool entry_read(const char *top, const char *path, struct entry *entry)
 {
-    if (lstat(path, &entry->attributes) < 0)
+    g_autofree char *whole = g_build_filename(top, path, NULL);
+    if (lstat(whole, &entry->attributes) < 0)
         return false;
-    entry->digest = digest_of(path, &entry->attributes);
+    entry->digest = digest_of(whole, &entry->attributes);
     return true;
 }
 

@@ -13,8 +13,8 @@ struct entry {
     uint64_t digest; /* of a file's bytes or a symlink's target */
 };
 
-/* Returns false if there is nothing at the path. A file that cannot be read counts as zeros. */
-bool entry_read(const char *path, struct entry *entry);
+/* Returns false if top has nothing at that path. A file that cannot be read counts as zeros. */
+bool entry_read(const char *top, const char *path, struct entry *entry);
 
 /* Type and contents. Either may be NULL, for nothing. */
 bool entry_equals(const struct entry *one, const struct entry *other);

@@ -81,12 +81,6 @@ static void warn_of_late_output(struct trial *trial, const struct timeline *time
                     "last crash point has any in $RCUFS_OUTPUT; does the command flush it?");
 }
 
-static bool read_path(const struct trial *trial, const char *path, struct entry *entry)
-{
-    g_autofree char *whole = g_build_filename(trial->directory, path, NULL);
-    return entry_read(whole, entry);
-}
-
 /*
  * Clears the hazards of files that the command writes from scratch with the bytes that they had,
  * since running it again restores them. Context: the mount holds the tree that the command left.
@@ -97,7 +91,8 @@ static int forgive_regenerated(struct trial *trial, GArray *hazards)
     bool any = false;
     for (unsigned i = 0; i < hazards->len; i++) {
         const struct hazard *const hazard = &g_array_index(hazards, struct hazard, i);
-        any |= hazard_may_regenerate(hazard) && read_path(trial, hazard->path, &last[i]);
+        any |=
+            hazard_may_regenerate(hazard) && entry_read(trial->directory, hazard->path, &last[i]);
     }
     struct replay_state state;
     const struct crash_call start = {CRASH_STEP_VISIT, .again = true, .number = REPLAY_START};
@@ -105,7 +100,7 @@ static int forgive_regenerated(struct trial *trial, GArray *hazards)
     for (unsigned i = 0; i < hazards->len && !rc; i++) {
         struct hazard *const hazard = &g_array_index(hazards, struct hazard, i);
         struct entry first;
-        if (last[i].digest && read_path(trial, hazard->path, &first) &&
+        if (last[i].digest && entry_read(trial->directory, hazard->path, &first) &&
             entry_equals(&first, &last[i]))
             hazard->contents = NULL;
     }
@@ -135,7 +130,7 @@ static int judge_without_check(struct trial *trial, const struct timeline *timel
 
 static int judge(struct trial *trial, struct recording *recording, int status)
 {
-    g_auto(auto_timeline) timeline = {0};
+    AUTO(timeline_clear) struct timeline timeline = {0};
     struct exploration *const search = &recording->search;
     const struct crash_call begin = {.step = CRASH_STEP_BEGIN};
     int rc = control_crash(trial->control, begin, &search->summary, trial->error)

@@ -52,7 +52,7 @@ void report_begin(struct report *report)
 {
     report->findings = g_ptr_array_new_with_free_func(free_finding);
     report->by_key = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    report->warnings = g_ptr_array_new_with_free_func(g_free);
+    report->warnings = g_string_new("[");
     report->passed = g_string_new("");
     report->closing = g_string_new("");
     report->members = g_string_new("");
@@ -62,10 +62,11 @@ void report_warn(struct report *report, const char *format, ...)
 {
     va_list values;
     va_start(values, format);
-    char *const text = g_strdup_vprintf(format, values);
+    g_autofree char *text = g_strdup_vprintf(format, values);
     va_end(values);
     message_warn(text);
-    g_ptr_array_add(report->warnings, text);
+    json_append_comma(report->warnings);
+    json_append_text(report->warnings, text);
 }
 
 void report_number(struct report *report, const char *key, uint64_t number)
@@ -81,30 +82,23 @@ bool report_ignores(const struct report *report, const struct remark *remark)
     return false;
 }
 
-static int compare_texts(const void *one, const void *other)
-{
-    return strcmp(*(char *const *)one, *(char *const *)other);
-}
-
-/* Numbered files, such as the segments of a log, share a key. So do a write's bytes and its size.
- */
+/* Numbered files, such as a log's segments, share a key. So do a write's bytes and its size. */
 static char *make_key(const char *kind, bool ignored, const GPtrArray *remarks)
 {
-    g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GHashTable) parts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (unsigned i = 0; i < remarks->len; i++) {
         const struct remark *const remark = remarks->pdata[i];
         GString *const part = g_string_new(remark->cause);
         for (const char *at = remark->paths[1]; *at; at++)
             if (!g_ascii_isdigit(*at))
                 g_string_append_c(part, *at);
-        g_ptr_array_add(parts, g_string_free(part, false));
+        g_hash_table_add(parts, g_string_free(part, false));
     }
-    g_ptr_array_sort(parts, compare_texts);
+    g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(parts), (GCompareFunc)g_strcmp0);
     GString *const key = g_string_new(kind);
     g_string_append_c(key, ignored ? '-' : '+');
-    for (unsigned i = 0; i < parts->len; i++)
-        if (!i || compare_texts(&parts->pdata[i - 1], &parts->pdata[i]))
-            g_string_append_printf(key, "//%s", (const char *)parts->pdata[i]);
+    for (const GList *at = sorted; at; at = at->next)
+        g_string_append_printf(key, "//%s", (const char *)at->data);
     return g_string_free(key, false);
 }
 
@@ -325,12 +319,8 @@ static void print_json(const struct report *report, int status, const char *prob
     g_autoptr(GString) json = g_string_new("");
     g_string_printf(json, "{\"status\": %d", status);
     json_append_text(json_append_key(json, "error"), problem);
-    g_string_append_printf(json, "%s, \"warnings\": [", report->members->str);
-    for (unsigned i = 0; i < report->warnings->len; i++) {
-        json_append_comma(json);
-        json_append_text(json, report->warnings->pdata[i]);
-    }
-    g_string_append(json, "], \"findings\": [");
+    g_string_append_printf(json, "%s, \"warnings\": %s], \"findings\": [", report->members->str,
+                           report->warnings->str);
     for (unsigned i = 0; i < report->findings->len; i++)
         append_finding(json, report->findings->pdata[i]);
     printf("%s]}\n", json->str);
@@ -345,7 +335,7 @@ void report_end(struct report *report, int status, const char *problem)
     (void)fflush(stdout);
     g_hash_table_unref(report->by_key);
     g_ptr_array_unref(report->findings);
-    g_ptr_array_unref(report->warnings);
+    g_string_free(report->warnings, true);
     g_string_free(report->passed, true);
     g_string_free(report->closing, true);
     g_string_free(report->members, true);

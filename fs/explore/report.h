@@ -33,10 +33,10 @@ struct report {
     GPtrArray *findings;
     GHashTable *by_key;
     unsigned failures; /* findings that are not ignored */
-    GPtrArray *warnings;
-    GString *passed;  /* completes "passed: " */
-    GString *closing; /* the last lines */
-    GString *members; /* of the JSON object, each after a comma */
+    GString *warnings; /* a JSON array without its closing bracket */
+    GString *passed;   /* completes "passed: " */
+    GString *closing;  /* the last lines */
+    GString *members;  /* of the JSON object, each after a comma */
 };
 
 void report_begin(struct report *report);

@@ -15,8 +15,11 @@ static bool decode(struct timeline *timeline)
     memcpy(&timeline->header, at, sizeof timeline->header);
     at += sizeof timeline->header;
 
-    g_autoptr(GArray) newest_first = g_array_new(false, false, sizeof(struct step));
-    while (newest_first->len < timeline->header.events) {
+    if (timeline->header.events > timeline->bytes->len / sizeof(struct event))
+        return false;
+    timeline->steps = g_new0(struct step, timeline->header.events + 1);
+    /* The daemon sends the newest first. */
+    for (size_t i = timeline->header.events; i--;) {
         struct step step;
         if (at >= end || (size_t)(end - at) < sizeof step.event + 2)
             return false;
@@ -26,16 +29,11 @@ static bool decode(struct timeline *timeline)
         if (step.target >= end || step.event.kind > EVENT_END)
             return false;
         at = strchr(step.target, '\0') + 1;
-        g_array_append_val(newest_first, step);
+        timeline->steps[i] = step;
     }
-    if (at >= end)
-        return false;
     timeline->refused_path = at;
-    timeline->count = newest_first->len;
-    timeline->steps = g_new0(struct step, timeline->count + 1);
-    for (size_t i = 0; i < timeline->count; i++)
-        timeline->steps[i] = g_array_index(newest_first, struct step, timeline->count - 1 - i);
-    return true;
+    timeline->count = timeline->header.events;
+    return at < end;
 }
 
 static void add_naming(struct timeline *timeline, uint64_t *ino, struct step *step)

@@ -3,6 +3,7 @@
 
 #include <glib.h>
 
+#include "base/cleanup.h"
 #include "fs/control/client.h"
 #include "fs/crash/event.h"
 
@@ -13,18 +14,17 @@ struct step {
 };
 
 /* All zero is empty. */
-typedef struct timeline {
+struct timeline {
     struct trace_header header;
     struct step *steps;
     size_t count;
     const char *refused_path; /* see header.refusal; a rename's is its destination */
     GString *bytes;           /* which the paths point into */
     GHashTable *namings; /* an inode's number -> a GPtrArray of the steps that gave it a name */
-} auto_timeline;
+};
 
 int timeline_fetch(struct timeline *timeline, struct control *control, struct error *error);
 void timeline_clear(struct timeline *timeline);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(auto_timeline, timeline_clear)
 
 /* The first step that has this record or a later one. It is the end of the array if none has. */
 const struct step *timeline_find(const struct timeline *timeline, uint64_t number);

@@ -5,7 +5,6 @@
 #include "fs/job/daemon.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <glib.h>
 #include <inttypes.h>
 #include <libgen.h>
@@ -261,7 +260,7 @@ static void await_keepers(int channel)
     (void)poll(&(struct pollfd){.fd = channel}, 1, PATIENCE_MILLISECONDS);
 }
 
-static int live(const struct daemon_plan *plan, int channel)
+int daemon_serve(const struct daemon_plan *plan, int channel)
 {
     /* A write that fails must be an error, not the end of everything in the mount. */
     (void)signal(SIGPIPE, SIG_IGN);
@@ -298,18 +297,13 @@ static int live(const struct daemon_plan *plan, int channel)
     return report->rc < 0 || leaked ? STATUS_FAILED : 0;
 }
 
-int daemon_serve(const struct daemon_plan *plan)
-{
-    return live(plan, -1);
-}
-
 int daemon_fork(const struct daemon_plan *plan, struct daemon *out, struct error *error)
 {
     out->pid = process_fork(SIGTERM, &out->channel);
     if (out->pid == 0) {
         const sigset_t ending = process_ending_signals();
         pthread_sigmask(SIG_UNBLOCK, &ending, NULL);
-        exit(live(plan, out->channel));
+        exit(daemon_serve(plan, out->channel));
     }
     return out->pid < 0 ? error_system(error, -errno, "cannot start the daemon") : 0;
 }

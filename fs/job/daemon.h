@@ -46,8 +46,11 @@ struct daemon {
 /* Warns on stderr of options that are ignored, or would let the mount outgrow memory. */
 void daemon_warn(const struct options *options);
 
-/* Serves in this process until the mount is gone or a signal comes. Returns the exit status. */
-int daemon_serve(const struct daemon_plan *plan);
+/*
+ * Serves in this process until the mount is gone or a signal comes. Returns the exit status.
+ * Reports go down channel, unless that is -1.
+ */
+int daemon_serve(const struct daemon_plan *plan, int channel);
 
 /* Serves in a child, which reports once it is serving or has failed. SIGTERM ends it. */
 int daemon_fork(const struct daemon_plan *plan, struct daemon *out, struct error *error);

@@ -7,8 +7,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/cleanup.h"
-
 /* Without a watch, a daemon that takes longer than this is thought to be serving still. */
 #define UNWATCHED_MS 10000
 
@@ -44,10 +42,4 @@ bool ending_force(const struct ending *ending)
         return errno == ESRCH;
     (void)is_readable(ending->process, UNWATCHED_MS);
     return true;
-}
-
-void ending_close(const struct ending *ending)
-{
-    fd_close(&ending->watch);
-    fd_close(&ending->process);
 }

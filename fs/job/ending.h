@@ -3,7 +3,7 @@
 
 #include "fs/control/client.h"
 
-/* Each descriptor is -1 if it cannot be opened. */
+/* Each descriptor is -1 if it cannot be opened. The caller closes both. */
 struct ending {
     int watch;   /* an inotify descriptor, which hears when the last mount has gone */
     int process; /* a pidfd for the daemon, unless that is a program that uses the library */
@@ -16,5 +16,3 @@ bool ending_await(const struct ending *ending);
 
 /* Sends the daemon SIGTERM, and gives it some seconds to end. Returns whether it could be sent. */
 bool ending_force(const struct ending *ending);
-
-void ending_close(const struct ending *ending);

@@ -82,25 +82,10 @@ static void salvage_changes(struct control *control, const GString *paths)
                       error_quote(archive).text);
 }
 
-static void tell_kept(const char *path, bool written)
-{
-    message_print(written ? "kept %s" : "nothing to keep in %s",
-                  error_quote(*path ? path : ".").text);
-}
-
-/* Returns whether the disk now has every change in that path. */
-static bool keep(struct control *control, const char *path)
-{
-    g_autoptr(GString) one = g_string_new_len(path, (gssize)strlen(path) + 1);
-    const ssize_t count = write_back(control, one);
-    if (count >= 0)
-        tell_kept(path, count);
-    return count >= 0;
-}
-
 /*
  * The paths go together, since a file may have moved from one to another. If that fails, each is
- * tried by itself, so that a conflict at one does not hold up another.
+ * tried by itself, so that a conflict at one does not hold up another. Returns whether the disk now
+ * has every change in them.
  */
 static bool keep_all(struct control *control, const GString *kept)
 {
@@ -112,13 +97,14 @@ static bool keep_all(struct control *control, const GString *kept)
                           !listing_has_obstacles(&listing);
     bool whole = true;
     for (const char *path = NULL; (path = scope_next(scope, path));) {
-        bool written = false;
-        for (size_t i = 0; i < listing.count; i++)
-            written |= scope_path_covers(path, listing.changes[i] + 1);
-        if (together)
-            tell_kept(path, written);
-        else
-            whole &= keep(control, path);
+        g_autoptr(GString) one = g_string_new_len(path, (gssize)strlen(path) + 1);
+        ssize_t written = together ? 0 : write_back(control, one);
+        for (size_t i = 0; together && i < listing.count; i++)
+            written += scope_path_covers(path, listing.changes[i] + 1);
+        if (written >= 0)
+            message_print(written ? "kept %s" : "nothing to keep in %s",
+                          error_quote(*path ? path : ".").text);
+        whole &= written >= 0;
     }
     return whole;
 }

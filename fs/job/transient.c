@@ -52,8 +52,9 @@ int transient_plan(struct transient *mount, struct options *options, const char 
         return error_set(error, -EINVAL, "--over takes a directory");
 
     mount->plan =
-        (struct daemon_plan){DAEMON_ATTENDED, options, over ? DIRECTORY_GIVEN : DIRECTORY_TEMPORARY,
-                             over, .mode = over ? SERVICE_COVERING : SERVICE_PLAIN};
+        (struct daemon_plan){.kind = DAEMON_ATTENDED, .options = options, .mountpoint = over};
+    mount->plan.directory = over ? DIRECTORY_GIVEN : DIRECTORY_TEMPORARY;
+    mount->plan.mode = over ? SERVICE_COVERING : SERVICE_PLAIN;
     options->transient = true;
     if (at)
         plan_at(&mount->plan, at);
@@ -75,13 +76,6 @@ static int start_daemon(struct transient *mount)
     return rc;
 }
 
-/* A load may be long, or from a pipe, so it should not be spent on a daemon that cannot mount. */
-static bool is_known_routeless(struct transient *mount)
-{
-    const struct options *const options = mount->plan.options;
-    return *options->load && scratch_try(route_by_any, options, &mount->ready.error) == -EPERM;
-}
-
 static int start_covering(struct transient *mount)
 {
     struct error *const error = &mount->ready.error;
@@ -94,13 +88,16 @@ static int start_covering(struct transient *mount)
 /* After a failure, more may hold a second cause, about the user namespace. */
 static int start_plain(struct transient *mount, struct error *more)
 {
-    mount->ready.no_route = is_known_routeless(mount);
+    /* A load may be long, or from a pipe, so it is not spent on a daemon that cannot mount. */
+    const struct options *const options = mount->plan.options;
+    mount->ready.no_route =
+        *options->load && scratch_try(route_by_any, options, &mount->ready.error) == -EPERM;
     int rc = mount->ready.no_route ? -EPERM : start_daemon(mount);
     if (!mount->ready.no_route || route_check_device(NULL) < 0)
         return rc;
 
     struct error cause;
-    rc = namespace_enter(&cause) ?: scratch_try(route_by_syscall, mount->plan.options, &cause);
+    rc = namespace_enter(&cause) ?: scratch_try(route_by_syscall, options, &cause);
     return rc == -EPERM ? error_set(more, rc, "\n  user namespace: %s", cause.text)
                         : start_daemon(mount);
 }

@@ -1,4 +1,4 @@
-/* A mount that lasts as long as one command, for `run` and `crashtest`. */
+/* A mount that lasts as long as one command, for `run`, `crashtest` and `faulttest`. */
 #pragma once
 
 #include "fs/job/daemon.h"

@@ -28,11 +28,6 @@ enum {
     PLACE_BYTES = PATH_MAX - NAME_MAX - 1,
 };
 
-struct place {
-    int dir; /* or -1 */
-    char path[PLACE_BYTES];
-};
-
 static bool name_home_place(char path[PLACE_BYTES], bool making)
 {
     const char *const state = secure_getenv("XDG_STATE_HOME");
@@ -52,28 +47,28 @@ static bool name_home_place(char path[PLACE_BYTES], bool making)
     return true;
 }
 
-/* Anyone can make a directory of that name in /tmp, so only a private one of this user's counts. */
-static int open_place(unsigned index, bool making, struct place *out)
+/*
+ * Returns a descriptor. Anyone can make a directory of that name in /tmp, so only a private one of
+ * this user's counts.
+ */
+static int open_place(unsigned index, bool making, char path[PLACE_BYTES])
 {
-    out->dir = -1;
     if (index != PLACE_HOME)
-        (void)snprintf(out->path, sizeof out->path, "%s/rcufs-unsaved-%u",
-                       shared_parents[index - 1], geteuid());
-    else if (!name_home_place(out->path, making))
+        (void)snprintf(path, PLACE_BYTES, "%s/rcufs-unsaved-%u", shared_parents[index - 1],
+                       geteuid());
+    else if (!name_home_place(path, making))
         return -ENOENT;
-    if (making && mkdir(out->path, S_IRWXU) && errno != EEXIST)
+    if (making && mkdir(path, S_IRWXU) && errno != EEXIST)
         return -errno;
 
-    const int dir = open(out->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    const int dir = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (dir < 0)
         return -errno;
     struct stat found;
-    if (fstat(dir, &found) || found.st_uid != geteuid() || found.st_mode & (S_IRWXG | S_IRWXO)) {
-        (void)close(dir);
-        return -EACCES;
-    }
-    out->dir = dir;
-    return 0;
+    if (!fstat(dir, &found) && found.st_uid == geteuid() && !(found.st_mode & (S_IRWXG | S_IRWXO)))
+        return dir;
+    (void)close(dir);
+    return -EACCES;
 }
 
 /* The prefix of the file names of all notes about that archive. */
@@ -98,12 +93,12 @@ void rescue_begin(struct rescue *rescue, const struct target *target, const stru
 }
 
 /* A second copy in memory could bring the OOM killer, which would take the first one too. */
-static bool would_crowd_memory(const struct place *place, struct fs *fs)
+static bool would_crowd_memory(int dir, struct fs *fs)
 {
     struct statfs filesystem;
     struct fs_usage usage;
     fs_usage(fs, &usage);
-    return !fstatfs(place->dir, &filesystem) && filesystem.f_type == TMPFS_MAGIC &&
+    return !fstatfs(dir, &filesystem) && filesystem.f_type == TMPFS_MAGIC &&
            usage.used > cgroup_memory() / 4;
 }
 
@@ -120,18 +115,18 @@ struct copy {
 static int write_archive(const struct copy *copy, unsigned index, char path[PATH_MAX],
                          struct error *error)
 {
-    struct place place;
-    int rc = open_place(index, true, &place);
-    if (rc)
-        return rc;
-    const bool crowded = copy->fs && would_crowd_memory(&place, copy->fs);
-    (void)close(place.dir);
+    char place[PLACE_BYTES];
+    const int dir = open_place(index, true, place);
+    if (dir < 0)
+        return dir;
+    const bool crowded = copy->fs && would_crowd_memory(dir, copy->fs);
+    (void)close(dir);
     if (crowded)
         return -ENOSPC;
 
     /* The draft will be renamed over this empty file, so two rescues never choose one name. */
     const size_t length = strnlen(copy->name, NAME_TAIL);
-    if (snprintf(path, PATH_MAX, "%s/%s-XXXXXX-%s", place.path, copy->time,
+    if (snprintf(path, PATH_MAX, "%s/%s-XXXXXX-%s", place, copy->time,
                  strchr(copy->name, '\0') - length) >= PATH_MAX)
         return -ENAMETOOLONG;
     const int fd = mkostemps(path, (int)length + 1, O_CLOEXEC);
@@ -140,7 +135,8 @@ static int write_archive(const struct copy *copy, unsigned index, char path[PATH
     (void)close(fd);
 
     struct target *target;
-    if (!(rc = target_open(path, copy->outside, &target, NULL))) {
+    int rc = target_open(path, copy->outside, &target, NULL);
+    if (!rc) {
         rc = copy->fs ? target_salvage(target, copy->fs, copy->meter, error)
                       : target_replace(target, copy->write, copy->context, error);
         target_close(target);
@@ -166,20 +162,20 @@ int rescue_keep(const char *name, const char *outside, target_writer *write, voi
 static bool write_note(const struct rescue *rescue, unsigned index, const char *kept,
                        const char *text)
 {
-    struct place place;
-    if (open_place(index, true, &place))
+    char place[PLACE_BYTES];
+    AUTO(fd_close) const int dir = open_place(index, true, place);
+    if (dir < 0)
         return false;
     const struct formatted name =
         text_format("%.32s-%s-%d", name_notes(rescue->archive).text, rescue->time, getpid());
     const int fd =
-        openat(place.dir, name.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
+        openat(dir, name.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
     const bool written = fd >= 0 && dprintf(fd, "%s%c%s", kept, '\0', text) > 0 && !fsync(fd);
     fd_close(&fd);
     if (written)
-        (void)fsync(place.dir);
+        (void)fsync(dir);
     else
-        (void)unlinkat(place.dir, name.text, 0);
-    (void)close(place.dir);
+        (void)unlinkat(dir, name.text, 0);
     return written;
 }
 
@@ -257,9 +253,10 @@ void rescue_tell(const char *path, rescue_listener *listener)
 
     DIR *listings[PLACES] = {0};
     for (unsigned index = 0; index < PLACES; index++) {
-        struct place place;
-        if (!open_place(index, false, &place) && !(listings[index] = fdopendir(place.dir)))
-            (void)close(place.dir);
+        char place[PLACE_BYTES];
+        const int dir = open_place(index, false, place);
+        if (dir >= 0 && !(listings[index] = fdopendir(dir)))
+            (void)close(dir);
         for (const struct dirent *entry; listings[index] && (entry = readdir(listings[index]));) {
             if (strncmp(entry->d_name, prefix.text, strlen(prefix.text)) != 0)
                 continue;
@@ -267,7 +264,7 @@ void rescue_tell(const char *path, rescue_listener *listener)
             for (unsigned earlier = 0; earlier < index; earlier++)
                 told |= listings[earlier] &&
                         !faccessat(dirfd(listings[earlier]), entry->d_name, F_OK, 0);
-            read_note(place.dir, entry->d_name, archive, told ? NULL : listener);
+            read_note(dir, entry->d_name, archive, told ? NULL : listener);
         }
     }
     for (unsigned index = 0; index < PLACES; index++)

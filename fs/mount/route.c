@@ -128,10 +128,12 @@ int route_unmount(const char *path, bool lazy, struct error *error)
     const bool refused = is_refusal(-errno);
     struct error said;
     const int rc = refused ? helper_unmount(path, lazy, &said) : -errno;
+    if (rc == 0)
+        return 0;
     if (rc == -EBUSY)
         return error_set(error, rc, "cannot unmount %s: it is busy", error_quote(path).text);
-    if (!rc || !refused)
-        return rc ? error_system(error, rc, "cannot unmount %s", error_quote(path).text) : 0;
+    if (!refused)
+        return error_system(error, rc, "cannot unmount %s", error_quote(path).text);
     struct error cause;
     (void)diagnosis_helper(rc, &said, &cause);
     return error_set(error, -EPERM, "cannot unmount %s without privilege\n  " HELPER_NAME ": %s",
