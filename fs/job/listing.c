@@ -168,8 +168,8 @@ static const char *const obstacles[UCHAR_MAX + 1] = {
     [OBSTACLE_SOURCE] = "needs bytes of a file that has changed on the disk, or cannot be read",
     [OBSTACLE_OCCUPIED] = "is a directory on the disk, with files that the workspace has never had",
     [OBSTACLE_ALIAS] =
-        "is the same on the disk as a path that is to be removed; if only the case of its "
-        "name has changed, apply by way of a third name",
+        ("is the same on the disk as a path that is to be removed; if only the case of its "
+         "name has changed, apply by way of a third name"),
     [OBSTACLE_NEEDED] =
         "has moved or been copied to a path that is not being applied; apply both at once",
     [OBSTACLE_ACL] = "has an ACL with a user or group that the job cannot see, which would be lost",
