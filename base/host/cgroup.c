@@ -108,7 +108,7 @@ static uint64_t read_memory(const char *directory, bool unified)
     if (unified)
         return read_value(directory, "memory.max", "", 0);
     const uint64_t own = read_value(directory, "memory.limit_in_bytes", "", 0);
-    /* This one covers the ancestors that are out of sight. */
+    /* The hierarchical limit also covers ancestors that no mount shows. */
     const uint64_t inherited =
         read_value(directory, "memory.stat", "hierarchical_memory_limit ", 0);
     return MIN(own, inherited);

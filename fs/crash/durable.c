@@ -5,7 +5,7 @@
 #include "fs/crash/log.h"
 #include "fs/snapshot/plan.h"
 
-/* More threads than this are not in a sync at once, so some announcements have had no sequel. */
+/* This many threads are never in a sync at once, so the limit is reached only by stale entries. */
 #define ANNOUNCEMENTS_MAX 4096
 
 struct announcement {
@@ -243,7 +243,7 @@ static uint64_t commit_end(const struct crash *log, const struct history *histor
     return how == FLUSH_ALL ? history->changed : MAX(resized, history->made + 1);
 }
 
-/* btrfs does not sync such a file, though a crash may bring its name back. */
+/* btrfs does not sync a removed file, though a crash may bring its name back. */
 static bool is_removed_file(const struct inode *inode)
 {
     return !inode_is_dir(inode) && inode_is_removed(inode) && !(inode->flags & INODE_LINKABLE);

@@ -177,7 +177,7 @@ static void add_record(struct crash *log, struct naming *naming)
             record->names.slots[i].before->placed = record->number;
 }
 
-/* Also for a clone or a load that is moved into the tree. What that contains is durable. */
+/* Adds a name. A clone or a load also enters the tree this way, and its contents are durable. */
 static int add(struct crash *log, struct naming *naming, const struct operation *op,
                struct inode *dir, struct name name)
 {

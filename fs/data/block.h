@@ -22,8 +22,7 @@ enum block_form {
     BLOCK_RAW, /* would not compress: readable as it is, but no longer writable */
     BLOCK_PACKED,
     BLOCK_SPILLED,
-    BLOCK_BASE, /* charged to its file, which is about to change it, but not yet read from the base
-                 */
+    BLOCK_BASE, /* charged to a file that is about to change it, but still in the base */
 };
 
 struct block {

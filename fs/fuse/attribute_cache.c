@@ -72,7 +72,7 @@ void attribute_cache_settle_change(const struct request *request, int error)
     case FUSE_COPY_FILE_RANGE:
         break; /* the kernel itself ignores older replies after these, and after a plain write */
     case FUSE_WRITE:
-        /* The thread that began one of these may have gone on to call stat(2). */
+        /* These writes can be asynchronous, so even their own thread may be in stat(2) by now. */
         if (write->write_flags & FUSE_WRITE_CACHE || write->flags & O_DIRECT)
             attribute_cache_settle(request, claimed[0], 0);
         break;

@@ -16,11 +16,11 @@
 #include "fs/data/cost.h"
 #include "fs/fuse/request.h"
 
-/* Starts the thread that sweeps. Even a failed call needs the other two. */
+/* Starts the thread that sweeps. Even a failed call needs mappings_stop() and mappings_free(). */
 int mappings_start(struct session *session);
 /* Context: the workers still run, since a sweep waits for them. */
 void mappings_stop(struct session *session);
-/* Context: they have ended. */
+/* Context: the workers have ended. */
 void mappings_free(struct session *session);
 
 /*

@@ -97,9 +97,9 @@ struct session {
     bool initialised;
     bool sees_callers;   /* see session_caller() */
     bool caches_missing; /* the kernel may cache that a name does not exist */
-    /* It ignores attributes that were overtaken, in the replies to SETATTR and LOOKUP too. */
+    /* The kernel ignores overtaken attributes in the replies to SETATTR and LOOKUP too. */
     bool drops_late_replies;
-    /* It drops a page that was read during an asynchronous direct write. */
+    /* The kernel drops a page that was read during an asynchronous direct write. */
     bool drops_overwritten_pages;
     bool checks_nameless; /* see reconnect.h, as for the next two */
     pthread_mutex_t paths_lock;

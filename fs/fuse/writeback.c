@@ -204,7 +204,7 @@ bool writeback_amend(const struct request *request, struct inode *inode, struct 
 void writeback_note_setattr(const struct request *request, struct inode *inode)
 {
     const struct fuse_setattr_in *const body = (const void *)(request->in + 1);
-    /* The kernel has written every page back before it sends one of these. */
+    /* The kernel has written every page back before it sends a SETATTR of these kinds. */
     const bool is_clean = body->valid & (FATTR_MODE | FATTR_UID | FATTR_GID) ||
                           (body->valid & FATTR_SIZE && !body->size);
     if (!request->session->config.writeback)

@@ -78,7 +78,7 @@ void setid_before_write(fuse_req_t req, struct inode *inode)
     attribute_cache_expire(session, inode);
 }
 
-/* From Linux 6.0 the kernel has done this, and it knows the caller's capabilities. */
+/* From Linux 6.0 the kernel strips the bit itself, and it knows the caller's capabilities. */
 mode_t setid_for_creation(fuse_req_t req, mode_t mode)
 {
     const struct request *const request = request_current();

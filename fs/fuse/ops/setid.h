@@ -11,7 +11,7 @@ bool setid_group_is_unearned(fuse_req_t req, const struct inode *inode);
 /* The CHANGE_DROP_* that a SETATTR asks for, unless its caller has shown no right to them. */
 unsigned setid_drops(fuse_req_t req, struct inode *inode);
 
-/* Drops what that has left: the caller turns out to hold a descriptor that can write. */
+/* Drops the bits that setid_drops() spared, now that a write has shown the caller's right. */
 void setid_before_write(fuse_req_t req, struct inode *inode);
 
 /* The mode for a new inode in the request's directory, without an unearned set-group-id bit. */
