@@ -88,38 +88,25 @@ int rcufs_load(struct rcufs *fs, const char *file)
                        : load_and_tell(fs->fs, fs_root(fs->fs), file);
 }
 
-static int graft_loaded(struct fs *fs, struct inode *top, const struct walk_place *place)
-{
-    struct inode *stage;
-    int rc = stage_wrap(fs, top, name_of(place->name), &stage);
-    if (rc)
-        return rc;
-    const unsigned pass = fs_enter(fs);
-    rc = stage_graft(fs, stage, inode_of(place->dir), name_of(place->name));
-    fs_leave(fs, pass);
-    stage_free(fs, stage);
-    return rc;
-}
-
 static int load_at(struct fs *fs, const char *file, const char *path)
 {
     struct walk_place place;
-    struct inode *top;
     int rc = api_find_vacancy(fs, path, true, &place);
     if (rc)
         return error_system(&last_error, rc, "cannot make %s", error_quote(path).text);
-    bool explained = false;
-    if (!(rc = stage_make_directory(fs, fs->uid, fs->gid, &top))) {
-        explained = (rc = load_and_tell(fs, top, file));
-        if (rc)
-            stage_free(fs, top);
-        else
-            rc = graft_loaded(fs, top, &place);
+    struct inode *top;
+    struct inode *stage;
+    int load_rc = 0; /* the load explains its own failure */
+    if (!(rc = stage_directory(fs, name_of(place.name), fs->uid, fs->gid, &top, &stage))) {
+        if (!(load_rc = load_and_tell(fs, top, file))) {
+            const unsigned pass = fs_enter(fs);
+            rc = stage_graft(fs, stage, inode_of(place.dir), name_of(place.name));
+            fs_leave(fs, pass);
+        }
+        stage_free(fs, stage);
     }
     inode_put(fs, inode_of(place.dir));
-    return rc && !explained
-               ? error_system(&last_error, rc, "cannot make %s", error_quote(path).text)
-               : rc;
+    return rc ? error_system(&last_error, rc, "cannot make %s", error_quote(path).text) : load_rc;
 }
 
 int rcufs_load_at(struct rcufs *fs, const char *file, const char *path)

@@ -25,7 +25,7 @@ struct finding {
     struct array *changes;
     struct array levels;
     struct array path;
-    struct map linked; /* a changed file of the new tree with several names -> its copy, if made */
+    struct map linked; /* the changed files of the new tree that have several names */
 };
 
 static bool is_dir(const struct inode *inode)
@@ -161,24 +161,6 @@ static int walk(struct finding *self, struct inode *from)
         if (!rc)
             rc = visit(self, change);
     }
-    return rc;
-}
-
-/* copies maps a file with several names to its copy. */
-static int copy_once(struct fs *fs, struct map *copies, struct inode *inode,
-                     enum copy_purpose purpose, struct inode **out)
-{
-    if (count_names(inode) < 2)
-        return copy_inode(fs, inode, purpose, out);
-    struct map_slot *const slot = map_at(copies, (uintptr_t)inode);
-    if (!slot)
-        return -ENOMEM;
-    if (slot->pointer) {
-        inode_get(*out = slot->pointer);
-        return copy_add_name(fs, *out, purpose);
-    }
-    const int rc = copy_inode(fs, inode, purpose, out);
-    slot->pointer = rc ? NULL : *out;
     return rc;
 }
 

@@ -6,25 +6,23 @@
 
 #include "fs/core/file.h"
 
-static bool includes(struct xattr *const *list, const struct xattr *wanted)
+bool compare_has_xattr(const struct inode *inode, const struct xattr *wanted)
 {
-    for (; wanted; wanted = wanted->next) {
-        const struct xattr *const found = *xattrs_find(list, wanted->name);
-        if (!found || found->size != wanted->size ||
-            memcmp(xattr_value(found), xattr_value(wanted), found->size) != 0)
-            return false;
-    }
-    return true;
+    const struct xattr *const found = *xattrs_find(&inode->xattrs, wanted->name);
+    return found && found->size == wanted->size &&
+           !memcmp(xattr_value(found), xattr_value(wanted), found->size);
 }
 
 bool compare_metadata(const struct inode *live, const struct inode *saved)
 {
+    for (const struct xattr *xattr = saved->xattrs; xattr; xattr = xattr->next)
+        if (!compare_has_xattr(live, xattr))
+            return false;
     const struct node_attr is = inode_attr(live);
     const struct node_attr was = inode_attr(saved);
     return is.mode == was.mode && is.uid == was.uid && is.gid == was.gid &&
            inode_user_flags(live) == inode_user_flags(saved) &&
-           xattrs_space(live->xattrs) == xattrs_space(saved->xattrs) &&
-           includes(&live->xattrs, saved->xattrs);
+           xattrs_space(live->xattrs) == xattrs_space(saved->xattrs);
 }
 
 bool compare_outline(const struct inode *live, const struct inode *saved)

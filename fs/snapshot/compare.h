@@ -12,6 +12,9 @@ static inline bool compare_is_untouched(const struct inode *live, const struct i
     return live->lineage == saved->lineage && live->generation == saved->generation;
 }
 
+/* Whether inode has an xattr with the name and the value of wanted. */
+bool compare_has_xattr(const struct inode *inode, const struct xattr *wanted);
+
 /* Type, mode, owner, flags and xattrs. */
 bool compare_metadata(const struct inode *live, const struct inode *saved);
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "base/map.h"
 #include "fs/core/export.h"
 #include "fs/core/file.h"
 #include "fs/core/freeze.h"
@@ -69,13 +68,33 @@ int copy_add_name(struct fs *fs, struct inode *copy, enum copy_purpose purpose)
     return 0;
 }
 
+int copy_once(struct fs *fs, struct map *copies, struct inode *from, enum copy_purpose purpose,
+              struct inode **out)
+{
+    if (inode_is_dir(from) || inode_attr(from).nlink < 2)
+        return copy_inode(fs, from, purpose, out);
+    struct map_slot *const slot = map_at(copies, (uintptr_t)from);
+    if (!slot)
+        return -ENOMEM;
+    if (!slot->pointer) {
+        const int rc = copy_inode(fs, from, purpose, out);
+        slot->pointer = rc ? NULL : *out;
+        return rc;
+    }
+
+    const int rc = copy_add_name(fs, slot->pointer, purpose);
+    if (!rc)
+        inode_get(*out = slot->pointer);
+    return rc;
+}
+
 struct copying {
     struct fs *fs;
     enum copy_purpose purpose;
     bool salvaging;
     struct actor *actor;
     struct subtree subtree;
-    struct map linked; /* a file with several names -> its copy */
+    struct map linked; /* for copy_once() */
 };
 
 static int copy_as_actor(struct copying *copying, struct inode *from, struct inode **out)
@@ -85,31 +104,9 @@ static int copy_as_actor(struct copying *copying, struct inode *from, struct ino
         rc = -EDAMAGED;
     if (rc && copying->actor)
         (void)subtree_path(&copying->subtree, &copying->actor->where);
-    if (!rc && !(rc = copy_inode(copying->fs, from, copying->purpose, out)) &&
+    if (!rc && !(rc = copy_once(copying->fs, &copying->linked, from, copying->purpose, out)) &&
         copying->purpose == COPY_CLONE)
         actor_adopt(copying->actor, copying->fs, *out);
-    return rc;
-}
-
-/* Returns a reference to the copy of from, made now or for an earlier name. */
-static int copy_or_link(struct copying *copying, struct inode *from, struct inode **out)
-{
-    freeze_inode(copying->fs, from);
-    if (inode_is_dir(from) || inode_attr(from).nlink == 1)
-        return copy_as_actor(copying, from, out);
-
-    struct map_slot *const slot = map_at(&copying->linked, from->node.ino);
-    if (!slot)
-        return -ENOMEM;
-    if (!slot->pointer) {
-        const int rc = copy_as_actor(copying, from, out);
-        slot->pointer = rc ? NULL : *out;
-        return rc;
-    }
-
-    const int rc = copy_add_name(copying->fs, slot->pointer, copying->purpose);
-    if (!rc)
-        inode_get(*out = slot->pointer);
     return rc;
 }
 
@@ -124,7 +121,8 @@ static int copy_entry(struct copying *copying, const struct dentry *from, struct
     struct tree *const tree = &copying->fs->tree;
     struct dentry *const entry = dcache_entry_new(tree, dentry_name(from));
     struct inode *copy;
-    const int rc = entry ? copy_or_link(copying, inode_of(dentry_node(from)), &copy) : -ENOMEM;
+    freeze_inode(copying->fs, inode_of(dentry_node(from)));
+    const int rc = entry ? copy_as_actor(copying, inode_of(dentry_node(from)), &copy) : -ENOMEM;
     if (rc) {
         dcache_entry_discard(tree, entry);
         return rc;

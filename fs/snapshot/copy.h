@@ -20,6 +20,13 @@ int copy_inode(struct fs *fs, struct inode *from, enum copy_purpose purpose, str
 int copy_add_name(struct fs *fs, struct inode *copy, enum copy_purpose purpose);
 
 /*
+ * As copy_inode(), but the names of one file share one copy. copies starts empty, and maps each
+ * file that has several names to its copy. *out gets a reference.
+ */
+int copy_once(struct fs *fs, struct map *copies, struct inode *from, enum copy_purpose purpose,
+              struct inode **out);
+
+/*
  * Freezes top's tree. The copy is reachable only through *out; a directory is its own parent.
  * Fails at the first inode that actor may not copy, and with -EDAMAGED at a file that has lost
  * data. Either sets the actor's where. A clone is the actor's own.

@@ -18,12 +18,8 @@ static int make_directory(struct fs *fs, uid_t uid, gid_t gid, uint64_t overdraf
     return rc;
 }
 
-int stage_make_directory(struct fs *fs, uid_t uid, gid_t gid, struct inode **out)
-{
-    return make_directory(fs, uid, gid, 0, out);
-}
-
-int stage_wrap(struct fs *fs, struct inode *inode, struct name name, struct inode **stage)
+/* Takes over inode, a private tree's top, and gives it that name in a new stage. */
+static int wrap(struct fs *fs, struct inode *inode, struct name name, struct inode **stage)
 {
     int rc = make_directory(fs, 0, 0, COUNTER_FORCE, stage);
     if (!rc) {
@@ -41,6 +37,13 @@ int stage_wrap(struct fs *fs, struct inode *inode, struct name name, struct inod
     return rc;
 }
 
+int stage_directory(struct fs *fs, struct name name, uid_t uid, gid_t gid, struct inode **dir,
+                    struct inode **stage)
+{
+    const int rc = make_directory(fs, uid, gid, 0, dir);
+    return rc ? rc : wrap(fs, *dir, name, stage);
+}
+
 int stage_clone(struct fs *fs, struct inode *source, struct name name, struct actor *actor,
                 struct inode **stage)
 {
@@ -48,7 +51,7 @@ int stage_clone(struct fs *fs, struct inode *source, struct name name, struct ac
         return inode_is_dir(source) ? copy_tree(fs, source, COPY_CLONE, actor, stage) : -ENOTDIR;
     struct inode *copy;
     const int rc = copy_tree(fs, source, COPY_CLONE, actor, &copy);
-    return rc ? rc : stage_wrap(fs, copy, name, stage);
+    return rc ? rc : wrap(fs, copy, name, stage);
 }
 
 int stage_graft(struct fs *fs, struct inode *stage, struct inode *dir, struct name name)

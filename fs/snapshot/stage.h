@@ -8,11 +8,9 @@
 #include "fs/core/fs.h"
 #include "fs/snapshot/actor.h"
 
-/* Takes over inode, a private tree's top, and gives it that name in a new stage. */
-int stage_wrap(struct fs *fs, struct inode *inode, struct name name, struct inode **stage);
-
-/* An empty directory that is its own parent, to be filled and wrapped. */
-int stage_make_directory(struct fs *fs, uid_t uid, gid_t gid, struct inode **out);
+/* Stages an empty directory under that name, for a load to fill. *dir is borrowed. */
+int stage_directory(struct fs *fs, struct name name, uid_t uid, gid_t gid, struct inode **dir,
+                    struct inode **stage);
 
 /*
  * Context: a freeze. Stages a copy of source under that name or, if the name is empty, copies of

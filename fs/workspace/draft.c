@@ -11,7 +11,7 @@
 
 #include "base/text.h"
 #include "fs/core/file.h"
-#include "fs/core/inode_impl.h"
+#include "fs/snapshot/compare.h"
 
 #define DISPOSABLE ".rcufs-draft-"
 #define HASH_DIGITS 16
@@ -60,13 +60,6 @@ static int set_owner(int fd, const char *name, struct owner owner, mode_t *mode)
     return 0;
 }
 
-static bool has_xattr(const struct inode *inode, const struct xattr *wanted)
-{
-    const struct xattr *const found = inode ? *xattrs_find(&inode->xattrs, wanted->name) : NULL;
-    return found && found->size == wanted->size &&
-           !memcmp(xattr_value(found), xattr_value(wanted), found->size);
-}
-
 /*
  * Removes the xattr if value is NULL. Only a file that its owner may write takes user xattrs, so
  * the mode may be left changed. As with cp -a, a disk without xattrs gets none.
@@ -94,7 +87,8 @@ static int set_xattrs(int fd, const struct inode *inode, const struct inode *for
         if (!*xattrs_find(&inode->xattrs, old->name) && !(rc = write_xattr(fd, old->name, NULL)))
             count++;
     for (const struct xattr *next = inode->xattrs; next && !rc; next = next->next)
-        if (!has_xattr(former, next) && !(rc = write_xattr(fd, next->name, next)))
+        if (!(former && compare_has_xattr(former, next)) &&
+            !(rc = write_xattr(fd, next->name, next)))
             count++;
     return rc ? rc : count;
 }

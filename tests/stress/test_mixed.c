@@ -279,7 +279,7 @@ static int do_freeze(struct player *actor)
 {
     struct inode *root;
     uint64_t changes;
-    const int rc = frozen_take(actor->fs, fs_root(actor->fs), NULL, &root, &changes);
+    const int rc = frozen_take(actor->fs, fs_root(actor->fs), NULL, false, &root, &changes);
     if (!rc)
         frozen_drop(actor->fs, root);
     return rc;

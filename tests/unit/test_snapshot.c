@@ -67,7 +67,7 @@ static void a_save_in_progress_takes_no_inodes(void)
     struct rcufs *const rig = sample((struct rig_config){.nr_inodes = SAMPLE_INODES + 1});
     struct inode *root;
     uint64_t changes;
-    assert_ok(frozen_take(rig->fs, fs_root(rig->fs), NULL, &root, &changes));
+    assert_ok(frozen_take(rig->fs, fs_root(rig->fs), NULL, false, &root, &changes));
     assert_ok(rcufs_mkdir(rig, "new", 0755));
     g_assert_cmpuint(fs_change_count(rig->fs), >, changes);
     frozen_drop(rig->fs, root);

@@ -213,8 +213,7 @@ int save_stream(struct save *save, struct error *error)
     int rc =
         output_open(&self->pax.output, save->fd, save->sink, save->compression, &self->progress);
     if (!rc)
-        rc = (save->unchecked ? frozen_salvage : frozen_take)(fs, save->top, actor, &root,
-                                                              &save->change_count);
+        rc = frozen_take(fs, save->top, actor, save->unchecked, &root, &save->change_count);
     int unfit = 0;
     if (!rc) {
         if (!save->unchecked)

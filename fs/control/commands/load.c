@@ -101,14 +101,13 @@ int control_do_load(struct call *call)
         rc = mailbox_send(&call->mailbox, PACKET_FEED, NULL, NULL, 0);
     struct inode *top;
     struct inode *stage;
-    if (!rc && !(rc = stage_make_directory(fs, call->actor.uid, call->actor.gid, &top))) {
+    if (!rc && !(rc = stage_directory(fs, name_of(call->destination.name), call->actor.uid,
+                                      call->actor.gid, &top, &stage))) {
         observer_mute();
         rc = fill(call, top);
         observer_unmute();
         if (rc)
-            stage_free(fs, top);
-        else
-            rc = stage_wrap(fs, top, name_of(call->destination.name), &stage);
+            stage_free(fs, stage);
     }
     if (rc == -ENOSPC)
         fs_note_refusal(fs);
