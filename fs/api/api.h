@@ -1,4 +1,9 @@
-/* What the library's files share. */
+/*
+ * What the library's files share.
+ *
+ * A change to a mounted filesystem gets -EBUSY, since the kernel's caches would go stale. Each such
+ * call reads fs->mounted inside fs_enter() or a freeze, so that no mount can begin meanwhile.
+ */
 #pragma once
 
 #include <errno.h>
@@ -21,16 +26,6 @@ struct rcufs {
     char mountpoint[PATH_MAX]; /* resolved before mounting: this process must not touch the mount */
     struct options options;
 };
-
-/* fs_enter(), unless the filesystem is mounted: the kernel's caches would go stale. */
-static inline int api_enter(struct fs *fs, unsigned *pass)
-{
-    *pass = fs_enter(fs);
-    if (!atomic_load_explicit(&fs->mounted, memory_order_relaxed))
-        return 0;
-    fs_leave(fs, *pass);
-    return -EBUSY;
-}
 
 static inline int api_find(struct fs *fs, const char *path, enum walk_follow follow,
                            struct inode **out)

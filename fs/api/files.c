@@ -78,13 +78,11 @@ int rcufs_open(struct rcufs *fs, const char *path, int flags, mode_t mode, struc
     *file = (struct rcufs_file){.fs = fs->fs, .access = flags & O_ACCMODE};
 
     const bool changes = flags & (O_CREAT | O_TRUNC);
-    unsigned pass = 0;
-    int rc = changes ? api_enter(fs->fs, &pass) : 0;
-    if (!rc) {
-        rc = open_inode(fs->fs, path, flags, mode, &file->inode);
-        if (changes)
-            fs_leave(fs->fs, pass);
-    }
+    const unsigned pass = changes ? fs_enter(fs->fs) : 0;
+    const int rc =
+        changes && fs->fs->mounted ? -EBUSY : open_inode(fs->fs, path, flags, mode, &file->inode);
+    if (changes)
+        fs_leave(fs->fs, pass);
     if (rc)
         pool_free(pool, file, sizeof *file);
     else
@@ -118,15 +116,13 @@ ssize_t rcufs_pwrite(struct rcufs_file *file, const void *bytes, size_t length, 
         return -EBADF;
     if (offset < 0 || length > SSIZE_MAX)
         return -EINVAL;
-    unsigned pass;
-    int rc = api_enter(file->fs, &pass);
-    if (rc)
-        return rc;
 
     struct progress progress = {0};
-    do
-        rc = file_write(file->fs, file->inode, bytes, length, (uint64_t)offset, &progress);
-    while (rc == -EWOULDWAIT && !(rc = file_wait(file->fs, &progress)));
+    const unsigned pass = fs_enter(file->fs);
+    int rc = file->fs->mounted ? -EBUSY : 0;
+    while (!rc && (rc = file_write(file->fs, file->inode, bytes, length, (uint64_t)offset,
+                                   &progress)) == -EWOULDWAIT)
+        rc = file_wait(file->fs, &progress);
     fs_leave(file->fs, pass);
     return progress.done ? (ssize_t)progress.done : rc;
 }

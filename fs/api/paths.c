@@ -52,14 +52,11 @@ int api_find_vacancy(struct fs *fs, const char *path, bool directory, struct wal
 /* Creates what at path. If what is NULL, makes path a hard link to from instead. */
 static int add_name(struct fs *fs, const char *path, const struct creation *what, const char *from)
 {
-    unsigned pass;
-    int rc = api_enter(fs, &pass);
-    if (rc)
-        return rc;
-
     struct inode *inode = NULL;
     struct walk_place place;
-    if (!what)
+    const unsigned pass = fs_enter(fs);
+    int rc = fs->mounted ? -EBUSY : 0;
+    if (!rc && !what)
         rc = api_find(fs, from, WALK_NOFOLLOW, &inode);
     if (!rc && !(rc = api_find_vacancy(fs, path, what && S_ISDIR(what->mode), &place))) {
         struct inode *const dir = inode_of(place.dir);
@@ -112,13 +109,10 @@ static int rmdir_place(struct fs *fs, const struct walk_place *place)
 static int remove_path(struct fs *fs, const char *path,
                        int (*remove)(struct fs *fs, const struct walk_place *place))
 {
-    unsigned pass;
-    int rc = api_enter(fs, &pass);
-    if (rc)
-        return rc;
-
     struct walk_place place;
-    if (!(rc = walk_parent(&fs->tree, path, WALK_NOFOLLOW, &place))) {
+    const unsigned pass = fs_enter(fs);
+    int rc = fs->mounted ? -EBUSY : walk_parent(&fs->tree, path, WALK_NOFOLLOW, &place);
+    if (!rc) {
         rc = remove(fs, &place);
         node_put(&fs->tree, place.dir);
     }
@@ -151,14 +145,11 @@ static int rename_places(struct fs *fs, const struct walk_place *from, const str
 int rcufs_rename(struct rcufs *fs, const char *from, const char *to)
 {
     struct tree *const tree = &fs->fs->tree;
-    unsigned pass;
-    int rc = api_enter(fs->fs, &pass);
-    if (rc)
-        return rc;
-
     struct walk_place source;
     struct walk_place target;
-    if (!(rc = walk_parent(tree, from, WALK_NOFOLLOW, &source))) {
+    const unsigned pass = fs_enter(fs->fs);
+    int rc = fs->fs->mounted ? -EBUSY : walk_parent(tree, from, WALK_NOFOLLOW, &source);
+    if (!rc) {
         if (!(rc = walk_parent(tree, to, WALK_NOFOLLOW, &target))) {
             rc = rename_places(fs->fs, &source, &target);
             node_put(tree, target.dir);
@@ -187,13 +178,10 @@ ssize_t rcufs_readlink(struct rcufs *fs, const char *path, char *buffer, size_t 
 /* The walk is inside fs_enter(), so that a rollback cannot replace the file in between. */
 static int change_path(struct fs *fs, const char *path, const struct inode_change *change)
 {
-    unsigned pass;
-    int rc = api_enter(fs, &pass);
-    if (rc)
-        return rc;
-
     struct inode *inode;
-    if (!(rc = api_find(fs, path, WALK_FOLLOW, &inode))) {
+    const unsigned pass = fs_enter(fs);
+    int rc = fs->mounted ? -EBUSY : api_find(fs, path, WALK_FOLLOW, &inode);
+    if (!rc) {
         rc = change->fields ? inode_change_waiting(fs, inode, change) : 0;
         inode_put(fs, inode);
     }

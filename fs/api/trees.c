@@ -120,23 +120,6 @@ enum verb {
     VERB_DIFF,
 };
 
-static int act(struct fs *fs, struct snapshot_key key, enum verb verb, struct array *texts)
-{
-    switch (verb) {
-    case VERB_TAKE:
-    case VERB_REPLACE:
-        return snapshot_take(fs, key, verb == VERB_REPLACE);
-    case VERB_DELETE:
-        return snapshot_delete(fs, key);
-    case VERB_ROLL_BACK:
-        return snapshot_rollback(fs, key, NULL);
-    case VERB_LIST:
-        return snapshot_list(fs, key, texts);
-    default:
-        return snapshot_diff(fs, key, texts);
-    }
-}
-
 static int act_at(struct rcufs *fs, const char *dir, const char *name, enum verb verb,
                   struct array *texts)
 {
@@ -144,7 +127,16 @@ static int act_at(struct rcufs *fs, const char *dir, const char *name, enum verb
     int rc = api_find(fs->fs, dir, WALK_FOLLOW, &key.dir);
     if (rc)
         return rc;
-    rc = inode_is_dir(key.dir) ? act(fs->fs, key, verb, texts) : -ENOTDIR;
+    if (!inode_is_dir(key.dir))
+        rc = -ENOTDIR;
+    else if (verb == VERB_TAKE || verb == VERB_REPLACE)
+        rc = snapshot_take(fs->fs, key, verb == VERB_REPLACE);
+    else if (verb == VERB_DELETE)
+        rc = snapshot_delete(fs->fs, key);
+    else if (verb == VERB_ROLL_BACK)
+        rc = snapshot_rollback(fs->fs, key, NULL);
+    else
+        rc = (verb == VERB_LIST ? snapshot_list : snapshot_diff)(fs->fs, key, texts);
     inode_put(fs->fs, key.dir);
     return rc;
 }
