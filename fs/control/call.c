@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "base/thread.h"
+#include "fs/core/known.h"
 #include "fs/crash/crash.h"
 #include "fs/fuse/notifier.h"
 
@@ -47,21 +48,18 @@ int call_write(void *context, const void *bytes, size_t length)
     return length ? mailbox_send(&call->mailbox, PACKET_OUTPUT, NULL, bytes, length) : 0;
 }
 
-int call_read_scope(struct call *call, struct scope *out)
+int call_read_scope(struct call *call)
 {
     const uint64_t size = call->numbers[1];
     if (size > SCOPE_BYTES_MAX)
         return error_set(&call->error, -E2BIG, "the paths are over 1 MiB long in all");
-    int rc = 0;
-    if (size) {
-        char *const paths = array_grow(&call->scope, 1, size);
-        call_end_turn(call);
-        rc = paths ? mailbox_send(&call->mailbox, PACKET_FEED, NULL, NULL, 0) : -ENOMEM;
-        if (!rc && !(rc = call_read(call, paths, size)) && paths[size - 1])
-            rc = -EPROTO;
-    }
-    if (out)
-        *out = call_key(call).scope;
+    if (!size)
+        return 0;
+    char *const paths = array_grow(&call->scope, 1, size);
+    call_end_turn(call);
+    int rc = paths ? mailbox_send(&call->mailbox, PACKET_FEED, NULL, NULL, 0) : -ENOMEM;
+    if (!rc && !(rc = call_read(call, paths, size)) && paths[size - 1])
+        rc = -EPROTO;
     return rc;
 }
 
@@ -101,6 +99,11 @@ static int note_pages(void *context, struct inode *inode)
 {
     struct call *const call = context;
     return invalidation_add_inode(&call->invalidations, inode, true);
+}
+
+int call_drop_pages(struct call *call, const struct invalidator *invalidator)
+{
+    return known_visit_files(call->session->fs, invalidator->stale_pages, invalidator->context);
 }
 
 static void note_rollback(void *context, const struct plan *plan)

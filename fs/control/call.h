@@ -5,8 +5,9 @@
 #include "base/rwlock.h"
 #include "fs/archive/save/target.h"
 #include "fs/control/caller.h"
-#include "fs/control/mailbox.h"
+#include "fs/control/crash_protocol.h"
 #include "fs/control/quota.h"
+#include "fs/control/watch_protocol.h"
 #include "fs/snapshot/snapshot.h"
 
 /* What the calls to one mount share. */
@@ -29,6 +30,9 @@ struct call {
         char name[2048]; /* NUL-terminated */
         char body[2048];
         struct control_destination destination;
+        struct crash_call crash;
+        struct fault_call fault;
+        struct watch_call watch;
     };
     size_t body_size;
 
@@ -76,15 +80,17 @@ void call_end_turn(struct call *call);
 int call_read(void *context, void *bytes, size_t length);
 int call_write(void *context, const void *bytes, size_t length);
 
-/* Has the client send numbers[1] bytes of paths, which call_key() then includes. out may be NULL.
- */
-int call_read_scope(struct call *call, struct scope *out);
+/* Has the client send numbers[1] bytes of paths, which call_key() then includes. */
+int call_read_scope(struct call *call);
 
 /* Waits for the client's PACKET_DONE, and returns its code. */
 int call_await_done(struct call *call, uint64_t deadline);
 
 /* Makes a change behind the kernel's back, and has the kernel told what is stale. */
 int call_publish(struct call *call, int (*change)(struct call *, const struct invalidator *));
+
+/* A change for call_publish(): the kernel writes back every file's dirty pages, and drops all. */
+int call_drop_pages(struct call *call, const struct invalidator *invalidator);
 
 /* Sends a list, and then a packet that says what to do with it. */
 int call_ask_for(struct call *call, enum packet_type type, const struct array *list);

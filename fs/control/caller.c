@@ -97,11 +97,6 @@ static bool lies_in(struct fs *fs, const struct inode *top, const struct inode *
     return dcache_child_towards(inode_node(root), inode_node(top));
 }
 
-static bool can_expire(const struct view *view)
-{
-    return view->session->kernel_flags & INIT_HAS_EXPIRE_ONLY;
-}
-
 /*
  * Queues an invalidation whose only purpose is to wait for the kernel's lock of dir.
  *
@@ -111,7 +106,7 @@ static bool can_expire(const struct view *view)
  */
 static int add_wait(struct view *view, struct inode *dir, struct name name)
 {
-    if (can_expire(view))
+    if (view->session->kernel_flags & INIT_HAS_EXPIRE_ONLY)
         return map_at(&view->awaited, (uintptr_t)dir)
                    ? invalidation_add_expiry(&view->waits, dir, name)
                    : -ENOMEM;

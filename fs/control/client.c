@@ -80,7 +80,7 @@ static int greet(struct control *control, int nofollow, struct error *error)
     return 0;
 }
 
-static int open_with(const char *path, int nofollow, struct control **out, struct error *error)
+int control_open_with(const char *path, int nofollow, struct control **out, struct error *error)
 {
     struct control *const control = g_new(struct control, 1);
     *control = (struct control){.fd = -1, .path = g_strdup(path)};
@@ -94,20 +94,14 @@ static int open_with(const char *path, int nofollow, struct control **out, struc
 
 int control_open(const char *path, struct control **out, struct error *error)
 {
-    return open_with(path, 0, out, error);
-}
-
-int control_open_nofollow(const char *path, struct control **out, struct error *error)
-{
-    return open_with(path, O_NOFOLLOW, out, error);
+    return control_open_with(path, 0, out, error);
 }
 
 void control_close(struct control *control)
 {
     if (!control)
         return;
-    if (control->fd >= 0)
-        close(control->fd);
+    fd_close(&control->fd);
     g_free(control->entry);
     g_free(control->path);
     g_free(control);
@@ -182,12 +176,11 @@ static int feed(struct dialogue *self, struct error *error)
 static void visit_paths(const struct dialogue *self, path_visitor *visit)
 {
     const struct control *const control = self->control;
+    AUTO(fd_close)
     int top = openat(control->fd, control->entry ? control->entry : ".",
                      O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (top >= 0) {
+    if (top >= 0)
         (void)path_list_each(self->list->str, self->list->len, visit, &top);
-        close(top);
-    }
 }
 
 /*

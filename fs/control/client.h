@@ -28,8 +28,8 @@ struct control {
  */
 int control_open(const char *path, struct control **out, struct error *error);
 
-/* As control_open(), but does not follow a symlink at the end of path. */
-int control_open_nofollow(const char *path, struct control **out, struct error *error);
+/* As control_open(). nofollow is 0, or O_NOFOLLOW to stop at a symlink at the end of path. */
+int control_open_with(const char *path, int nofollow, struct control **out, struct error *error);
 
 /* control may be NULL. */
 void control_close(struct control *control);
@@ -60,8 +60,7 @@ struct control_request {
     const struct meter *meter;
     control_feeder *feed;
     void *feed_context;
-    const int
-        *destination; /* the directory in which the client makes a clone's or load's entries */
+    const int *destination; /* the directory that gets a clone's or a load's entries */
 
     /* The output goes to at most one of these. */
     const struct sink *sink; /* as it arrives */

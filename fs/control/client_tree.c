@@ -105,8 +105,7 @@ static int check_destination(int dir, const char *name, dev_t device,
 }
 
 static int ask_to_graft(struct control *control, struct control_request request, const char *parent,
-                        const char *name, struct control_destination *destination,
-                        struct error *error)
+                        const char *name, const char *source, struct error *error)
 {
     static const struct meaning meanings[] = {
         {-EEXIST, "the destination exists already"},
@@ -116,10 +115,12 @@ static int ask_to_graft(struct control *control, struct control_request request,
         {-EBUSY, MOUNTED},
         {0},
     };
+    struct control_destination destination = {0};
+    (void)g_strlcpy(destination.source, source, sizeof destination.source);
     AUTO(fd_close) const int dir = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    const int rc = dir < 0 ? -errno : check_destination(dir, name, control->device, destination);
-    request.body = destination;
-    request.size = sizeof *destination;
+    const int rc = dir < 0 ? -errno : check_destination(dir, name, control->device, &destination);
+    request.body = &destination;
+    request.size = sizeof destination;
     request.destination = &dir;
     request.meanings = meanings;
     return rc ? control_explain(&request, rc, dir < 0 ? parent : "", error)
@@ -144,7 +145,7 @@ int control_clone(const char *source, const char *snapshot, const char *destinat
     if (!into && !snapshot && !S_ISDIR(found.st_mode) && g_str_has_suffix(destination, "/"))
         return error_set(error, -ENOTDIR, "cannot %s: only a directory's name may end in a slash",
                          doing);
-    int rc = (into || snapshot ? control_open : control_open_nofollow)(source, &control, error);
+    int rc = control_open_with(source, into || snapshot ? 0 : O_NOFOLLOW, &control, error);
     if (rc == -ENOTTY && !control_open(into ? destination : parent, &control, NULL)) {
         control_close(control);
         const bool loads = S_ISDIR(found.st_mode) && !into;
@@ -159,10 +160,8 @@ int control_clone(const char *source, const char *snapshot, const char *destinat
     }
     if (rc)
         return rc;
-    struct control_destination place = {0};
-    (void)g_strlcpy(place.source, snapshot ? snapshot : "", sizeof place.source);
-    rc = ask_to_graft(control, request, into ? destination : parent, into ? "" : name, &place,
-                      error);
+    rc = ask_to_graft(control, request, into ? destination : parent, into ? "" : name,
+                      snapshot ? snapshot : "", error);
     control_close(control);
     return rc;
 }
@@ -197,9 +196,7 @@ int control_load(const char *source, const char *destination, control_feeder *fe
     identity_close(&identity);
     if ((rc = control_open(parent, &control, error)))
         return rc;
-    struct control_destination place = {0};
-    (void)g_strlcpy(place.source, source, sizeof place.source);
-    rc = ask_to_graft(control, request, parent, name, &place, error);
+    rc = ask_to_graft(control, request, parent, name, source, error);
     control_close(control);
     return rc;
 }
@@ -237,7 +234,7 @@ int control_remove(const char *path, struct error *error)
     /* Without the slashes after it, so that a symlink is never followed. */
     g_autofree char *trimmed = g_build_filename(parent, name, NULL);
     struct control *control;
-    int rc = control_open_nofollow(trimmed, &control, error);
+    int rc = control_open_with(trimmed, O_NOFOLLOW, &control, error);
     if (rc)
         return rc == -ENOENT || rc == -ENOTDIR ? 0 : rc;
     rc = remove_entry(control, trimmed, doing, error);

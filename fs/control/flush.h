@@ -8,6 +8,5 @@
 
 #include "fs/control/call.h"
 
-/* Context: no lock held, since this waits for the client. Returns even if pages keep being dirtied.
- */
+/* Context: no lock held, since this waits for the client. It ends even under steady writes. */
 int flush_mappings(struct call *call);

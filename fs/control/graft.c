@@ -46,16 +46,6 @@ int graft_aim(struct call *call, mode_t type)
     return await_probe(call, type);
 }
 
-/* The group that the copies inherit is only the client's claim, so compare it with the directory.
- */
-static int check_group(const struct control_destination *destination, const struct stat *place)
-{
-    return destination->inherits_group &&
-                   (!(place->st_mode & S_ISGID) || place->st_gid != destination->gid)
-               ? -EPERM
-               : 0;
-}
-
 int graft_take_entry(struct call *call, struct inode *dir, const char *name, mode_t type,
                      struct inode **out)
 {
@@ -66,7 +56,9 @@ int graft_take_entry(struct call *call, struct inode *dir, const char *name, mod
     inode_stat(dir, &place);
     if (place.st_ino != call->destination.ino)
         return -ENODATA;
-    int rc = check_group(&call->destination, &place);
+    /* The group that the copies have inherited is only the client's claim, so check it. */
+    const bool has_group = place.st_mode & S_ISGID && place.st_gid == call->destination.gid;
+    int rc = call->destination.inherits_group && !has_group ? -EPERM : 0;
     if (!strcmp(name, call->probe)) {
         if (!rc)
             *call->probe = '\0';

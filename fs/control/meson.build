@@ -21,6 +21,5 @@ engine_sources += files(
   'commands/save.c',
   'commands/snapshot.c',
   'commands/stats.c',
-  'commands/table.c',
   'commands/watch.c',
 )

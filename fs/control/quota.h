@@ -20,11 +20,6 @@ struct quota {
     struct quota_share *shares;
 };
 
-#define QUOTA_INITIALIZER                                                                          \
-    {                                                                                              \
-        PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL                                  \
-    }
-
 /* One call's part of the quota. Initialise the first four fields, and zero the rest. */
 struct quota_share {
     struct quota *quota;

@@ -25,6 +25,14 @@ static_assert(CONTROL_IOCTL_TYPE == SESSION_IOCTL_TYPE &&
                   CONTROL_REQUEST_TYPES == SESSION_REQUEST_TYPES,
               "the session routes and counts requests as the wire format says");
 
+static const struct control_command {
+    call_command *run;
+    unsigned needs;
+} commands[] = {
+#define COMMAND(name, run, needs) [COMMAND_##name] = {run, needs},
+#include "fs/control/commands/table.def"
+};
+
 enum task_state {
     TASK_NEW,
     TASK_RUNNING,
@@ -235,7 +243,7 @@ static int check_command(const struct session *session, const struct fuse_in_hea
                          bool limited)
 {
     const size_t entry_size = strnlen(in->bytes, in->length) + 1;
-    if (!command)
+    if (!command || !command->run)
         return -EOPNOTSUPP;
     if (entry_size > in->length || entry_size > NAME_LENGTH_MAX + 1 ||
         in->length - entry_size >= sizeof(((struct call *)NULL)->body))
@@ -252,7 +260,8 @@ static int begin_task(struct server *server, const struct fuse_in_header *from,
                       const struct packet *in, uint64_t *number)
 {
     struct session *const session = server->session;
-    const struct control_command *const command = control_command_for(in->type);
+    const struct control_command *const command =
+        in->type < sizeof commands / sizeof *commands ? &commands[in->type] : NULL;
     const bool limited = from->uid && from->uid != session->owner;
     const int rc = check_command(session, from, command, in, limited);
     if (rc || server->stopping)
@@ -402,7 +411,8 @@ int server_start(struct session *session, struct target *save, dev_t device, str
         .session = session,
         .device = device,
         .pid_namespace = host_pid_namespace(),
-        .daemon = {PTHREAD_MUTEX_INITIALIZER, .save = save, .quota = QUOTA_INITIALIZER},
+        .daemon = {PTHREAD_MUTEX_INITIALIZER, .save = save,
+                   .quota = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL}},
         .changed = PTHREAD_COND_INITIALIZER};
     session->control = (struct session_control){server, answer_ioctl, 0, take_write_check, graft};
     const int rc = thread_start(&server->thread, "rcufs-control", manage, server);

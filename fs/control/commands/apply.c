@@ -3,9 +3,9 @@
 #include "fs/workspace/salvage.h"
 #include "fs/workspace/workspace.h"
 
-static int begin(struct call *call, struct scope *scope)
+static int begin(struct call *call)
 {
-    return call->session->fs->base ? call_read_scope(call, scope) : -ENOMEDIUM;
+    return call->session->fs->base ? call_read_scope(call) : -ENOMEDIUM;
 }
 
 static bool goes_on(void *context, uint64_t done, uint64_t total)
@@ -22,7 +22,8 @@ int control_do_apply(struct call *call)
         .force = call->numbers[0] & APPLY_FORCE,
         .meter = &(struct meter){goes_on, call},
     };
-    int rc = begin(call, &application.scope);
+    int rc = begin(call);
+    application.scope = call_key(call).scope;
     if (!rc && !(rc = workspace_apply(call->session->fs, &application, &call->error)))
         rc = call_write(call, application.report.coded.bytes, application.report.coded.count);
     path_list_free(&application.report);
@@ -32,7 +33,6 @@ int control_do_apply(struct call *call)
 int control_do_salvage(struct call *call)
 {
     struct save save = {.fs = call->session->fs, .sink = &(struct sink){call_write, call}};
-    struct scope scope;
-    const int rc = begin(call, &scope);
-    return rc ? rc : salvage_changes(&save, scope, &call->error);
+    const int rc = begin(call);
+    return rc ? rc : salvage_changes(&save, call_key(call).scope, &call->error);
 }

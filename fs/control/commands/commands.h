@@ -19,15 +19,9 @@ enum {
     NEEDS_TURN = 1 << 7,      /* it runs in a turn: see quota.h */
     NEEDS_STREAM = 1 << 8,    /* it carries an archive */
     NEEDS_DELEGATE = 1 << 9,  /* as NEEDS_OWNER, or under delegate the root directory's owner */
+    READS_TREE = NEEDS_ACTOR | NEEDS_DIRECTORY | NEEDS_FLUSH,
+    CHANGES_TREE = READS_TREE | NEEDS_WRITABLE,
 };
-
-struct control_command {
-    call_command *run;
-    unsigned needs;
-};
-
-/* NULL if that is no command. */
-const struct control_command *control_command_for(uint32_t type);
 
 /* For the daemon's own last report. Leaves snapshot_space at 0. */
 void control_measure(struct session *session, struct control_stats *out);

@@ -1,31 +1,16 @@
 #include <errno.h>
 
 #include "fs/control/commands/commands.h"
-#include "fs/control/crash_protocol.h"
-#include "fs/core/known.h"
 #include "fs/crash/crash.h"
 #include "fs/crash/trace.h"
 #include "fs/fuse/drain.h"
-
-static struct crash_call body_of(const struct call *call)
-{
-    struct crash_call body;
-    memcpy(&body, call->body, sizeof body);
-    return body;
-}
-
-/* Invalidates every file's pages, which makes the kernel write the dirty ones back first. */
-static int launder(struct call *call, const struct invalidator *invalidator)
-{
-    return known_visit_files(call->session->fs, invalidator->stale_pages, invalidator->context);
-}
 
 static int sync_all(struct call *call)
 {
     if (call->session->faults.unpowered)
         return error_set(&call->error, -EIO,
                          "a fault rule has cut the power; `rcufs crash` restores it");
-    const int rc = call_publish(call, launder);
+    const int rc = call_publish(call, call_drop_pages);
     if (!rc) {
         drain_wait(call->session);
         crash_sync(call->session->crash);
@@ -35,8 +20,8 @@ static int sync_all(struct call *call)
 
 static int cut(struct call *call, const struct invalidator *invalidator)
 {
-    const struct crash_call body = body_of(call);
-    const int rc = crash_cut(call->session->crash, body.seeded ? &body.seed : NULL, invalidator);
+    const int rc =
+        crash_cut(call->session->crash, call->crash.seeded ? &call->crash.seed : NULL, invalidator);
     if (rc == -EBUSY)
         return error_set(&call->error, rc, "cannot crash a mount that belongs to a crashtest");
     if (!rc)
@@ -54,7 +39,7 @@ static int begin(struct call *call, const struct invalidator *invalidator)
 static int present(struct call *call, const struct invalidator *invalidator)
 {
     struct crash *const crash = call->session->crash;
-    const struct crash_call body = body_of(call);
+    const struct crash_call body = call->crash;
     struct replay_state *const out = array_grow(&call->result, 1, sizeof *out);
     if (!out)
         return -ENOMEM;
@@ -79,13 +64,13 @@ int control_do_crash(struct call *call)
                          "the mount does not know what is durable; mount it with -o crash=strict "
                          "or -o crash=journal");
 
-    switch (body_of(call).step) {
+    switch (call->crash.step) {
     case CRASH_STEP_SYNC:
         return sync_all(call);
     case CRASH_STEP_CUT:
         return call_publish(call, cut);
     case CRASH_STEP_RECORD:
-        return replay_record(crash, body_of(call).number);
+        return replay_record(crash, call->crash.number);
     case CRASH_STEP_BEGIN:
         drain_wait(call->session);
         return call_publish(call, begin);

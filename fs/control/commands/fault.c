@@ -1,8 +1,6 @@
 #include <errno.h>
 
 #include "fs/control/commands/commands.h"
-#include "fs/control/crash_protocol.h"
-#include "fs/core/known.h"
 #include "fs/crash/crash.h"
 #include "fs/fuse/notifier.h"
 
@@ -10,16 +8,9 @@
 static int add(struct call *call, const struct invalidator *invalidator)
 {
     struct session *const session = call->session;
-    struct fault_call body;
-    memcpy(&body, call->body, sizeof body);
     const struct fault_setting setting = {session->crash, session->config.read_only};
-    return faults_add(&session->faults, session->fs, &body.rule, setting, invalidator,
+    return faults_add(&session->faults, session->fs, &call->fault.rule, setting, invalidator,
                       &call->error);
-}
-
-static int drop_pages(struct call *call, const struct invalidator *invalidator)
-{
-    return known_visit_files(call->session->fs, invalidator->stale_pages, invalidator->context);
 }
 
 /* The power comes back only by way of a crash. A recording has its own crashes, later. */
@@ -43,23 +34,22 @@ static int clear(struct call *call)
         return rc;
     if (!faults_clear(&call->session->faults) || notifier_check(call->session, NULL))
         return 0;
-    return call_publish(call, drop_pages);
+    return call_publish(call, call_drop_pages);
 }
 
 int control_do_fault(struct call *call)
 {
-    struct fault_call body;
-    if (call->body_size != sizeof body)
+    if (call->body_size != sizeof call->fault)
         return -EPROTO;
-    memcpy(&body, call->body, sizeof body);
 
-    switch (body.step) {
+    switch (call->fault.step) {
     case FAULT_STEP_ADD:
         if (call->session->config.writeback)
             return error_set(&call->error, -EOPNOTSUPP,
                              "fault rules cannot be used with writeback: write(2) would have "
                              "succeeded before its fault");
-        return fault_has_op(&body.rule, FAULT_READ) ? call_publish(call, add) : add(call, NULL);
+        return fault_has_op(&call->fault.rule, FAULT_READ) ? call_publish(call, add)
+                                                           : add(call, NULL);
     case FAULT_STEP_LIST:
         return faults_list(&call->session->faults, &call->result);
     case FAULT_STEP_CLEAR:

@@ -12,6 +12,6 @@ int control_do_rollback(struct call *call)
 
 int control_do_rollback_paths(struct call *call)
 {
-    const int rc = call_read_scope(call, NULL);
+    const int rc = call_read_scope(call);
     return rc ? rc : control_do_rollback(call);
 }

@@ -22,6 +22,6 @@ int control_do_diff(struct call *call)
 
 int control_do_diff_paths(struct call *call)
 {
-    int rc = call_read_scope(call, NULL);
+    int rc = call_read_scope(call);
     return rc || (rc = call_take_turn(call)) ? rc : control_do_diff(call);
 }

@@ -2,7 +2,6 @@
 
 #include "fs/control/commands/commands.h"
 #include "fs/control/flush.h"
-#include "fs/control/watch_protocol.h"
 #include "fs/fuse/harvest.h"
 
 static int make_harvests(struct call *call)
@@ -20,10 +19,9 @@ static int make_harvests(struct call *call)
 
 int control_do_watch(struct call *call)
 {
-    struct watch_call body;
+    const struct watch_call body = call->watch;
     if (call->body_size != sizeof body)
         return -EPROTO;
-    memcpy(&body, call->body, sizeof body);
 
     switch (body.step) {
     case WATCH_STEP_BEGIN:
