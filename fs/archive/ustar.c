@@ -51,18 +51,3 @@ bool ustar_is_sealed(const struct ustar *header)
     const int64_t stated = (int64_t)ustar_number(header->checksum, sizeof header->checksum);
     return stated == checksum(*header, false) || stated == checksum(*header, true);
 }
-
-struct ustar ustar_extended(size_t size)
-{
-    struct ustar header = {
-        .name = "./PaxHeader",
-        .mode = "0000644",
-        .uid = "0000000",
-        .gid = "0000000",
-        .mtime = "00000000000",
-        .type = 'x',
-    };
-    (void)ustar_put_number(header.size, sizeof header.size, size);
-    ustar_seal(&header);
-    return header;
-}

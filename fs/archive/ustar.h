@@ -37,6 +37,3 @@ uint64_t ustar_number(const char *field, size_t width);
 /* Adds the magic and the checksum. */
 void ustar_seal(struct ustar *header);
 bool ustar_is_sealed(const struct ustar *header);
-
-/* The header that goes before size bytes of pax records. */
-struct ustar ustar_extended(size_t size);

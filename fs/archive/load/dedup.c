@@ -45,15 +45,6 @@ struct dedup *dedup_new(struct fs *fs)
     return dedup;
 }
 
-static int attempt(struct fs *fs, struct inode *inode, const char *bytes, size_t length,
-                   uint64_t offset, struct progress *progress)
-{
-    const unsigned pass = fs_enter(fs);
-    const int rc = file_write(fs, inode, bytes, length, offset, progress);
-    fs_leave(fs, pass);
-    return rc;
-}
-
 /* Whether a write that mem= has no room for may draw on its reserve, and still keep to size=. */
 static bool may_overdraw(struct store *store, size_t length)
 {
@@ -70,7 +61,9 @@ static int write_plainly(struct fs *fs, struct inode *inode, const char *bytes, 
 {
     struct progress progress = {0};
     for (;;) {
-        int rc = attempt(fs, inode, bytes, length, offset, &progress);
+        const unsigned pass = fs_enter(fs);
+        int rc = file_write(fs, inode, bytes, length, offset, &progress);
+        fs_leave(fs, pass);
         if (rc != -EWOULDWAIT)
             return rc;
         rc = file_wait(fs, &progress);

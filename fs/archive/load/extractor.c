@@ -9,7 +9,6 @@
 #include "base/thread.h"
 #include "fs/archive/facl.h"
 #include "fs/core/acl.h"
-#include "fs/core/inode.h"
 #include "fs/core/names.h"
 #include "fs/core/setattr.h"
 #include "fs/core/xattr.h"
@@ -138,27 +137,25 @@ static int remove_name(struct extractor *extractor, struct inode *dir, struct na
     return rc == -EISDIR || rc == -EPERM ? names_rmdir(extractor->fs, dir, name) : rc;
 }
 
-/* Context: inside fs_enter(). */
-static int replace(struct extractor *extractor, struct inode *dir, struct name name,
-                   const struct creation *what, struct inode **out)
+/* Context: inside fs_enter(). A directory stays for a directory; anything else is replaced. */
+static int create_or_replace(struct extractor *extractor, const struct creation *what,
+                             struct inode **out)
 {
     struct fs *const fs = extractor->fs;
-    if (S_ISDIR(what->mode) && !names_lookup(fs, dir, name, out)) {
-        if (S_ISDIR(inode_mode(*out)))
-            return 0;
-        inode_put(fs, *out);
-    }
-    *out = NULL;
-    const int rc = remove_name(extractor, dir, name);
-    return rc ? rc : names_create(fs, dir, name, what, out);
+    const struct place *const at = &extractor->place;
+    int rc = names_create(fs, at->dir, at->name, what, out);
+    if ((rc != -EEXIST && rc != -ENOSPC) || names_lookup(fs, at->dir, at->name, out))
+        return rc;
+    if (S_ISDIR(what->mode) && S_ISDIR(inode_mode(*out)))
+        return 0;
+    inode_put(fs, *out);
+    rc = remove_name(extractor, at->dir, at->name);
+    return rc ? rc : names_create(fs, at->dir, at->name, what, out);
 }
 
-/* Replaces whatever has the name, except that a directory stays for a directory. */
 static int create(struct extractor *extractor, const char *target, struct inode **out)
 {
     const struct member *const member = &extractor->member;
-    struct inode *const dir = extractor->place.dir;
-    const struct name name = extractor->place.name;
     struct creation what = {
         .mode = member->mode & (S_IFMT | ACCESSPERMS),
         .uid = extractor->identity.uid,
@@ -178,12 +175,7 @@ static int create(struct extractor *extractor, const char *target, struct inode 
     }
 
     const unsigned pass = fs_enter(extractor->fs);
-    int rc = names_create(extractor->fs, dir, name, &what, out);
-    if (rc == -EEXIST || (rc == -ENOSPC && !names_lookup(extractor->fs, dir, name, out))) {
-        if (rc == -ENOSPC)
-            inode_put(extractor->fs, *out);
-        rc = replace(extractor, dir, name, &what, out);
-    }
+    const int rc = create_or_replace(extractor, &what, out);
     fs_leave(extractor->fs, pass);
     return rc;
 }

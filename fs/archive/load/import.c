@@ -22,18 +22,17 @@ struct original {
 
 /* A directory on the way from the top to the current file. */
 struct level {
-    struct level *parent;
     dev_t dev;
     ino_t ino;
-    struct array names; /* each with its NUL */
-    size_t next;        /* in names */
+    size_t first, next; /* in importing.names: where its names begin, and the next one to import */
     size_t path_length;
 };
 
 struct importing {
     struct reader *reader;
-    struct level *level;
-    int fd; /* of level */
+    struct array levels; /* outermost first */
+    struct array names;  /* those of each level in turn, each with its NUL */
+    int fd;              /* of the last level */
     struct array path;
     struct map linked; /* struct original */
     char chunk[ARCHIVE_CHUNK], xattr_names[XATTR_LIST_MAX];
@@ -137,19 +136,19 @@ static struct member member_from(const struct stat *attributes)
     };
 }
 
-static int read_names(struct importing *self, int fd, struct array *names)
+static int read_names(struct importing *self, int fd)
 {
     for (;;) {
         const ssize_t length = getdents64(fd, self->chunk, ARCHIVE_CHUNK);
         if (length < 0)
             return -errno;
         if (!length)
-            return names->failed ? -ENOMEM : 0;
+            return self->names.failed ? -ENOMEM : 0;
         for (ssize_t offset = 0; offset < length;) {
             const char *const entry = self->chunk + offset;
             const char *const name = entry + offsetof(struct dirent64, d_name);
             if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
-                array_append(names, name, strlen(name) + 1);
+                array_append(&self->names, name, strlen(name) + 1);
             unsigned short size;
             memcpy(&size, entry + offsetof(struct dirent64, d_reclen), sizeof size);
             offset += size;
@@ -160,37 +159,20 @@ static int read_names(struct importing *self, int fd, struct array *names)
 /* Makes the directory fd the current level. An empty one is skipped: it may deny us its "..". */
 static int enter(struct importing *self, int fd, const struct stat *attributes)
 {
-    struct level *const level = malloc(sizeof *level);
-    if (!level)
-        return -ENOMEM;
-    *level = (struct level){self->level, attributes->st_dev, attributes->st_ino,
-                            .path_length = self->path.count};
-
-    int rc = read_names(self, fd, &level->names);
-    if (!rc && level->names.count) {
-        if (dup3(fd, self->fd, O_CLOEXEC) >= 0) {
-            self->level = level;
-            return 0;
-        }
-        rc = -errno;
-    }
-    array_free(&level->names);
-    free(level);
-    return rc;
+    const struct level level = {attributes->st_dev, attributes->st_ino, self->names.count,
+                                self->names.count, self->path.count};
+    const int rc = read_names(self, fd);
+    if (rc || self->names.count == level.first)
+        return rc;
+    return dup3(fd, self->fd, O_CLOEXEC) < 0 ? -errno
+                                             : array_push(&self->levels, &level, sizeof level);
 }
 
-static void pop(struct importing *self)
+/* Goes up from level, which is the last, to the one before it. */
+static int leave(struct importing *self, const struct level *level)
 {
-    struct level *const level = self->level;
-    self->level = level->parent;
-    array_free(&level->names);
-    free(level);
-}
-
-static int leave(struct importing *self)
-{
-    pop(self);
-    if (!self->level)
+    array_cut(&self->names, level->first);
+    if (!--self->levels.count)
         return 0;
     const int parent = openat(self->fd, "..", O_PATH | O_CLOEXEC);
     if (parent < 0)
@@ -201,9 +183,10 @@ static int leave(struct importing *self)
     struct stat found;
     if (fstat(parent, &found))
         return -errno;
-    return found.st_dev == self->level->dev && found.st_ino == self->level->ino ? 0 : -ESTALE;
+    return found.st_dev == level[-1].dev && found.st_ino == level[-1].ino ? 0 : -ESTALE;
 }
 
+/* Entering a directory may move name, so that comes last. */
 static int send_member(struct importing *self, int fd, const char *name, const char *target,
                        const struct stat *attributes)
 {
@@ -249,18 +232,17 @@ static int import_name(struct importing *self, const char *name)
 static int import_levels(struct importing *self)
 {
     int rc = 0;
-    while (self->level && !rc) {
-        struct level *const level = self->level;
+    while (self->levels.count && !rc) {
+        struct level *const level = (struct level *)self->levels.items + self->levels.count - 1;
         array_cut(&self->path, level->path_length);
-        if (level->next == level->names.count) {
-            rc = leave(self);
+        if (level->next == self->names.count) {
+            rc = leave(self, level);
             continue;
         }
-        const char *const name = level->names.bytes + level->next;
+        const char *const name = self->names.bytes + level->next;
         level->next += strlen(name) + 1;
-        array_append_text(&self->path, level->parent ? "/" : "");
-        array_append_text(&self->path, name);
-        rc = self->path.failed ? -ENOMEM : import_name(self, name);
+        array_append_text(&self->path, level->path_length ? "/" : "");
+        rc = array_append_text(&self->path, name) ? -ENOMEM : import_name(self, name);
         if (!rc)
             rc = progress_step(&self->reader->progress, 0);
     }
@@ -283,11 +265,11 @@ int import_directory(struct reader *reader, int fd)
     (void)reader_fail(reader, rc);
     reader->path = NULL;
 
-    while (self->level)
-        pop(self);
     for (struct original *next; (next = map_drain(&self->linked));)
         free(next);
     fd_close(&self->fd);
+    array_free(&self->levels);
+    array_free(&self->names);
     array_free(&self->path);
     free(self);
     return rc;

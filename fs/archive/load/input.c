@@ -223,13 +223,10 @@ int input_drain(struct input *input)
     return (rc == -ENODATA && !cut) || rc == -EILSEQ ? 0 : rc;
 }
 
-bool input_can_rewind(const struct input *input)
-{
-    return !input_is_compressed(input) && input->given <= SNIFFED;
-}
-
 int input_seekable(struct input *input, uint64_t limit)
 {
+    if (input_is_compressed(input) || input->given > SNIFFED)
+        return -ENOEXEC;
     if (input->regular)
         return input->fd;
     if ((input->spool = memfd_create("rcufs-zip", MFD_CLOEXEC)) < 0)
@@ -251,8 +248,6 @@ int input_seekable(struct input *input, uint64_t limit)
 
 void input_free(struct input *input)
 {
-    if (!input)
-        return;
     fd_close(&input->spool);
     codec_free(input->codec);
     free(input);

@@ -31,14 +31,11 @@ int input_append(struct input *input, uint64_t size, struct array *to);
 /* Skips the rest, so that a compressor's checksum is still checked. */
 int input_drain(struct input *input);
 
-/* Whether the input is not compressed, and no more than one tar block of it has been read. */
-bool input_can_rewind(const struct input *input);
-
 /*
- * Context: input_can_rewind(). Returns a descriptor that can seek, owned by input. A pipe's
- * contents are gathered in memory, or -EFBIG if they exceed limit.
+ * Returns a descriptor that can seek, owned by input. A pipe's contents are gathered in memory, or
+ * -EFBIG if they exceed limit. Returns -ENOEXEC if the input is compressed, or more than one tar
+ * block of it has been read.
  */
 int input_seekable(struct input *input, uint64_t limit);
 
-/* input may be NULL. */
 void input_free(struct input *input);

@@ -28,7 +28,7 @@ static int read_archive(struct reader *reader, int fd)
     if (rc)
         return rc;
     rc = tar_read(reader, input);
-    if (rc == -ENOEXEC && input_can_rewind(input))
+    if (rc == -ENOEXEC)
         rc = read_zip(reader, input);
     if (rc == -ENOEXEC)
         (void)reader_refuse(reader, rc, input_diagnosis(input));

@@ -187,8 +187,7 @@ static int deliver(struct zip *zip, const char *bytes, size_t length)
     zip->crc = (uint32_t)crc32_z(zip->crc, (const Bytef *)bytes, length);
     if (S_ISLNK(zip->member.mode))
         return zip->done > PATH_MAX ? -ENAMETOOLONG : array_append(&zip->target, bytes, length);
-    /* A decompressor may keep all that it has put out, so size= bounds a member however it shares.
-     */
+    /* A decompressor may keep all of its output, so even a member that shares must fit size=. */
     if (MAX(zip->done, zip->entry->size) > zip->reader->limits.size)
         return -ENOSPC;
     const int rc = length ? reader_data(zip->reader, bytes, length, offset) : 0;

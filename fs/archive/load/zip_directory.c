@@ -66,8 +66,7 @@ static bool ends_file(const char *trailer, size_t length)
     return at == length;
 }
 
-/* Tries the trailer that is at offset in the file, and has at least END64 bytes before it if any.
- */
+/* Tries the trailer at offset. The END64 bytes before it are readable, if the file has them. */
 static int try_trailer(struct zip_directory *zip, const char *trailer, uint64_t offset,
                        struct span *span)
 {

@@ -66,24 +66,19 @@ static int add_name(struct needs *needs, struct inode *inode)
 }
 
 /* A directory's companion is the length of its path in the archive, such as "./dir/". */
-static int enter(struct subtree *subtree, struct inode *dir, uintptr_t length)
-{
-    return subtree_enter(subtree, &dir->node, (void *)length);
-}
-
 static int add_tree(struct needs *needs, struct inode *root)
 {
     AUTO(subtree_end) struct subtree subtree = {0};
     int rc = add_name(needs, root);
     if (!rc && inode_is_dir(root))
-        rc = enter(&subtree, root, strlen("./"));
+        rc = subtree_enter(&subtree, &root->node, (void *)strlen("./"));
     void *above;
     for (const struct dentry *entry; !rc && (entry = subtree_next(&subtree, &above));) {
         struct inode *const inode = inode_of(dentry_node(entry));
         const uintptr_t length = (uintptr_t)above + dentry_name(entry).length + inode_is_dir(inode);
         needs->path = MAX(needs->path, length);
         if (!(rc = add_name(needs, inode)) && inode_is_dir(inode))
-            rc = enter(&subtree, inode, length);
+            rc = subtree_enter(&subtree, &inode->node, (void *)length);
     }
     map_free(&needs->seen);
     return rc;

@@ -6,15 +6,6 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-int output_open(struct output *output, int fd, const struct sink *sink,
-                enum compression compression, struct progress_meter *progress)
-{
-    output->fd = fd;
-    output->sink = sink;
-    output->progress = progress;
-    return compression == COMPRESSION_NONE ? 0 : codec_new(compression, true, &output->codec);
-}
-
 int output_emit(int fd, const char *bytes, size_t length, struct progress_meter *progress)
 {
     int rc = 0;

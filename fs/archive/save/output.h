@@ -5,24 +5,20 @@
 #include "fs/archive/progress.h"
 #include "fs/archive/sink.h"
 
-/* Starts zeroed, and ends with codec_free(). */
+/* The caller sets the first four, zeroes the rest, and ends with codec_free(). */
 struct output {
     int fd;
-    const struct sink *sink;
-    int failure;
+    const struct sink *sink; /* takes the place of fd, unless it is NULL */
     struct progress_meter *progress;
-    struct codec *codec; /* NULL without compression */
-    uint64_t position;   /* before compression */
+    struct codec *codec; /* an encoder, or NULL without compression */
+    int failure;
+    uint64_t position; /* before compression */
     size_t held;
     char plain[ARCHIVE_CHUNK], packed[ARCHIVE_CHUNK];
 };
 
 /* Writes all the bytes, even if fd does not block. */
 int output_emit(int fd, const char *bytes, size_t length, struct progress_meter *progress);
-
-/* sink, unless it is NULL, takes the place of fd. */
-int output_open(struct output *output, int fd, const struct sink *sink,
-                enum compression compression, struct progress_meter *progress);
 
 /* Once a call has failed, the rest do nothing and return the same error. */
 int output_write(struct output *output, const void *bytes, size_t length);

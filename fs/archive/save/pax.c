@@ -140,7 +140,16 @@ static int write_records(struct pax *pax)
 {
     if (pax->records.failed || pax->scratch.failed)
         return -ENOMEM;
-    const struct ustar header = ustar_extended(pax->records.count);
+    struct ustar header = {
+        .name = "./PaxHeader",
+        .mode = "0000644",
+        .uid = "0000000",
+        .gid = "0000000",
+        .mtime = "00000000000",
+        .type = 'x',
+    };
+    (void)ustar_put_number(header.size, sizeof header.size, pax->records.count);
+    ustar_seal(&header);
     (void)output_write(&pax->output, &header, sizeof header);
     (void)output_write(&pax->output, pax->records.bytes, pax->records.count);
     array_cut(&pax->records, 0);

@@ -7,7 +7,7 @@
 #include "fs/archive/save/output.h"
 #include "fs/archive/ustar.h"
 
-/* Starts zeroed; the caller opens output. */
+/* Starts zeroed; the caller sets output up. */
 struct pax {
     struct output output;
     struct array records; /* for the next header */

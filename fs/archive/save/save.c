@@ -28,7 +28,7 @@ struct saving {
     struct array path;
     struct subtree subtree;
     struct map first_names; /* by inode number: the saved path of each file with hard links */
-    char chunk[ARCHIVE_CHUNK];
+    char chunk[ARCHIVE_CHUNK], xattr_names[XATTR_LIST_MAX];
 };
 
 struct extent {
@@ -106,21 +106,14 @@ static int save_file(struct saving *self, struct inode *inode, struct pax_member
 
 static int add_xattrs(struct saving *self, struct inode *inode)
 {
-    ssize_t length = xattr_list(inode, true, NULL, 0);
-    if (length <= 0)
-        return (int)length;
-    char *const names = malloc((size_t)length);
-    if (!names)
-        return -ENOMEM;
-
-    length = xattr_list(inode, true, names, (size_t)length);
+    char *const names = self->xattr_names;
+    const ssize_t length = xattr_list(inode, true, names, sizeof self->xattr_names);
     ssize_t size = length;
     for (ssize_t at = 0; at < length && size >= 0; at += (ssize_t)strlen(names + at) + 1) {
         size = xattr_get(inode, names + at, self->chunk, XATTR_SIZE_MAX);
         if (size >= 0)
             pax_add_xattr(&self->pax, names + at, self->chunk, (size_t)size);
     }
-    free(names);
     return size < 0 ? (int)size : 0;
 }
 
@@ -206,12 +199,16 @@ int save_stream(struct save *save, struct error *error)
     fs_usage(fs, &usage);
     self->fs = fs;
     self->progress = (struct progress_meter){.meter = save->meter, .total = usage.used};
+    self->pax.output.fd = save->fd;
+    self->pax.output.sink = save->sink;
+    self->pax.output.progress = &self->progress;
 
     struct inode *root;
     struct actor owner = {0}; /* stands in for a missing actor, to learn which file lost data */
     struct actor *const actor = save->actor ? save->actor : &owner;
-    int rc =
-        output_open(&self->pax.output, save->fd, save->sink, save->compression, &self->progress);
+    int rc = save->compression == COMPRESSION_NONE
+                 ? 0
+                 : codec_new(save->compression, true, &self->pax.output.codec);
     if (!rc)
         rc = frozen_take(fs, save->top, actor, save->unchecked, &root, &save->change_count);
     int unfit = 0;

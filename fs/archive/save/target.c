@@ -28,8 +28,8 @@ struct target {
     uint64_t size; /* see target_limit(), or 0 */
     atomic_bool deferred, withheld;
 
-    pthread_mutex_t
-        lock; /* held by target_save(); protects the rest, which describes the last save */
+    /* target_save() holds the lock, which protects what is known of the last save. */
+    pthread_mutex_t lock;
     bool saved;
     uint64_t saved_count;
     struct stat saved_file;
@@ -228,9 +228,9 @@ static void inherit_access(const struct target *target, int fd)
     mode_t mode = target->mode;
     if (!fstatat(target->location.dir, target->location.name, &old, 0)) {
         mode = old.st_mode & ACCESSPERMS;
+        /* If the group cannot be kept, the new one gets no more rights than others have. */
         if (fchown(fd, old.st_uid, old.st_gid) && fchown(fd, (uid_t)-1, old.st_gid))
-            mode &= ~(mode_t)S_IRWXG | (mode & S_IRWXO)
-                                           << 3; /* the new group gets no more than others */
+            mode &= ~(mode_t)S_IRWXG | (mode & S_IRWXO) << 3;
     }
     (void)fchmod(fd, mode);
 }
