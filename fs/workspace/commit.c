@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/host/beneath.h"
+#include "base/text.h"
 #include "fs/snapshot/compare.h"
 #include "fs/workspace/draft.h"
 
@@ -104,15 +105,12 @@ static bool link_origin(const struct committing *self, struct origin *origin, in
                         const char *name)
 {
     struct stat file;
-    const int fd = origin_open(self->updates->origins, origin, O_PATH, &file);
+    AUTO(fd_close) const int fd = origin_open(self->updates->origins, origin, O_PATH, &file);
     if (fd < 0)
         return false;
-    char path[32];
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
     origin->unsettled = true;
-    const bool linked = !linkat(AT_FDCWD, path, dir, name, AT_SYMLINK_FOLLOW);
-    close(fd);
-    return linked;
+    return !linkat(AT_FDCWD, text_format("/proc/self/fd/%d", fd).text, dir, name,
+                   AT_SYMLINK_FOLLOW);
 }
 
 static bool link_leader(const struct committing *self, size_t index, int dir, const char *name)
@@ -244,8 +242,7 @@ static int make_directory(struct committing *self, size_t index)
     return put_in_place(dir, name.text, dir, change_name(change), RENAME_EXCHANGE);
 }
 
-/* A new directory whose name is free comes first, so that its mode covers the drafts of its files.
- */
+/* A new directory whose name is free comes first, so that its mode protects the drafts in it. */
 static int make_home(struct committing *self, size_t index)
 {
     const size_t parent = change_at(self, index)->parent;
@@ -265,7 +262,7 @@ static int adjust_file(const struct committing *self, size_t index)
     struct inode *const to = change_at(self, index)->to;
     const struct update *const update = update_at(self, index);
     struct stat file;
-    const int fd = origin_open(origins, update->origin, O_RDONLY, &file);
+    AUTO(fd_close) const int fd = origin_open(origins, update->origin, O_RDONLY, &file);
     if (fd < 0)
         return fd;
     struct stat wanted;
@@ -275,10 +272,7 @@ static int adjust_file(const struct committing *self, size_t index)
     if (!rc && !updates_has_mtime(to, file.st_mtim))
         rc = origin_set_times(origins, update->origin, fd,
                               (struct timespec[]){wanted.st_atim, wanted.st_mtim});
-    if (!rc && fsync(fd))
-        rc = -errno;
-    close(fd);
-    return rc;
+    return !rc && fsync(fd) ? -errno : rc;
 }
 
 /* Removes what an interrupted apply has left in a directory. Returns whether it is then empty. */

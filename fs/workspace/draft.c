@@ -106,17 +106,6 @@ int draft_set_attributes(int fd, struct inode *inode, struct inode *former, stru
     return 0;
 }
 
-static int write_all(int fd, const char *bytes, size_t length, off_t offset)
-{
-    for (size_t done = 0; done < length;) {
-        const ssize_t count = pwrite(fd, bytes + done, length - done, offset + (off_t)done);
-        if (count < 0)
-            return -errno;
-        done += (size_t)count;
-    }
-    return 0;
-}
-
 /* The holes of a file in the base are not known, so there a long run of zeros becomes one. */
 static int write_data(struct fs *fs, int fd, struct inode *inode, off_t size, char *buffer)
 {
@@ -127,15 +116,15 @@ static int write_data(struct fs *fs, int fd, struct inode *inode, off_t size, ch
                 break;
             end = file_seek(inode, (uint64_t)at, SEEK_HOLE);
         }
-        const ssize_t length =
+        ssize_t length =
             file_read(fs, inode, buffer, MIN((size_t)(end - at), DRAFT_BUFFER), (uint64_t)at);
         if (length <= 0)
             return length ? (int)length : -EIO;
         if (!inode->data.origin || (size_t)length < DRAFT_BUFFER || *buffer ||
             memcmp(buffer, buffer + 1, DRAFT_BUFFER - 1) != 0) {
-            const int rc = write_all(fd, buffer, (size_t)length, at);
-            if (rc)
-                return rc;
+            /* After a short write, the next round reads the rest again. */
+            if ((length = pwrite(fd, buffer, (size_t)length, at)) < 0)
+                return -errno;
             written = at + length;
         }
         at += length;

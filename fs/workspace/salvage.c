@@ -1,27 +1,15 @@
 #include "fs/workspace/salvage.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "fs/core/file.h"
 #include "fs/core/inode_impl.h"
-#include "fs/data/origin.h"
-#include "fs/snapshot/changes.h"
 #include "fs/snapshot/copy.h"
+#include "fs/workspace/update.h"
 #include "fs/workspace/workspace.h"
-
-static bool has_lost_source(struct origins *origins, const struct data *data)
-{
-    if (!data_needs_origin(data))
-        return false;
-    struct stat file;
-    AUTO(fd_close) const int fd = origin_open(origins, data->origin, O_RDONLY, &file);
-    return fd < 0;
-}
 
 /* Under its own name, such a file would destroy the disk's when the archive is unpacked there. */
 static int mark_partial(struct change *change)
@@ -74,13 +62,13 @@ static int rebase(struct fs *fs, struct array *changes, struct inode *top)
             rc = array_append(&removed, change->path, strlen(change->path) + 1);
         change->from = NULL;
         if (!rc && change->to &&
-            (change->damaged || has_lost_source(fs->store.origins, &change->to->data)))
+            (change->damaged || updates_lost_source(fs->store.origins, &change->to->data)))
             rc = mark_partial(change);
     }
     /* Only now, since several names may share one file. */
     for (size_t i = 1; i < changes->count; i++) {
         struct inode *const to = changes_at(changes, i)->to;
-        if (to && has_lost_source(fs->store.origins, &to->data))
+        if (to && updates_lost_source(fs->store.origins, &to->data))
             data_forget_origin(&fs->store, &to->data);
     }
     changes_at(changes, 0)->from = top;

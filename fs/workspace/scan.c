@@ -90,11 +90,10 @@ static int copy_xattr(struct scanning *self, struct inode *inode, const char *na
         return xattrs_store(self->fs, &inode->xattrs, name, self->value, size);
     if (fs_hides_xattrs(self->fs))
         return -EOPNOTSUPP;
-    struct array acl = {0};
+    AUTO(array_free) struct array acl = {0};
     int rc = facl_admit(self->value, size, &self->identity, &acl);
     if (!rc && acl.count)
         rc = xattrs_store(self->fs, &inode->xattrs, name, acl.bytes, acl.count);
-    array_free(&acl);
     return rc;
 }
 

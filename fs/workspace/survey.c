@@ -97,8 +97,7 @@ static bool has_strangers(const struct site *site)
     const int fd = beneath_open(site->dir, site->name, O_RDONLY | O_DIRECTORY, false);
     DIR *const listing = fd < 0 ? NULL : fdopendir(fd);
     if (!listing) {
-        if (fd >= 0)
-            close(fd);
+        fd_close(&fd);
         return true;
     }
     const struct dirent *entry;
@@ -193,18 +192,6 @@ static bool is_unchanged(const struct change *change)
             (data_is_all_origin(&to->data) && to->data.origin == from->data.origin));
 }
 
-static bool can_read_source(const struct site *site)
-{
-    const struct data *const data = &site->change->to->data;
-    if (!data_needs_origin(data))
-        return true;
-    struct stat file;
-    const int fd = origin_open(site->updates->origins, data->origin, O_RDONLY, &file);
-    if (fd >= 0)
-        close(fd);
-    return fd >= 0;
-}
-
 static int survey_file(struct surveying *self, const struct site *site, size_t index)
 {
     const struct change *const change = site->change;
@@ -227,7 +214,7 @@ static int survey_file(struct surveying *self, const struct site *site, size_t i
 
     update->action = reused ? ACTION_LINK : ACTION_WRITE;
     update->moved = source && strcmp(source->path, change->path) != 0;
-    const bool readable = reused || can_read_source(site);
+    const bool readable = reused || !updates_lost_source(site->updates->origins, &change->to->data);
     if (change->damaged)
         update->obstacle = OBSTACLE_DAMAGED;
     else if (S_ISDIR(update->disk.st_mode) && has_strangers(site))
@@ -348,18 +335,16 @@ static void review(struct updates *self, size_t index)
  */
 static int find_aliases(struct updates *self)
 {
-    struct map doomed = {0}; /* an inode number + 1 -> the index of its removal */
-    int rc = 0;
-    for (size_t i = 0; i < self->changes.count && !rc; i++) {
+    AUTO(map_free) struct map doomed = {0}; /* an inode number + 1 -> the index of its removal */
+    for (size_t i = 0; i < self->changes.count; i++) {
         const struct stat *const disk = &self->items[i].disk;
         if (self->items[i].action != ACTION_REMOVE ||
             (!S_ISDIR(disk->st_mode) && disk->st_nlink > 1))
             continue;
         struct map_slot *const slot = map_at(&doomed, disk->st_ino % UINT64_MAX + 1);
-        if (slot)
-            slot->number = i;
-        else
-            rc = updates_fail(self, i, -ENOMEM);
+        if (!slot)
+            return updates_fail(self, i, -ENOMEM);
+        slot->number = i;
     }
     for (size_t i = 0; i < self->changes.count; i++) {
         struct update *const update = &self->items[i];
@@ -368,8 +353,7 @@ static int find_aliases(struct updates *self)
             self->items[removal].disk.st_dev == update->disk.st_dev)
             update->obstacle = OBSTACLE_ALIAS;
     }
-    map_free(&doomed);
-    return rc;
+    return 0;
 }
 
 static int count_name(struct surveying *self, struct inode *from)

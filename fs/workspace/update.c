@@ -24,12 +24,13 @@ int updates_directory(struct updates *self, size_t index)
     return self->open[0].fd = fd;
 }
 
-void updates_close(struct updates *self)
+bool updates_lost_source(struct origins *origins, const struct data *data)
 {
-    for (unsigned i = 0; i < 2; i++) {
-        fd_close(&self->open[i].fd);
-        self->open[i].fd = -1;
-    }
+    if (!data_needs_origin(data))
+        return false;
+    struct stat file;
+    AUTO(fd_close) const int fd = origin_open(origins, data->origin, O_RDONLY, &file);
+    return fd < 0;
 }
 
 bool updates_attributes_differ(const struct inode *inode, const struct inode *former)

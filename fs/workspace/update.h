@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "fs/archive/progress.h"
+#include "fs/data/data.h"
 #include "fs/data/origin.h"
 #include "fs/snapshot/changes.h"
 
@@ -57,7 +58,8 @@ struct updates {
  */
 int updates_directory(struct updates *self, size_t index);
 
-void updates_close(struct updates *self);
+/* Whether data needs bytes of a file on the disk that has changed or cannot be read. */
+bool updates_lost_source(struct origins *origins, const struct data *data);
 
 /* Whether the two differ in type, mode, owner, xattrs or mtime. */
 bool updates_attributes_differ(const struct inode *inode, const struct inode *former);

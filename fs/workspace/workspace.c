@@ -71,7 +71,7 @@ static int lock_directory(const struct updates *updates)
 static int pin_for_the_rest(struct updates *updates, struct scope scope)
 {
     struct array all = {0};
-    struct map needed = {0};
+    AUTO(map_free) struct map needed = {0};
     int rc = workspace_find_changes(updates->fs, (struct scope){0}, NULL, &all);
     for (size_t i = 0; i < all.count && !rc; i++) {
         const struct change *const change = changes_at(&all, i);
@@ -95,7 +95,6 @@ static int pin_for_the_rest(struct updates *updates, struct scope scope)
         if (origin->pin < 0 && update->disk.st_nlink == 1)
             update->obstacle = OBSTACLE_NEEDED;
     }
-    map_free(&needed);
     changes_free(updates->fs, &all);
     return rc;
 }
@@ -160,7 +159,7 @@ static int move_base(struct updates *updates)
 
 static int apply_changes(struct updates *updates, struct application *application)
 {
-    const int lock = lock_directory(updates);
+    AUTO(fd_close) const int lock = lock_directory(updates);
     if (lock < 0)
         return error_system(updates->error, lock, "cannot open the base directory");
     int rc = survey_disk(updates);
@@ -170,8 +169,8 @@ static int apply_changes(struct updates *updates, struct application *applicatio
         rc = make_report(updates, &application->report);
     if (!rc && !application->dry_run && !(rc = commit_updates(updates)))
         rc = move_base(updates);
-    updates_close(updates);
-    close(lock);
+    fd_close(&updates->open[0].fd);
+    fd_close(&updates->open[1].fd);
     return rc > 0 ? 0 : rc;
 }
 
@@ -186,7 +185,7 @@ int workspace_apply(struct fs *fs, struct application *application, struct error
         .open = {{.fd = -1}, {.fd = -1}},
     };
     *error->text = '\0';
-    pthread_mutex_lock(&updates.origins->applying);
+    MUTEX_GUARD(&updates.origins->applying);
     int rc = workspace_find_changes(fs, application->scope, application->actor, &updates.changes);
     if (!rc) {
         updates.items = calloc(updates.changes.count, sizeof *updates.items);
@@ -196,7 +195,6 @@ int workspace_apply(struct fs *fs, struct application *application, struct error
     for (size_t i = 0; updates.items && i < updates.changes.count; i++)
         origin_put(updates.origins, updates.items[i].origin);
     changes_free(fs, &updates.changes);
-    pthread_mutex_unlock(&updates.origins->applying);
     free(updates.items);
     free(updates.buffer);
     return rc;
