@@ -61,13 +61,6 @@ int actor_check_read(const struct actor *actor, struct inode *inode)
     return actor_may(actor, inode, S_ISDIR(attr.mode) && !empty ? R_OK | X_OK : R_OK) ? 0 : -EACCES;
 }
 
-int actor_check_copy(const struct actor *actor, struct inode *inode)
-{
-    if (actor_is_limited(actor) && (S_ISCHR(inode_mode(inode)) || S_ISBLK(inode_mode(inode))))
-        return -EPERM;
-    return actor_check_read(actor, inode);
-}
-
 bool actor_xattr_is_privileged(const char *name)
 {
     return !text_begins(name, "user.") && strcmp(name, XATTR_ACL_ACCESS) != 0 &&

@@ -41,9 +41,6 @@ bool actor_owns(const struct actor *actor, const struct inode *inode);
 /* Whether it may see a file's bytes or a directory's entries: 0, -EACCES, or -EBUSY if hidden. */
 int actor_check_read(const struct actor *actor, struct inode *inode);
 
-/* The same for making a copy, which also gets -EPERM for a device. */
-int actor_check_copy(const struct actor *actor, struct inode *inode);
-
 /*
  * Context: nobody else knows copy. Makes it what `cp -a` would have given a limited actor: its own,
  * without privileged xattrs, and set-id only if it keeps both owner and group.

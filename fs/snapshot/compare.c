@@ -15,14 +15,14 @@ bool compare_has_xattr(const struct inode *inode, const struct xattr *wanted)
 
 bool compare_metadata(const struct inode *live, const struct inode *saved)
 {
-    for (const struct xattr *xattr = saved->xattrs; xattr; xattr = xattr->next)
-        if (!compare_has_xattr(live, xattr))
-            return false;
     const struct node_attr is = inode_attr(live);
     const struct node_attr was = inode_attr(saved);
-    return is.mode == was.mode && is.uid == was.uid && is.gid == was.gid &&
-           inode_user_flags(live) == inode_user_flags(saved) &&
-           xattrs_space(live->xattrs) == xattrs_space(saved->xattrs);
+    bool same = is.mode == was.mode && is.uid == was.uid && is.gid == was.gid &&
+                inode_user_flags(live) == inode_user_flags(saved) &&
+                xattrs_space(live->xattrs) == xattrs_space(saved->xattrs);
+    for (const struct xattr *xattr = saved->xattrs; same && xattr; xattr = xattr->next)
+        same = compare_has_xattr(live, xattr);
+    return same;
 }
 
 bool compare_outline(const struct inode *live, const struct inode *saved)

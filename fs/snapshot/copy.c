@@ -99,7 +99,9 @@ struct copying {
 
 static int copy_as_actor(struct copying *copying, struct inode *from, struct inode **out)
 {
-    int rc = actor_check_copy(copying->actor, from);
+    const bool forbidden_device = actor_is_limited(copying->actor) &&
+                                  (S_ISCHR(inode_mode(from)) || S_ISBLK(inode_mode(from)));
+    int rc = forbidden_device ? -EPERM : actor_check_read(copying->actor, from);
     if (!rc && !copying->salvaging && file_is_damaged(from))
         rc = -EDAMAGED;
     if (rc && copying->actor)

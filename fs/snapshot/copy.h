@@ -28,8 +28,9 @@ int copy_once(struct fs *fs, struct map *copies, struct inode *from, enum copy_p
 
 /*
  * Freezes top's tree. The copy is reachable only through *out; a directory is its own parent.
- * Fails at the first inode that actor may not copy, and with -EDAMAGED at a file that has lost
- * data. Either sets the actor's where. A clone is the actor's own.
+ * Fails at the first inode that actor may not read, with -EPERM at a device if actor is limited,
+ * and with -EDAMAGED at a file that has lost data. Each sets the actor's where. A clone is the
+ * actor's own.
  */
 int copy_tree(struct fs *fs, struct inode *top, enum copy_purpose purpose, struct actor *actor,
               struct inode **out);

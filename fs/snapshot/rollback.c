@@ -16,11 +16,6 @@ enum phase {
     PHASES,
 };
 
-static bool is_known_file(const struct plan *plan, const struct inode *inode)
-{
-    return inode && !inode_is_dir(inode) && export_knows(plan->fs, inode);
-}
-
 /* Leaves out a path that no system call would take. */
 static int tell_path(const struct plan *plan, size_t index, const struct invalidator *invalidator)
 {
@@ -64,9 +59,9 @@ static int tell(const struct plan *plan, const struct invalidator *invalidator)
             rc = invalidator->stale_name(invalidator->context, dir, dentry_name(edit->entry));
     }
     for (size_t i = 0; i < plan->edits.count && !rc; i++) {
-        const struct edit *const edit = plan_edit(plan, i);
-        if (is_known_file(plan, edit->old))
-            rc = invalidator->stale_inode(invalidator->context, edit->old);
+        struct inode *const old = plan_edit(plan, i)->old;
+        if (old && !inode_is_dir(old) && export_knows(plan->fs, old))
+            rc = invalidator->stale_inode(invalidator->context, old);
     }
     for (size_t i = 0; i < plan->pairs.count && !rc; i++) {
         const struct pair *const pair = plan_pair(plan, i);

@@ -1,7 +1,6 @@
 #include "fs/snapshot/snapshot.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 

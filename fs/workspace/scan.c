@@ -14,11 +14,9 @@
 
 #include "base/host/beneath.h"
 #include "base/map.h"
-#include "base/text.h"
 #include "base/thread.h"
 #include "fs/archive/facl.h"
 #include "fs/core/inode_impl.h"
-#include "fs/core/xattr.h"
 #include "fs/data/origin.h"
 #include "fs/snapshot/actor.h"
 #include "fs/snapshot/copy.h"

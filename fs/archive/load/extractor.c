@@ -371,8 +371,8 @@ static int add_xattr(struct extractor *extractor, const char *name, const void *
     return set_xattr(extractor->fs, inode, name, size ? value : "", size);
 }
 
-static int apply(struct extractor *extractor, const struct step *step, const char *name,
-                 const char *bytes)
+int extractor_apply(struct extractor *extractor, const struct step *step, const char *name,
+                    const char *bytes)
 {
     const size_t length = (size_t)step->length;
     const int rc = extractor->unsettled && step->kind != STEP_DATA ? settle(extractor) : 0;
@@ -394,11 +394,4 @@ static int apply(struct extractor *extractor, const struct step *step, const cha
     default:
         return step->kind == STEP_END ? 0 : -EPROTO;
     }
-}
-
-int extractor_apply(struct extractor *extractor, const struct step *step, const char *name,
-                    const char *bytes)
-{
-    const int rc = apply(extractor, step, name, bytes);
-    return rc ? extractor_fail(extractor, rc) : 0;
 }

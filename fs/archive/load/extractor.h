@@ -29,10 +29,13 @@ struct extractor {
     bool unsettled;      /* inode has yet to get member's attributes */
 };
 
-/* These three explain their failures in error. */
+/* This and extractor_close() explain their own failures in error. */
 int extractor_open(struct extractor *extractor);
 
-/* name ends in a NUL, and so do the bytes of STEP_CREATE and STEP_LINK. */
+/*
+ * name ends in a NUL, and so do the bytes of STEP_CREATE and STEP_LINK. The caller explains a
+ * failure, with extractor_fail().
+ */
 int extractor_apply(struct extractor *extractor, const struct step *step, const char *name,
                     const char *bytes);
 

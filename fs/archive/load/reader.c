@@ -9,7 +9,7 @@ static int send_step(struct reader *reader, struct step step, const char *name, 
     if (reader->extractor) {
         const int rc = extractor_apply(reader->extractor, &step, name, bytes);
         reader->explained |= rc != 0;
-        return rc;
+        return rc ? extractor_fail(reader->extractor, rc) : 0;
     }
     if (strlen(name) > STEP_PART_MAX || step.length > STEP_PART_MAX)
         return -ENAMETOOLONG;

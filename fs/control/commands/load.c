@@ -80,13 +80,12 @@ static int fill(struct call *call, struct inode *top)
     extractor->identity.uid = call->actor.uid;
     extractor->identity.gid = call->actor.gid;
     extractor->identity.real_root &= !call->actor.uid && call->numbers[0];
-    for (struct step step = {0}; !rc && step.kind != STEP_END;) {
-        if ((rc = receive_step(&loading, &step)))
-            (void)extractor_fail(extractor, rc);
-        else
+    for (struct step step = {0}; !rc && step.kind != STEP_END;)
+        if (!(rc = receive_step(&loading, &step)))
             rc = extractor_apply(extractor, &step, loading.parts,
                                  loading.parts + step.name_length + 1);
-    }
+    if (rc)
+        (void)extractor_fail(extractor, rc);
     free(loading.parts);
     call->context_bytes = 0;
     counter_release(&extractor->fs->store.space, loading.charged);
