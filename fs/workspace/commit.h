@@ -16,4 +16,4 @@
 #include "fs/workspace/update.h"
 
 /* Context: the survey has found no obstacle that counts. Sets the origin of each regular file. */
-int commit_updates(struct updates *self);
+int commit_updates(struct updates *updates);

@@ -137,15 +137,15 @@ static int stat_settled(int dir, const char *name, struct stat *file)
 static int make_inode(struct scanning *self, int dir, const char *name, const struct stat *file,
                       uint64_t ino, struct inode **out)
 {
-    char *const target = S_ISLNK(file->st_mode) ? self->value : NULL;
-    if (target) {
-        const ssize_t length = readlinkat(dir, name, target, PATH_MAX - 1);
+    const bool is_symlink = S_ISLNK(file->st_mode);
+    if (is_symlink) {
+        const ssize_t length = readlinkat(dir, name, self->value, PATH_MAX - 1);
         if (length < 0)
             return -errno;
-        target[length] = '\0';
+        self->value[length] = '\0';
     }
     struct node_attr attr = attr_of(self, dir, name, file);
-    int rc = inode_new(self->fs, &attr, ino, target, 0, out);
+    int rc = inode_new(self->fs, &attr, ino, is_symlink ? self->value : NULL, 0, out);
     if (rc)
         return rc;
     if (S_ISREG(attr.mode)) {
@@ -155,7 +155,7 @@ static int make_inode(struct scanning *self, int dir, const char *name, const st
             data_set_origin(&(*out)->data, origin);
         inode_publish(*out, &attr);
     }
-    if (!rc && !target)
+    if (!rc && !is_symlink)
         rc = copy_xattrs(self, dir, name, *out);
     if (rc)
         inode_put(self->fs, *out);
