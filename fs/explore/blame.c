@@ -156,7 +156,7 @@ void blame_find(struct blame *blame, const struct timeline *timeline, const stru
     g_autoptr(GHashTable) gone = g_hash_table_new(NULL, NULL);
     g_autoptr(GArray) lines = g_array_new(false, false, sizeof(struct line));
     const struct blaming blaming = {timeline, point, gone};
-    const struct step *previous = NULL;
+    const struct step *previous = point;
     for (size_t i = 0; i < losses->len / sizeof(struct event_loss); i++) {
         const struct event_loss *const loss = (const struct event_loss *)losses->str + i;
         const struct step *const step = timeline_find(timeline, loss->number);

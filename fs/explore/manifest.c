@@ -15,7 +15,7 @@ static uint64_t digest_file(const char *path)
     const int fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
         return 0;
-    g_autofree char *bytes = g_malloc(CHUNK);
+    char bytes[CHUNK];
     uint64_t digest = 0;
     for (off_t at = 0; (at = lseek(fd, at, SEEK_DATA)) >= 0; at += CHUNK) {
         at -= at % CHUNK;

@@ -87,7 +87,7 @@ static void warn_of_late_output(struct trial *trial, const struct timeline *time
  */
 static int forgive_regenerated(struct trial *trial, GArray *hazards)
 {
-    g_autofree struct entry *last = g_new0(struct entry, hazards->len + 1);
+    g_autofree struct entry *last = g_malloc0_n(hazards->len + 1, sizeof *last);
     bool any = false;
     for (unsigned i = 0; i < hazards->len; i++) {
         const struct hazard *const hazard = &g_array_index(hazards, struct hazard, i);

@@ -142,7 +142,7 @@ static size_t fold(const struct listing *listing, struct line *lines)
 
 void listing_print_summary(const struct listing *listing)
 {
-    g_autofree struct line *lines = g_new(struct line, listing->count);
+    g_autofree struct line *lines = g_malloc_n(listing->count, sizeof *lines);
     const size_t count = fold(listing, lines);
     size_t rest[3] = {0};
     for (size_t i = 0; i < count; i++) {

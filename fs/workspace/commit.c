@@ -93,7 +93,7 @@ static int sync_batch(struct committing *self)
         if (!rc &&
             !(update->origin = origin_new(change_at(self, self->batch[i].index)->path, &file)))
             rc = updates_fail(self->updates, self->batch[i].index, -ENOMEM);
-        if (!rc)
+        if (update->origin)
             update->origin->unsettled = true;
         close(self->batch[i].fd);
     }

@@ -93,7 +93,7 @@ TARGETS = [
       for row in ("diff", "apply-dry-run")),
     Target("crash-dbench", ">=", 0.8, RCUFS, STRICT),
     Target("crash/crash", ">", 0.5, RCUFS, rival_row="crash/rollback"),
-    Target("crashtest", ">=", 50),
+    Target("crashtest", ">=", 150),
     Target("spill/exact", ">=", 1),
     Target("spill/peak-rss", "<", 176),
     Target("spill-10x/growth", "<=", 0.5),

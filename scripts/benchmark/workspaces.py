@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .contenders import path_option, scratch_directory
 from .inputs import GIT
-from .process import MIB, Failed, milliseconds, resident_bytes, run
+from .process import MIB, Failed, Word, milliseconds, resident_bytes, run
 from .trial import Field, Trial, Workload
 
 DIRECTORIES, FILES_EACH, CHANGES, TURNS = 4000, 9, 10, 3
@@ -46,7 +46,7 @@ def change(tree: Path) -> None:
 
 
 def measure_starts(trial: Trial, tree: Path, note: Callable[[str, float], None]) -> None:
-    over = (trial.rcufs.binary, "run", *trial.rcufs.flags(), "--over", tree, "--")
+    over: list[Word] = [trial.rcufs.binary, "run", *trial.rcufs.flags(), "--over", tree, "--"]
     note("du", milliseconds("du", "-s", tree))
     note("start", milliseconds(*over, "true"))
     note("read-disk", milliseconds("sh", "-c", READ_ALL, tree))

@@ -157,7 +157,7 @@ class Model:
         self.durable, self.slots = dict(tree.slots), dict(tree.slots)
         self.files = {ino: File(data) for ino, data in tree.contents.items()}
         self.changes = []
-        # For each inode, how many changes came up to its last one, its last new size, and its first.
+        # For each inode, how many changes came up to its last, its last new size, and its first.
         self.changed, self.resized, self.created = {}, {}, {}
 
     def add_inode(self, ino, attributes):

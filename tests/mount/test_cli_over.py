@@ -74,7 +74,8 @@ def test_keep_writes_its_paths_whatever_the_status_and_apply_the_rest_on_success
 
 def test_what_cannot_be_applied_is_saved_in_an_archive(checkout, mount):
     status, said = checkout.job_meanwhile(
-        "echo ours >>top; echo ours >>big; mkdir out; echo new | tee out/file report; rm -r src/deep",
+        "echo ours >>top; echo ours >>big; mkdir out; echo new | tee out/file report;"
+        "rm -r src/deep",
         "echo theirs | tee top big", "--apply", "--keep", "report")
     assert status == 125 and "top: has changed on the disk too" in said
     assert checkout.sh("cat top report src/deep/c; ls | grep out || :") == "theirs\nnew\ndeep\n"
@@ -161,6 +162,7 @@ def test_crashtest_works_on_the_real_tree_from_a_subdirectory(checkout, sync, st
     before = checkout.call(trees.contents)
     result = checkout.run(checkout.rcufs, "crashtest", "--over", "..", "--check",
                           "grep -qxE 'one|new' a && grep -qx two b", "sh", "-c",
-                          f"echo new >new; {sync}; mv new a", cwd=checkout.path / "src", check=False)
+                          f"echo new >new; {sync}; mv new a", cwd=checkout.path / "src",
+                          check=False)
     assert result.returncode == status, result.stdout + result.stderr
     assert checkout.call(trees.contents) == before

@@ -24,7 +24,8 @@ SETUP = "seq 3000 > f"
     ("xz -0 f", "early-removal", "an fsync of 'd/f.xz' and of the directory 'd' before", True),
     ("cat f | gzip > f.gz; rm f", "early-removal", "an fsync of 'd/f.gz'", True),
     ("cp f g; sync g; rm f", "early-removal", "an fsync of the directory 'd' before", False),
-    ("mkdir s; cp f s/g; sync s/g s; rm f", "early-removal", "an fsync of the directory 'd' ", False),
+    ("mkdir s; cp f s/g; sync s/g s; rm f", "early-removal", "an fsync of the directory 'd' ",
+     False),
     ("ln f g; rm f", "early-removal", "an fsync of the directory 'd' before", False),
     ("mv f f~; echo new > f; rm f~", "early-removal", "an fsync of 'd/f' and", True)])
 def test_a_way_to_destroy_a_file_is_caught(crashtest, command, cause, missing, journal):

@@ -39,7 +39,8 @@ def test_a_command_that_heeds_errors_passes(faulttest, user, command):
     ("mkdir g || sleep 600", "hang", "d/g")])
 def test_a_mishandled_error_is_found(faulttest, command, cause, path):
     flags = ["--timeout", 2] if cause == "hang" else ["--all"]
-    assert (cause, path) in [each[:2] for each in causes(faulttest(command, None, "--json", *flags))]
+    found = causes(faulttest(command, None, "--json", *flags))
+    assert (cause, path) in [each[:2] for each in found]
 
 
 def test_the_check_judges_what_an_honest_failure_leaves(faulttest):

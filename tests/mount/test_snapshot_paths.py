@@ -25,7 +25,8 @@ def test_diff_lists_and_judges_only_its_paths(changed):
     assert diff(changed, "./src/deep/", changed.path / "top") == [
         "D src/deep", "D src/deep/c", "M top"]
     assert "A src-x" not in diff(changed, "src") and diff(changed, ".") == diff(changed)
-    statuses = [changed.rcufs("diff", "--exit-code", changed.path, "s", path, check=False).returncode
+    statuses = [changed.rcufs("diff", "--exit-code", changed.path, "s", path,
+                              check=False).returncode
                 for path in ("big", "top", "typo", "..")]
     assert statuses == [0, 1, 2, 2]
 

@@ -4,7 +4,6 @@ import os
 import random
 import shutil
 import stat
-from pathlib import Path
 
 import pytest
 
@@ -16,7 +15,8 @@ from workspaces import TREE, Workspace, describe
 EVERYTHING = """
     echo more >>src/a; rm src/b; chmod 751 top; touch -d 2001-01-01 src/deep/c; ln -sfn top link
     mkdir -p new/er; echo new >new/er/file; ln new/er/file twin; mkfifo pipe; chmod 700 new
-    echo again >>first; rmdir empty; echo file >empty; printf x | dd of=big bs=1 seek=70000 conv=notrunc
+    echo again >>first; rmdir empty; echo file >empty
+    printf x | dd of=big bs=1 seek=70000 conv=notrunc
 """
 
 
@@ -72,7 +72,8 @@ def test_moved_files_keep_their_bytes_and_links_and_older_snapshots_stay_whole(w
     made = workspace(TREE + "chmod 555 src/deep")
     fs, original = made.fs, made.disk.call(trees.contents)
     fs.rcufs("snapshot", fs.path, "start")
-    fs.run("bash", "-ec", "chmod u+w src/deep; " * ("rm -r" in MOVES[move]) + MOVES[move], fs.binary)
+    fs.run("bash", "-ec", "chmod u+w src/deep; " * ("rm -r" in MOVES[move]) + MOVES[move],
+           fs.binary)
     made.apply()
     made.assert_in_step()
     fs.rcufs("rollback", fs.path, "start")
@@ -145,7 +146,7 @@ def test_paths_limit_it(workspace):
 @as_user
 def test_it_names_every_conflict_and_writes_nothing_unless_forced(workspace):
     made = workspace()
-    made.fs.sh("echo ours | tee src/a src/b top added harmless; rm big; rm -r empty; ln -sfn x link")
+    made.fs.sh("echo ours | tee src/a src/b top added harmless; rm -r big empty; ln -sfn x link")
     made.disk.sh("""
         echo theirs | tee added big empty/theirs; rm src/b; ln -sfn y link
         cp -p src/a old; echo ONE >src/a; touch -r old src/a; echo unrelated >src/deep/c
@@ -321,7 +322,11 @@ JOB = """cd "$RCUFS_DIR"; echo new >edited; rm -rf gone was-dir was-file; echo n
     [ -e dir/moved ] || mv moved dir/moved"""
 CHAIN = '; mv chained made/chained; echo new >chained'
 CHECK = """cd "$RCUFS_DIR/w" || exit
-    is() { name=$1; shift; for each; do [ "$(cat $name 2>/dev/null || echo none)" = "$each" ] && return; done; exit 1; }
+    is() {
+        name=$1; shift
+        for each; do [ "$(cat $name 2>/dev/null || echo none)" = "$each" ] && return; done
+        exit 1
+    }
     is edited "old edited" new; is gone "old gone" none; is made/file none new
     is chained "old chained" new
     [ -d was-dir ] || is was-dir new; [ -d was-file ] || is was-file "old was-file"
@@ -351,8 +356,10 @@ def test_a_file_goes_only_when_its_successor_is_durable(namespace, rcufs, flags,
 
 def test_after_a_power_cut_the_job_can_be_applied_again(namespace, rcufs, scratch):
     again = f'"{rcufs}" run --over "$RCUFS_DIR/w" --apply sh -ec \'{JOB}\''
-    Path(scratch / "wanted").write_text("./chained\n./dir/moved\n./edited\n./made/file\n./was-dir\n")
+    (scratch / "wanted").write_text("./chained\n./dir/moved\n./edited\n./made/file\n./was-dir\n")
     check = f"""{again} && cd "$RCUFS_DIR/w" &&
-        find . -type f ! -name '.rcufs-*' ! -name moved -o -path ./dir/moved | sort | cmp {scratch}/wanted &&
+        find . -type f ! -name '.rcufs-*' ! -name moved -o -path ./dir/moved |
+            sort | cmp {scratch}/wanted &&
         grep -qx new edited made/file was-dir"""
-    ROOT.run(rcufs, "crashtest", "--seeds", 1, "--setup", SETUP, "--check", check, "sh", "-c", again)
+    ROOT.run(rcufs, "crashtest", "--seeds", 1, "--setup", SETUP, "--check", check,
+             "sh", "-c", again)

@@ -461,10 +461,10 @@ def test_a_single_file_is_lent_with_its_journal_in_a_directory_of_its_own(suite,
 @as_user
 def test_a_wider_scope_keeps_its_tree_from_test_to_test(suite):
     (suite.path / "test_later.py").write_text(textwrap.dedent("""
-        import test_it
+        import sys
 
         def test():
-            assert [tree.exists() for tree in test_it.lent] == [False, True]
+            assert [tree.exists() for tree in sys.modules["test_it"].lent] == [False, True]
     """))
     assert "3 passed" in suite.run("""
         lent = []

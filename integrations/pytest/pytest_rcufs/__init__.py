@@ -49,7 +49,7 @@ def pytest_configure(config: pytest.Config) -> None:
         workspace = Workspace.plan()
         config.add_cleanup(workspace.close)
     config.stash[_WORKSPACE] = workspace
-    config.stash[_LENT] = {}
+    config.stash[_LENT] = dict[str, list[Path]]()
 
 
 @pytest.hookimpl(optionalhook=True)  # type: ignore[misc]
