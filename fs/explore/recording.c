@@ -87,7 +87,7 @@ static void warn_of_late_output(struct trial *trial, const struct timeline *time
  */
 static int forgive_regenerated(struct trial *trial, GArray *hazards)
 {
-    g_autofree struct entry *last = g_malloc0_n(hazards->len + 1, sizeof *last);
+    g_autofree struct entry *last = g_new0(struct entry, hazards->len + 1);
     bool any = false;
     for (unsigned i = 0; i < hazards->len; i++) {
         const struct hazard *const hazard = &g_array_index(hazards, struct hazard, i);
@@ -104,6 +104,7 @@ static int forgive_regenerated(struct trial *trial, GArray *hazards)
             entry_equals(&first, &last[i]))
             hazard->contents = NULL;
     }
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyser does not know g_autofree
     return rc;
 }
 

@@ -142,7 +142,7 @@ static size_t fold(const struct listing *listing, struct line *lines)
 
 void listing_print_summary(const struct listing *listing)
 {
-    g_autofree struct line *lines = g_malloc_n(listing->count, sizeof *lines);
+    g_autofree struct line *lines = g_new(struct line, listing->count);
     const size_t count = fold(listing, lines);
     size_t rest[3] = {0};
     for (size_t i = 0; i < count; i++) {
@@ -157,6 +157,7 @@ void listing_print_summary(const struct listing *listing)
         else
             message_print("  %c %s", status, path);
     }
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyser does not know g_autofree
     if (count > SUMMARY_LINES)
         message_print("  and more: %zu added, %zu modified, %zu deleted", rest[0], rest[1],
                       rest[2]);
