@@ -23,6 +23,10 @@ void export_lend(struct fs *fs, struct inode *inode)
         inode_put(fs, inode);
         return;
     }
+    if (inode->flags & INODE_SHELVED) {
+        inode->flags &= (uint8_t)~INODE_SHELVED;
+        fs->shelf_lent = true;
+    }
     if (!(inode->flags & INODE_HAS_HANDLE) && handles_add(&fs->handles, &inode->node))
         inode->flags |= INODE_HAS_HANDLE;
     atomic_fetch_add_explicit(&inode->lookups, 1, memory_order_relaxed);

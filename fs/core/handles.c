@@ -50,6 +50,8 @@ bool handles_add(struct handles *handles, const struct node *node)
         uintptr_t *const slot = &shard->slots[probe(shard, (uintptr_t)node)];
         shard->count += !*slot;
         *slot = (uintptr_t)node;
+    } else {
+        handles->incomplete = true;
     }
     return room;
 }
@@ -75,6 +77,19 @@ struct node *handles_find(struct handles *handles, uint64_t address)
     RWLOCK_GUARD(&shard->lock);
     struct node *node = shard->count ? (struct node *)shard->slots[probe(shard, address)] : NULL;
     return node && node_try_get(node) ? node : NULL;
+}
+
+bool handles_visit(struct handles *handles, bool (*visit)(void *, struct multilist_item *),
+                   void *context)
+{
+    for (size_t i = 0; i < HANDLES_SHARDS; i++) {
+        struct handles_shard *const shard = &handles->shards[i];
+        RWLOCK_GUARD(&shard->lock);
+        for (size_t at = 0; at < shard->capacity; at++)
+            if (shard->slots[at] && visit(context, &((struct node *)shard->slots[at])->item))
+                return true;
+    }
+    return false;
 }
 
 void handles_destroy(struct handles *handles)

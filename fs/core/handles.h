@@ -20,6 +20,7 @@ struct handles {
         size_t count, capacity;
         uintptr_t *slots; /* open addressing; 0 is vacant */
     } shards[HANDLES_SHARDS];
+    atomic_bool incomplete; /* an addition has failed */
 };
 
 /* Does nothing if node is a member. Returns false without memory. */
@@ -30,5 +31,9 @@ void handles_remove(struct handles *handles, const struct node *node);
 
 /* Returns the member at that address, with a reference, or NULL. */
 struct node *handles_find(struct handles *handles, uint64_t address);
+
+/* Calls visit on the members, under a leaf lock, until it returns true. Returns whether it has. */
+bool handles_visit(struct handles *handles, bool (*visit)(void *, struct multilist_item *),
+                   void *context);
 
 void handles_destroy(struct handles *handles);

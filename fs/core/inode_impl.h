@@ -15,6 +15,7 @@ enum {
     INODE_HAS_HANDLE = 1 << 4, /* in fs->handles */
     INODE_KILLED = 1 << 5,     /* see known_is_killed() */
     INODE_DAMAGED = 1 << 6,    /* see file_is_damaged() */
+    INODE_SHELVED = 1 << 7,    /* on crashtest's shelf, and never lent: see fs/crash/shelf.h */
 };
 
 struct inode {

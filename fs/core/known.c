@@ -24,7 +24,10 @@ static bool collect(void *context, struct multilist_item *item)
 
 int known_collect(struct fs *fs, struct array *known)
 {
-    return multilist_find(&fs->all, collect, known) ? -ENOMEM : 0;
+    /* Only an inode that has been lent has a handle, and those are often few. */
+    const bool failed = fs->handles.incomplete ? multilist_find(&fs->all, collect, known) != NULL
+                                               : handles_visit(&fs->handles, collect, known);
+    return failed ? -ENOMEM : 0;
 }
 
 void known_release(struct fs *fs, struct array *known)

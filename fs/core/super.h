@@ -46,6 +46,7 @@ struct fs {
     bool noxattr;
     atomic_int clock; /* a descriptor, or -1: see export_use_kernel_clock() */
     atomic_bool mounted;
+    atomic_bool shelf_lent; /* set when an inode loses INODE_SHELVED */
 
     struct rwlock freeze_lock; /* also held to change mounted */
     uint32_t freezes;

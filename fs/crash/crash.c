@@ -22,7 +22,7 @@ int crash_cut(struct crash *crash, const uint64_t *seed, const struct invalidato
         choice_settle(&choice);
     }
     if (!rc)
-        rc = rebuild_tree(&choice, fs_root(log->fs), &root);
+        rc = rebuild_tree(&choice, fs_root(log->fs), NULL, &root);
     choice_free(&choice);
     if (rc || (rc = publish_tree(log->fs, root, invalidator)))
         return rc;

@@ -11,6 +11,7 @@
  *     choice.h   which of them a seed loses
  *     rebuild.h  a tree with those undone, which publish.h puts in the live one's place
  *     replay.h   for crashtest: the same at any earlier point of a recorded run
+ *     shelf.h    the part of the tree that is the same at all of those points
  *
  * Lock order: base/lockdep.h.
  */

@@ -58,7 +58,10 @@ static uint64_t hash_xattrs(const struct xattr *xattr)
     return sum;
 }
 
-/* path is the hash of the inode's path. An inode without a history is the same in every state. */
+/*
+ * path is the hash of the inode's path. An inode without a history is the same in every state and
+ * stays in one directory, whose number stands for it. So what is shelved makes no difference.
+ */
 static uint64_t hash_inode(struct digesting *digesting, struct inode *inode, uint64_t path)
 {
     const struct node_attr attr = inode_attr(inode);
@@ -71,7 +74,7 @@ static uint64_t hash_inode(struct digesting *digesting, struct inode *inode, uin
     }
     const struct history *const history = log_history(digesting->log, inode->node.ino);
     if (!history)
-        return mix(path, inode->node.ino);
+        return S_ISCHR(attr.mode) ? path : 0; /* A whiteout comes and goes with its rename. */
 
     const uint64_t facts[] = {
         attr.mode,
@@ -79,7 +82,7 @@ static uint64_t hash_inode(struct digesting *digesting, struct inode *inode, uin
         attr.gid,
         attr.rdev,
         inode_user_flags(inode),
-        attr.size,
+        inode_is_dir(inode) ? history->has_untouched * inode->node.ino : attr.size,
         history->mtime_set ? (uint64_t)attr.seconds[NODE_MTIME] : 0,
         history->mtime_set ? attr.nanoseconds[NODE_MTIME] : 0,
         XXH3_64bits(inode->target, strlen(inode->target)),

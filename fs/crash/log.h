@@ -36,6 +36,7 @@ struct history {
     uint64_t flushed;          /* its contents' records below this number are durable, or failed */
     uint64_t changed, resized; /* log->next after its last change, and its last new size */
     bool mtime_set;            /* by utimensat(2), to a time of the caller's choice */
+    bool has_untouched;        /* in a replay, the directory holds an inode that has no history */
 
     /* Scratch for one pass over the log. */
     bool size_mark, attribute_mark;

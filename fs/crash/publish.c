@@ -20,6 +20,8 @@ static int freeze_mounted(struct fs *fs)
     void *unused;
     for (const struct dentry *entry; !rc && (entry = subtree_next(&subtree, &unused));) {
         struct inode *const inode = inode_of(dentry_node(entry));
+        if (inode->flags & INODE_SHELVED)
+            continue; /* No request can name it, or anything below it. */
         freeze_inode(fs, inode);
         if (inode_is_dir(inode))
             rc = subtree_enter(&subtree, &inode->node, NULL);

@@ -20,6 +20,7 @@ struct unfilled {
 struct rebuilding {
     struct fs *fs;
     const struct choice *choice;
+    const struct shelf *shelf;
     bool may_share;
     struct array reversals;
     struct map reversed; /* a slot's hash -> 1 */
@@ -126,15 +127,25 @@ static int add_entry(struct rebuilding *rebuilding, struct inode *dir, struct na
     return inode_is_dir(inode) ? queue(rebuilding, from, inode) : 0;
 }
 
+static const struct dentry *next_entry(const struct inode *dir, const struct array *remainder,
+                                       uint32_t *row)
+{
+    if (!remainder)
+        return dcache_each(&dir->node, row);
+    return *row < remainder->count ? ((const struct dentry **)remainder->items)[(*row)++] : NULL;
+}
+
 static int fill(struct rebuilding *rebuilding, struct unfilled dir)
 {
     const uint64_t ino = dir.from->node.ino;
     const size_t queued = rebuilding->unfilled.count;
     const bool changed = log_history(rebuilding->choice->log, ino);
-    int rc = dcache_reserve(&rebuilding->fs->tree, &dir.to->node, dcache_count(&dir.from->node));
+    const struct array *const remainder = shelf_remainder(rebuilding->shelf, dir.from);
+    int rc = dcache_reserve(&rebuilding->fs->tree, &dir.to->node,
+                            remainder ? remainder->count : dcache_count(&dir.from->node));
 
     const struct dentry *entry;
-    for (uint32_t row = 0; !rc && (entry = dcache_each(&dir.from->node, &row));) {
+    for (uint32_t row = 0; !rc && (entry = next_entry(dir.from, remainder, &row));) {
         const struct name name = dentry_name(entry);
         if (!changed || !map_number(&rebuilding->reversed, log_hash_name(ino, name)))
             rc = add_entry(rebuilding, dir.to, name, inode_of(dentry_node(entry)));
@@ -153,11 +164,12 @@ static int fill(struct rebuilding *rebuilding, struct unfilled dir)
     return rc;
 }
 
-int rebuild_tree(const struct choice *choice, struct inode *source, struct inode **out)
+int rebuild_tree(const struct choice *choice, struct inode *source, const struct shelf *shelf,
+                 struct inode **out)
 {
     struct fs *const fs = choice->log->fs;
     struct rebuilding rebuilding = {
-        .fs = fs, .choice = choice, .may_share = !choice->log->recording};
+        .fs = fs, .choice = choice, .shelf = shelf, .may_share = !choice->log->recording};
 
     /* A crash works on a full mount: what it copies takes the place of what it was copied from. */
     const uint64_t reserve = atomic_exchange(&fs->store.reserve, COUNTER_FORCE);

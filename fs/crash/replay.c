@@ -15,6 +15,7 @@
  */
 struct replay {
     struct inode *source;
+    struct shelf shelf;
     struct array points; /* of record numbers */
     struct map blocks;   /* for digest_tree() */
     struct map verdicts; /* a state's digest -> its verdict + 1 */
@@ -52,8 +53,10 @@ bool replay_is_output(struct crash *crash, const struct inode *inode)
 
 static void free_replay(struct fs *fs, struct replay *replay)
 {
-    if (replay->source)
+    if (replay->source) {
+        shelf_free(&replay->shelf);
         publish_retire(fs, replay->source);
+    }
     array_free(&replay->points);
     map_free(&replay->blocks);
     map_free(&replay->verdicts);
@@ -94,10 +97,10 @@ static int take_source(struct crash *log, struct replay *replay,
     if (rc)
         return rc;
     choice_set(&replay->choice, 0, replay->choice.units, false);
-    if ((rc = rebuild_tree(&replay->choice, fs_root(log->fs), &root)))
+    if ((rc = rebuild_tree(&replay->choice, fs_root(log->fs), NULL, &root)))
         return rc;
     if (!(rc = publish_tree(log->fs, root, invalidator)))
-        replay->source = root;
+        replay->shelf = (struct shelf){.log = log, .source = replay->source = root};
     choice_free(&replay->choice);
     return rc;
 }
@@ -134,8 +137,8 @@ static int present(struct crash *log, const struct invalidator *invalidator,
     struct replay *const replay = log->replay;
     struct inode *root;
     choice_settle(&replay->choice);
-    int rc = rebuild_tree(&replay->choice, replay->source, &root);
-    if (rc)
+    int rc = shelf_review(&replay->shelf);
+    if (rc || (rc = rebuild_tree(&replay->choice, replay->source, &replay->shelf, &root)))
         return rc;
 
     const struct undo_record *const next = log_at(log, replay->choice.point);
@@ -152,9 +155,8 @@ static int present(struct crash *log, const struct invalidator *invalidator,
         inode_discard_tree(log->fs, root);
         return rc;
     }
-    if ((rc = publish_tree(log->fs, root, invalidator)))
+    if ((rc = shelf_publish(&replay->shelf, root, invalidator)))
         return rc;
-    publish_retire(log->fs, root);
     replay->digest = digest;
     if (!slot->number && !replay->aside)
         slot->number = VERDICT_PASSED + 1;
