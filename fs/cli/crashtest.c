@@ -37,7 +37,7 @@ static int crashtest_main(struct arguments *arguments, struct error *error)
 static const struct flag flags[] = {
     FLAGS_TESTING,
     {"state", "POINT:SEED", .help = "check only this state"},
-    {"seeds", "N", "seeds to try at each crash point (default: 16)", .most = 1000000},
+    {"seeds", "N", "choices of what survives, at each crash point (default: 16)", .most = 1000000},
     {"durable", .help = "fail if any change is still unsynced at the end"},
     {"any-status", .help = "accept a command that fails or is ended, such as a server"},
     {"no-seccomp", .help = "let set-user-ID programs work, and miss sync and syncfs"},
@@ -57,7 +57,8 @@ const struct command command_crashtest = {
         "Without --check, it fails if a crash can destroy a file that the command replaces.\n"
         "With it, the power is cut before each fsync and rename, and at the end, and the check\n"
         "judges each tree. $RCUFS_OUTPUT names a file with what COMMAND had printed by then.\n"
-        "--setup, COMMAND and --check find the mount in $RCUFS_DIR.\n",
+        "--setup, COMMAND and --check find the mount in $RCUFS_DIR. All other paths are\n"
+        "real, and so is the working directory unless it is in --over.\n",
     .flags = flags,
     .least = 1,
     .most = INT_MAX,

@@ -32,7 +32,9 @@ const struct command command_faulttest = {
     .purpose = "Run a command again for each of its operations, and fail that one",
     .details =
         "It reports a run that swallows the error, dies of a signal, hangs, destroys earlier\n"
-        "data or fails the check. --setup, COMMAND and --check find the mount in $RCUFS_DIR.\n",
+        "data or fails the check. A retry of the operation succeeds.\n"
+        "--setup, COMMAND and --check find the mount in $RCUFS_DIR. All other paths are\n"
+        "real, and so is the working directory unless it is in --over.\n",
     .flags = flags,
     .least = 1,
     .most = INT_MAX,

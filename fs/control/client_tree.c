@@ -20,7 +20,7 @@ int control_snapshot(struct control *control, struct control_request request, co
     const bool taking = request.type == COMMAND_SNAPSHOT;
     const struct meaning meanings[] = {
         {-EINVAL, "a name is 1 to 255 bytes of UTF-8 without control characters"},
-        {-EEXIST, "it exists already"},
+        {-EEXIST, "it exists already; to take it again, give --replace"},
         {-ENOENT, taking ? "the directory has been removed" : "there is no such snapshot"},
         {-ENOSPC,
          taking ? "no space left: a snapshot takes as many inodes as the tree, and its xattrs again"

@@ -113,7 +113,6 @@ void fs_try_prune_snapshots(struct fs *fs)
 uint64_t fs_free(struct fs *fs)
 {
     uint64_t leaked = 0;
-    AUTO(fd_close) const int clock = fs->clock;
     if (fs->tree.root) {
         if (fs->mounted)
             export_end(fs);
@@ -130,6 +129,7 @@ uint64_t fs_free(struct fs *fs)
     multilist_destroy(&fs->all);
     counter_destroy(&fs->inodes);
     leaked += tree_destroy(&fs->tree);
+    fd_close(&(int){fs->clock});
     free(fs);
     return leaked;
 }

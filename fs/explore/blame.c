@@ -116,6 +116,8 @@ static const char *word_advice(GString *text, const struct blaming *blaming,
         g_string_append_printf(text, "; %s, so no fsync can help: recovery has to cope with it",
                                step_is_contents(step) ? "this is a torn write"
                                                       : "nothing that came later survives");
+        if (step_is_contents(step))
+            g_string_append(text, ", or the program can write a new file, sync it and rename it");
         return step_is_contents(step) ? "torn-write" : "unfinished";
     }
     if (due) {

@@ -78,7 +78,8 @@ static void warn_of_late_output(struct trial *trial, const struct timeline *time
     if (last && !last->event.output && end->event.output)
         report_warn(&trial->report,
                     "all of the command's output came after its last fsync or rename, so only the "
-                    "last crash point has any in $RCUFS_OUTPUT; does the command flush it?");
+                    "last crash point has any in $RCUFS_OUTPUT; if the check reads that, make the "
+                    "command flush its output");
 }
 
 /*
@@ -144,10 +145,11 @@ static int judge(struct trial *trial, struct recording *recording, int status)
                          "%s failed with status %d and changed nothing, so nothing was checked",
                          name.text, status);
     if (!has_change(&timeline))
-        return error_set(trial->error, -ECANCELED,
-                         "%s changed nothing on the mount, so there is nothing to test; make it "
-                         "write under $RCUFS_DIR, or put the mount where it writes",
-                         name.text);
+        return error_set(
+            trial->error, -ECANCELED,
+            "%s changed nothing on the mount, so there is nothing to test; make it "
+            "write under $RCUFS_DIR, or give --over DIR for the directory where it writes",
+            name.text);
     if (timeline.header.dropped && (!trial->check || recording->durable))
         return error_set(
             trial->error, -ECANCELED,

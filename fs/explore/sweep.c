@@ -248,7 +248,8 @@ static int prepare(struct sweeper *sweeper)
     if (!(sweeper->operations = run->rule.matched))
         return error_set(trial->error, -ECANCELED,
                          "%s made none of those operations on the mount, so there is nothing to "
-                         "test; make it work under $RCUFS_DIR, or put the mount where it works",
+                         "test; make it work under $RCUFS_DIR, or give --over DIR for the "
+                         "directory where it works",
                          error_quote(trial->command[0]).text);
     if (sweeper->plan->only > sweeper->operations)
         return error_set(trial->error, -EINVAL,

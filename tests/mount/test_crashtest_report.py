@@ -29,7 +29,7 @@ def test_an_idle_rule_and_late_output_get_warnings(crashtest):
     rule = '"$RCUFS" fault "$RCUFS_DIR" --op mkdir --errno EIO --path'
     late = crashtest(CAREFUL, WHOLE, setup=f"echo old > f; {rule} nowhere")
     assert late.returncode == 0 and "fault rule 1 of 1 never fired" in late.stderr
-    assert "does the command flush it?" in late.stderr
+    assert "make the command flush" in late.stderr
     prompt = crashtest(f"mkdir x 2>&1; {CAREFUL}", WHOLE, setup=f"echo old > f; {rule} d/x")
     assert (prompt.returncode, prompt.stderr) == (0, "")
 
