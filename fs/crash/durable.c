@@ -306,14 +306,23 @@ void crash_announce(struct crash *crash, uint32_t thread, uint64_t ino, struct c
     log_end(crash);
 }
 
+/* A mark is an announcement of the whole file by thread 0. */
+static bool is_marked(const struct crash *log, uint64_t ino)
+{
+    const struct announcement *const all = log->announced.items;
+    for (size_t i = 0; i < log->announced.count; i++)
+        if (!all[i].thread && all[i].ino == ino)
+            return true;
+    return false;
+}
+
 void crash_retract(struct crash *crash, const struct inode *inode)
 {
     if (!log_begin(crash))
         return;
-    struct announcement *const all = crash->announced.items;
-    for (size_t i = crash->announced.count; i--;)
-        if (all[i].ino == inode->node.ino)
-            all[i] = all[--crash->announced.count];
+    const struct announcement mark = {0, inode->node.ino, whole_file};
+    if (!is_marked(crash, mark.ino))
+        crash->starved |= array_push(&crash->announced, &mark, sizeof mark) != 0;
     log_end(crash);
 }
 
@@ -321,10 +330,14 @@ void crash_flush(struct crash *crash, struct inode *inode, enum crash_flush how,
 {
     if (!log_begin(crash))
         return;
-    struct announcement *const at = announcement_of(crash, thread);
-    flush(crash, inode, how, at && at->ino == inode->node.ino ? at->range : whole_file);
-    if (at)
-        *at = ((struct announcement *)crash->announced.items)[--crash->announced.count];
+    const uint64_t ino = inode->node.ino;
+    const bool marked = is_marked(crash, ino);
+    const struct announcement *const at = thread ? announcement_of(crash, thread) : NULL;
+    flush(crash, inode, how, at && at->ino == ino && !marked ? at->range : whole_file);
+    struct announcement *const all = crash->announced.items;
+    for (size_t i = crash->announced.count; i--;)
+        if ((thread && all[i].thread == thread) || (marked && all[i].ino == ino))
+            all[i] = all[--crash->announced.count];
     log_end(crash);
 }
 

@@ -49,7 +49,10 @@ void crash_flush_range(struct crash *crash, struct inode *inode, enum crash_flus
  */
 void crash_announce(struct crash *crash, uint32_t thread, uint64_t ino, struct crash_range range);
 
-/* Forgets the inode's announcements. A sync whose pages have failed never reaches the daemon. */
+/*
+ * Makes the inode's next sync cover the whole file, whatever is announced. Once a page has failed,
+ * the kernel fails a sync without telling the daemon, which leaves its announcement behind.
+ */
 void crash_retract(struct crash *crash, const struct inode *inode);
 
 /* Whether a crashtest has begun to record. Takes no lock. */
