@@ -84,7 +84,7 @@ static int add_racks(struct shelf *shelf, struct inode *inode, struct inode *dir
 {
     if (dir && !is_built_anew(shelf, inode))
         return 0;
-    for (dir = inode_is_dir(inode) ? inode : dir; !rack_of(shelf, dir);
+    for (dir = dir && !inode_is_dir(inode) ? dir : inode; !rack_of(shelf, dir);
          dir = inode_of(dir->node.parent)) {
         struct map_slot *const slot = map_at(&shelf->indexes, dir->node.ino);
         if (!slot || array_push(&shelf->racks, &(struct rack){.dir = dir}, sizeof(struct rack)))
@@ -166,7 +166,7 @@ static void take_items(struct fs *fs, struct rack *rack)
     while (rack->placed) {
         const struct item *const item = item_at(rack, --rack->placed);
         (void)dcache_remove(&fs->tree, dir, dcache_find(&fs->tree, dir, dentry_name(item->entry)));
-        inode_put(fs, item->copy);
+        node_put(&fs->tree, &item->copy->node); /* The shelf has another reference. */
         if (inode_is_dir(item->copy)) {
             item->copy->node.parent = &item->copy->node;
             attr.nlink--;
