@@ -40,6 +40,9 @@ class Board:
         self.squeezes = FORK.RawValue(ctypes.c_long)  # odd while the mount may be full
         self.saving = FORK.Lock()  # a save holds on to the space of the filler
         self.targets = [FORK.RawArray(ctypes.c_char, PAGE) for _ in range(writers)]
+        # The kernel marks attributes as valid just before it has copied them from a reply, so a
+        # writer checks only between its reader's calls.
+        self.looking = [FORK.Lock() for _ in range(writers)]
 
 
 def read_beside(board, writer, seed):
@@ -48,14 +51,15 @@ def read_beside(board, writer, seed):
     while not board.stopped.value:
         path = board.targets[writer].value.partition(b"\0")[0]  # it may change meanwhile
         try:
-            # Only the first look passes the cache by. A later one would mend a stale entry.
-            if path != last:
-                last, looks = path, looks + 1
-                files.refresh(path)
-                if draws.random() < 0.2:
-                    draws.choice([files.read, os.listdir, os.listxattr])(path)
-            os.lstat(path)
-            os.lstat(os.path.dirname(path))
+            with board.looking[writer]:
+                # Only the first look passes the cache by. A later one would mend a stale entry.
+                if path != last:
+                    last, looks = path, looks + 1
+                    files.refresh(path)
+                    if draws.random() < 0.2:
+                        draws.choice([files.read, os.listdir, os.listxattr])(path)
+                os.lstat(path)
+                os.lstat(os.path.dirname(path))
         except OSError as error:
             if error.errno not in MOVED:
                 raise
@@ -204,7 +208,8 @@ class Writer:
         self.history[-1] += "".join(f" {word}" for word in words)
 
     def check(self, nodes):
-        check_tree(".", self.tree, nodes)
+        with self.board.looking[self.index]:
+            check_tree(".", self.tree, nodes)
 
     def touch(self, node, *times):
         node.touch(self.began, *times)
@@ -612,7 +617,7 @@ class Writer:
 
     @operation(2)
     def check_all(self):
-        check_tree(".", self.tree)
+        self.check(None)
 
     @operation(0.5)
     def check_the_daemon(self):

@@ -24,7 +24,12 @@ def keep_busy(name, started):
         while True:
             write(f"{name}/a", data)
             os.rename(f"{name}/a", f"{name}/b")
-            assert stored(f"{name}/b") == data
+            try:
+                assert stored(f"{name}/b") == data
+            except OSError:
+                # From Linux 6.19, a page that could not be read gives EIO, whatever the cause.
+                os.statvfs(name)
+                raise
             os.listdir(name)
             os.unlink(f"{name}/b")
             started.touch()
