@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "base/map.h"
 #include "base/thread.h"
@@ -271,6 +272,12 @@ static int judge(struct request *request, struct inode *inode, uint64_t offset, 
         return -ENOSPC;
     if (awaits_sweep(request, offset, size))
         return WAIT_RETRY;
+    /*
+     * A slow sweep must not let the mapping run ahead. After a refusal the kernel asks for the one
+     * page that the fault needs, and the reserve has room for many of those.
+     */
+    if (exposed && size > (size_t)getpagesize() && exposed + need > room.certain + room.reserve / 2)
+        return -EAGAIN;
     if (room.certain >= need)
         return 0;
     /* Only the budget is short, and the evictor may yet make room. */

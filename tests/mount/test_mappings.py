@@ -121,8 +121,11 @@ def test_stores_over_shared_blocks_are_kept_and_then_stopped(inside):
 
 @as_root
 @pytest.mark.options(TIGHT)
-def test_stores_stop_when_the_budget_is_full(inside):
+@pytest.mark.parametrize("delay", [0, 3], ids=["quick sweep", "slow sweep"])
+def test_stores_stop_when_the_budget_is_full(inside, delay):
     make_sparse("f", 16 * MIB)
+    if delay:
+        inside.rcufs("fault", inside.path, "--op", "write", "--delay", delay)
     assert in_child(store, "f", noise(16 * MIB)) == -signal.SIGBUS
     assert stored("f")[PAGE:MIB] == noise(16 * MIB)[PAGE:MIB]  # memcpy may store the start last
     assert inside.stats()["lost"] == 0
