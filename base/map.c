@@ -1,5 +1,6 @@
 #include "base/map.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 static struct map_slot *probe(const struct map *map, uint64_t key)
@@ -29,6 +30,14 @@ struct map_slot *map_at(struct map *map, uint64_t key)
     map->count += !slot->key;
     slot->key = key;
     return slot;
+}
+
+int map_set(struct map *map, uint64_t key, uint64_t number)
+{
+    struct map_slot *const slot = map_at(map, key);
+    if (slot)
+        slot->number = number;
+    return slot ? 0 : -ENOMEM;
 }
 
 uint64_t map_number(const struct map *map, uint64_t key)

@@ -23,6 +23,8 @@ struct map {
 
 /* key is not 0. Adds a zero value if need be. Valid until the next call; NULL without memory. */
 struct map_slot *map_at(struct map *map, uint64_t key);
+/* Stores a number under key. Returns 0 or -ENOMEM. */
+int map_set(struct map *map, uint64_t key, uint64_t number);
 /* The number stored under key, or 0. */
 uint64_t map_number(const struct map *map, uint64_t key);
 /* For two maps of numbers that are not 0. */

@@ -1,6 +1,7 @@
 #include "dcache/dcache.h"
 
 #include <errno.h>
+#include <sys/param.h>
 
 #include "base/rcu.h"
 #include "dcache/find.h"
@@ -188,6 +189,33 @@ void dcache_exchange(struct node *dir, struct node *other)
         table_rows(coming)[row].cookie += cookies;
     adopt_table(dir, coming, cookies + other->cookies);
     adopt_table(other, leaving, cookies);
+}
+
+static void relink(struct table *from, struct table *to, struct dentry *entry, uint64_t *cookies)
+{
+    table_remove(from, entry);
+    table_append(to, entry, DCACHE_COOKIE_FIRST + (*cookies)++);
+}
+
+int dcache_transfer(struct tree *tree, struct node *from, struct node *to, uint64_t kept)
+{
+    const uint64_t own = dcache_count(to);
+    if (dcache_reserve(tree, from, own) || dcache_reserve(tree, to, kept))
+        return -ENOMEM;
+    struct table *const moving = dcache_table(from);
+    struct table *const other = dcache_table(to);
+    uint64_t cookies = MAX(from->cookies, to->cookies);
+
+    for (uint64_t i = 0; i < kept; i++)
+        relink(moving, other,
+               table_entry(table_previous(moving, &table_rows(moving)[moving->used])), &cookies);
+    uint32_t row = 0;
+    for (uint64_t i = 0; i < own; i++)
+        relink(other, moving, dcache_each(to, &row), &cookies);
+    from->cookies = to->cookies = cookies;
+    atomic_store_explicit(&to->table, moving, memory_order_release);
+    atomic_store_explicit(&from->table, other, memory_order_release);
+    return 0;
 }
 
 const struct node *dcache_child_towards(const struct node *dir, const struct node *below)

@@ -64,6 +64,14 @@ struct node *dcache_move(struct tree *tree, const struct dcache_move *move);
 /* Context: dir's lock, and nobody else knows other. Exchanges all of their entries. */
 void dcache_exchange(struct node *dir, struct node *other);
 
+/*
+ * Context: nothing else uses either directory.
+ * Moves all of from's entries but the newest kept into to, where they are older than its own. The
+ * cost follows only the entries that stay. Leaves the parent pointers of moved directories to the
+ * caller. Returns 0 or -ENOMEM.
+ */
+int dcache_transfer(struct tree *tree, struct node *from, struct node *to, uint64_t kept);
+
 /* Gives memory back if most entries are gone. */
 void dcache_tidy(struct tree *tree, struct node *dir);
 

@@ -47,6 +47,7 @@ struct fs {
     atomic_int clock; /* a descriptor, or -1: see export_use_kernel_clock() */
     atomic_bool mounted;
     atomic_bool shelf_lent; /* set when an inode loses INODE_SHELVED */
+    uint64_t shelf_changes; /* closed_changes when crashtest's shelf was last known to be good */
 
     struct rwlock freeze_lock; /* also held to change mounted */
     uint32_t freezes;
@@ -63,3 +64,12 @@ void fs_prune_snapshots(struct fs *fs);
 
 /* The same, unless that would mean waiting for a command. Context: no inode's lock. */
 void fs_try_prune_snapshots(struct fs *fs);
+
+/*
+ * Context: a freeze. Whether each directory's shelved entries are still its oldest, and unknown to
+ * the kernel. A rollback or a removal changes inodes that the kernel has never looked up.
+ */
+static inline bool fs_shelf_is_intact(const struct fs *fs)
+{
+    return !fs->shelf_lent && fs->shelf_changes == fs->closed_changes;
+}

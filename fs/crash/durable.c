@@ -316,7 +316,7 @@ static bool is_marked(const struct crash *log, uint64_t ino)
     return false;
 }
 
-void crash_retract(struct crash *crash, const struct inode *inode)
+void crash_widen_sync(struct crash *crash, const struct inode *inode)
 {
     if (!log_begin(crash))
         return;

@@ -53,7 +53,7 @@ void crash_announce(struct crash *crash, uint32_t thread, uint64_t ino, struct c
  * Makes the inode's next sync cover the whole file, whatever is announced. Once a page has failed,
  * the kernel fails a sync without telling the daemon, which leaves its announcement behind.
  */
-void crash_retract(struct crash *crash, const struct inode *inode);
+void crash_widen_sync(struct crash *crash, const struct inode *inode);
 
 /* Whether a crashtest has begun to record. Takes no lock. */
 bool crash_has_recording(const struct crash *crash);

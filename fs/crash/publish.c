@@ -9,22 +9,34 @@
 #include "fs/core/known.h"
 #include "walk/subtree.h"
 
+/* Context: dir is frozen. No request can name what is shelved, or anything below it. */
+static int list_unshelved(const struct fs *fs, struct inode *dir, struct array *inodes)
+{
+    RWLOCK_GUARD(&dir->node.lock);
+    struct dcache_cursor cursor = {0};
+    int rc = 0;
+    for (const struct dentry *entry; !rc && (entry = dcache_next(&dir->node, &cursor));) {
+        struct inode *const inode = inode_of(dentry_node(entry));
+        if (!(inode->flags & INODE_SHELVED))
+            rc = array_push(inodes, &inode, sizeof(struct inode *));
+        else if (fs_shelf_is_intact(fs))
+            break;
+    }
+    return rc;
+}
+
 /* Locking fs->writers also stops changes to removed files, which no walk of the tree would find. */
 static int freeze_mounted(struct fs *fs)
 {
     rwsem_lock(&fs->writers);
 
-    AUTO(subtree_end) struct subtree subtree = {0};
-    freeze_inode(fs, fs_root(fs));
-    int rc = subtree_enter(&subtree, &fs_root(fs)->node, NULL);
-    void *unused;
-    for (const struct dentry *entry; !rc && (entry = subtree_next(&subtree, &unused));) {
-        struct inode *const inode = inode_of(dentry_node(entry));
-        if (inode->flags & INODE_SHELVED)
-            continue; /* No request can name it, or anything below it. */
+    AUTO(array_free) struct array waiting = {0};
+    int rc = array_push(&waiting, &(struct inode *){fs_root(fs)}, sizeof(struct inode *));
+    while (!rc && waiting.count) {
+        struct inode *const inode = ((struct inode **)waiting.items)[--waiting.count];
         freeze_inode(fs, inode);
         if (inode_is_dir(inode))
-            rc = subtree_enter(&subtree, &inode->node, NULL);
+            rc = list_unshelved(fs, inode, &waiting);
     }
     return rc;
 }

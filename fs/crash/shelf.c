@@ -9,15 +9,18 @@
 
 struct item {
     const struct dentry *entry; /* in the source */
-    struct inode *copy;         /* a reference, or NULL until a state needs it */
+    struct inode *copy;         /* a reference, once a state has needed it */
 };
 
 struct rack {
     struct inode *dir; /* in the source */
     struct array remainder;
     struct array items;
-    struct inode *holder; /* a reference to the live directory with dir's number, or NULL */
-    size_t placed;        /* how many of the items are in the holder */
+    struct inode *holder;        /* a reference to the live directory with dir's number, or NULL */
+    struct node spare;           /* has the entries of the copies, unless they are placed */
+    size_t copied;               /* how many of the items have a copy */
+    struct array subdirectories; /* the nodes of the copies that are directories */
+    bool placed;                 /* the copies are the holder's oldest entries */
 };
 
 typedef int visitor(struct shelf *shelf, struct inode *inode, struct inode *dir);
@@ -56,16 +59,16 @@ static int visit_tree(struct shelf *shelf, struct inode *top, visitor *visit)
 
 static int want(struct shelf *shelf, const struct inode *inode)
 {
-    struct map_slot *const slot = map_at(&shelf->wanted, inode->node.ino);
-    if (slot)
-        slot->number = 1;
-    return slot ? 0 : -ENOMEM;
+    return map_set(&shelf->wanted, inode->node.ino, 1);
 }
 
-static int want_if_lent(struct shelf *shelf, struct inode *copy, struct inode *dir)
+static int unshelve(struct shelf *shelf, struct inode *copy, struct inode *dir)
 {
     (void)dir;
-    return copy->flags & INODE_SHELVED ? 0 : want(shelf, copy);
+    if (!(copy->flags & INODE_SHELVED))
+        return want(shelf, copy);
+    copy->flags &= (uint8_t)~INODE_SHELVED;
+    return 0;
 }
 
 /*
@@ -86,10 +89,9 @@ static int add_racks(struct shelf *shelf, struct inode *inode, struct inode *dir
         return 0;
     for (dir = dir && !inode_is_dir(inode) ? dir : inode; !rack_of(shelf, dir);
          dir = inode_of(dir->node.parent)) {
-        struct map_slot *const slot = map_at(&shelf->indexes, dir->node.ino);
-        if (!slot || array_push(&shelf->racks, &(struct rack){.dir = dir}, sizeof(struct rack)))
+        if (array_push(&shelf->racks, &(struct rack){.dir = dir}, sizeof(struct rack)) ||
+            map_set(&shelf->indexes, dir->node.ino, shelf->racks.count))
             return -ENOMEM;
-        slot->number = shelf->racks.count;
     }
     return 0;
 }
@@ -116,34 +118,42 @@ static void empty(struct shelf *shelf)
     struct fs *const fs = shelf->log->fs;
     for (size_t i = 0; i < shelf->racks.count; i++) {
         struct rack *const rack = rack_at(shelf, i);
-        for (size_t j = 0; j < rack->items.count && item_at(rack, j)->copy; j++)
-            (j < rack->placed ? inode_put : inode_discard_tree)(fs, item_at(rack, j)->copy);
+        for (size_t j = 0; j < rack->copied; j++)
+            inode_put(fs, item_at(rack, j)->copy);
+        struct dentry *entry;
+        for (uint32_t row = 0; (entry = dcache_each(&rack->spare, &row));) {
+            struct node *const copy = dcache_remove(&fs->tree, &rack->spare, entry);
+            if (copy->kind == NODE_DIRECTORY)
+                copy->parent = copy;
+            inode_discard_tree(fs, inode_of(copy));
+        }
+        dcache_release(&fs->tree, &rack->spare);
         if (rack->holder)
             inode_put(fs, rack->holder);
         array_free(&rack->remainder);
         array_free(&rack->items);
+        array_free(&rack->subdirectories);
     }
     array_free(&shelf->racks);
     map_free(&shelf->indexes);
     shelf->sorted = false;
 }
 
-/* A rollback or a removal changes inodes that the kernel has never looked up. */
 int shelf_review(struct shelf *shelf)
 {
     struct fs *const fs = shelf->log->fs;
-    if (shelf->sorted && !fs->shelf_lent && fs->closed_changes == shelf->closed_changes)
+    if (shelf->sorted && fs_shelf_is_intact(fs))
         return 0;
 
     int rc = 0;
     for (size_t i = 0; i < shelf->racks.count; i++)
-        for (size_t j = 0; j < rack_at(shelf, i)->placed && !rc; j++)
-            rc = visit_tree(shelf, item_at(rack_at(shelf, i), j)->copy, want_if_lent);
+        for (size_t j = 0; j < rack_at(shelf, i)->copied && !rc; j++)
+            rc = visit_tree(shelf, item_at(rack_at(shelf, i), j)->copy, unshelve);
     for (const struct snapshot *at = fs->snapshots; at && !rc; at = at->next)
         rc = want(shelf, at->dir);
     empty(shelf);
     fs->shelf_lent = false;
-    shelf->closed_changes = fs->closed_changes;
+    fs->shelf_changes = fs->closed_changes;
 
     rc = rc ? rc : visit_tree(shelf, shelf->source, add_racks);
     for (size_t i = 0; i < shelf->racks.count && !rc; i++)
@@ -158,24 +168,37 @@ const struct array *shelf_remainder(const struct shelf *shelf, const struct inod
     return rack ? &rack->remainder : NULL;
 }
 
-static void take_items(struct fs *fs, struct rack *rack)
+/* Moves the copies from the spare to the holder, or back. */
+static int move_items(struct fs *fs, struct rack *rack)
 {
-    struct node *const dir = &rack->holder->node;
+    struct node *const holder = &rack->holder->node;
     struct node_attr attr;
     inode_lock(rack->holder, &attr);
-    while (rack->placed) {
-        const struct item *const item = item_at(rack, --rack->placed);
-        (void)dcache_remove(&fs->tree, dir, dcache_find(&fs->tree, dir, dentry_name(item->entry)));
-        node_put(&fs->tree, &item->copy->node); /* The shelf has another reference. */
-        if (inode_is_dir(item->copy)) {
-            item->copy->node.parent = &item->copy->node;
-            attr.nlink--;
+    const int rc = rack->placed ? dcache_transfer(&fs->tree, holder, &rack->spare,
+                                                  dcache_count(holder) - rack->copied)
+                                : dcache_transfer(&fs->tree, &rack->spare, holder, 0);
+    if (!rc) {
+        rack->placed = !rack->placed;
+        const uint32_t count = (uint32_t)rack->subdirectories.count;
+        for (uint32_t i = 0; i < count; i++) {
+            struct node *const below = ((struct node **)rack->subdirectories.items)[i];
+            below->parent = rack->placed ? holder : below;
         }
+        attr.nlink += rack->placed ? count : -count;
+        inode_publish(rack->holder, &attr);
     }
-    inode_publish(rack->holder, &attr);
     inode_unlock(rack->holder);
-    inode_put(fs, rack->holder);
-    rack->holder = NULL;
+    return rc;
+}
+
+static int leave_holder(struct fs *fs, struct rack *rack)
+{
+    const int rc = rack->placed ? move_items(fs, rack) : 0;
+    if (!rc && rack->holder) {
+        inode_put(fs, rack->holder);
+        rack->holder = NULL;
+    }
+    return rc;
 }
 
 static int mark_shelved(struct shelf *shelf, struct inode *copy, struct inode *dir)
@@ -185,45 +208,40 @@ static int mark_shelved(struct shelf *shelf, struct inode *copy, struct inode *d
     return 0;
 }
 
-static int copy_items(struct shelf *shelf, struct rack *rack)
+static int shelve(struct shelf *shelf, struct rack *rack, struct inode *copy)
+{
+    const int rc = visit_tree(shelf, copy, mark_shelved);
+    if (rc || !inode_is_dir(copy))
+        return rc;
+    return array_push(&rack->subdirectories, &(struct node *){&copy->node}, sizeof(struct node *));
+}
+
+static int copy_item(struct shelf *shelf, struct rack *rack, struct item *item)
 {
     struct fs *const fs = shelf->log->fs;
-    for (size_t i = 0; i < rack->items.count; i++) {
-        struct item *const item = item_at(rack, i);
-        struct inode *copy;
-        if (item->copy)
-            continue;
-        int rc = copy_tree(fs, inode_of(dentry_node(item->entry)), COPY_CRASHED, NULL, &copy);
-        if (!rc && (rc = visit_tree(shelf, copy, mark_shelved)))
-            inode_discard_tree(fs, copy);
-        if (rc)
-            return rc;
-        item->copy = copy;
+    struct dentry *const entry = dcache_entry_new(&fs->tree, dentry_name(item->entry));
+    int rc = entry ? dcache_reserve(&fs->tree, &rack->spare, 1) : -ENOMEM;
+    if (!rc)
+        rc = copy_tree(fs, inode_of(dentry_node(item->entry)), COPY_CRASHED, NULL, &item->copy);
+    if (!rc && (rc = shelve(shelf, rack, item->copy)))
+        inode_discard_tree(fs, item->copy);
+    if (rc) {
+        dcache_entry_discard(&fs->tree, entry);
+        return rc;
     }
+    entry->mark = rack->holder == fs_root(fs); /* see directory_is_news() */
+    inode_get(item->copy);
+    dcache_insert(&rack->spare, entry, &item->copy->node);
+    rack->copied++;
     return 0;
 }
 
-static int place_items(struct fs *fs, struct rack *rack)
+static int place_items(struct shelf *shelf, struct rack *rack)
 {
-    struct node_attr attr;
-    inode_lock(rack->holder, &attr);
-    int rc = dcache_reserve(&fs->tree, &rack->holder->node, rack->items.count);
-    while (!rc && rack->placed < rack->items.count) {
-        const struct item *const item = item_at(rack, rack->placed);
-        struct dentry *const entry = dcache_entry_new(&fs->tree, dentry_name(item->entry));
-        if (!entry) {
-            rc = -ENOMEM;
-            break;
-        }
-        entry->mark = rack->holder == fs_root(fs); /* see directory_is_news() */
-        inode_get(item->copy);
-        dcache_insert(&rack->holder->node, entry, &item->copy->node);
-        attr.nlink += inode_is_dir(item->copy);
-        rack->placed++;
-    }
-    inode_publish(rack->holder, &attr);
-    inode_unlock(rack->holder);
-    return rc;
+    int rc = 0;
+    while (!rc && rack->copied < rack->items.count)
+        rc = copy_item(shelf, rack, item_at(rack, rack->copied));
+    return rc || !rack->copied ? rc : move_items(shelf->log->fs, rack);
 }
 
 static int find_holder(struct shelf *shelf, struct inode *inode, struct inode *dir)
@@ -241,7 +259,7 @@ static int tell_new_names(const struct shelf *shelf, const struct invalidator *i
     struct fs *const fs = shelf->log->fs;
     const struct rack *const rack = rack_of(shelf, fs_root(fs));
     int rc = 0;
-    for (size_t i = rack->placed; i < rack->items.count && !rc; i++) {
+    for (size_t i = 0; !rack->placed && i < rack->items.count && !rc; i++) {
         const struct name name = dentry_name(item_at(rack, i)->entry);
         if (!dcache_find(&fs->tree, &fs_root(fs)->node, name))
             rc = invalidator->stale_name(invalidator->context, fs_root(fs), name);
@@ -253,24 +271,21 @@ int shelf_publish(struct shelf *shelf, struct inode *root, const struct invalida
 {
     struct fs *const fs = shelf->log->fs;
     int rc = invalidator ? tell_new_names(shelf, invalidator) : 0;
+    for (size_t i = 0; i < shelf->racks.count && !rc; i++)
+        rc = leave_holder(fs, rack_at(shelf, i));
     if (rc) {
         inode_discard_tree(fs, root);
         return rc;
     }
-    for (size_t i = 0; i < shelf->racks.count; i++)
-        if (rack_at(shelf, i)->holder)
-            take_items(fs, rack_at(shelf, i));
     if ((rc = publish_tree(fs, root, invalidator)))
         return rc;
     publish_retire(fs, root);
-    shelf->closed_changes = fs->closed_changes;
+    fs->shelf_changes = fs->closed_changes;
 
     rc = visit_tree(shelf, fs_root(fs), find_holder);
-    for (size_t i = 0; i < shelf->racks.count && !rc; i++) {
-        struct rack *const rack = rack_at(shelf, i);
-        if (rack->holder && !(rc = copy_items(shelf, rack)))
-            rc = place_items(fs, rack);
-    }
+    for (size_t i = 0; i < shelf->racks.count && !rc; i++)
+        if (rack_at(shelf, i)->holder)
+            rc = place_items(shelf, rack_at(shelf, i));
     return rc;
 }
 

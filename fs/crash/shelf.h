@@ -18,10 +18,9 @@ struct shelf {
     struct crash *log;
     struct inode *source; /* borrowed: the tree that the recording led up to */
 
-    struct array racks;      /* one for each directory that every state builds anew */
-    struct map indexes;      /* such a directory's number -> its rack's index + 1 */
-    struct map wanted;       /* the number of an inode that a check has looked up -> 1 */
-    uint64_t closed_changes; /* the filesystem's count when the shelf was last known to be good */
+    struct array racks; /* one for each directory that every state builds anew */
+    struct map indexes; /* such a directory's number -> its rack's index + 1 */
+    struct map wanted;  /* the number of an inode that a check has looked up -> 1 */
     bool sorted;
 };
 

@@ -292,7 +292,7 @@ static void refuse(struct request *request, int rc)
     }
     if (drain_bytes(request->in)) {
         mappings_drop_pages(request->session, request->claimed[0], 0);
-        crash_retract(request->session->crash, request->claimed[0]);
+        crash_widen_sync(request->session->crash, request->claimed[0]);
     }
     purge_answer(request, rc);
 }

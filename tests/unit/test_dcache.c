@@ -235,6 +235,36 @@ static void a_listing_meets_no_entry_that_an_exchange_brings(void)
     bare_free(tree);
 }
 
+static void a_transfer_leaves_the_newest_entries_and_lists_the_rest_as_oldest(void)
+{
+    struct tree *const tree = tree_with(100);
+    struct node *const root = tree->root;
+    struct node *const moved =
+        bare_add(tree, root, "moved", bare_node(tree, NODE_DIRECTORY, 200, NULL));
+    struct node *const other =
+        bare_add(tree, root, "other", bare_node(tree, NODE_DIRECTORY, 201, NULL));
+    struct node *const own =
+        bare_add(tree, other, "own", bare_node(tree, NODE_DIRECTORY, 202, NULL));
+
+    for (int round = 0; round < 300; round++) {
+        g_assert_cmpint(dcache_transfer(tree, root, other, 1), ==, 0);
+        g_assert_cmpuint(dcache_count(root), ==, 1);
+        g_assert_cmpuint(dcache_count(other), ==, 102);
+        g_assert_true(dentry_node(dcache_find(tree, root, name_of("other"))) == other);
+
+        struct dcache_cursor cursor = {0};
+        rwlock_lock(&other->lock);
+        g_assert_true(dentry_node(dcache_next(other, &cursor)) == own);
+        cursor.row = UINT32_MAX;
+        g_assert_true(dentry_node(dcache_next(other, &cursor)) == moved);
+        rwlock_unlock(&other->lock);
+
+        g_assert_cmpint(dcache_transfer(tree, other, root, 1), ==, 0);
+        g_assert_true(dentry_node(dcache_find(tree, root, name_of("moved"))) == moved);
+    }
+    bare_free(tree);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -244,6 +274,7 @@ int main(int argc, char **argv)
     TEST("cookies", a_listing_resumes_at_any_cookie_even_a_removed_one);
     TEST("cookies", a_listing_ends_while_its_entries_are_renamed);
     TEST("cookies", a_listing_meets_no_entry_that_an_exchange_brings);
+    TEST("cookies", a_transfer_leaves_the_newest_entries_and_lists_the_rest_as_oldest);
     TEST("rename", a_reader_can_tell_which_entries_a_rename_changed);
     TEST("rename", ancestry_follows_a_moved_directory);
     TEST("subtree", a_subtree_is_visited_parents_first_and_oldest_first);

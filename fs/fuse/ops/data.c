@@ -104,7 +104,7 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 static void report_loss(struct session *session, struct inode *inode, uint64_t bytes, int rc)
 {
     file_note_loss(session->fs, inode, bytes);
-    crash_retract(session->crash, inode);
+    crash_widen_sync(session->crash, inode);
     mappings_drop_pages(session, inode, 0);
     attribute_cache_expire(session, inode); /* so that writeback.h can stop its writers */
 
