@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
+
 static int open_piece(int dir, const char *path, int flags, bool cached)
 {
     const struct open_how how = {
@@ -36,4 +38,18 @@ int beneath_open(int dir, const char *path, int flags, bool cached)
         at = fd;
         path = slash + 1;
     }
+}
+
+/* Only a directory's owner may ask for O_NOATIME. */
+DIR *beneath_list(int dir, const char *path)
+{
+    int fd = beneath_open(dir, path, O_RDONLY | O_DIRECTORY | O_NOATIME, false);
+    if (fd == -EPERM)
+        fd = beneath_open(dir, path, O_RDONLY | O_DIRECTORY, false);
+    DIR *const listing = fd < 0 ? NULL : fdopendir(fd);
+    if (fd < 0)
+        errno = -fd;
+    else if (!listing)
+        fd_close(&fd);
+    return listing;
 }

@@ -1,6 +1,7 @@
 /* Opening a path that must stay inside a directory, whatever others do to that directory. */
 #pragma once
 
+#include <dirent.h>
 #include <stdbool.h>
 
 /*
@@ -9,3 +10,6 @@
  * Returns a descriptor that is closed on exec, or a negative errno.
  */
 int beneath_open(int dir, const char *path, int flags, bool cached);
+
+/* Opens a directory in the same way, for listing. Returns NULL with errno set. */
+DIR *beneath_list(int dir, const char *path);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -18,6 +19,8 @@
 #include "fs/data/progress.h"
 
 #define COMPLAINTS_MAX 20U
+/* By default, Linux keeps a page dirty for half a minute. */
+#define DIRTY_SECONDS_MAX 3600
 
 static bool is_local(int dir)
 {
@@ -49,8 +52,11 @@ struct origins *origins_new(int dir)
 
 void origins_free(struct origins *origins)
 {
-    if (origins)
-        close(origins->dir);
+    if (!origins)
+        return;
+    close(origins->dir);
+    map_free(&origins->hidden_groups);
+    map_free(&origins->hidden_acls);
     free(origins);
 }
 
@@ -77,6 +83,7 @@ struct origin *origin_new(const char *path, const struct stat *file)
     struct origin *const origin = malloc(sizeof *origin + size);
     if (origin) {
         *origin = (struct origin){.refs = 1, .pin = -1, .version = version_of(file)};
+        origin->may_be_dirty = time(NULL) - DIRTY_SECONDS_MAX < file->st_ctime;
         origin->path = memcpy(origin->first_path, path, size);
     }
     return origin;
@@ -140,6 +147,27 @@ static void pin_or_close(struct origins *origins, struct origin *origin, int fd)
     }
 }
 
+/*
+ * A store through a mapping moves the times only if its page was clean. So a file that somebody has
+ * open for writing is cleaned before its first byte is read. The kernel refuses a lease on just
+ * such a file, and SIGURG is harmless if a writer comes while this holds one.
+ */
+static int expose_stores(struct origin *origin, int fd, bool may_block)
+{
+    if (!origin->may_be_dirty)
+        return 0;
+    if (!fcntl(fd, F_SETSIG, SIGURG) && !fcntl(fd, F_SETLEASE, F_RDLCK))
+        (void)fcntl(fd, F_SETLEASE, F_UNLCK);
+    else if (!may_block)
+        return -EWOULDWAIT;
+    else if (errno == EAGAIN)
+        (void)fdatasync(fd);
+    else /* Another user's file takes no lease, and is too common for a full sync. */
+        (void)sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
+    origin->may_be_dirty = false;
+    return 0;
+}
+
 /* A write moves the times before it stores a byte, so a check after the read is enough. */
 static int read_checked(const struct origin *origin, int fd, struct iovec left, uint64_t offset,
                         int flags)
@@ -185,9 +213,9 @@ int origin_read(struct origins *origins, struct origin *origin, char *out, size_
 
     const int pin = origin->pin;
     const int fd = pin >= 0 ? pin : open_by_path(origins, origin, O_RDONLY, trying);
-    const int rc = fd < 0 ? fd
-                          : read_checked(origin, fd, (struct iovec){out, length}, offset,
-                                         trying ? RWF_NOWAIT : 0);
+    int rc = fd < 0 ? fd : expose_stores(origin, fd, !trying);
+    if (!rc)
+        rc = read_checked(origin, fd, (struct iovec){out, length}, offset, trying ? RWF_NOWAIT : 0);
     if (!rc && fd != pin && use == ORIGIN_MODIFY && length < (size_t)origin->version.size)
         pin_or_close(origins, origin, fd);
     else if (fd >= 0 && fd != pin)
@@ -213,7 +241,7 @@ int origin_open(const struct origins *origins, const struct origin *origin, int 
 }
 
 /* The lock waits for readers that have yet to open the path. */
-void origin_pin(struct origins *origins, struct origin *origin)
+int origin_pin(struct origins *origins, struct origin *origin)
 {
     struct stat file;
     const int fd = origin->pin < 0 ? origin_open(origins, origin, O_RDONLY, &file) : -1;
@@ -221,6 +249,7 @@ void origin_pin(struct origins *origins, struct origin *origin)
     if (fd >= 0)
         pin_or_close(origins, origin, fd);
     pthread_rwlock_unlock(&origins->lock);
+    return origin->pin >= 0 ? 0 : fd < 0 ? fd : -EMFILE;
 }
 
 int origin_move(struct origins *origins, struct origin *origin, const char *path)

@@ -16,6 +16,8 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
+#include "base/map.h"
+
 /* What the origins of one filesystem share. */
 struct origins {
     int dir;
@@ -26,6 +28,10 @@ struct origins {
     unsigned failures;        /* applies that have failed while moving files */
     atomic_long pins_left;
     atomic_uint complaints;
+
+    /* What the user namespace does not map, by inode number. These never change after the scan. */
+    struct map hidden_groups; /* the id that the kernel shows for the file's group */
+    struct map hidden_acls;   /* 1, if entries of an ACL were left out */
 };
 
 struct version {
@@ -40,6 +46,7 @@ struct origin {
     atomic_int pin;        /* a descriptor, or -1 */
     atomic_bool unsettled; /* its names are being changed on our behalf, which moves its ctime */
     atomic_bool reported;
+    atomic_bool may_be_dirty; /* a mapping may be able to change it without moving its times */
     struct version version;
     char *path; /* from the base directory; first_path, or from malloc() */
     char first_path[];
@@ -78,8 +85,8 @@ bool origin_matches(const struct origin *origin, const struct stat *file);
 int origin_open(const struct origins *origins, const struct origin *origin, int flags,
                 struct stat *file);
 
-/* Call it before the name at origin->path goes. Does nothing once descriptors run short. */
-void origin_pin(struct origins *origins, struct origin *origin);
+/* Call it before the name at origin->path goes. Returns -EMFILE once descriptors run short. */
+int origin_pin(struct origins *origins, struct origin *origin);
 
 /* The file now has this name. Drops its pin. */
 int origin_move(struct origins *origins, struct origin *origin, const char *path);

@@ -173,6 +173,9 @@ static const char *const obstacles[UCHAR_MAX + 1] = {
          "name has changed, apply by way of a third name"),
     [OBSTACLE_NEEDED] =
         "has moved or been copied to a path that is not being applied; apply both at once",
+    [OBSTACLE_UNPINNED] =
+        ("has bytes that a snapshot or a file in the workspace still needs, and the daemon may "
+         "hold no more files open (ulimit -Hn); with --force, reading those gives EIO"),
     [OBSTACLE_ACL] = "has an ACL with a user or group that the job cannot see, which would be lost",
     [OBSTACLE_DENIED] = "may not be changed on the disk",
     [OBSTACLE_DAMAGED] = "has lost data that was written through mmap",

@@ -63,8 +63,8 @@ static int open_for_edit(const struct committing *self, size_t index)
  * The ids to set: those that the workspace has changed, and for a file that is replaced, the rest
  * of the old one's. A new file of this user's keeps the group that its directory gives it.
  */
-static struct owner choose_owner(struct inode *to, struct inode *former,
-                                 const struct stat *replaced)
+static struct owner choose_owner(const struct committing *self, struct inode *to,
+                                 struct inode *former, const struct stat *replaced)
 {
     struct stat wanted;
     struct stat was = {.st_uid = geteuid(), .st_gid = getegid()};
@@ -72,11 +72,13 @@ static struct owner choose_owner(struct inode *to, struct inode *former,
     if (former)
         inode_stat(former, &was);
     const bool inherits = former && replaced && replaced->st_mode;
+    const uint64_t hidden = map_number(&self->updates->origins->hidden_groups, wanted.st_ino);
     return (struct owner){
         wanted.st_uid != was.st_uid ? wanted.st_uid
         : inherits                  ? replaced->st_uid
                                     : (uid_t)-1,
         wanted.st_gid != was.st_gid ? wanted.st_gid
+        : hidden                    ? (gid_t)hidden
         : inherits                  ? replaced->st_gid
                                     : (gid_t)-1,
     };
@@ -156,7 +158,7 @@ static int make_draft(struct committing *self, size_t index)
     update->action = ACTION_WRITE;
     origin_put(updates->origins, update->origin);
     update->origin = NULL;
-    const struct owner owner = choose_owner(change->to, change->from, &update->disk);
+    const struct owner owner = choose_owner(self, change->to, change->from, &update->disk);
     if (!S_ISREG(inode_mode(change->to)))
         return draft_make_special(dir, name.text, change->to, owner);
     const int fd = draft_make_file(updates->fs, dir, name.text, change->to, owner, updates->buffer);
@@ -177,11 +179,9 @@ static bool hand_over(const struct committing *self, const struct change *change
     struct origin *const origin = inode ? inode->data.origin : NULL;
     if (!origin || !origin_matches(origin, file))
         return false;
-    struct stat own;
-    inode_stat(inode, &own);
     origin->unsettled = true;
-    if (!strcmp(origin->path, change->path) && (origin->refs > 1 || own.st_nlink > 1))
-        origin_pin(self->updates->origins, origin);
+    if (updates_origin_is_shared(change, inode))
+        (void)origin_pin(self->updates->origins, origin);
     return true;
 }
 
@@ -228,7 +228,9 @@ static int make_directory(struct committing *self, size_t index)
     const int dir = release_name(self, index);
     if (dir < 0)
         return dir;
-    const mode_t mode = (inode_mode(change->to) & ACCESSPERMS) | S_IRWXU;
+    mode_t mode = (inode_mode(change->to) & ACCESSPERMS) | S_IRWXU;
+    if (map_number(&self->updates->origins->hidden_groups, change->to->node.ino))
+        mode = draft_narrow_group(mode);
     update->dirty = true;
     if (!update->disk.st_mode)
         return mkdirat(dir, change_name(change), mode) ? errno == EEXIST ? -ESTALE : -errno : 0;
@@ -268,7 +270,8 @@ static int adjust_file(const struct committing *self, size_t index)
     struct stat wanted;
     inode_stat(to, &wanted);
     update->origin->unsettled = true;
-    int rc = draft_set_attributes(fd, to, update->former, choose_owner(to, update->former, NULL));
+    int rc =
+        draft_set_attributes(fd, to, update->former, choose_owner(self, to, update->former, NULL));
     if (!rc && !updates_has_mtime(to, file.st_mtim))
         rc = origin_set_times(origins, update->origin, fd,
                               (struct timespec[]){wanted.st_atim, wanted.st_mtim});
@@ -278,16 +281,14 @@ static int adjust_file(const struct committing *self, size_t index)
 /* Removes what an interrupted apply has left in a directory. Returns whether it is then empty. */
 static bool sweep_directory(int parent, const char *name)
 {
-    const int fd = beneath_open(parent, name, O_RDONLY | O_DIRECTORY, false);
-    DIR *const listing = fd < 0 ? NULL : fdopendir(fd);
+    DIR *const listing = beneath_list(parent, name);
     bool empty = listing;
     for (const struct dirent *entry; listing && (entry = readdir(listing));)
         if (name_is_component(name_of(entry->d_name)))
-            empty &= draft_is_disposable(entry->d_name) && !draft_remove(fd, entry->d_name);
+            empty &=
+                draft_is_disposable(entry->d_name) && !draft_remove(dirfd(listing), entry->d_name);
     if (listing)
         closedir(listing);
-    else if (fd >= 0)
-        close(fd);
     return empty;
 }
 
@@ -405,7 +406,8 @@ static int finish_directory(struct committing *self, size_t index)
     if (dir < 0)
         return dir;
     if (!former || !compare_metadata(change->to, former))
-        rc = draft_set_attributes(dir, change->to, former, choose_owner(change->to, former, NULL));
+        rc = draft_set_attributes(dir, change->to, former,
+                                  choose_owner(self, change->to, former, NULL));
     struct stat wanted;
     inode_stat(change->to, &wanted);
     if (differs || updates_has_mtime(former, update->disk.st_mtim))

@@ -38,11 +38,16 @@ int draft_remove(int dir, const char *name)
     return errno == ENOENT ? 0 : -errno;
 }
 
+mode_t draft_narrow_group(mode_t mode)
+{
+    return mode & (~(mode_t)S_IRWXG | (mode & S_IRWXO) << 3);
+}
+
 /*
- * name is empty for fd itself. If an id cannot be given, *mode loses its set-id bit. The group that
- * the file has instead gets no more than everybody else.
+ * name is empty for fd itself. If an id cannot be given, *mode loses its set-id bit. Unmapped
+ * groups all look alike, so a new program does not keep that bit on the strength of a match.
  */
-static int set_owner(int fd, const char *name, struct owner owner, mode_t *mode)
+static int set_owner(int fd, const char *name, struct owner owner, bool is_new, mode_t *mode)
 {
     const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
     const struct owner halves[] = {{owner.uid, (gid_t)-1}, {(uid_t)-1, owner.gid}};
@@ -52,10 +57,12 @@ static int set_owner(int fd, const char *name, struct owner owner, mode_t *mode)
             continue;
         if (errno != EPERM && errno != EINVAL)
             return -errno;
-        *mode &= ~(mode_t)(i ? S_ISGID : S_ISUID);
         struct stat file;
-        if (i && (fstatat(fd, name, &file, flags) || file.st_gid != owner.gid))
-            *mode &= ~(mode_t)S_IRWXG | (*mode & S_IRWXO) << 3;
+        const bool loses_group = i && (fstatat(fd, name, &file, flags) || file.st_gid != owner.gid);
+        if (loses_group)
+            *mode = draft_narrow_group(*mode);
+        if (!i || loses_group || (is_new && !S_ISDIR(*mode)))
+            *mode &= ~(mode_t)(i ? S_ISGID : S_ISUID);
     }
     return 0;
 }
@@ -96,7 +103,7 @@ static int set_xattrs(int fd, const struct inode *inode, const struct inode *for
 int draft_set_attributes(int fd, struct inode *inode, struct inode *former, struct owner owner)
 {
     mode_t mode = inode_mode(inode);
-    int rc = set_owner(fd, "", owner, &mode);
+    int rc = set_owner(fd, "", owner, !former, &mode);
     if (rc || (rc = set_xattrs(fd, inode, former)) < 0)
         return rc;
     const bool stale = rc || !former || inode_mode(former) != mode || mode & (S_ISUID | S_ISGID);
@@ -160,7 +167,7 @@ int draft_make_special(int dir, const char *name, struct inode *inode, struct ow
     const char *const target = inode_target(inode);
     if (target ? symlinkat(target, dir, name) : mknodat(dir, name, wanted.st_mode, wanted.st_rdev))
         return -errno;
-    const int rc = set_owner(dir, name, owner, &wanted.st_mode);
+    const int rc = set_owner(dir, name, owner, true, &wanted.st_mode);
     if (rc)
         return rc;
     const struct timespec times[] = {wanted.st_atim, wanted.st_mtim};

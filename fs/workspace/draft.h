@@ -22,6 +22,9 @@ bool draft_is_disposable(const char *name);
 /* Removes a file or an empty directory. Succeeds if there is none. */
 int draft_remove(int dir, const char *name);
 
+/* For a file that cannot keep its group: the one that it has gets no more than everybody else. */
+mode_t draft_narrow_group(mode_t mode);
+
 /* Either id may be -1, for the one that the file has. */
 struct owner {
     uid_t uid;

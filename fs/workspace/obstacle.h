@@ -2,7 +2,9 @@
 #pragma once
 
 enum obstacle {
-    OBSTACLE_CONFLICT = 'c', /* it has changed on the disk too; the only one that force overrides */
+    OBSTACLE_CONFLICT = 'c', /* it has changed on the disk too */
+    OBSTACLE_UNPINNED = 'f', /* a snapshot or a copy needs it, and no descriptor is left for that */
+    /* Force does not override the rest. */
     OBSTACLE_SOURCE = 's',   /* it needs bytes of the disk that have changed or cannot be read */
     OBSTACLE_OCCUPIED = 'o', /* it would replace a directory with files that the workspace lacks */
     OBSTACLE_ALIAS = 'a',    /* on the disk it is another name for a path that is to be removed */

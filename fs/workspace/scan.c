@@ -90,6 +90,8 @@ static int copy_xattr(struct scanning *self, struct inode *inode, const char *na
         return -EOPNOTSUPP;
     AUTO(array_free) struct array acl = {0};
     int rc = facl_admit(self->value, size, &self->identity, &acl);
+    if (!rc && acl.count < size)
+        rc = map_set(&self->fs->store.origins->hidden_acls, inode->node.ino, 1);
     if (!rc && acl.count)
         rc = xattrs_store(self->fs, &inode->xattrs, name, acl.bytes, acl.count);
     return rc;
@@ -155,6 +157,8 @@ static int make_inode(struct scanning *self, int dir, const char *name, const st
             data_set_origin(&(*out)->data, origin);
         inode_publish(*out, &attr);
     }
+    if (!rc && !is_symlink && attr.gid != file->st_gid)
+        rc = map_set(&self->fs->store.origins->hidden_groups, ino, file->st_gid);
     if (!rc && !is_symlink)
         rc = copy_xattrs(self, dir, name, *out);
     if (rc)
@@ -266,16 +270,10 @@ static int add_entries(struct scanning *self, struct inode *dir, DIR *listing)
 static int read_directory(struct scanning *self, struct inode *dir)
 {
     const size_t known = self->unread.count;
-    const int base = self->fs->store.origins->dir;
-    int fd = beneath_open(base, self->path.bytes, O_RDONLY | O_DIRECTORY | O_NOATIME, false);
-    if (fd == -EPERM)
-        fd = beneath_open(base, self->path.bytes, O_RDONLY | O_DIRECTORY, false);
-    DIR *const listing = fd < 0 ? NULL : fdopendir(fd);
-    const int rc = listing ? add_entries(self, dir, listing) : fd < 0 ? fd : -errno;
+    DIR *const listing = beneath_list(self->fs->store.origins->dir, self->path.bytes);
+    const int rc = listing ? add_entries(self, dir, listing) : -errno;
     if (listing)
         closedir(listing);
-    else if (fd >= 0)
-        close(fd);
 
     struct node_attr attr;
     node_attr_read(&dir->node, &attr);

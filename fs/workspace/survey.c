@@ -94,12 +94,9 @@ static bool is_as_wanted(const struct site *site)
 static bool has_strangers(const struct site *site)
 {
     const struct inode *const from = site->change->from;
-    const int fd = beneath_open(site->dir, site->name, O_RDONLY | O_DIRECTORY, false);
-    DIR *const listing = fd < 0 ? NULL : fdopendir(fd);
-    if (!listing) {
-        fd_close(&fd);
+    DIR *const listing = beneath_list(site->dir, site->name);
+    if (!listing)
         return true;
-    }
     const struct dirent *entry;
     for (errno = 0; (entry = readdir(listing));) {
         const struct name name = name_of(entry->d_name);
@@ -136,7 +133,10 @@ static void survey_directory(const struct site *site)
         const mode_t bits = S_IRWXG | S_IRWXO;
         const mode_t disk = update->disk.st_mode & bits;
         const mode_t wanted = inode_mode(change->to) & bits;
-        if (disk != wanted && disk != (wanted & ~host_umask()))
+        const mode_t made = map_number(&site->updates->origins->hidden_groups, change->to->node.ino)
+                                ? draft_narrow_group(wanted)
+                                : wanted;
+        if (disk != wanted && disk != made && disk != (made & ~host_umask()))
             update->obstacle = OBSTACLE_CONFLICT;
     } else if (change->in_scope) {
         const mode_t disk = update->disk.st_mode | S_IRWXU;
@@ -257,8 +257,13 @@ static bool has_unmapped_entry(const struct site *site, const char *xattr)
 static bool would_lose_acl(const struct site *site)
 {
     const struct change *const change = site->change;
-    if (!change->to || !change->from || !change->in_scope || !site->update->disk.st_mode ||
-        (site->update->action != ACTION_WRITE && compare_metadata(change->to, change->from)))
+    const struct update *const update = site->update;
+    const bool is_rewritten = update->action == ACTION_WRITE || update->action == ACTION_MKDIR ||
+                              (update->former && !compare_metadata(change->to, update->former));
+    if (is_rewritten && map_number(&site->updates->origins->hidden_acls, change->to->node.ino))
+        return true;
+    if (!change->to || !change->from || !change->in_scope || !update->disk.st_mode ||
+        (update->action != ACTION_WRITE && compare_metadata(change->to, change->from)))
         return false;
     return has_unmapped_entry(site, XATTR_ACL_ACCESS) ||
            has_unmapped_entry(site, XATTR_ACL_DEFAULT);
@@ -341,10 +346,8 @@ static int find_aliases(struct updates *self)
         if (self->items[i].action != ACTION_REMOVE ||
             (!S_ISDIR(disk->st_mode) && disk->st_nlink > 1))
             continue;
-        struct map_slot *const slot = map_at(&doomed, disk->st_ino % UINT64_MAX + 1);
-        if (!slot)
+        if (map_set(&doomed, disk->st_ino % UINT64_MAX + 1, i))
             return updates_fail(self, i, -ENOMEM);
-        slot->number = i;
     }
     for (size_t i = 0; i < self->changes.count; i++) {
         struct update *const update = &self->items[i];

@@ -32,6 +32,14 @@ bool updates_lost_source(struct origins *origins, const struct data *data)
     return fd < 0;
 }
 
+bool updates_origin_is_shared(const struct change *change, const struct inode *inode)
+{
+    const struct origin *const origin = inode->data.origin;
+    struct stat own;
+    inode_stat(inode, &own);
+    return !strcmp(origin->path, change->path) && (origin->refs > 1 || own.st_nlink > 1);
+}
+
 bool updates_attributes_differ(const struct inode *inode, const struct inode *former)
 {
     struct stat was;

@@ -61,6 +61,9 @@ int updates_directory(struct updates *self, size_t index);
 /* Whether data needs bytes of a file on the disk that has changed or cannot be read. */
 bool updates_lost_source(struct origins *origins, const struct data *data);
 
+/* Whether inode's origin is read by that change's path, and other files or names need it. */
+bool updates_origin_is_shared(const struct change *change, const struct inode *inode);
+
 /* Whether the two differ in type, mode, owner, xattrs or mtime. */
 bool updates_attributes_differ(const struct inode *inode, const struct inode *former);
 

@@ -67,42 +67,38 @@ static int lock_directory(const struct updates *updates)
     }
 }
 
-/* Pins each file that is about to go while a change outside the scope still has its bytes. */
-static int pin_for_the_rest(struct updates *updates, struct scope scope)
+/*
+ * Pins each file that is about to go while a snapshot, a copy or a change that is not being applied
+ * still has its bytes. A file that cannot be read is of use only to a later apply, which links it.
+ */
+static int pin_what_goes(struct updates *updates, bool in_part)
 {
-    struct array all = {0};
-    AUTO(map_free) struct map needed = {0};
-    int rc = workspace_find_changes(updates->fs, (struct scope){0}, NULL, &all);
-    for (size_t i = 0; i < all.count && !rc; i++) {
-        const struct change *const change = changes_at(&all, i);
-        if (!change->to || !data_needs_origin(&change->to->data) ||
-            scope_covers(scope, change->path))
-            continue;
-        struct map_slot *const slot = map_at(&needed, (uintptr_t)change->to->data.origin);
-        if (slot)
-            slot->number = 1;
-        else
-            rc = -ENOMEM;
-    }
-    for (size_t i = 0; i < updates->changes.count && !rc; i++) {
-        const struct inode *const from = changes_at(&updates->changes, i)->from;
-        struct origin *const origin = from ? from->data.origin : NULL;
+    AUTO(map_free) struct map reused = {0};
+    for (size_t i = 0; i < updates->changes.count; i++)
+        if (updates->items[i].origin && map_set(&reused, (uintptr_t)updates->items[i].origin, 1))
+            return -ENOMEM;
+    for (size_t i = 0; i < updates->changes.count; i++) {
+        const struct change *const change = changes_at(&updates->changes, i);
+        struct origin *const origin = change->from ? change->from->data.origin : NULL;
         struct update *const update = &updates->items[i];
-        if (!origin || !map_number(&needed, (uintptr_t)origin) || update->action == ACTION_NONE ||
-            update->action == ACTION_ADJUST || !origin_matches(origin, &update->disk))
+        if (!origin || update->action == ACTION_NONE || map_number(&reused, (uintptr_t)origin) ||
+            !origin_matches(origin, &update->disk) ||
+            !updates_origin_is_shared(change, change->from))
             continue;
-        origin_pin(updates->origins, origin);
-        if (origin->pin < 0 && update->disk.st_nlink == 1)
+        const int rc = origin_pin(updates->origins, origin);
+        if (rc && in_part && update->disk.st_nlink == 1)
             update->obstacle = OBSTACLE_NEEDED;
+        else if (rc == -EMFILE && !update->obstacle)
+            update->obstacle = OBSTACLE_UNPINNED;
     }
-    changes_free(updates->fs, &all);
-    return rc;
+    return 0;
 }
 
 static bool is_obstructed(const struct updates *updates, size_t index)
 {
     const char obstacle = updates->items[index].obstacle;
-    return obstacle && !(updates->force && obstacle == OBSTACLE_CONFLICT);
+    return obstacle &&
+           !(updates->force && (obstacle == OBSTACLE_CONFLICT || obstacle == OBSTACLE_UNPINNED));
 }
 
 /* 'A', 'M' or 'D', or 0 if the disk has nothing to gain but a directory's times. */
@@ -163,8 +159,8 @@ static int apply_changes(struct updates *updates, struct application *applicatio
     if (lock < 0)
         return error_system(updates->error, lock, "cannot open the base directory");
     int rc = survey_disk(updates);
-    if (!rc && application->scope.size)
-        rc = pin_for_the_rest(updates, application->scope);
+    if (!rc)
+        rc = pin_what_goes(updates, application->scope.size);
     if (!rc)
         rc = make_report(updates, &application->report);
     if (!rc && !application->dry_run && !(rc = commit_updates(updates)))

@@ -1,5 +1,6 @@
 """`rcufs run --over` and `rcufs crashtest --over`: a job in a private workspace."""
 
+import dataclasses
 import os
 import re
 import subprocess
@@ -125,11 +126,30 @@ def test_a_group_that_cannot_be_kept_passes_no_right_to_another(checkout):
 
 
 @as_user
-def test_an_acl_that_cannot_be_kept_is_not_dropped(checkout):
-    checkout.sh(f"setfacl -m u:{OTHER.uid}:- top")
-    result = checkout.job("echo more >>top", "--apply")
-    assert result.returncode == 125 and "top: has an ACL" in result.stderr
-    assert f"user:{OTHER.uid}:---" in checkout.sh("getfacl -n top")
+@pytest.mark.parametrize("flags", [["--apply"], ["--keep", "moved", "--keep", "src/within"]],
+                         ids=["all", "the new names"])
+def test_a_move_passes_no_right_to_another_group(checkout, flags):
+    ROOT.run("sh", "-ec", f"mkdir src/shared; chown -R {OTHER.uid}:0 .; chmod 640 top; "
+             "chmod 750 src/deep; chmod 2770 src src/shared", cwd=checkout.path)
+    checkout.user = dataclasses.replace(OTHER, groups=(0,))
+    result = checkout.job("mkdir moved; mv top src/deep moved; echo more >>moved/top; "
+                          "mv src/shared src/within", *flags)
+    assert result.returncode == 0, result.stderr
+    assert checkout.sh("stat -c '%a %g' moved/top moved/deep src/within").splitlines() == [
+        f"600 {OTHER.gid}", f"700 {OTHER.gid}", "2770 0"]
+
+
+@as_user
+@pytest.mark.parametrize("path, job, named", [
+    ("top", "echo more >>top", "top"),
+    ("top", "mv top moved; echo more >>moved", "moved"),
+    ("src", "mv src moved", "moved"),
+], ids=["edited", "moved and edited", "moved directory"])
+def test_an_acl_that_cannot_be_kept_is_not_dropped(checkout, path, job, named):
+    checkout.sh(f"setfacl -m u:{OTHER.uid}:- {path}")
+    result = checkout.job(job, "--apply")
+    assert result.returncode == 125 and f"{named}: has an ACL" in result.stderr
+    assert f"user:{OTHER.uid}:---" in checkout.sh(f"getfacl -n {path}")
 
 
 @as_root

@@ -1,6 +1,7 @@
 """base=: a mount that shows a real directory, and keeps its changes in memory."""
 
 import errno
+import mmap
 import os
 import random
 import subprocess
@@ -135,6 +136,20 @@ def test_a_reader_never_gets_a_mixture(workspace):
         with pytest.raises(OSError):
             while piece := file.read(4096):
                 assert piece == bytes(4096)
+
+
+@pytest.mark.parametrize("owner", ["own", "another's"])
+def test_a_store_through_a_dirty_mapping_makes_no_mixture(mount, mountpoint, user, owner):
+    path = mountpoint(user) / "file"
+    path.write_bytes(bytes(8 * MIB))
+    if owner == "own":
+        os.chown(path, user.uid, user.gid)
+    with open(path, "r+b") as real, mmap.mmap(real.fileno(), 0) as mapping:
+        mapping[:] = b"a" * 8 * MIB
+        fs = mount(f"base={path.parent}", user)
+        assert fs.sh("head -c 1 file") == "a"
+        mapping[:] = b"b" * 8 * MIB
+        assert fs.sh("tail -c 1 file 2>&1 || true").endswith("Input/output error\n")
 
 
 @as_root

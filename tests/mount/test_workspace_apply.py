@@ -213,6 +213,22 @@ def test_a_part_is_not_applied_if_the_rest_would_lose_a_moved_file(workspace):
 
 
 @as_root
+def test_an_older_snapshot_loses_no_file_when_descriptors_run_short(mount, mountpoint, user):
+    disk = Place(mountpoint(user), user)
+    disk.sh("mkdir d; for i in $(seq 200); do echo $i >d/$i; done")
+    made = Workspace(disk, mount(f"base={disk.path}", prefix=["prlimit", "--nofile=128"]))
+    made.fs.rcufs("snapshot", made.fs.path, "older")
+    made.fs.sh("mv d moved")
+    made.apply()
+    made.fs.sh("rm -r moved")
+    assert "a snapshot or a file in the workspace still needs" in made.apply(check=False).stderr
+    assert len(os.listdir(disk.path / "moved")) == 200
+    made.fs.rcufs("snapshot", "--delete", made.fs.path, "older")
+    made.apply()
+    assert os.listdir(disk.path) == []
+
+
+@as_root
 @pytest.mark.parametrize("old, make", [("top", "touch"), ("src", "mkdir")])
 def test_a_new_name_that_the_disk_takes_for_the_old_one_is_refused(workspace, old, make):
     """The bind mount stands in for a disk that ignores case."""
