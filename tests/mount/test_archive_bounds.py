@@ -168,7 +168,8 @@ def test_a_window_may_be_wide_but_not_fill_memory(measured, mount, stash):
     need_programs("zstd")
     narrow = ME.run("zstd", "--long=30", input=END, text=False).stdout
     assert measured(stash(narrow))[:2] == (0, "")
-    wide = ME.run("sh", "-c", f"(cat; head -c {HUGE} /dev/zero) | zstd -1 --zstd=wlog=30",
+    wide = ME.run("sh", "-c",
+                  f"(cat; head -c {HUGE} /dev/zero) | zstd -1 --single-thread --zstd=wlog=30",
                   input=END, text=False).stdout
     status, message, peak = measured(stash(wide))
     assert status and "compression window" in message and peak < 170 * MIB

@@ -15,7 +15,7 @@ import pytest
 from containers import WORK, Container, bubblewrap, unshare
 from crowd import RACED, Crowd
 from files import KILLED, noise, opened
-from harness import (MIB, ROOT, TIME_SCALE, USER, descendants, is_mounted, library_directories,
+from harness import (MIB, ROOT, TIME_SCALE, USER, is_mounted, library_directories,
                      need_root, wait_until)
 from refusals import assert_refused, unchanged
 from trees import contents, describe
@@ -278,12 +278,14 @@ def test_an_unmount_that_is_interrupted_does_not_call_the_save_off(mount, scratc
 NAMES = [f"d{number % 2}/new{number}" for number in range(1500)]
 
 
-def notifiers(fs):
+def notifiers(fs, seen=frozenset()):
+    """A notifier is brief, so this passes over the processes that were seen before."""
     found = []
-    for pid in descendants(fs.pid):
+    for pid in set(os.listdir("/proc")) - seen:
         with contextlib.suppress(OSError):
-            if Path(f"/proc/{pid}/comm").read_text() == "fuse-notifier\n":
-                found.append(pid)
+            name, _, rest = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")
+            if name.endswith(b"(fuse-notifier") and int(rest.split()[1]) == fs.pid:
+                found.append(int(pid))
     return found
 
 
@@ -306,9 +308,10 @@ def caught_notifying(fs, command, crowd):
         for name in NAMES:
             os.mknod(fs.path / "tree" / name)
         crowd.tell(Crowd.RUN)
+        seen = set(os.listdir("/proc"))
         client = fs.user.popen(fs.binary, *command, cwd=fs.path / "tree", stderr=subprocess.PIPE)
         while client.poll() is None:
-            if found := notifiers(fs):
+            if found := notifiers(fs, seen):
                 return client, found
         assert client.communicate() == (None, b"")
     pytest.fail("the daemon never had a child named fuse-notifier")
