@@ -168,10 +168,8 @@ struct errand *notifier_drop_pages(struct session *session, struct inode *inode,
         return NULL;
     }
     *drop = (struct page_drop){.invalidations = invalidations, .inode = inode, .mark = mark};
-    export_mark(inode, mark);
     if (errand_start(session, &drop->errand, drop_pages))
         return &drop->errand;
-    (void)export_unmark(inode, mark);
     invalidation_free(session->fs, &invalidations);
     return NULL;
 }

@@ -44,7 +44,7 @@ struct page_drop {
 
 /*
  * Context: as for errand_start(). Returns the errand of a struct page_drop, or NULL.
- * mark is 0, or an enum cache_mark that the inode bears until the pages have gone.
+ * mark is 0, or an enum cache_mark that the errand takes off the inode once the pages have gone.
  */
 struct errand *notifier_drop_pages(struct session *session, struct inode *inode, uint64_t start,
                                    uint64_t end, unsigned mark);

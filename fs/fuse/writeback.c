@@ -12,6 +12,7 @@
 #include "fs/core/inode.h"
 #include "fs/core/inode_node.h"
 #include "fs/core/known.h"
+#include "fs/core/xattrs.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/caller_state.h"
 #include "fs/fuse/errand.h"
@@ -133,13 +134,34 @@ static bool is_stat(const struct request *request)
            !(body->getattr_flags & FUSE_GETATTR_FH);
 }
 
-/* An invalidation writes dirty pages back. Only those that are new to the file change its blocks.
+/*
+ * A collection is an invalidation, which may come at any moment until it ends. The kernel would
+ * then ignore the reply that brings the ACL's mode, and check a permission against the old one.
+ * This and start_collection() each set their mark before they look for the other's.
  */
-static struct errand *start_collection(struct session *session, struct inode *inode)
+static bool acl_meets_collection(const struct request *request)
+{
+    const char *const name = (const char *)(request->in + 1) + FUSE_COMPAT_SETXATTR_IN_SIZE;
+    if (strcmp(name, XATTR_ACL_ACCESS) != 0)
+        return false;
+    struct inode *const inode = session_inode(request->session, request->in->nodeid);
+    export_mark(inode, CACHE_NEW_MODE);
+    return export_has_mark(inode, CACHE_COLLECTING);
+}
+
+/* An invalidation writes dirty pages back. Only those new to the file change its blocks. */
+static struct errand *start_collection(const struct request *request, struct inode *inode)
 {
     const uint64_t size = inode_attr(inode).size;
     const uint64_t first = file_has_hole(inode, 0, size) ? 0 : size;
-    return notifier_drop_pages(session, inode, first, UINT64_MAX, CACHE_COLLECTING);
+    export_mark(inode, CACHE_COLLECTING);
+    struct errand *const collection =
+        request->type == FUSE_LSEEK || !export_has_mark(inode, CACHE_NEW_MODE)
+            ? notifier_drop_pages(request->session, inode, first, UINT64_MAX, CACHE_COLLECTING)
+            : NULL;
+    if (!collection)
+        (void)export_unmark(inode, CACHE_COLLECTING);
+    return collection;
 }
 
 static bool needs_collection(const struct request *request, const struct inode *inode)
@@ -156,7 +178,11 @@ static bool needs_collection(const struct request *request, const struct inode *
 bool writeback_delays(struct request *request)
 {
     struct session *const session = request->session;
-    if (!session->config.writeback || !(is_stat(request) || request->type == FUSE_LSEEK))
+    if (!session->config.writeback)
+        return false;
+    if (request->type == FUSE_SETXATTR)
+        return acl_meets_collection(request);
+    if (!is_stat(request) && request->type != FUSE_LSEEK)
         return false;
     struct inode *const inode = session_inode(session, request->in->nodeid);
     if (!request->errand) {
@@ -166,7 +192,7 @@ bool writeback_delays(struct request *request)
             return true;
         /* The mark goes first, so that a write which the collection misses sets it again. */
         (void)export_unmark(inode, CACHE_MAYBE_DIRTY);
-        request->errand = start_collection(session, inode);
+        request->errand = start_collection(request, inode);
     }
     const struct page_drop *const collection = (struct page_drop *)request->errand;
     if (collection && collection->errand.done && !collection->rc)

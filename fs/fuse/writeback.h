@@ -26,7 +26,7 @@ int writeback_check(const struct session *session, struct error *error);
 
 /*
  * Context: the request has no claims yet. Returns true if it must wait for its file's dirty pages,
- * as a stat(2) or a search for holes may. Sets request->failure if they could not be had.
+ * as a stat(2), a search for holes or a new ACL may. Sets request->failure if they did not come.
  */
 bool writeback_delays(struct request *request);
 

@@ -281,10 +281,15 @@ def test_a_racing_stat_does_not_keep_an_acls_mode_from_the_writer(inside):
     with opened("f") as fd:
         looker = inside.start(look)
         try:
-            for step in range(1500):
+            for attempt in range(100):
+                # After a chmod, a stat collects dirty pages again, and the first ACL races that.
+                os.fchmod(fd, 0o600)
                 os.pwrite(fd, b"x", 2 * MIB)
-                os.setxattr(fd, ACCESS_ACL, acl_bytes(0o600 | 0o100 * (step % 2), (0, 0)))
-                assert os.access("f", os.X_OK) == bool(step % 2)
+                time.sleep(attempt * 5e-6)
+                for step in range(30):
+                    os.pwrite(fd, b"x", 2 * MIB)
+                    os.setxattr(fd, ACCESS_ACL, acl_bytes(0o600 | 0o100 * (step % 2), (0, 0)))
+                    assert os.access("f", os.X_OK) == bool(step % 2)
         finally:
             looker.kill()
 
