@@ -201,6 +201,16 @@ def mount(request, mountpoint, tmpfs):
 
 
 @pytest.fixture
+def group(scratch):
+    """A new cgroup, for tests in the guest. Name it before any fixture whose processes join it."""
+    path = Path("/sys/fs/cgroup") / scratch.name
+    path.mkdir()
+    yield path
+    harness.wait_until(lambda: not (path / "cgroup.procs").read_text(), "the group to empty")
+    path.rmdir()
+
+
+@pytest.fixture
 def fs(mount, user):
     """A mount with default options: root's, then an ordinary user's through fusermount3."""
     return mount(user=user)

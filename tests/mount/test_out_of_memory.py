@@ -2,7 +2,6 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -14,15 +13,6 @@ from stalls import StalledRollback, states
 pytestmark = pytest.mark.guest
 
 FUSECTL = "/sys/fs/fuse/connections"
-
-
-@pytest.fixture
-def group(scratch):
-    path = Path("/sys/fs/cgroup") / scratch.name
-    path.mkdir()
-    yield path
-    wait_until(lambda: not (path / "cgroup.procs").read_text(), "the group to empty")
-    path.rmdir()
 
 
 def stall_and_run_out(fs, group):

@@ -137,9 +137,8 @@ def test_by_default_a_worker_follows_from_a_session_of_its_own(running_tasks, rc
                "the unmount")
 
 
-def test_an_ordinary_worker_follows_a_lone_caller_on_a_crowded_machine(running_tasks, mount, user):
+def check_that_an_ordinary_worker_follows_while_crowded(fs, running_tasks):
     running_tasks(10000)
-    fs = mount("", user)
 
     def placements():
         return {(frozenset(os.sched_getaffinity(int(task))), os.sched_getscheduler(int(task)))
@@ -153,6 +152,21 @@ def test_an_ordinary_worker_follows_a_lone_caller_on_a_crowded_machine(running_t
     with calling_from(fs, CPUS[0]):
         wait_until(lambda: all(each == free for each in placements() if each[1] == os.SCHED_OTHER),
                    "the worker to be let go")
+
+
+def test_an_ordinary_worker_follows_a_lone_caller_on_a_crowded_machine(running_tasks, mount, user):
+    running_tasks(10000)
+    check_that_an_ordinary_worker_follows_while_crowded(mount("", user), running_tasks)
+
+
+@pytest.mark.guest
+def test_in_a_cpu_cgroup_only_an_ordinary_worker_follows(group, running_tasks, mount):
+    joining = ["sh", "-c", 'echo $$ >"$0"; exec "$@"', group / "cgroup.procs"]
+    unprivileged = ["setpriv", "--bounding-set=-sys_nice", *NO_RIGHT_TO_NICE, *OWN_SESSION]
+    assert bool(colocated_worker(mount("", ROOT, prefix=unprivileged))) == sessions_count()
+    fs = mount("", ROOT, prefix=joining + unprivileged)
+    assert not colocated_worker(fs)
+    check_that_an_ordinary_worker_follows_while_crowded(fs, running_tasks)
 
 
 def group_nice(pid):
