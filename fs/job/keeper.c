@@ -40,10 +40,14 @@ static _Noreturn void keep(const struct child_plan *plan, unsigned seconds, int 
     sigprocmask(SIG_BLOCK, &awaited, NULL);
     (void)prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
 
-    /* The program stays in the job's group, and starts only once this process has left it. */
+    /*
+     * The program stays in the job's group, and starts only once this process has left it. If its
+     * parent stayed in the session, the program's exit could orphan that group anew, and the kernel
+     * then hangs up a group in which any process is stopped.
+     */
     int gate;
     const pid_t program = child_start(plan, 0, &gate);
-    (void)setpgid(0, 0);
+    (void)setsid();
     close(gate);
     (void)alarm(seconds);
     for (int signal; program > 0 && (signal = sigwaitinfo(&awaited, NULL)) != SIGTERM;) {

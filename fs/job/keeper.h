@@ -2,8 +2,8 @@
  * Running a program so that nothing which it starts can outlive it unasked.
  *
  * The keeper is a process in between, which adopts whatever the program leaves behind. It ends
- * them all when it is told to, or when this process dies. It has a process group of its own, so
- * that it survives a kill of the whole job and can clean up.
+ * them all when it is told to, or when this process dies. It has a session of its own, so that
+ * it survives a kill of the whole job and can clean up.
  */
 #pragma once
 

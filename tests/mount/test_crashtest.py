@@ -216,6 +216,17 @@ def test_a_kill_leaves_nothing(rcufs, scratch, temporary, user, stage, kill):
         kill(process.pid, signal.SIGKILL)
 
 
+@pytest.mark.parametrize("verb", ["run", "crashtest", "faulttest"])
+def test_a_job_with_a_stopped_process_gets_no_hangup(rcufs, verb):
+    """As in CI, no shell with job control is above the script, so its group is orphaned."""
+    script = """
+        sleep 600 >&- 2>&- & trap 'kill -KILL $!' EXIT
+        kill -STOP $!
+        until grep -q stopped /proc/$!/status; do sleep 0.01; done
+        "$@" -- sh -c 'mkdir "$RCUFS_DIR/d"'"""
+    ME.run("bash", "-c", script, "bash", rcufs, verb, start_new_session=True)
+
+
 def test_a_kill_while_it_tries_a_route_leaves_nothing(rcufs, scratch, temporary):
     helper = f'#!/bin/sh\n: >{scratch}/started; exec sleep 600\n'
     step = confine.replaced(shutil.which("fusermount3"), helper, scratch, 0o755)
