@@ -27,6 +27,7 @@ IS_ROOT = os.geteuid() == 0
 TIME_SCALE = float(os.environ.get("RCUFS_TIME_SCALE", 1))
 # Whether this is the virtual machine of scripts/test-kernel, which a test may do anything to.
 IN_GUEST = "RCUFS_GUEST" in os.environ
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 CLONE_NEWNS = 0x20000
 MS_NOSUID, MS_NODEV, MS_REMOUNT, MS_NOATIME = 2, 4, 0x20, 0x400
@@ -58,6 +59,12 @@ def need_programs(*names):
     for name in names:
         if not shutil.which(name):
             pytest.skip(f"{name} is not installed")
+
+
+def need_loop_devices():
+    need_root("for a loop device")
+    if not os.path.exists("/dev/loop-control"):
+        pytest.skip("there are no loop devices here")
 
 
 def need_filesystem(kind):

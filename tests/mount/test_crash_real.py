@@ -13,7 +13,7 @@ import pytest
 
 from crash_model import Driver, Tree, libc, paths_in, reachable
 from files import PAGE
-from harness import ME, MIB, checked, need_filesystem, need_programs, need_root
+from harness import ME, MIB, checked, need_filesystem, need_loop_devices, need_programs
 
 ROUNDS = int(os.environ.get("RCUFS_REAL_ROUNDS", 50))
 CLOCK_REALTIME_COARSE = 5
@@ -119,7 +119,7 @@ def play(store, mountpoint, kind, options, make_driver, models):
 @pytest.mark.time_limit(60 + ROUNDS * 3)
 def test_a_real_filesystem_leaves_only_what_the_models_allow(mount, mountpoint, kind, options,
                                                              make_driver, models):
-    need_root("for a loop device")
+    need_loop_devices()
     need_filesystem(kind)
     need_programs(f"mkfs.{kind}")
     store = mount()

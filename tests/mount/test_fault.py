@@ -11,7 +11,7 @@ import pytest
 
 from crashes import crash, durable, fsync, strict
 from files import fails
-from harness import KIB, as_root, wait_until
+from harness import KERNEL, KIB, as_root, wait_until
 
 
 def add(fs, words, *more):
@@ -57,7 +57,8 @@ def test_a_rule_fails_its_operation_alone_and_that_changes_nothing(inside, op):
     durable(inside, dict.fromkeys("fgi", b"old"))
     before = state()
     add(inside, f"--op {op} --errno EDQUOT")
-    with fails(errno.EDQUOT):
+    # Newer kernels can turn the error of any read through the page cache into EIO.
+    with fails(errno.EDQUOT, *[errno.EIO] * (op == "read" and KERNEL >= (6, 19))):
         OPERATIONS[op]()
     assert fired(inside) == [1]
     inside.rcufs("fault", "--clear", inside.path)

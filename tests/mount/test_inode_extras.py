@@ -10,12 +10,11 @@ import time
 import pytest
 
 from files import EXCHANGE, fails, opened, rename, write
-from harness import OTHER, checked, libc, need_root, wait_until
+from harness import KERNEL, OTHER, checked, libc, need_root, wait_until
 
 GETFLAGS, SETFLAGS = 0x80086601, 0x40086602
 IMMUTABLE, APPEND, NODUMP, NOATIME = 0x10, 0x20, 0x40, 0x80
 STATX_BTIME = 0x800
-KERNEL = tuple(int(part) for part in os.uname().release.split(".")[:2])
 
 
 def birth(path):

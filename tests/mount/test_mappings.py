@@ -112,11 +112,12 @@ def test_stores_over_shared_blocks_are_kept_and_then_stopped(inside):
     write("f", bytes(6 * MIB))
     inside.rcufs("snapshot", inside.path, "before")
     fill("rest")
-    assert in_child(store, "f", noise(2 * MIB)) == 0
-    assert stored("f")[:2 * MIB] == noise(2 * MIB)
+    early = noise(4 * BLOCK)  # too little for the kernel to begin writing it back meanwhile
+    assert in_child(store, "f", early) == 0
+    assert stored("f")[:len(early)] == early
     with opened("f") as fd:
         uncache(fd)
-    assert stores_until_sigbus(inside, "f", PAGE) * PAGE == 2 * MIB
+    assert stores_until_sigbus(inside, "f", PAGE) * PAGE == len(early)
 
 
 @as_root

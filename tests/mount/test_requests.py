@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from files import noise, opened, write
-from harness import MIB, OTHER, as_root, need_programs, slept, wait_until
+from harness import KERNEL, MIB, OTHER, as_root, need_programs, slept, wait_until
 from traffic import ROUNDS, requests_during
 
 
@@ -24,7 +24,7 @@ READS = {"stat": lambda: os.stat("link"),
          "readlink": lambda: os.readlink("link"),
          "listing": lambda: os.listdir("a/b")}
 # The kernels in between cannot be told that a missing name has appeared.
-if not (6, 19) <= tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (7, 2):
+if not (6, 19) <= KERNEL < (7, 2):
     READS["missing name"] = lambda: os.access("a/b/missing", os.F_OK)
 
 
