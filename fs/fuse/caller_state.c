@@ -12,6 +12,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/host/host.h"
+#include "base/host/mounts.h"
 #include "base/text.h"
 
 /* A thread that has sent its READ may take a moment to fall asleep. */
@@ -55,7 +56,18 @@ static bool is_reading(pid_t thread, uint64_t ino)
     return fd >= 0 && host_number(path.text, "ino:", 10, &found) && found == ino;
 }
 
-bool caller_state_only_reads(pid_t thread, uint64_t ino)
+/*
+ * This sends no request. It cannot be the last to let go of the filesystem either, since the thread
+ * keeps its file until it has its reply.
+ */
+static bool is_elsewhere(pid_t thread, const char *fd, dev_t device)
+{
+    struct mounts_place place;
+    return device && !mounts_locate(text_format("/proc/%d/fd/%s", thread, fd).text, &place) &&
+           place.device != device;
+}
+
+bool caller_state_only_reads(pid_t thread, dev_t device, uint64_t ino)
 {
     int fd;
     const long call = blocked_call(thread, &fd);
@@ -70,7 +82,8 @@ bool caller_state_only_reads(pid_t thread, uint64_t ino)
         uint64_t flags;
         const struct formatted path = text_format("/proc/%d/fdinfo/%s", thread, entry->d_name);
         if (host_number(path.text, "ino:", 10, &found) && found == ino &&
-            host_number(path.text, "flags:", 8, &flags))
+            host_number(path.text, "flags:", 8, &flags) &&
+            !is_elsewhere(thread, entry->d_name, device))
             *((flags & O_ACCMODE) == O_RDONLY ? &reads : &writes) = true;
     }
     if (descriptors)

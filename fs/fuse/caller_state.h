@@ -16,9 +16,9 @@ int caller_state_descriptor(pid_t thread);
 
 /*
  * Whether the thread is known not to be writing to that file: it is seen reading or seeking, or its
- * process has the file open for reading alone.
+ * process has the file open for reading alone. device is 0 if unknown.
  */
-bool caller_state_only_reads(pid_t thread, uint64_t ino);
+bool caller_state_only_reads(pid_t thread, dev_t device, uint64_t ino);
 
 struct file_span {
     dev_t device; /* 0 if unknown */

@@ -81,7 +81,8 @@ int writeback_refusal(const struct request *request, struct inode *inode)
      * A request that has waited for space has been found to be a write's already.
      */
     const pid_t thread = session_caller(session, request->in);
-    if (!request->space_until && thread && caller_state_only_reads(thread, inode_node(inode)->ino))
+    if (!request->space_until && thread &&
+        caller_state_only_reads(thread, session->config.device, inode_node(inode)->ino))
         return 0;
     return session->closed ? -ENOTCONN : session->full ? -ENOSPC : -ENOMEM;
 }

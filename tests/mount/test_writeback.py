@@ -15,7 +15,7 @@ import pytest
 from archives import saved_text
 from files import (ACCESS_ACL, BLOCK, PAGE, assert_holds, extents, fails, fill, noise, opened,
                    read, stored, used, write)
-from harness import KIB, ME, MIB, OTHER, ROOT, as_root, as_user
+from harness import KIB, ME, MIB, MS_BIND, OTHER, ROOT, as_root, as_user, need_root, sys_mount
 from soak_model import acl_bytes
 
 pytestmark = pytest.mark.options("writeback")
@@ -114,6 +114,27 @@ def test_a_full_mount_can_be_read_and_emptied(inside):
     os.unlink("filler")
     write("new", CHUNK)
     assert_holds("new", CHUNK)
+
+
+def test_a_file_of_the_same_number_elsewhere_makes_no_reader_a_writer(mount, mountpoint, scratch):
+    need_root("to hide the reader's system call")
+    full, other = mount(f"writeback,size={SIZE}"), mountpoint()
+    write(full.path / "f", b"text")
+    number = (full.path / "f").stat().st_ino
+    sys_mount("tmpfs", other, "tmpfs")
+    for name in range(number):
+        (other / str(name)).touch()
+    [twin] = [path for path in other.iterdir() if path.stat().st_ino == number]
+    full.call(make_full)
+    write(scratch / "syscall", b"running\n")
+
+    def read_beside_the_other():
+        sys_mount(scratch / "syscall", f"/proc/{os.getpid()}/syscall", flags=MS_BIND)
+        with opened(twin):
+            assert read("f") == b"text"
+        with opened("f", os.O_RDONLY), opened("f") as fd, fails(errno.ENOSPC):
+            os.write(fd, b"more")
+    full.call(read_beside_the_other)
 
 
 @pytest.mark.options(f"writeback,size={SIZE}")
