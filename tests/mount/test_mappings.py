@@ -50,8 +50,9 @@ def test_a_store_into_a_hole_of_a_full_mount_raises_sigbus(inside):
 @small
 @pytest.mark.parametrize("step", [PAGE, BLOCK])
 def test_stores_succeed_until_the_mount_is_full(inside, step):
-    make_sparse("f", 4 * MIB // PAGE * step * 2)
-    assert 4 * MIB <= stores_until_sigbus(inside, "f", step) * PAGE <= 6 * MIB
+    make_sparse("f", 16 * MIB // PAGE * step)
+    # A slow sweep lets the mapping run on into the reserve, which is 8 MiB.
+    assert 4 * MIB <= stores_until_sigbus(inside, "f", step) * PAGE <= 12 * MIB
 
 
 @small
