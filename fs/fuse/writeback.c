@@ -196,12 +196,12 @@ bool writeback_delays(struct request *request)
         request->errand = start_collection(request, inode);
     }
     const struct page_drop *const collection = (struct page_drop *)request->errand;
-    if (collection && collection->errand.done && !collection->rc)
+    const bool is_running = collection && !collection->errand.done;
+    if (collection && !is_running && !collection->rc)
         return false;
     /* A writer can stay ahead of the collection for good, but not while lseek(2) locks the file. */
     const bool is_chase = request->type != FUSE_LSEEK && export_has_mark(inode, CACHE_MAYBE_DIRTY);
-    if (collection && !collection->errand.done &&
-        (!is_chase || thread_clock() - collection->errand.began < CHASE_NS))
+    if (is_running && (!is_chase || thread_clock() - collection->errand.began < CHASE_NS))
         return true;
     export_mark(inode, CACHE_MAYBE_DIRTY);
     request->failure = -EAGAIN;
