@@ -14,6 +14,7 @@
 #define STAY_REQUESTS 12
 
 #define CALM_TICKS 3 /* after which a machine no longer counts as crowded */
+#define LONE_TICKS 4 /* in a row with one caller, before the daemon leaves its session for good */
 
 #define SHORT_STAY_NS 40000000
 #define RESPITE_MIN_NS UINT64_C(4000000)
@@ -74,15 +75,21 @@ static bool follow(struct colocation *colocation, enum follower follower, pid_t 
     return pin(colocation->threads[follower], colocation->cpu);
 }
 
+/* Callers that start together look like one at first, and they are faster in a shared session. */
+static bool is_safe(struct colocation *colocation)
+{
+    struct autogroup *const autogroup = colocation->autogroup;
+    return !autogroup || ((colocation->lone_ticks >= LONE_TICKS || getsid(0) == getpid()) &&
+                          autogroup_isolate(autogroup));
+}
+
 static enum follower choose(struct colocation *colocation, const struct tick *tick, uint64_t now)
 {
     if (machine_is_crowded())
         return FOLLOWER_NORMAL;
     const bool worthwhile = colocation->has_idle_worker && tick->requests >= ENGAGE_REQUESTS &&
                             now >= colocation->respite_until;
-    return worthwhile && (!colocation->autogroup || autogroup_isolate(colocation->autogroup))
-               ? FOLLOWER_IDLE
-               : FOLLOWER_NONE;
+    return worthwhile && is_safe(colocation) ? FOLLOWER_IDLE : FOLLOWER_NONE;
 }
 
 static void engage(struct colocation *colocation, const struct tick *tick, uint64_t now)
@@ -146,6 +153,7 @@ static bool normal_worker_stays(struct colocation *colocation, const struct tick
 enum follower colocation_review(struct colocation *colocation, const struct tick *tick)
 {
     const uint64_t now = thread_clock();
+    colocation->lone_ticks = tick->caller ? colocation->lone_ticks + 1 : 0;
     if (!colocation->follower) {
         if (tick->caller)
             engage(colocation, tick, now);
