@@ -349,9 +349,9 @@ enum request_wait dispatch(struct request *request)
         return request->wait;
     request->handled = true;
 
-    if (request->purge_due)
-        purge_step(request);
+    if (request->follow_up)
+        request->follow_up(request);
     const bool pending =
-        request->purge_due || (request->errand && !errand_collect(&request->errand));
+        request->follow_up || (request->errand && !errand_collect(&request->errand));
     return request->wait = pending ? WAIT_RETRY : WAIT_NONE;
 }

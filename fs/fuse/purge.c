@@ -30,7 +30,7 @@ static void answer(struct request *request)
 {
     struct fuse_write_out stored = {.size = (uint32_t)request->progress.done};
     const int rc = stored.size ? 0 : request->failure;
-    request->purge_due = false;
+    request->follow_up = NULL;
     request_send(request, rc, &(struct iovec){&stored, sizeof stored}, !rc);
 }
 
@@ -43,15 +43,6 @@ static bool leaves_stale_pages(const struct request *request, int rc)
         return rc != 0;
     return !request->session->drops_overwritten_pages &&
            export_has_mark(request->claimed[0], CACHE_PREFETCHED);
-}
-
-void purge_answer(struct request *request, int rc)
-{
-    request->failure = rc;
-    attribute_cache_settle_change(request, request->progress.done ? 0 : rc);
-    request->purge_due = request->session->has_errands && leaves_stale_pages(request, rc);
-    if (!request->purge_due)
-        answer(request);
 }
 
 static struct errand *start(const struct request *request)
@@ -77,7 +68,7 @@ static bool waits_for_writer(struct page_drop *purge)
     return was_blocked && purge->was_blocked;
 }
 
-void purge_step(struct request *request)
+static void purge_step(struct request *request)
 {
     if (!request->queued)
         return;
@@ -87,5 +78,15 @@ void purge_step(struct request *request)
     struct page_drop *const purge = (struct page_drop *)request->errand;
     if (!purge || purge->errand.done || thread_clock() - purge->errand.began > PATIENCE_NS ||
         (!is_direct(request) && waits_for_writer(purge)))
+        answer(request);
+}
+
+void purge_answer(struct request *request, int rc)
+{
+    request->failure = rc;
+    attribute_cache_settle_change(request, request->progress.done ? 0 : rc);
+    if (request->session->has_errands && leaves_stale_pages(request, rc))
+        request->follow_up = purge_step;
+    else
         answer(request);
 }

@@ -11,9 +11,6 @@
 
 /*
  * Answers a WRITE that has stored its first progress.done bytes, with rc if that is none of them.
- * If pages have to go first, it leaves the answer to purge_step().
+ * If pages have to go first, it leaves the answer to the request's follow-up.
  */
 void purge_answer(struct request *request, int rc);
-
-/* Context: request->purge_due, and no claims. Clears that once it has answered. */
-void purge_step(struct request *request);

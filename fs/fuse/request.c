@@ -65,3 +65,24 @@ void request_send(struct request *request, int rc, const struct iovec *parts, un
     /* This fails only if the request or the connection is gone. */
     (void)channel_write(request->channel->fd, all, 1 + (int)count);
 }
+
+static _Atomic uint64_t *writer_slot(const struct request *request)
+{
+    return &request->session->writers[request->in->nodeid / 64 % SESSION_WRITERS];
+}
+
+static uint64_t writer_key(const struct request *request)
+{
+    return request->in->nodeid ^ (uint64_t)request->in->pid << 40;
+}
+
+bool request_from_writer(const struct request *request)
+{
+    return atomic_load_explicit(writer_slot(request), memory_order_relaxed) == writer_key(request);
+}
+
+void request_note_writer(const struct request *request)
+{
+    if (!request_from_writer(request))
+        atomic_store_explicit(writer_slot(request), writer_key(request), memory_order_relaxed);
+}

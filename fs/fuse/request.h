@@ -29,9 +29,10 @@ struct request {
 
     enum request_wait wait;
     bool may_block;
-    bool queued;    /* it has been through the wait queue */
-    bool handled;   /* only what follows is left to do */
-    bool purge_due; /* see purge.h */
+    bool queued;  /* it has been through the wait queue */
+    bool handled; /* only what follows is left to do */
+    /* Called at each attempt, once the claims are gone, until it replies and sets this to NULL. */
+    void (*follow_up)(struct request *request);
     struct errand *errand;
     struct drain drain;
     struct progress progress;
@@ -70,3 +71,9 @@ void request_reply(fuse_req_t req, int rc);
 /* Replies without libfuse, and without allocating. There are at most REQUEST_PARTS_MAX parts. */
 #define REQUEST_PARTS_MAX 320
 void request_send(struct request *request, int rc, const struct iovec *parts, unsigned count);
+
+/* Notes that the caller is writing to the request's inode. */
+void request_note_writer(const struct request *request);
+
+/* Whether the caller was the last to do so. A write to another file may make this false too. */
+bool request_from_writer(const struct request *request);

@@ -101,7 +101,8 @@ struct session {
     bool drops_late_replies;
     /* The kernel drops a page that was read during an asynchronous direct write. */
     bool drops_overwritten_pages;
-    bool checks_nameless; /* see reconnect.h, as for the next two */
+    bool checks_nameless; /* see self_lookup.h, as for the next three */
+    atomic_bool has_paths;
     pthread_mutex_t paths_lock;
     struct paths paths;
     atomic_bool has_errands; /* they may be started: see errand.h */
@@ -118,8 +119,7 @@ struct session {
     struct greeting greeting;
     struct channel channels[SESSION_THREADS_MAX]; /* by worker */
 
-    /* For writeback.h: the thread that last began to write to a file, in a slot chosen by the file.
-     */
+    /* The thread that last began to write to a file, in a slot chosen by the file. */
     alignas(CPU_LINE) _Atomic uint64_t writers[SESSION_WRITERS];
 
     alignas(CPU_LINE) atomic_uint long_forgets; /* in progress, and freeing much */

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from files import noise, opened, write
+from files import ACCESS_ACL, acl, noise, opened, write
 from harness import KERNEL, MIB, OTHER, as_root, need_programs, slept, wait_until
 from traffic import ROUNDS, requests_during
 
@@ -53,6 +53,17 @@ def test_warm_reads_are_free_for_a_user_who_owns_nothing(inside):
     make_tree()
     OTHER.call(read_all)
     assert requests_during(inside, lambda: OTHER.call(read_all)) == {}
+
+
+@pytest.mark.parametrize("written", [b"", b"x"], ids=["empty", "written"])
+def test_an_acl_that_opens_up_the_callers_own_file_needs_no_lookup(inside, written):
+    def open_up():
+        os.fchmod(fd, 0o600)
+        os.setxattr(fd, ACCESS_ACL, acl(6, 4, 4))
+    with opened("f") as fd:
+        os.write(fd, written)
+        counts = requests_during(inside, open_up)
+    assert counts["setxattr"] == ROUNDS and counts.get("getattr", 0) < ROUNDS
 
 
 @pytest.mark.write_through

@@ -85,6 +85,28 @@ def test_a_stat_that_races_a_change_leaves_nothing_stale(inside, kind):
         assert attributes(path) == attributes(path, AT_STATX_FORCE_SYNC), f"round {number}"
 
 
+@pytest.mark.parametrize("flags", [0, os.O_APPEND], ids=["overwriting", "appending"])
+def test_a_busy_writer_does_not_hide_an_acls_mode_from_permission_checks(inside, flags):
+    def scribble():
+        while True:
+            os.write(fd, b"x")
+    os.mkdir("d")
+    for number in range(10):
+        path = f"d/{number}"
+        with opened(path, os.O_WRONLY | os.O_CREAT | flags) as fd:
+            writer = Child(scribble)
+            try:
+                harness.wait_until(lambda: os.fstat(fd).st_size, "the first write")
+                for _ in range(20):
+                    os.fchmod(fd, 0o700)
+                    os.setxattr(fd, ACCESS_ACL, acl(6, 0, 0))
+                    assert not os.access(path, os.X_OK)
+                    os.setxattr(fd, ACCESS_ACL, acl(7, 0, 0))
+                    assert os.access(path, os.X_OK)
+            finally:
+                writer.kill()
+
+
 OLD = bytes(range(256)) * (4 * BLOCK // 256)
 
 

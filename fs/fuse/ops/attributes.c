@@ -4,13 +4,13 @@
 #include <sys/param.h>
 #include <sys/sysmacros.h>
 
-#include "fs/core/export.h"
 #include "fs/core/inode.h"
 #include "fs/core/setattr.h"
 #include "fs/core/xattr.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
+#include "fs/fuse/self_lookup.h"
 #include "fs/fuse/writeback.h"
 
 double ops_attributes(const struct request *request, struct inode *inode, struct stat *out)
@@ -152,11 +152,15 @@ static void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const c
 {
     const struct session *const session = fuse_req_userdata(req);
     struct inode *const inode = session_inode(session, id);
-    if (!strcmp(name, XATTR_ACL_ACCESS)) {
+    const bool sets_mode = !strcmp(name, XATTR_ACL_ACCESS);
+    const mode_t old_mode = inode_mode(inode);
+    if (sets_mode)
         flags = setid_group_is_unearned(req, inode) ? XATTR_DROP_SETGID : 0;
-        export_mark(inode, CACHE_NEW_MODE);
-    }
-    request_reply(req, xattr_set(session->fs, inode, name, value, size, flags));
+    const int rc = xattr_set(session->fs, inode, name, value, size, flags);
+    if (sets_mode && !rc)
+        self_lookup_answer_acl(req, old_mode);
+    else
+        request_reply(req, rc);
 }
 
 static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)

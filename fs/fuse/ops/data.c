@@ -133,10 +133,12 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
     /* A mount that is ending gets no times from the kernel any more. */
     progress->keeps_times = progress->acknowledged && !request->session->closed;
     struct data_cost cost = {0};
-    if (file->writepage)
+    if (file->writepage) {
         cost = file_cost(inode, (uint64_t)offset, size);
-    else
+    } else {
         setid_before_write(req, inode);
+        request_note_writer(request);
+    }
 
     if (request->verdict.shortens)
         size /= 2;

@@ -14,7 +14,7 @@
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
-#include "fs/fuse/reconnect.h"
+#include "fs/fuse/self_lookup.h"
 
 /* Gives the kernel the caller's reference. */
 static void lend(const struct session *session, struct inode *inode, struct fuse_entry_param *entry)
@@ -58,7 +58,7 @@ static int look_up(const struct request *request, const char *name, struct inode
 static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
     (void)parent;
-    if (!strcmp(name, ".") && !reconnect_step(request_current())) {
+    if (!strcmp(name, ".") && !self_lookup_reconnect(request_current())) {
         request_wait(req, WAIT_RETRY);
         return;
     }
@@ -85,9 +85,10 @@ static struct creation creation_by(fuse_req_t req, mode_t mode)
 
 static void create(fuse_req_t req, fuse_ino_t parent, const char *name, const struct creation *what)
 {
-    const struct session *const session = fuse_req_userdata(req);
+    struct session *const session = fuse_req_userdata(req);
     const struct session_control *const control = &session->control;
     struct inode *const dir = session_inode(session, parent);
+    self_lookup_hint(session, dir, name_of(name));
     struct inode *inode = NULL;
     int rc = control->expecting ? control->graft(control->context, request_current()->in, name,
                                                  what->mode & S_IFMT, &inode)

@@ -61,6 +61,7 @@ static void *keep_house(void *argument)
         if (!busy || ++ticks == BUSY_TICKS) {
             pthread_mutex_lock(&session->paths_lock);
             paths_clear(&session->paths);
+            session->has_paths = false;
             pthread_mutex_unlock(&session->paths_lock);
             fs_trim(session->fs);
             ticks = 0;
