@@ -48,14 +48,6 @@ int caller_state_descriptor(pid_t thread)
     return is_read(blocked_call(thread, &fd)) ? fd : -1;
 }
 
-static bool is_reading(pid_t thread, uint64_t ino)
-{
-    const int fd = caller_state_descriptor(thread);
-    const struct formatted path = text_format("/proc/%d/fdinfo/%d", thread, fd);
-    uint64_t found;
-    return fd >= 0 && host_number(path.text, "ino:", 10, &found) && found == ino;
-}
-
 /*
  * This sends no request. It cannot be the last to let go of the filesystem either, since the thread
  * keeps its file until it has its reply.
@@ -65,6 +57,15 @@ static bool is_elsewhere(pid_t thread, const char *fd, dev_t device)
     struct mounts_place place;
     return device && !mounts_locate(text_format("/proc/%d/fd/%s", thread, fd).text, &place) &&
            place.device != device;
+}
+
+static bool is_reading(pid_t thread, const struct file_span *span)
+{
+    const int fd = caller_state_descriptor(thread);
+    const struct formatted path = text_format("/proc/%d/fdinfo/%d", thread, fd);
+    uint64_t found;
+    return fd >= 0 && host_number(path.text, "ino:", 10, &found) && found == span->ino &&
+           !is_elsewhere(thread, text_format("%d", fd).text, span->device);
 }
 
 bool caller_state_only_reads(pid_t thread, dev_t device, uint64_t ino)
@@ -119,7 +120,7 @@ int caller_state_may_store(pid_t thread, const struct file_span *span)
     bool found = false;
     while (!found && getline(&line, &capacity, maps) > 0)
         found = maps_for_writing(line, span);
-    const int rc = found ? !is_reading(thread, span->ino) : feof(maps) ? 0 : -EIO;
+    const int rc = found ? !is_reading(thread, span) : feof(maps) ? 0 : -EIO;
     free(line);
     (void)fclose(maps);
     return rc;

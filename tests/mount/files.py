@@ -178,3 +178,12 @@ def acl(owner, group, other, mask=None, users=(), groups=()):
                (0x04, group, nobody), *((0x08, bits, gid) for gid, bits in groups),
                *([] if mask is None else [(0x10, mask, nobody)]), (0x20, other, nobody)]
     return struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+
+
+def make_twin(path, tmpfs):
+    """Returns a file in that new tmpfs which has the inode number of path."""
+    number = os.stat(path).st_ino
+    for name in range(number):
+        write(tmpfs / str(name))
+    [twin] = [each for each in tmpfs.iterdir() if each.stat().st_ino == number]
+    return twin

@@ -16,8 +16,8 @@ import pytest
 from files import (BLOCK, PAGE, PUNCH_HOLE, assert_holds, available,
                    copy_range, extents, fails, fallocate, fill, noise, opened, prose, stored,
                    uncache, write)
-from harness import (KIB, ME, MIB, Child, checked, detach_under, libc, need_programs, need_root,
-                     wait_until)
+from harness import (KIB, ME, MIB, Child, checked, detach_under, libc, need_loop_devices,
+                     need_programs, wait_until)
 
 MEM = 8 * MIB
 
@@ -39,16 +39,14 @@ def spilling(mount, scratch):
 @pytest.fixture
 def disk(mountpoint):
     """disk(image, size) mounts a new ext4 filesystem, and returns its directory."""
-    need_root("for a loop device")
+    need_loop_devices()
     need_programs("mkfs.ext4")
 
     def make(image, size):
         path = mountpoint()
         ME.run("mkfs.ext4", "-q", "-b4096", "-m0", "-O^has_journal", "-Elazy_itable_init=0",
                image, f"{size // KIB}k")
-        result = ME.run("mount", "-o", "loop", image, path, check=False)
-        if result.returncode:
-            pytest.skip(f"no loop device: {result.stderr}")
+        ME.run("mount", "-o", "loop", image, path)
         return path
     return make
 

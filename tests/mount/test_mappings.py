@@ -1,5 +1,6 @@
 """A store through a mapping is kept, or raises SIGBUS; and what is lost all the same is told."""
 
+import errno
 import mmap
 import os
 import signal
@@ -7,8 +8,8 @@ import tarfile
 
 import pytest
 
-from files import (BLOCK, PAGE, assert_holds, copy_range, fill, noise, opened, read, stored,
-                   uncache, write)
+from files import (BLOCK, PAGE, assert_holds, copy_range, fails, fill, make_twin, noise, opened,
+                   read, stored, uncache, write)
 from harness import MIB, Child, as_root, as_user, wait_until
 from mappings import TIGHT, in_child, lose_pages, store
 
@@ -85,6 +86,17 @@ def test_a_full_mount_still_serves_reads_of_holes_and_loads_of_data(inside):
         os.posix_fadvise(data, 0, 0, os.POSIX_FADV_DONTNEED)
         with mmap.mmap(data, 0) as mapping:
             assert mapping[:] == noise(MIB)
+
+
+def test_a_read_of_a_file_of_the_same_number_into_a_mapping_is_a_store(mount, tmpfs):
+    fs = mount("size=4m")
+    make_sparse(fs.path / "f", MIB)
+    twin = make_twin(fs.path / "f", tmpfs().path)
+    write(twin, b"text")
+    fill(fs.path / "rest")
+    with opened(twin) as source, opened(fs.path / "f") as fd, mmap.mmap(fd, 0) as mapping:
+        with fails(errno.EFAULT):
+            os.readv(source, [mapping])
 
 
 @small

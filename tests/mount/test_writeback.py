@@ -13,8 +13,8 @@ import time
 import pytest
 
 from archives import saved_text
-from files import (ACCESS_ACL, BLOCK, PAGE, assert_holds, extents, fails, fill, noise, opened,
-                   read, stored, used, write)
+from files import (ACCESS_ACL, BLOCK, PAGE, assert_holds, extents, fails, fill, make_twin, noise,
+                   opened, read, stored, used, write)
 from harness import KIB, ME, MIB, MS_BIND, OTHER, ROOT, as_root, as_user, need_root, sys_mount
 from soak_model import acl_bytes
 
@@ -116,15 +116,11 @@ def test_a_full_mount_can_be_read_and_emptied(inside):
     assert_holds("new", CHUNK)
 
 
-def test_a_file_of_the_same_number_elsewhere_makes_no_reader_a_writer(mount, mountpoint, scratch):
+def test_a_file_of_the_same_number_elsewhere_makes_no_reader_a_writer(mount, tmpfs, scratch):
     need_root("to hide the reader's system call")
-    full, other = mount(f"writeback,size={SIZE}"), mountpoint()
+    full = mount(f"writeback,size={SIZE}")
     write(full.path / "f", b"text")
-    number = (full.path / "f").stat().st_ino
-    sys_mount("tmpfs", other, "tmpfs")
-    for name in range(number):
-        (other / str(name)).touch()
-    [twin] = [path for path in other.iterdir() if path.stat().st_ino == number]
+    twin = make_twin(full.path / "f", tmpfs().path)
     full.call(make_full)
     write(scratch / "syscall", b"running\n")
 
