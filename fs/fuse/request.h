@@ -72,8 +72,8 @@ void request_reply(fuse_req_t req, int rc);
 #define REQUEST_PARTS_MAX 320
 void request_send(struct request *request, int rc, const struct iovec *parts, unsigned count);
 
-/* Notes that the caller is writing to the request's inode. */
-void request_note_writer(const struct request *request);
+/* Notes that the caller is writing to the inode. */
+void request_note_writer(const struct request *request, const struct inode *inode);
 
 /* Whether the caller was the last to do so. A write to another file may make this false too. */
-bool request_from_writer(const struct request *request);
+bool request_from_writer(const struct request *request, const struct inode *inode);

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -26,27 +26,46 @@
 
 struct lookup {
     struct errand errand;
-    struct inode *inode;   /* a reference */
-    char inside[PATH_MAX]; /* its path from the filesystem's root, with a slash in front */
-    char path[PATH_MAX];
+    struct inode *inode; /* a reference */
+    struct array paths;  /* its paths from the filesystem's root, each with its NUL */
+    const struct mounts_entry *mount;
+    bool found;
     alignas(16) char stack[STACK_BYTES];
 };
 
 static void keep_path(void *context, const char *path)
 {
     struct lookup *const self = context;
-    if (snprintf(self->inside, sizeof self->inside, "/%s", path) >= (int)sizeof self->inside)
-        *self->inside = '\0';
+    (void)array_append(&self->paths, path, strlen(path) + 1);
 }
 
-static bool shows_file(void *context, const struct mounts_entry *entry)
+static long open_path(long directory, const char *path, uint64_t resolve)
 {
-    struct lookup *const self = context;
-    const size_t skip = strcmp(entry->root, "/") == 0 ? 0 : strlen(entry->root);
-    return entry->device == self->errand.session->config.device &&
-           strncmp(self->inside, entry->root, skip) == 0 && self->inside[skip] == '/' &&
-           snprintf(self->path, sizeof self->path, "%s%s", entry->path, self->inside + skip) <
-               (int)sizeof self->path;
+    const struct open_how how = {.flags = O_PATH | O_NOFOLLOW,
+                                 .resolve = RESOLVE_NO_SYMLINKS | resolve};
+    return syscall(SYS_openat2, directory, path, &how, sizeof how);
+}
+
+/* The same path from the mount's root, or NULL if the mount does not show it. */
+static const char *path_in_mount(const struct mounts_entry *mount, const char *path)
+{
+    const char *const root = mount->root + 1;
+    const size_t length = strlen(root);
+    if (!length)
+        return path;
+    return strncmp(path, root, length) == 0 && path[length] == '/' ? path + length + 1 : NULL;
+}
+
+static long open_by_any_name(const struct lookup *self, long root, uint64_t resolve)
+{
+    long file = -1;
+    for (size_t at = 0; file < 0 && at < self->paths.count;) {
+        const char *const path = path_in_mount(self->mount, self->paths.bytes + at);
+        if (path)
+            file = open_path(root, path, RESOLVE_NO_XDEV | resolve);
+        at += strlen(self->paths.bytes + at) + 1;
+    }
+    return file;
 }
 
 /* Returns false if the kernel has ignored the reply, as it does when an invalidation overlaps. */
@@ -61,15 +80,40 @@ static bool fetch_mode(long file)
 }
 
 /* It shares the daemon's memory, but must not keep the connection open while it waits on it. */
-static int look_up(void *path)
+static int look_up(void *argument)
 {
-    const struct open_how how = {.flags = O_PATH | O_NOFOLLOW, .resolve = RESOLVE_NO_SYMLINKS};
+    struct lookup *const self = argument;
     if (syscall(SYS_close_range, 0, INT_MAX, 0))
         return 0;
-    const long file = syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
-    for (unsigned tries = 1; file >= 0 && !fetch_mode(file) && tries < FETCH_TRIES; tries++)
+
+    /* Another mount may cover this one. */
+    struct statx top;
+    const long root = open_path(AT_FDCWD, self->mount->path, 0);
+    if (root < 0 || syscall(SYS_statx, root, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &top) ||
+        makedev(top.stx_dev_major, top.stx_dev_minor) != self->mount->device)
+        return 0;
+
+    /* A name that is not cached needs its directory's lock, whose holder may wait for the file. */
+    long file = open_by_any_name(self, root, RESOLVE_CACHED);
+    if (file < 0)
+        file = open_by_any_name(self, root, 0);
+    self->found = file >= 0;
+    for (unsigned tries = 1; self->found && !fetch_mode(file) && tries < FETCH_TRIES; tries++)
         continue;
     return 0;
+}
+
+static bool try_mount(void *context, const struct mounts_entry *mount)
+{
+    struct lookup *const self = context;
+    if (mount->device != self->errand.session->config.device)
+        return false;
+    self->mount = mount;
+    const pid_t pid =
+        clone_sharing_memory(look_up, self->stack + STACK_BYTES, CLONE_VM | CLONE_VFORK, self);
+    if (pid > 0)
+        TEMP_FAILURE_RETRY(waitpid(pid, NULL, (int)__WCLONE));
+    return self->found;
 }
 
 static void run(struct errand *errand)
@@ -81,13 +125,9 @@ static void run(struct errand *errand)
     (void)paths_visit(&session->paths, session->fs, self->inode, name_of(""), keep_path, self);
     pthread_mutex_unlock(&session->paths_lock);
     inode_put(session->fs, self->inode);
-    if (!*self->inside || !mounts_each(shows_file, self))
-        return;
-
-    const pid_t pid = clone_sharing_memory(look_up, self->stack + STACK_BYTES,
-                                           CLONE_VM | CLONE_VFORK, self->path);
-    if (pid > 0)
-        TEMP_FAILURE_RETRY(waitpid(pid, NULL, (int)__WCLONE));
+    if (self->paths.count)
+        (void)mounts_each(try_mount, self);
+    array_free(&self->paths);
 }
 
 static struct errand *start(struct session *session, struct inode *inode)
@@ -124,6 +164,12 @@ bool self_lookup_reconnect(struct request *request)
            S_ISDIR(inode_mode(inode)) || step(request);
 }
 
+/* Without group bits the kernel skips the ACL, and so an entry that keeps somebody out. */
+static bool takes_rights(mode_t old_mode, mode_t mode)
+{
+    return old_mode & ~mode || (old_mode & S_IRWXO && !(old_mode & S_IRWXG) && mode & S_IRWXG);
+}
+
 /*
  * The old mode must never grant what the new one refuses. A lookup is too slow to follow every ACL
  * that only adds rights, since `cp -a` and `sed -i` set one on each file that they have finished.
@@ -136,8 +182,9 @@ static bool old_mode_matters(const struct request *request, mode_t old_mode)
     const bool was_just_written = export_has_mark(inode, CACHE_MAYBE_DIRTY) ||
                                   (S_ISREG(now.st_mode) && now.st_size &&
                                    now.st_mtim.tv_sec >= now.st_ctim.tv_sec - WRITER_SECONDS);
-    return was_just_written && !request_from_writer(request) ? old_mode != now.st_mode
-                                                             : old_mode & ~now.st_mode;
+    return was_just_written && !request_from_writer(request, inode)
+               ? old_mode != now.st_mode
+               : takes_rights(old_mode, now.st_mode);
 }
 
 static void answer_when_looked_up(struct request *request)

@@ -110,7 +110,7 @@ void writeback_note_getxattr(const struct request *request, struct inode *inode,
         return;
     export_mark(inode, CACHE_WRITTEN);
     export_mark(inode, CACHE_MAYBE_DIRTY);
-    request_note_writer(request);
+    request_note_writer(request, inode);
     if (stops_writers(request->session, inode))
         attribute_cache_expire(request->session, inode);
     else
@@ -163,7 +163,7 @@ static bool needs_collection(const struct request *request, const struct inode *
     /* The invalidation makes the kernel ignore this reply, so it must not bring a new mode. */
     return export_has_mark(inode, CACHE_MAYBE_DIRTY) &&
            !export_has_mark(inode, CACHE_NEW_MODE | CACHE_COLLECTING) &&
-           !request_from_writer(request);
+           !request_from_writer(request, inode);
 }
 
 bool writeback_delays(struct request *request)

@@ -55,13 +55,18 @@ def test_warm_reads_are_free_for_a_user_who_owns_nothing(inside):
     assert requests_during(inside, lambda: OTHER.call(read_all)) == {}
 
 
-@pytest.mark.parametrize("written", [b"", b"x"], ids=["empty", "written"])
-def test_an_acl_that_opens_up_the_callers_own_file_needs_no_lookup(inside, written):
+FILLS = {"empty": lambda source, fd: None, "written": lambda source, fd: os.write(fd, b"x"),
+         "copied": lambda source, fd: os.copy_file_range(source, fd, 1)}
+
+
+@pytest.mark.parametrize("how", FILLS)
+def test_an_acl_that_opens_up_the_callers_own_file_needs_no_lookup(inside, how):
     def open_up():
         os.fchmod(fd, 0o600)
         os.setxattr(fd, ACCESS_ACL, acl(6, 4, 4))
-    with opened("f") as fd:
-        os.write(fd, written)
+    write("source", b"x")
+    with opened("source") as source, opened("f") as fd:
+        FILLS[how](source, fd)
         counts = requests_during(inside, open_up)
     assert counts["setxattr"] == ROUNDS and counts.get("getattr", 0) < ROUNDS
 

@@ -130,8 +130,9 @@ void ops_tmpfile(fuse_req_t req, fuse_ino_t parent, mode_t mode, struct fuse_fil
 
 static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t parent, const char *name)
 {
-    const struct session *const session = fuse_req_userdata(req);
+    struct session *const session = fuse_req_userdata(req);
     struct inode *const inode = session_inode(session, id);
+    self_lookup_hint(session, session_inode(session, parent), name_of(name));
     const int rc = names_link(session->fs, session_inode(session, parent), name_of(name), inode);
     if (!rc)
         inode_get(inode);
@@ -173,7 +174,7 @@ static void settle_moved(const struct request *request, struct inode *dir, struc
 static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
                       const char *new_name, unsigned flags)
 {
-    const struct session *const session = fuse_req_userdata(req);
+    struct session *const session = fuse_req_userdata(req);
     const struct renaming how = {
         .from_dir = session_inode(session, parent),
         .to_dir = session_inode(session, new_parent),
@@ -183,6 +184,7 @@ static void op_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
         .uid = fuse_req_ctx(req)->uid,
         .gid = fuse_req_ctx(req)->gid,
     };
+    self_lookup_hint(session, how.to_dir, how.to);
     const int rc = names_rename(session->fs, &how);
     if (!rc)
         settle_moved(request_current(), how.to_dir, how.to, parent != new_parent);

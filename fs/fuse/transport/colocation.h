@@ -40,7 +40,8 @@ struct colocation {
     enum follower follower;
     int cpu;
     cpu_set_t allowed;
-    unsigned calm_ticks, lone_ticks; /* in a row, in which the machine was not crowded */
+    unsigned calm_ticks; /* in a row, in which the machine was not crowded */
+    unsigned lone_ticks; /* in a row, in which there was one caller */
     uint64_t since, respite, respite_until;
 
     atomic_bool lent; /* see colocation_lend_cpu() */
