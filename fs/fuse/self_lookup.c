@@ -59,11 +59,13 @@ static const char *path_in_mount(const struct mounts_entry *mount, const char *p
 static long open_by_any_name(const struct lookup *self, long root, uint64_t resolve)
 {
     long file = -1;
-    for (size_t at = 0; file < 0 && at < self->paths.count;) {
-        const char *const path = path_in_mount(self->mount, self->paths.bytes + at);
+    const char *const end = self->paths.bytes + self->paths.count;
+    for (const char *each = self->paths.bytes; file < 0 && each < end;) {
+        const size_t size = strlen(each) + 1;
+        const char *const path = path_in_mount(self->mount, each);
         if (path)
             file = open_path(root, path, RESOLVE_NO_XDEV | resolve);
-        at += strlen(self->paths.bytes + at) + 1;
+        each += size;
     }
     return file;
 }

@@ -218,6 +218,21 @@ bool writeback_amend(const struct request *request, struct inode *inode, struct 
     return false;
 }
 
+void writeback_amend_change(const struct request *request, const struct inode *inode,
+                            struct inode_change *change)
+{
+    /* The kernel sends no times with a truncate(2) to the same size, and keeps its own. */
+    if (!request->session->config.writeback ||
+        (change->fields & (CHANGE_SIZE | CHANGE_MTIME)) != CHANGE_SIZE)
+        return;
+    struct stat now;
+    inode_stat(inode, &now);
+    change->mtime = now.st_mtim;
+    if (!(change->fields & CHANGE_CTIME))
+        change->ctime = now.st_ctim;
+    change->fields |= CHANGE_MTIME | CHANGE_CTIME;
+}
+
 void writeback_note_setattr(const struct request *request, struct inode *inode)
 {
     const struct fuse_setattr_in *const body = (const void *)(request->in + 1);

@@ -19,6 +19,7 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "fs/core/setattr.h"
 #include "fs/fuse/request.h"
 
 /* Context: the kernel's INIT has been read. Refuses a kernel that lacks what this needs. */
@@ -39,6 +40,10 @@ bool writeback_amend(const struct request *request, struct inode *inode, struct 
 /* For a GETXATTR, before its reply. */
 void writeback_note_getxattr(const struct request *request, struct inode *inode, const char *name,
                              size_t size);
+
+/* For a SETATTR, before it is applied. */
+void writeback_amend_change(const struct request *request, const struct inode *inode,
+                            struct inode_change *change);
 
 /* For a SETATTR that has succeeded, before its reply. */
 void writeback_note_setattr(const struct request *request, struct inode *inode);

@@ -205,6 +205,25 @@ def test_times_are_those_of_the_write_and_not_of_its_arrival(inside, scratch):
     assert os.stat("dated").st_mtime_ns == 2
 
 
+def truncate_open_file(size):
+    with opened("f") as fd:
+        os.ftruncate(fd, size)
+
+
+@as_root
+@pytest.mark.parametrize("size", [0, 4, 8])
+@pytest.mark.parametrize("truncate", [lambda size: os.truncate("f", size), truncate_open_file],
+                         ids=["by path", "by descriptor"])
+def test_the_times_after_a_truncation_outlast_the_kernels_copy(inside, truncate, size):
+    write("f", b"text")
+    time.sleep(0.02)
+    truncate(size)
+    before = os.stat("f")
+    inside.drop_caches()
+    after = os.stat("f")
+    assert (after.st_mtime_ns, after.st_ctime_ns) == (before.st_mtime_ns, before.st_ctime_ns)
+
+
 def test_a_mode_set_by_an_acl_holds_while_the_file_is_dirty(mount):
     fs = mount("writeback", ROOT)
     with dirty(fs.path / "f", b"secret") as fd:

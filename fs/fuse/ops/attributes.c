@@ -91,7 +91,7 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
     }
 
     const struct timespec now = {.tv_nsec = UTIME_NOW};
-    const struct inode_change change = {
+    struct inode_change change = {
         .fields = (valid & FUSE_SET_ATTR_MODE ? CHANGE_MODE : 0U) |
                   (valid & FUSE_SET_ATTR_UID ? CHANGE_UID : 0U) |
                   (valid & FUSE_SET_ATTR_GID ? CHANGE_GID : 0U) |
@@ -107,6 +107,7 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *wanted, int v
         .mtime = valid & FUSE_SET_ATTR_MTIME_NOW ? now : wanted->st_mtim,
         .ctime = wanted->st_ctim,
     };
+    writeback_amend_change(request, inode, &change);
 
     int rc = request->failure;
     if (!rc)
