@@ -191,7 +191,7 @@ def mount(request, mountpoint, tmpfs):
             if request.config.getoption("--tmpfs", False):
                 return tmpfs(options, user)
             if request.config.getoption("--writeback", False) and not re.search(
-                    r"(^|,)(mem=|spill=|crash=|noxattr)", options):
+                    r"(^|,)(mem=|spill=|crash=|base=|noxattr)", options):
                 options += ",writeback"
             made = harness.Mount(request.getfixturevalue("rcufs"), mountpoint(user), user,
                                  options, **how)

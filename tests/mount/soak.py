@@ -626,4 +626,8 @@ class Writer:
             files.refresh(path)
         if not os.geteuid():
             self.fs.drop_caches()
+        # A ctime that the kernel has not seen shows once it has forgotten the file.
+        for _, node in self.tree.walk():
+            if self.writeback and stat.S_ISREG(node.mode):
+                node.touch(node.times["ctime"][0], "ctime")
         self.check_all()

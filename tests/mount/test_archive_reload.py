@@ -206,6 +206,7 @@ def holdings():
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("options", ["size=2m", "size=2m,noxattr", "size=64m,mem=1m",
                                      "size=3m,mem=1m,spill={}"])
+@pytest.mark.write_through
 def test_a_full_mount_loads_again_generation_after_generation(kept, scratch, options, seed):
     options = options.format(scratch) + ",nr_inodes=80"
     tree = None
@@ -233,6 +234,7 @@ def assert_save_is_refused(fs, cache, cause):
         assert cause in done.stderr and read(cache) == before
 
 
+@pytest.mark.write_through
 def test_a_mount_that_has_drawn_on_its_reserve_keeps_the_old_archive(kept, cache):
     def overdraw():
         copy("a", "b")

@@ -151,7 +151,8 @@ def test_a_fifth_save_waits_for_one_of_the_others(mount):
 def test_a_removal_frees_its_space_even_if_its_result_is_never_read(mount):
     fs = mount("size=16m")
     os.mkdir(fs.path / "dir")
-    write(fs.path / "dir/big", bytes(15 * MIB))
+    with opened(fs.path / "dir/big") as fd:
+        os.posix_fallocate(fd, 0, 15 * MIB)
     with opened(fs.path / "dir", os.O_RDONLY) as fd:
         begin(fd, EMPTY, b"\0")
         wait_until(lambda: not fs.stats()["used"], "the space")

@@ -209,6 +209,7 @@ def test_renaming_what_leads_to_a_mount_uncovers_nothing(host):
 
 
 @pytest.mark.parametrize("held", ["pool/job/tree", "pool"], ids=["inside", "above the volume"])
+@pytest.mark.write_through
 def test_a_command_waits_for_a_directory_in_which_a_mount_points_path_was_renamed(host, held):
     """The holder of the lock is a delayed mkdir, which the daemon cannot tell from a rename."""
     def mkdirs():

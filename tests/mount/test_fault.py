@@ -13,6 +13,8 @@ from crashes import crash, durable, fsync, strict
 from files import fails
 from harness import KERNEL, KIB, as_root, wait_until
 
+pytestmark = pytest.mark.write_through
+
 
 def add(fs, words, *more):
     fs.rcufs("fault", fs.path, *words.split(), *more)

@@ -36,6 +36,7 @@ def test_new_files_cause_no_getxattr_and_keep_their_umask(inside):
 
 @as_root
 @pytest.mark.parametrize("options", ["noxattr", "mode=1707"])
+@pytest.mark.write_through
 def test_a_warm_path_through_the_root_is_free_for_any_user_with(mount, user, options):
     def look():
         os.stat(fs.path / "d/f")

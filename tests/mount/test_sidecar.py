@@ -87,6 +87,7 @@ def test_the_owner_and_root_run_every_command_and_others_gain_nothing(pod, rcufs
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("handed_over", [True, False], ids=["handed over", "foreign proc"])
+@pytest.mark.write_through
 def test_the_daemon_looks_no_caller_up_under_a_number_from_elsewhere(
         pod, mount, rcufs, scratch, handed_over):
     """Either the requests or /proc number processes for another namespace than the daemon's."""

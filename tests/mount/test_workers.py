@@ -67,6 +67,7 @@ def test_a_parked_request_is_answered_on_the_descriptor_that_it_came_from(mount,
     serve_a_crowd(fs)
 
 
+@pytest.mark.write_through  # or a stat may start the guard, which has a descriptor too
 def test_workers_without_descriptors_serve_and_then_sleep(mount):
     fs = mount(ROOMY, prefix=["prlimit", "--nofile=16"])
     for _ in range(2):

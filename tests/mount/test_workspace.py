@@ -162,6 +162,7 @@ def test_a_copy_or_an_edit_outlives_the_file_that_it_came_from(workspace):
     assert read_afresh(made.fs.path / "big") == old + b"more\n"
 
 
+@pytest.mark.write_through
 def test_a_slow_base_holds_up_only_those_who_read_from_it(mount):
     slow = mount(user=ROOT)
     slow.sh("for n in 0 1 2 3 4 5; do echo $n >$n; done")
