@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from files import acl, opened, write
+from files import acl, opened
 from harness import MIB, OTHER, ROOT, USER, Child, need_root, wait_until
 from packets import (AGAIN, BARRIER, CANCEL, CREATE, DIFF, DONE, EMPTY, FEED, FLUSH, INPUT, LOAD,
                      NONE, OUTPUT, PACKET_BYTES, ROLLBACK, SAVE, XATTR, advance, destination,

@@ -10,7 +10,7 @@ from harness import (CLONE_NEWNS, MIB, MNT_DETACH, ROOT, as_root, descendants, i
                      wait_until)
 from stalls import StalledRollback, states
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.write_through]
 
 FUSECTL = "/sys/fs/fuse/connections"
 
