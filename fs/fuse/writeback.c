@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/xattr.h>
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -16,12 +17,15 @@
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/caller_state.h"
 #include "fs/fuse/errand.h"
+#include "fs/fuse/mappings.h"
 #include "fs/fuse/notifier.h"
 
 #define SMALL_WRITE_MAX 16384
 /* The kernel writes a smaller file back in one pass. */
 #define ONE_PASS_BYTES (1 << 20)
 #define CHASE_NS 20000000
+#define WRITE_PAUSE_MS 250 /* the kernel throttles a writer for up to 200 ms at a time */
+#define CLOSING_ROUNDS 20  /* a mapping that is in use brings pages for good */
 
 int writeback_check(const struct session *session, struct error *error)
 {
@@ -56,6 +60,22 @@ void writeback_close(struct session *session)
         return;
     session->closed = true;
     (void)known_visit_files(session->fs, expire_file, session);
+}
+
+/* A write(2) that has begun will succeed, and only its pages show that it goes on. */
+void writeback_await_writers(struct session *session)
+{
+    if (!session->config.writeback || !session->config.outlasts)
+        return;
+    struct pollfd ended = {.fd = session->connection};
+    for (unsigned round = 0; round < CLOSING_ROUNDS; round++) {
+        const uint64_t before = session->mapped_ended;
+        if (poll(&ended, 1, WRITE_PAUSE_MS))
+            break;
+        mappings_flush(session);
+        if (session->mapped_ended == before)
+            break;
+    }
 }
 
 /* A file has lost pages if the daemon had no memory for them, and more would follow. */

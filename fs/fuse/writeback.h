@@ -57,5 +57,8 @@ void writeback_review(struct session *session);
 /* Makes every later write(2) fail, because the mount is about to end. */
 void writeback_close(struct session *session);
 
+/* Stores what earlier ones still bring. Returns at once if the kernel has ended the connection. */
+void writeback_await_writers(struct session *session);
+
 /* Counts a WRITE if the option would have spared it. */
 void writeback_count(const struct request *request);

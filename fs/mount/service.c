@@ -297,6 +297,8 @@ int service_stop(struct service *service, const struct meter *meter, struct resc
         mappings_flush(service->session);
     }
     int rc = remove_mount(service, true, error);
+    if (service->transport.has_housekeeper)
+        writeback_await_writers(service->session);
     if (service->server)
         server_stop(service->server);
     transport_stop(&service->transport);

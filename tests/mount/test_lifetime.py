@@ -103,7 +103,9 @@ def test_a_signal_under_load_unmounts_and_frees_every_client(fs, load, number):
     fs.daemon.send_signal(number)
     assert fs.wait() == 0
     assert not is_mounted(fs.path)
-    assert all(client.result() in GONE for client in clients)
+    # With writeback, close(2) reports the pages that nobody was going to save.
+    assert {client.result() for client in clients} <= {*(KILLED if "writeback" in fs.options
+                                                         else GONE)}
 
 
 @pytest.mark.parametrize("options", ["", "threads=1", "mem=1m,spill={}"],

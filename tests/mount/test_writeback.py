@@ -15,7 +15,8 @@ import pytest
 from archives import saved_text
 from files import (ACCESS_ACL, BLOCK, PAGE, assert_holds, extents, fails, fill, make_twin, noise,
                    opened, read, stored, used, write)
-from harness import KIB, ME, MIB, MS_BIND, OTHER, ROOT, as_root, as_user, need_root, sys_mount
+from harness import (KIB, ME, MIB, MS_BIND, OTHER, ROOT, as_root, as_user, need_root, sys_mount,
+                     wait_until)
 from soak_model import acl_bytes
 
 pytestmark = pytest.mark.options("writeback")
@@ -245,6 +246,23 @@ def test_a_mount_that_is_ended_saves_every_acknowledged_write(mount, user, scrat
                     os.kill(fs.pid, signal.SIGTERM)
         return count
     count = fs.call(append)
+    assert fs.wait() == 0
+    assert len(saved_text(scratch / "a.tar", "log")) == count
+
+
+def test_a_mount_that_is_ended_saves_a_slow_write_that_had_begun(mount, scratch):
+    fs, slow = mount(f"writeback,save={scratch}/a.tar"), mount("crash=strict")
+    write(slow.path / "source", b"x" * 10 * PAGE)
+    slow.rcufs("fault", slow.path, "--op", "read", "--delay", 50)
+
+    def copy_slowly():
+        with opened(slow.path / "source") as source, mmap.mmap(source, 0) as pages:
+            pages.madvise(mmap.MADV_RANDOM)
+            return os.write(os.open("log", os.O_WRONLY | os.O_CREAT), pages)
+    writer = fs.start(copy_slowly)
+    wait_until(lambda: slow.stats()["requests"]["read"]["count"], "the write to begin")
+    fs.daemon.terminate()
+    count = writer.result()
     assert fs.wait() == 0
     assert len(saved_text(scratch / "a.tar", "log")) == count
 
