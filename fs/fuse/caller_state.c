@@ -10,13 +10,17 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
+#include <time.h>
 
 #include "base/host/host.h"
 #include "base/host/mounts.h"
 #include "base/text.h"
 
 /* A thread that has sent its READ may take a moment to fall asleep. */
-#define LOOKS_MAX 16
+#define QUICK_LOOKS 16
+/* One that cannot go on without its reply is sure to, once it gets a CPU. */
+#define PATIENT_LOOKS 4096
+#define PAUSE_NS 250000
 
 static bool is_read(long call)
 {
@@ -25,19 +29,21 @@ static bool is_read(long call)
 }
 
 /* The system call in which the thread is blocked, or -1. *fd gets its first argument. */
-static long blocked_call(pid_t thread, int *fd)
+static long blocked_call(pid_t thread, unsigned looks, int *fd)
 {
     const struct formatted path = text_format("/proc/%d/syscall", thread);
     char line[64];
-    for (unsigned look = 0; look < LOOKS_MAX && host_line(path.text, "", line, sizeof line);
-         look++) {
+    for (unsigned look = 0; look < looks && host_line(path.text, "", line, sizeof line); look++) {
         if (!text_begins(line, "running")) {
             char *arguments;
             const long call = strtol(line, &arguments, 10);
             *fd = (int)(strtoul(arguments, NULL, 16) & INT_MAX);
             return call;
         }
-        sched_yield();
+        if (look < QUICK_LOOKS)
+            sched_yield();
+        else
+            nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
     }
     return -1;
 }
@@ -45,7 +51,7 @@ static long blocked_call(pid_t thread, int *fd)
 int caller_state_descriptor(pid_t thread)
 {
     int fd = -1;
-    return is_read(blocked_call(thread, &fd)) ? fd : -1;
+    return is_read(blocked_call(thread, QUICK_LOOKS, &fd)) ? fd : -1;
 }
 
 /*
@@ -71,7 +77,7 @@ static bool is_reading(pid_t thread, const struct file_span *span)
 bool caller_state_only_reads(pid_t thread, dev_t device, uint64_t ino)
 {
     int fd;
-    const long call = blocked_call(thread, &fd);
+    const long call = blocked_call(thread, PATIENT_LOOKS, &fd);
     if (is_read(call) || call == SYS_lseek)
         return true;
 

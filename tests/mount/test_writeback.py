@@ -117,13 +117,28 @@ def test_a_full_mount_can_be_read_and_emptied(inside):
     assert_holds("new", CHUNK)
 
 
+def test_a_reader_that_is_slow_to_fall_asleep_is_no_writer(mount):
+    cpu = min(os.sched_getaffinity(0))
+    fs = mount(f"writeback,size={SIZE}", prefix=["taskset", "-c", cpu])
+    write(fs.path / "f", b"text")
+    fs.call(make_full)
+
+    def read_giving_way():
+        os.sched_setaffinity(0, [cpu])
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        with opened("f") as fd:
+            for _ in range(20):
+                assert os.pread(fd, PAGE, 0) == b"text"
+    fs.call(read_giving_way)
+
+
 def test_a_file_of_the_same_number_elsewhere_makes_no_reader_a_writer(mount, tmpfs, scratch):
     need_root("to hide the reader's system call")
     full = mount(f"writeback,size={SIZE}")
     write(full.path / "f", b"text")
     twin = make_twin(full.path / "f", tmpfs().path)
     full.call(make_full)
-    write(scratch / "syscall", b"running\n")
+    write(scratch / "syscall", b"-1\n")
 
     def read_beside_the_other():
         sys_mount(scratch / "syscall", f"/proc/{os.getpid()}/syscall", flags=MS_BIND)
