@@ -219,13 +219,25 @@ static bool visit_cached(struct paths *paths, struct fs *fs, const struct inode 
     return !missing;
 }
 
+static bool visit_hinted(struct paths *paths, struct fs *fs, const struct inode *inode,
+                         struct name name, paths_visitor *visit, void *context)
+{
+    if (visit_cached(paths, fs, inode, name, visit, context))
+        return true;
+    try_hints(paths, fs);
+    return visit_cached(paths, fs, inode, name, visit, context);
+}
+
+bool paths_visit_known(struct paths *paths, struct fs *fs, const struct inode *inode,
+                       paths_visitor *visit, void *context)
+{
+    return visit_hinted(paths, fs, inode, name_of(""), visit, context);
+}
+
 int paths_visit(struct paths *paths, struct fs *fs, const struct inode *inode, struct name name,
                 paths_visitor *visit, void *context)
 {
-    if (name.length > NAME_LENGTH_MAX || visit_cached(paths, fs, inode, name, visit, context))
-        return 0;
-    try_hints(paths, fs);
-    if (visit_cached(paths, fs, inode, name, visit, context))
+    if (name.length > NAME_LENGTH_MAX || visit_hinted(paths, fs, inode, name, visit, context))
         return 0;
     const int rc = survey_tree(paths, fs);
     if (!rc)

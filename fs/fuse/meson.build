@@ -1,4 +1,5 @@
 engine_sources += files(
+  'acl_mode.c',
   'attribute_cache.c',
   'bridge.c',
   'caller_state.c',
@@ -10,6 +11,7 @@ engine_sources += files(
   'harvest.c',
   'intercept.c',
   'invalidation.c',
+  'lookup_helper.c',
   'mappings.c',
   'notifier.c',
   'purge.c',

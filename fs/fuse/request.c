@@ -65,26 +65,3 @@ void request_send(struct request *request, int rc, const struct iovec *parts, un
     /* This fails only if the request or the connection is gone. */
     (void)channel_write(request->channel->fd, all, 1 + (int)count);
 }
-
-static _Atomic uint64_t *writer_slot(const struct request *request, const struct inode *inode)
-{
-    return &request->session->writers[(uintptr_t)inode / 64 % SESSION_WRITERS];
-}
-
-static uint64_t writer_key(const struct request *request, const struct inode *inode)
-{
-    return (uintptr_t)inode ^ (uint64_t)request->in->pid << 40;
-}
-
-bool request_from_writer(const struct request *request, const struct inode *inode)
-{
-    return atomic_load_explicit(writer_slot(request, inode), memory_order_relaxed) ==
-           writer_key(request, inode);
-}
-
-void request_note_writer(const struct request *request, const struct inode *inode)
-{
-    if (!request_from_writer(request, inode))
-        atomic_store_explicit(writer_slot(request, inode), writer_key(request, inode),
-                              memory_order_relaxed);
-}

@@ -12,6 +12,13 @@ enum request_wait {
     WAIT_DATA,  /* for file_wait(), or for a thread that may read cold blocks */
 };
 
+/* How far a request is with self_lookup_step(). */
+struct request_lookup {
+    uint64_t began; /* thread_clock(), or 0 */
+    bool at_desk, over;
+    struct errand *errand;
+};
+
 /* The transport fills in the first five, and zeroes the rest. */
 struct request {
     struct session *session;
@@ -34,6 +41,7 @@ struct request {
     /* Called at each attempt, once the claims are gone, until it replies and sets this to NULL. */
     void (*follow_up)(struct request *request);
     struct errand *errand;
+    struct request_lookup lookup;
     struct drain drain;
     struct progress progress;
     int failure;          /* what file_wait() said: the operation's result, if not 0 */
@@ -71,9 +79,3 @@ void request_reply(fuse_req_t req, int rc);
 /* Replies without libfuse, and without allocating. There are at most REQUEST_PARTS_MAX parts. */
 #define REQUEST_PARTS_MAX 320
 void request_send(struct request *request, int rc, const struct iovec *parts, unsigned count);
-
-/* Notes that the caller is writing to the inode. */
-void request_note_writer(const struct request *request, const struct inode *inode);
-
-/* Whether the caller was the last to do so. A write to another file may make this false too. */
-bool request_from_writer(const struct request *request, const struct inode *inode);

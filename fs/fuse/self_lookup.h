@@ -1,11 +1,25 @@
 /*
  * Telling the kernel what no reply or notification can. While a request waits for its answer, a
- * short-lived process looks the file up by its path and asks for its attributes, as a client would.
+ * helper process looks the file up by its path and asks for its attributes, as a client would.
  * That does nothing if the daemon's user cannot reach the file in the daemon's mount namespace.
+ *
+ * Starting a helper takes about a millisecond, so one of them stays for a moment at the session's
+ * desk, where the next request can hand it a file.
  */
 #pragma once
 
 #include "fs/fuse/request.h"
+
+enum self_lookup_kind {
+    SELF_LOOKUP_LOCKED,  /* the request's caller may hold the inode's lock */
+    SELF_LOOKUP_LOCKING, /* the helper takes that lock if writers keep it from the attributes */
+};
+
+/* Has the request's inode looked up, once. Returns false while the request has to wait. */
+bool self_lookup_step(struct request *request, enum self_lookup_kind kind);
+
+/* Whether the request may be a helper's. Where callers cannot be told apart, it errs to true. */
+bool self_lookup_may_have_sent(const struct request *request);
 
 /*
  * For a LOOKUP by handle, which has claimed the inode. Returns false while it has to wait.
@@ -15,15 +29,6 @@
  * it has copied up.
  */
 bool self_lookup_reconnect(struct request *request);
-
-/*
- * Answers a SETXATTR that has set an access ACL.
- *
- * The reply carries no mode, so the kernel fetches it at the next permission check. It ignores that
- * reply if a write overlaps it, and then checks against the old mode. Until the SETXATTR is
- * answered, the inode's lock keeps writers out.
- */
-void self_lookup_answer_acl(fuse_req_t req, mode_t old_mode);
 
 /* The name is about to be made. While files are being looked up, this spares a search for it. */
 void self_lookup_hint(struct session *session, const struct inode *dir, struct name name);

@@ -56,6 +56,7 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     store_widen_reserve(&fs->store, cgroup_memory() / 256);
 
     sem_init(&session->retry, 0, 0);
+    sem_init(&session->desk.bell, 0, 0);
     sem_init(&session->harvests.wake, 0, 0);
     session->ended = eventfd(0, EFD_CLOEXEC);
     session->trim_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -95,6 +96,7 @@ void session_free(struct session *session)
     crash_free(session->crash);
     faults_free(&session->faults);
     paths_clear(&session->paths);
+    array_free(&session->desk.order.paths);
     if (session->config.daemon)
         check_if_asked(session->fs);
     export_end(session->fs);

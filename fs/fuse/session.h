@@ -13,6 +13,7 @@
 #include "fs/fault/fault.h"
 #include "fs/fuse/channel.h"
 #include "fs/fuse/guard.h"
+#include "fs/fuse/lookup_helper.h"
 #include "fs/options/options.h"
 
 #define SESSION_THREADS_MAX 256
@@ -31,6 +32,7 @@ struct session_config {
     unsigned threads; /* request workers; 0 for one per CPU, and at least two */
     unsigned spin;    /* microseconds that a worker looks for more work before it sleeps */
     bool debug;       /* print every request on stderr */
+    bool shared;      /* the kernel may admit users other than the mount's owner */
     bool allow_root;  /* the mount has allow_other, but only its owner and root are served */
     bool daemon;      /* the process exits soon after the session, and clients may await that */
     bool outlasts;    /* somebody will read the files once the mount is gone */
@@ -101,10 +103,11 @@ struct session {
     bool drops_late_replies;
     /* The kernel drops a page that was read during an asynchronous direct write. */
     bool drops_overwritten_pages;
-    bool checks_nameless; /* see self_lookup.h, as for the next three */
+    bool checks_nameless; /* see self_lookup.h, as for the next four */
     atomic_bool has_paths;
     pthread_mutex_t paths_lock;
     struct paths paths;
+    struct lookup_desk desk;
     atomic_bool has_errands; /* they may be started: see errand.h */
     atomic_uint errands;     /* that run */
     struct guard guard;
@@ -119,7 +122,7 @@ struct session {
     struct greeting greeting;
     struct channel channels[SESSION_THREADS_MAX]; /* by worker */
 
-    /* The thread that last began to write to a file, in a slot chosen by the file. */
+    /* For writeback.h: the thread that last began to write to a file, in a slot of that file's. */
     alignas(CPU_LINE) _Atomic uint64_t writers[SESSION_WRITERS];
 
     alignas(CPU_LINE) atomic_uint long_forgets; /* in progress, and freeing much */

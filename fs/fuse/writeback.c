@@ -121,6 +121,16 @@ static void expire_blocks(const struct request *request)
     (void)!write(request->channel->fd, &message, sizeof message);
 }
 
+static _Atomic uint64_t *writer_slot(const struct request *request)
+{
+    return &request->session->writers[request->in->nodeid / 64 % SESSION_WRITERS];
+}
+
+static uint64_t writer_key(const struct request *request)
+{
+    return request->in->nodeid ^ (uint64_t)request->in->pid << 40;
+}
+
 void writeback_note_getxattr(const struct request *request, struct inode *inode, const char *name,
                              size_t size)
 {
@@ -130,7 +140,7 @@ void writeback_note_getxattr(const struct request *request, struct inode *inode,
         return;
     export_mark(inode, CACHE_WRITTEN);
     export_mark(inode, CACHE_MAYBE_DIRTY);
-    request_note_writer(request, inode);
+    *writer_slot(request) = writer_key(request);
     if (stops_writers(request->session, inode))
         attribute_cache_expire(request->session, inode);
     else
@@ -183,7 +193,7 @@ static bool needs_collection(const struct request *request, const struct inode *
     /* The invalidation makes the kernel ignore this reply, so it must not bring a new mode. */
     return export_has_mark(inode, CACHE_MAYBE_DIRTY) &&
            !export_has_mark(inode, CACHE_NEW_MODE | CACHE_COLLECTING) &&
-           !request_from_writer(request, inode);
+           *writer_slot(request) != writer_key(request);
 }
 
 bool writeback_delays(struct request *request)

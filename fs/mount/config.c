@@ -157,6 +157,7 @@ void config_for_session(const struct options *options, struct session_config *ou
         .cpus = cgroup_cpus(),
         .spin = options->spin,
         .debug = options->debug,
+        .shared = options->allow_other || options->allow_root,
         .allow_root = options->allow_root,
         .read_only = options->flags & MS_RDONLY,
         .delegate = options->delegate,

@@ -228,6 +228,7 @@ static int serve(struct service *service, const struct options *options, struct 
     config.outlasts = service->target || !config.daemon;
     config.covers_dev = !strcmp(service->path, "/dev");
     config.inherited = !*service->path;
+    config.shared |= config.inherited;
     config.device = service->device;
 
     const int connection = fcntl(service->connection, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);

@@ -1,4 +1,4 @@
-"""Clone, rollback and load, beside what one does instead on tmpfs."""
+"""Clone, rollback and load, beside what one does instead on tmpfs, and cp -a itself."""
 
 import os
 from pathlib import Path
@@ -78,9 +78,21 @@ def load(trial: Trial) -> None:
         detach(target)
 
 
+def copy_with_acls(trial: Trial) -> None:
+    source = trial.scratch / "source"
+    fill(source)
+    with trial.mounted() as mount:
+        for part, mode in (("writable", "u+w"), ("read-only", "a-w")):
+            run("find", source, "-type", "f", "-exec", "chmod", mode, "{}", "+")
+            trial.record(milliseconds("cp", "-a", source, mount.directory / part), "ms", part)
+            check(mount.directory / part)
+
+
 WORKLOADS = [
     Workload("copy", f"clone of {DIRECTORIES * FILES_EACH:,} files of 16 KiB, and rollback after "
              f"{CHANGES} changes; on tmpfs, cp -a and rm -rf", copy, Field.RCUFS_AND_TMPFS),
+    Workload("cp-a", f"cp -a of {DIRECTORIES * FILES_EACH:,} writable files of 16 KiB from outside "
+             "the mount, then of read-only ones", copy_with_acls, Field.RCUFS_AND_TMPFS),
     Workload("load", "mounting with load= of a source tarball; on tmpfs, tar x", load,
              Field.RCUFS_AND_TMPFS),
 ]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from files import ACCESS_ACL, acl, noise, opened, write
+from files import noise, opened, write
 from harness import KERNEL, MIB, OTHER, as_root, need_programs, slept, wait_until
 from traffic import ROUNDS, requests_during
 
@@ -53,22 +53,6 @@ def test_warm_reads_are_free_for_a_user_who_owns_nothing(inside):
     make_tree()
     OTHER.call(read_all)
     assert requests_during(inside, lambda: OTHER.call(read_all)) == {}
-
-
-FILLS = {"empty": lambda source, fd: None, "written": lambda source, fd: os.write(fd, b"x"),
-         "copied": lambda source, fd: os.copy_file_range(source, fd, 1)}
-
-
-@pytest.mark.parametrize("how", FILLS)
-def test_an_acl_that_opens_up_the_callers_own_file_needs_no_lookup(inside, how):
-    def open_up():
-        os.fchmod(fd, 0o600)
-        os.setxattr(fd, ACCESS_ACL, acl(6, 4, 4))
-    write("source", b"x")
-    with opened("source") as source, opened("f") as fd:
-        FILLS[how](source, fd)
-        counts = requests_during(inside, open_up)
-    assert counts["setxattr"] == ROUNDS and counts.get("getattr", 0) < ROUNDS
 
 
 @pytest.mark.write_through

@@ -13,7 +13,6 @@ import harness
 from files import (ACCESS_ACL, AT_FDCWD, BLOCK, PAGE, PUNCH_HOLE, acl, assert_holds, fails,
                    fallocate, fill, opened, read, write)
 from harness import MS_REMOUNT, Child, as_root, checked, libc, sys_mount
-from traffic import requests_during
 
 AT_STATX_FORCE_SYNC, STATX_BASIC_STATS = 0x2000, 0x7ff
 
@@ -84,64 +83,6 @@ def test_a_stat_that_races_a_change_leaves_nothing_stale(inside, kind):
         with slow_reader(path):
             change(number)
         assert attributes(path) == attributes(path, AT_STATX_FORCE_SYNC), f"round {number}"
-
-
-@contextlib.contextmanager
-def busy_writer(path, flags=0):
-    def scribble():
-        while True:
-            os.write(fd, b"x")
-    with opened(path, os.O_WRONLY | os.O_CREAT | flags) as fd:
-        writer = Child(scribble)
-        try:
-            harness.wait_until(lambda: os.fstat(fd).st_size, "the first write")
-            yield fd
-        finally:
-            writer.kill()
-
-
-def check_that_acls_hold_beside_a_writer(directory, flags=0):
-    for number in range(10):
-        path = f"{directory}/{number}"
-        with busy_writer(path, flags) as fd:
-            for _ in range(20):
-                os.fchmod(fd, 0o700)
-                os.setxattr(fd, ACCESS_ACL, acl(6, 0, 0))
-                assert not os.access(path, os.X_OK)
-                os.setxattr(fd, ACCESS_ACL, acl(7, 0, 0))
-                assert os.access(path, os.X_OK)
-
-
-@pytest.mark.parametrize("flags", [0, os.O_APPEND], ids=["overwriting", "appending"])
-def test_a_busy_writer_does_not_hide_an_acls_mode_from_permission_checks(inside, flags):
-    os.mkdir("d")
-    check_that_acls_hold_beside_a_writer("d", flags)
-
-
-def test_acls_hold_through_a_bind_mount_when_the_first_mount_is_covered(mount, mountpoint):
-    harness.need_root("for a bind mount")
-    fs, view = mount(), mountpoint()
-    (fs.path / "d").mkdir()
-    sys_mount(fs.path / "d", view, flags=harness.MS_BIND)
-    sys_mount("tmpfs", fs.path, "tmpfs")
-    try:
-        check_that_acls_hold_beside_a_writer(view)
-    finally:
-        libc.umount(bytes(fs.path))
-        libc.umount(bytes(view))
-
-
-@pytest.mark.parametrize("name", ["a", "b"])
-def test_an_acl_on_a_file_with_two_names_needs_no_directorys_lock(inside, name):
-    os.mkdir("original")
-    write("original/a")
-    os.link("original/a", "original/b")
-    inside.rcufs("clone", inside.path / "original", inside.path / "d")
-    with opened(f"d/{name}") as fd:
-        def forbid():
-            os.fchmod(fd, 0o644)
-            os.setxattr(fd, ACCESS_ACL, acl(6, 0, 0))
-        assert "lookup" not in requests_during(inside, forbid)
 
 
 OLD = bytes(range(256)) * (4 * BLOCK // 256)

@@ -345,8 +345,6 @@ def test_a_racing_stat_does_not_keep_an_acls_mode_from_the_writer(inside):
     def look():
         while True:
             os.stat("f")
-    # Another CPU can see the old mode for the instant in which the kernel copies a reply.
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     with opened("f") as fd:
         looker = inside.start(look)
         try:

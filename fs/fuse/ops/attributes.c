@@ -7,10 +7,10 @@
 #include "fs/core/inode.h"
 #include "fs/core/setattr.h"
 #include "fs/core/xattr.h"
+#include "fs/fuse/acl_mode.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
-#include "fs/fuse/self_lookup.h"
 #include "fs/fuse/writeback.h"
 
 double ops_attributes(const struct request *request, struct inode *inode, struct stat *out)
@@ -159,7 +159,7 @@ static void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const c
         flags = setid_group_is_unearned(req, inode) ? XATTR_DROP_SETGID : 0;
     const int rc = xattr_set(session->fs, inode, name, value, size, flags);
     if (sets_mode && !rc)
-        self_lookup_answer_acl(req, old_mode);
+        acl_mode_answer(req, old_mode);
     else
         request_reply(req, rc);
 }

@@ -137,7 +137,6 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
         cost = file_cost(inode, (uint64_t)offset, size);
     } else {
         setid_before_write(req, inode);
-        request_note_writer(request, inode);
     }
 
     if (request->verdict.shortens)
@@ -201,7 +200,6 @@ static void op_copy_file_range(fuse_req_t req, fuse_ino_t from_id, off_t from_of
     if (length > INT32_MAX / 2)
         length = INT32_MAX / 2 + 1;
     setid_before_write(req, to.inode);
-    request_note_writer(request, to.inode);
     const int rc = request->failure ? request->failure
                                     : file_copy(session->fs, from, to, length, &request->progress);
     if (request_defer(req, rc))

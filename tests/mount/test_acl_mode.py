@@ -1,0 +1,239 @@
+"""Permission checks go by the mode that an ACL has set, though no reply tells it to the kernel."""
+
+import contextlib
+import itertools
+import mmap
+import os
+import re
+import signal
+
+import pytest
+
+import harness
+from files import ACCESS_ACL, acl, opened, write
+from harness import OTHER, Child, as_root, as_user, libc, sys_mount
+from traffic import ROUNDS, requests_during
+
+WRITERS = pytest.mark.parametrize("flags", [0, os.O_APPEND], ids=["overwriting", "appending"])
+
+
+@contextlib.contextmanager
+def busy_writer(path, flags=0):
+    def scribble():
+        while True:
+            os.write(fd, b"x")
+    with opened(path, os.O_WRONLY | os.O_CREAT | flags) as fd:
+        writer = Child(scribble)
+        try:
+            harness.wait_until(lambda: os.fstat(fd).st_size, "the first write")
+            yield fd
+        finally:
+            writer.kill()
+
+
+def check_that_acls_hold_beside_a_writer(directory, flags=0):
+    for number in range(10):
+        path = f"{directory}/{number}"
+        with busy_writer(path, flags) as fd:
+            for _ in range(20):
+                os.fchmod(fd, 0o700)
+                os.setxattr(fd, ACCESS_ACL, acl(6, 0, 0))
+                assert not os.access(path, os.X_OK)
+                os.setxattr(fd, ACCESS_ACL, acl(7, 0, 0))
+                assert os.access(path, os.X_OK)
+
+
+@WRITERS
+def test_a_busy_writer_does_not_hide_an_acls_mode_from_permission_checks(inside, flags):
+    os.mkdir("d")
+    check_that_acls_hold_beside_a_writer("d", flags)
+
+
+def test_acls_hold_through_a_bind_mount_when_the_first_mount_is_covered(mount, mountpoint):
+    harness.need_root("for a bind mount")
+    fs, view = mount(), mountpoint()
+    (fs.path / "d").mkdir()
+    sys_mount(fs.path / "d", view, flags=harness.MS_BIND)
+    sys_mount("tmpfs", fs.path, "tmpfs")
+    try:
+        check_that_acls_hold_beside_a_writer(view)
+    finally:
+        libc.umount(bytes(fs.path))
+        libc.umount(bytes(view))
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_an_acl_on_a_file_with_two_names_needs_no_directorys_lock(inside, name):
+    os.mkdir("original")
+    write("original/a")
+    os.link("original/a", "original/b")
+    inside.rcufs("clone", inside.path / "original", inside.path / "d")
+    with opened(f"d/{name}") as fd:
+        def forbid():
+            os.fchmod(fd, 0o644)
+            os.setxattr(fd, ACCESS_ACL, acl(6, 0, 0))
+        assert "lookup" not in requests_during(inside, forbid)
+
+
+@contextlib.contextmanager
+def writer_that_sets_an_acl(path, flags, entries):
+    """It makes the file with mode 600, and goes on writing after the ACL."""
+    def scribble():
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o600)
+        os.write(fd, b"x")
+        os.setxattr(fd, ACCESS_ACL, entries)
+        while True:
+            os.write(fd, b"x")
+            going[0] = 1
+    going = mmap.mmap(-1, 1)
+    writer = Child(scribble)
+    try:
+        harness.wait_until(lambda: going[0], "a write after the ACL")
+        yield
+    finally:
+        writer.kill()
+
+
+@WRITERS
+def test_the_owner_has_the_rights_that_a_writer_has_added(inside, flags):
+    for number in range(20):
+        with writer_that_sets_an_acl(str(number), flags, acl(7, 0, 0)):
+            assert os.access(str(number), os.X_OK)
+
+
+@as_root
+@WRITERS
+@pytest.mark.parametrize("entries", [acl(6, 0, 4), acl(6, 0, 0, 4, users=[(OTHER.uid, 4)])],
+                         ids=["everybody", "named"])
+def test_other_users_have_the_rights_that_a_writer_has_added(inside, flags, entries):
+    for number in range(20):
+        with writer_that_sets_an_acl(str(number), flags, entries):
+            readers = [OTHER.start(os.access, str(number), os.R_OK) for _ in range(3)]
+            assert all([reader.result() for reader in readers])
+
+
+@as_root
+@WRITERS
+def test_other_users_lose_the_rights_that_an_acl_takes(inside, flags):
+    with busy_writer("f", flags) as fd:
+        for _ in range(20):
+            os.fchmod(fd, 0o644)
+            os.setxattr(fd, ACCESS_ACL, acl(6, 0, 0))
+            assert not OTHER.call(os.access, "f", os.R_OK)
+
+
+FILLS = {"empty": lambda source, fd: None, "written": lambda source, fd: os.write(fd, b"x"),
+         "copied": lambda source, fd: os.copy_file_range(source, fd, 1)}
+
+
+@pytest.mark.parametrize("how", FILLS)
+def test_an_acl_that_opens_up_the_callers_own_file_needs_no_lookup(inside, how):
+    def open_up():
+        os.fchmod(fd, 0o600)
+        os.setxattr(fd, ACCESS_ACL, acl(6, 4, 4))
+    write("source", b"x")
+    with opened("source") as source, opened("f") as fd:
+        FILLS[how](source, fd)
+        counts = requests_during(inside, open_up)
+    assert counts["setxattr"] == ROUNDS and counts.get("getattr", 0) < ROUNDS
+
+
+@as_user
+def test_on_a_private_mount_the_rights_of_others_need_no_lookup(inside):
+    def shut():
+        os.fchmod(fd, 0o644)
+        os.setxattr(fd, ACCESS_ACL, acl(6, 0, 0))
+    with opened("f") as fd:
+        counts = requests_during(inside, shut)
+    assert counts["setxattr"] == ROUNDS and counts.get("getattr", 0) < ROUNDS
+
+
+@as_root
+def test_only_the_first_of_other_users_checks_needs_a_lookup(inside):
+    with opened("f") as fd:
+        os.fchmod(fd, 0o600)
+        os.setxattr(fd, ACCESS_ACL, acl(6, 4, 4))
+
+        def write_and_look():
+            os.write(fd, b"x")
+            OTHER.call(os.fstat, fd)
+        assert requests_during(inside, write_and_look)["getattr"] < 2 * ROUNDS
+
+
+def make_read_only(path):
+    with opened(path) as fd:
+        os.setxattr(fd, ACCESS_ACL, acl(4, 0, 0))
+
+
+def test_a_series_of_acls_does_not_start_a_helper_for_each(mount):
+    fs = mount("debug")
+    for number in range(200):
+        make_read_only(fs.path / str(number))
+    askers = set(re.findall(r"opcode: GETATTR .* pid: (\d+)", fs.log())) - {str(os.getpid())}
+    assert 0 < len(askers) < 150
+
+
+def test_a_waiting_helper_does_not_keep_the_mount_busy(mount):
+    harness.need_root("for umount(2)")
+    for _ in range(5):
+        fs = mount()
+        for number in range(20):
+            make_read_only(fs.path / str(number))
+        harness.checked(libc.umount(bytes(fs.path)))
+
+
+@contextlib.contextmanager
+def busy_helper(fs):
+    """Yields a function that returns the ids of the daemon's helpers, once it has any."""
+    def keep_busy():
+        with opened(fs.path / "busy") as fd:
+            for number in itertools.count():
+                os.setxattr(fd, ACCESS_ACL, acl(6 + number % 2, 0, 0))
+
+    def find():
+        found = []
+        harness.wait_until(lambda: found.extend(harness.descendants(fs.pid)) or found, "a helper")
+        return found
+    caller = Child(keep_busy)
+    try:
+        yield find
+    finally:
+        caller.kill()
+
+
+def test_acls_hold_after_helpers_have_been_killed(mount):
+    fs = mount("noprefetch")
+    with busy_helper(fs) as find:
+        for _ in range(20):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(find()[0], signal.SIGKILL)
+    check_that_acls_hold_beside_a_writer(fs.path)
+
+
+def test_a_helper_does_not_outlast_a_killed_daemon(mount):
+    fs = mount("noprefetch")
+    with busy_helper(fs) as find:
+        helpers = find()
+        fs.daemon.kill()
+        fs.wait()
+    harness.wait_until(lambda: not any(map(harness.is_running, helpers)), "the helper to end")
+
+
+@pytest.mark.parametrize("how", ["", "--over"])
+def test_acls_hold_in_a_job(namespace, rcufs, user, mountpoint, how):
+    place = [how, mountpoint(user)] if how else []
+    script = f"""if True:
+        import os
+        os.chdir(os.environ["RCUFS_DIR"])
+        fd = os.open("f", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        writer = os.fork()
+        while not writer:
+            os.write(fd, b"x")
+        wrong = 0
+        for _ in range(100):
+            os.fchmod(fd, 0o700)
+            os.setxattr(fd, {ACCESS_ACL!r}, {acl(6, 0, 0)!r})
+            wrong += os.access("f", os.X_OK)
+        os.kill(writer, 9)
+        print(wrong)"""
+    assert user.run(rcufs, "run", *place, "--", "/usr/bin/python3", "-c", script).stdout == "0\n"
