@@ -124,6 +124,7 @@ static bool await_order(struct lookup_desk *desk)
 
 static void serve(const struct helper *self)
 {
+    self->desk->pid = getpid();
     for (const uint64_t began = thread_clock(); thread_clock() - began < SHIFT_NS;) {
         self->desk->state &= ~(unsigned)DESK_BUSY;
         sem_post(self->done);
@@ -158,8 +159,10 @@ void lookup_helper_run(const struct mounts_entry *mount, struct lookup_order *or
 
     const pid_t pid =
         clone_sharing_memory(help, self->stack + STACK_BYTES, CLONE_VM | CLONE_VFORK, self);
-    if (has_desk)
+    if (has_desk) {
+        desk->pid = 0;
         desk->state &= DESK_TAKEN;
+    }
     sem_post(done);
     if (pid > 0)
         TEMP_FAILURE_RETRY(waitpid(pid, NULL, (int)__WCLONE));

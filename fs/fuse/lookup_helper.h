@@ -27,6 +27,7 @@ enum lookup_desk_state {
 /* Where one helper waits for more orders. Starts zeroed, and bell needs sem_init(). */
 struct lookup_desk {
     atomic_uint state;
+    _Atomic pid_t pid; /* of the helper that serves it, or 0 */
     sem_t bell;
     struct lookup_order order;
 };

@@ -104,7 +104,8 @@ static bool serve(struct worker *worker)
     atomic_fetch_add(&worker->steps, 1);
     if (!atomic_load(&loop->ticking) && !atomic_exchange(&loop->ticking, true))
         sem_post(&loop->alarm);
-    if (in->pid) {
+    /* The lookup helper works only while a caller waits, so a lone caller stays one. */
+    if (in->pid && (pid_t)in->pid != loop->session->desk.pid) {
         store(&worker->callers, load(&worker->callers) | UINT64_C(1) << in->pid % 64);
         atomic_store_explicit(&worker->last_caller, session_caller(loop->session, in),
                               memory_order_relaxed);
