@@ -11,6 +11,7 @@ programs = {
   'core': [],
   'xattr': [],
   'misses': [],
+  'colocation': ['autogroup_isolate', 'host_field', 'getsid'],
   'snapshot': ['dcache_insert', 'dcache_replace', 'dcache_remove'],
   'library': [],
   'dispatch': ['uname'],
