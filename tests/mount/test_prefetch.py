@@ -95,6 +95,29 @@ def test_nothing_is_prefetched_while_there_is_a_fault_rule(mount):
     await_prefetching(fs)
 
 
+@pytest.mark.write_through
+@pytest.mark.parametrize("pause", [0, 0.002, 0.005, 0.01])
+def test_a_rule_that_arrives_while_a_read_is_held_does_not_end_the_daemon(mount, pause):
+    """A stopped helper holds the read for as long as it can be held."""
+    def read_all_for_good():
+        with opened_for_random_reads() as fd:
+            while True:
+                read_at_random(fd, None)
+    fs = mount()
+    fs.call(write, "f", CONTENT)
+    await_prefetching(fs)
+    for helper in helpers(fs):
+        os.kill(helper, signal.SIGSTOP)
+    reader = fs.start(read_all_for_good)
+    try:
+        time.sleep(pause)
+        fs.rcufs("fault", fs.path, "--op", "read", "--corrupt")
+        fs.rcufs("fault", fs.path, "--clear")
+    finally:
+        reader.kill()
+    requests_for_a_pass(fs)
+
+
 def test_direct_reads_and_holes_are_left_alone(mount):
     fs = mount()
     fs.call(write, "f", CONTENT)
