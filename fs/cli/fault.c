@@ -1,5 +1,6 @@
 /* rcufs fault */
 #include "fs/cli/fault.h"
+#include "base/subpath.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/subpath.h"
 #include "fs/cli/command.h"
 #include "fs/job/listing.h"
 #include "fs/job/over.h"

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/subpath.h"
 #include "fs/job/over.h"
 #include "fs/job/process.h"
 #include "fs/job/transient.h"

@@ -129,16 +129,16 @@ void fs_note_refusal(struct fs *fs)
     statistics_add(&fs->statistics, FS_REFUSALS, 1);
 }
 
-bool export_mark(struct inode *inode, enum cache_mark mark)
+void export_mark(struct inode *inode, enum cache_mark mark)
 {
-    return !export_has_mark(inode, mark) &&
-           !(atomic_fetch_or(&inode->cache_marks, (uint16_t)mark) & mark);
+    if (!export_has_mark(inode, mark))
+        inode->cache_marks |= (uint8_t)mark;
 }
 
 bool export_unmark(struct inode *inode, enum cache_mark mark)
 {
     return export_has_mark(inode, mark) &&
-           atomic_fetch_and(&inode->cache_marks, (uint16_t)~mark) & mark;
+           atomic_fetch_and(&inode->cache_marks, (uint8_t)~mark) & mark;
 }
 
 bool export_has_mark(const struct inode *inode, unsigned marks)

@@ -46,16 +46,13 @@ enum cache_mark {
     CACHE_MAYBE_MAPPED = 1 << 0, /* see file_keep_mtime() */
     CACHE_WROTE_BACK = 1 << 1,   /* pages of a mapping of it have arrived */
     CACHE_PREFETCHED = 1 << 2,
-    CACHE_MAYBE_DIRTY = 1 << 3,   /* it may hold writes that the filesystem has not seen */
-    CACHE_WRITTEN = 1 << 4,       /* it has taken a write at some time */
-    CACHE_COLLECTING = 1 << 5,    /* it is being made to hand its dirty pages over */
-    CACHE_NEW_MODE = 1 << 6,      /* it may not have taken in the latest change of mode */
-    CACHE_MODE_OWED = 1 << 7,     /* it may lack rights that an ACL has given to other users */
-    CACHE_MODE_FETCHING = 1 << 8, /* it is being made to fetch those */
+    CACHE_MAYBE_DIRTY = 1 << 3, /* it may hold writes that the filesystem has not seen */
+    CACHE_WRITTEN = 1 << 4,     /* it has taken a write at some time */
+    CACHE_COLLECTING = 1 << 5,  /* it is being made to hand its dirty pages over */
+    CACHE_NEW_MODE = 1 << 6,    /* it may not have taken in the latest change of mode */
 };
 
-/* Returns whether the inode lacked the mark. */
-bool export_mark(struct inode *inode, enum cache_mark mark);
+void export_mark(struct inode *inode, enum cache_mark mark);
 
 /* Returns whether the inode had the mark. */
 bool export_unmark(struct inode *inode, enum cache_mark mark);

@@ -181,7 +181,7 @@ static uint32_t seconds_now(void)
 void file_keep_mtime(struct inode *inode)
 {
     rwlock_assert_held(&inode->node.lock);
-    if (atomic_fetch_and(&inode->cache_marks, (uint16_t)~CACHE_MAYBE_MAPPED) & CACHE_MAYBE_MAPPED)
+    if (atomic_fetch_and(&inode->cache_marks, (uint8_t)~CACHE_MAYBE_MAPPED) & CACHE_MAYBE_MAPPED)
         inode->mtime_kept_until = seconds_now() + WRITEBACK_SECONDS;
 }
 

@@ -37,11 +37,11 @@ struct inode {
     /* The node's lock protects the rest. */
     struct xattr *xattrs;
     struct data data;
-    struct ranges *cached_holes;  /* see file_view() */
-    uint32_t mtime_kept_until;    /* seconds; see file_keep_mtime() */
-    _Atomic uint16_t cache_marks; /* enum cache_mark in export.h */
-    bool orphan;                  /* has no name, and is counted in FS_ORPHANS_MADE */
-    _Atomic uint8_t flags;        /* INODE_*, here and in inode.h */
+    struct ranges *cached_holes; /* see file_view() */
+    uint32_t mtime_kept_until;   /* seconds; see file_keep_mtime() */
+    _Atomic uint8_t cache_marks; /* enum cache_mark in export.h */
+    bool orphan;                 /* has no name, and is counted in FS_ORPHANS_MADE */
+    _Atomic uint8_t flags;       /* INODE_*, here and in inode.h */
     char target[];
 };
 

@@ -69,6 +69,7 @@ static int add_sighting(struct paths *paths, const struct inode *inode, struct s
 void paths_hint(struct paths *paths, const struct inode *dir, struct name name)
 {
     if (paths->hints.count == HINTS_MAX ||
+        paths->sightings.count > 2 * paths->surveyed + HINTS_MAX ||
         paths->names.count > (paths->surveyed + HINTS_MAX) * (NAME_LENGTH_MAX + 1))
         paths_clear(paths);
 
@@ -228,10 +229,10 @@ static bool visit_hinted(struct paths *paths, struct fs *fs, const struct inode 
     return visit_cached(paths, fs, inode, name, visit, context);
 }
 
-bool paths_visit_known(struct paths *paths, struct fs *fs, const struct inode *inode,
+void paths_visit_known(struct paths *paths, struct fs *fs, const struct inode *inode,
                        paths_visitor *visit, void *context)
 {
-    return visit_hinted(paths, fs, inode, name_of(""), visit, context);
+    (void)visit_hinted(paths, fs, inode, name_of(""), visit, context);
 }
 
 int paths_visit(struct paths *paths, struct fs *fs, const struct inode *inode, struct name name,

@@ -35,8 +35,8 @@ typedef void paths_visitor(void *context, const char *path);
 int paths_visit(struct paths *paths, struct fs *fs, const struct inode *inode, struct name name,
                 paths_visitor *visit, void *context);
 
-/* Visits the inode's own paths without reading the tree. Returns whether it knew them all. */
-bool paths_visit_known(struct paths *paths, struct fs *fs, const struct inode *inode,
+/* Visits those of the inode's own paths that it can give without reading the tree. */
+void paths_visit_known(struct paths *paths, struct fs *fs, const struct inode *inode,
                        paths_visitor *visit, void *context);
 
 /* Leaves it empty. */

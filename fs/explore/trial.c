@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/cleanup.h"
+#include "base/subpath.h"
 #include "fs/job/cover.h"
 #include "fs/job/mounted.h"
 #include "fs/job/process.h"

@@ -7,7 +7,6 @@
 #include "fs/core/export.h"
 #include "fs/core/freeze.h"
 #include "fs/core/inode.h"
-#include "fs/fuse/acl_mode.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/bridge.h"
 #include "fs/fuse/errand.h"
@@ -315,8 +314,7 @@ static enum request_wait handle(struct request *request)
     if ((request->delayed_until && intercept_is_delayed(request)) ||
         (session->crash && harvest_is_due(request)))
         return request->wait = WAIT_RETRY;
-    if (!request->admitted &&
-        ((request->type == FUSE_GETATTR && acl_mode_delays(request)) || writeback_delays(request)))
+    if (!request->admitted && writeback_delays(request))
         return request->wait = WAIT_RETRY;
     const enum request_class class = class_of(request);
     if (class != CLASS_FREE && !request->admitted && !admit(request, class))
@@ -353,7 +351,7 @@ enum request_wait dispatch(struct request *request)
 
     if (request->follow_up)
         request->follow_up(request);
-    const bool pending = request->follow_up || !errand_collect(&request->errand) ||
-                         !errand_collect(&request->lookup.errand);
+    const bool pending =
+        request->follow_up || (request->errand && !errand_collect(&request->errand));
     return request->wait = pending ? WAIT_RETRY : WAIT_NONE;
 }

@@ -28,8 +28,6 @@ bool errand_start(struct session *session, struct errand *errand, void (*run)(st
 
 bool errand_collect(struct errand **errand)
 {
-    if (!*errand)
-        return true;
     if (!(*errand)->done)
         return false;
     pthread_join((*errand)->thread, NULL);

@@ -23,7 +23,7 @@ struct errand {
  */
 bool errand_start(struct session *session, struct errand *errand, void (*run)(struct errand *));
 
-/* Returns false while it runs. Otherwise frees it, if there is one, and sets *errand to NULL. */
+/* Returns false while it runs. Otherwise frees it and sets *errand to NULL. */
 bool errand_collect(struct errand **errand);
 
 /* Context: the workers still run, since errands wait for them. Refuses more, and waits for all. */

@@ -14,13 +14,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/subpath.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/tsan.h"
 
 #define STACK_BYTES 65536
 #define FETCH_TRIES 16
-#define LOCKLESS_TRIES 2 /* the lock's holder may be the very caller that is waiting */
+#define DESCRIPTORS_TRIED 16
 #define LINGER_NS 20000000
 #define SHIFT_NS NSEC_PER_SEC /* its thread waits meanwhile, and must not be taken for hung */
 
@@ -39,6 +40,16 @@ static int open_path(int directory, const char *path, uint64_t resolve)
     return (int)syscall(SYS_openat2, directory, path, &how, sizeof how);
 }
 
+/* The number of an open file on the mount's filesystem, or 0. This sends no request. */
+static uint64_t ino_of(const struct mounts_entry *mount, int file)
+{
+    struct statx is;
+    return !syscall(SYS_statx, file, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &is) &&
+                   makedev(is.stx_dev_major, is.stx_dev_minor) == mount->device
+               ? is.stx_ino
+               : 0;
+}
+
 /* The same path from the mount's root, or NULL if the mount does not show it. */
 static const char *path_in_mount(const struct mounts_entry *mount, const char *path)
 {
@@ -49,32 +60,58 @@ static const char *path_in_mount(const struct mounts_entry *mount, const char *p
     return strncmp(path, root, length) == 0 && path[length] == '/' ? path + length + 1 : NULL;
 }
 
-static int open_by_any_name(const struct mounts_entry *mount, int root, const struct array *paths,
+/* Returns file if it is the one that was ordered. Otherwise closes it and returns -1. */
+static int checked(const struct mounts_entry *mount, const struct lookup_order *order, int file)
+{
+    if (file >= 0 && ino_of(mount, file) == order->ino)
+        return file;
+    if (file >= 0)
+        (void)syscall(SYS_close, file);
+    return -1;
+}
+
+static int open_by_any_name(const struct mounts_entry *mount, struct lookup_order *order, int root,
                             uint64_t resolve)
 {
     int file = -1;
-    for (size_t at = 0; file < 0 && at < paths->count;) {
-        const char *const each = paths->bytes + at;
+    for (size_t at = 0; file < 0 && at < order->paths.count;) {
+        const char *const each = order->paths.bytes + at;
         at += strlen(each) + 1;
         const char *const path = path_in_mount(mount, each);
-        if (path)
-            file = open_path(root, path, RESOLVE_NO_XDEV | resolve);
+        if (!path)
+            continue;
+        file = open_path(root, path, RESOLVE_NO_XDEV | resolve);
+        if (file >= 0 || errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == ENOMEM)
+            order->unlucky = true;
+        file = checked(mount, order, file);
     }
     return file;
 }
 
-static int open_file(const struct mounts_entry *mount, const struct array *paths)
+static int open_by_path(const struct mounts_entry *mount, struct lookup_order *order)
 {
     /* Another mount may cover this one. */
-    struct statx top;
-    const int root = open_path(AT_FDCWD, mount->path, 0);
-    if (root < 0 || syscall(SYS_statx, root, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &top) ||
-        makedev(top.stx_dev_major, top.stx_dev_minor) != mount->device)
+    const int root = order->paths.count ? open_path(AT_FDCWD, mount->path, 0) : -1;
+    if (root < 0 || !ino_of(mount, root))
         return -1;
 
     /* A name that is not cached needs its directory's lock, whose holder may wait for the file. */
-    const int file = open_by_any_name(mount, root, paths, RESOLVE_CACHED);
-    return file >= 0 ? file : open_by_any_name(mount, root, paths, 0);
+    const int file = open_by_any_name(mount, order, root, RESOLVE_CACHED);
+    return file >= 0 ? file : open_by_any_name(mount, order, root, 0);
+}
+
+/* Files elsewhere are told by their links and left alone, since their filesystems might hang. */
+static int open_by_descriptor(const struct mounts_entry *mount, const struct lookup_order *order)
+{
+    int file = -1;
+    for (int i = 1; file < 0 && order->caller && i <= DESCRIPTORS_TRIED; i++) {
+        const struct formatted link =
+            text_format("/proc/%d/fd/%d", order->caller, STDERR_FILENO + i);
+        char target[PATH_MAX] = "";
+        if (readlink(link.text, target, sizeof target - 1) > 0 && path_within(target, mount->path))
+            file = checked(mount, order, (int)syscall(SYS_openat, AT_FDCWD, link.text, O_PATH));
+    }
+    return file;
 }
 
 /* Returns false if the kernel has ignored the reply, as it does when a change overlaps. */
@@ -88,15 +125,6 @@ static bool fetch_mode(int file)
            fetched.stx_mode == cached.stx_mode;
 }
 
-/*
- * The kernel checks the right to remove an xattr under the inode's lock, which keeps writers out.
- * No xattr can have this name, so the call changes nothing.
- */
-static void fetch_mode_under_lock(int file)
-{
-    (void)syscall(SYS_removexattr, text_format("/proc/self/fd/%d", file).text, "rcufs");
-}
-
 static bool close_all(void)
 {
     return !syscall(SYS_close_range, 0, INT_MAX, 0);
@@ -104,10 +132,11 @@ static bool close_all(void)
 
 static void obey(const struct mounts_entry *mount, struct lookup_order *order)
 {
-    const int file = open_file(mount, &order->paths);
-    for (unsigned tries = 0; file >= 0 && tries < FETCH_TRIES && !fetch_mode(file); tries++)
-        if (order->may_lock && tries >= LOCKLESS_TRIES)
-            fetch_mode_under_lock(file);
+    int file = open_by_path(mount, order);
+    if (file < 0)
+        file = open_by_descriptor(mount, order);
+    for (unsigned tries = 1; file >= 0 && !fetch_mode(file) && tries < FETCH_TRIES; tries++)
+        continue;
     /* An open file would keep the mount busy after the request has been answered. */
     (void)close_all();
     order->found = file >= 0;
@@ -148,8 +177,10 @@ void lookup_helper_run(const struct mounts_entry *mount, struct lookup_order *or
                        struct lookup_desk *desk, sem_t *done)
 {
     struct helper *const self = malloc(sizeof *self);
-    if (!self)
+    if (!self) {
+        order->unlucky = true;
         return;
+    }
     const bool has_desk =
         atomic_compare_exchange_strong(&desk->state, &(unsigned){0}, DESK_STAFFED | DESK_BUSY);
     self->mount = mount;
@@ -164,8 +195,9 @@ void lookup_helper_run(const struct mounts_entry *mount, struct lookup_order *or
         desk->state &= DESK_TAKEN;
     }
     sem_post(done);
-    if (pid > 0)
-        TEMP_FAILURE_RETRY(waitpid(pid, NULL, (int)__WCLONE));
+    int status = 0;
+    if (pid < 0 || (TEMP_FAILURE_RETRY(waitpid(pid, &status, (int)__WCLONE)) > 0 && status))
+        order->unlucky = true;
     free(self);
 }
 

@@ -8,14 +8,18 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "base/array.h"
 #include "base/host/mounts.h"
 
 struct lookup_order {
+    uint64_t ino;
     struct array paths; /* the file's, from the filesystem's root, each with its NUL */
-    bool may_lock;      /* see SELF_LOOKUP_LOCKING */
-    atomic_bool found;  /* the helper has fetched the attributes, and closed the file again */
+    pid_t caller;       /* a thread that may have it open, or 0 */
+
+    atomic_bool found;   /* the helper has fetched the attributes, and closed the file again */
+    atomic_bool unlucky; /* the file has moved, or the helper was short of something or killed */
 };
 
 enum lookup_desk_state {

@@ -12,13 +12,6 @@ enum request_wait {
     WAIT_DATA,  /* for file_wait(), or for a thread that may read cold blocks */
 };
 
-/* How far a request is with self_lookup_step(). */
-struct request_lookup {
-    uint64_t began; /* thread_clock(), or 0 */
-    bool at_desk, over;
-    struct errand *errand;
-};
-
 /* The transport fills in the first five, and zeroes the rest. */
 struct request {
     struct session *session;
@@ -41,7 +34,6 @@ struct request {
     /* Called at each attempt, once the claims are gone, until it replies and sets this to NULL. */
     void (*follow_up)(struct request *request);
     struct errand *errand;
-    struct request_lookup lookup;
     struct drain drain;
     struct progress progress;
     int failure;          /* what file_wait() said: the operation's result, if not 0 */
@@ -49,6 +41,10 @@ struct request {
     uint64_t removals;    /* fs_orphans_made() when that began */
     bool last_try;        /* no more space is on its way */
     uint64_t held_until;  /* see mappings_admit() and harvest_is_due() */
+
+    /* For self_lookup.h. */
+    uint64_t lookup_began; /* thread_clock(), or 0 */
+    bool at_desk;
 
     /* For intercept.h. */
     bool relieved;

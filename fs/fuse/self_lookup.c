@@ -2,134 +2,152 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 
 #include "base/thread.h"
 #include "fs/core/inode.h"
+#include "fs/core/inode_node.h"
 #include "fs/fuse/errand.h"
 
 /* The lookup may need a lock that the caller holds, or wait for a freeze that waits for us. */
 #define PATIENCE_NS NSEC_PER_SEC
+#define SEARCHES_MAX 16
 
 /* The errand that starts a helper. It lasts for as long as that helper serves the desk. */
 struct lookup {
     struct errand errand;
-    struct inode *inode; /* a reference */
+    _Atomic(struct inode *) inode; /* a reference, until the file has been found or given up */
     struct lookup_order order;
+    bool has_mount;
 };
+
+static struct inode *inode_for(const struct request *request)
+{
+    return session_inode(request->session, request->in->nodeid);
+}
 
 static void keep_path(void *context, const char *path)
 {
     (void)array_append(context, path, strlen(path) + 1);
 }
 
+/* This may be a worker, so it neither searches the tree for the paths nor waits for a search. */
+static void write_order(const struct request *request, struct lookup_order *order)
+{
+    struct session *const session = request->session;
+    struct inode *const inode = inode_for(request);
+    order->ino = inode_node(inode)->ino;
+    order->caller = session_caller(session, request->in);
+    order->paths.count = 0;
+    if (session->has_paths && !pthread_mutex_trylock(&session->paths_lock)) {
+        session->used_paths = true;
+        paths_visit_known(&session->paths, session->fs, inode, keep_path, &order->paths);
+        pthread_mutex_unlock(&session->paths_lock);
+    }
+}
+
+static void search(struct lookup *self)
+{
+    struct session *const session = self->errand.session;
+    struct array *const paths = &self->order.paths;
+    MUTEX_GUARD(&session->paths_lock);
+    session->has_paths = session->used_paths = true;
+    paths->count = 0;
+    (void)paths_visit(&session->paths, session->fs, self->inode, name_of(""), keep_path, paths);
+    /* A rename can hide the file from the search. */
+    self->order.unlucky = !paths->count && inode_attr(self->inode).nlink;
+    session_request_trim(session);
+}
+
 static bool try_mount(void *context, const struct mounts_entry *mount)
 {
     struct lookup *const self = context;
     struct session *const session = self->errand.session;
-    if (mount->device == session->config.device)
-        lookup_helper_run(mount, &self->order, &session->desk, &session->retry);
+    if (mount->device != session->config.device)
+        return false;
+    self->has_mount = true;
+    lookup_helper_run(mount, &self->order, &session->desk, &session->retry);
     return self->order.found;
+}
+
+static void drop_inode(struct lookup *self)
+{
+    struct inode *const inode = atomic_exchange(&self->inode, NULL);
+    if (inode)
+        inode_put(self->errand.session->fs, inode);
 }
 
 static void run(struct errand *errand)
 {
     struct lookup *const self = (struct lookup *)errand;
-    struct session *const session = errand->session;
-    struct array *const paths = &self->order.paths;
-    pthread_mutex_lock(&session->paths_lock);
-    session->has_paths = true;
-    (void)paths_visit(&session->paths, session->fs, self->inode, name_of(""), keep_path, paths);
-    pthread_mutex_unlock(&session->paths_lock);
-    inode_put(session->fs, self->inode);
-    if (paths->count)
-        (void)mounts_each(try_mount, self);
-    array_free(paths);
+    for (unsigned searches = 0; !mounts_each(try_mount, self); searches++) {
+        if (!self->has_mount || searches == SEARCHES_MAX || (searches && !self->order.unlucky))
+            break;
+        search(self);
+    }
+    array_free(&self->order.paths);
+    drop_inode(self);
 }
 
-static struct errand *start(struct session *session, struct inode *inode, bool may_lock)
+static struct errand *start(const struct request *request)
 {
     struct lookup *const self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
-    inode_get(self->inode = inode);
-    self->order.may_lock = may_lock;
-    if (errand_start(session, &self->errand, run))
+    write_order(request, &self->order);
+    struct array paths = self->order.paths;
+    self->inode = inode_for(request);
+    inode_get(self->inode);
+    if (errand_start(request->session, &self->errand, run))
         return &self->errand;
-    inode_put(session->fs, inode);
+    inode_put(request->session->fs, inode_for(request));
+    array_free(&paths);
     return NULL;
 }
 
-/* This may be a worker, so it neither searches the tree nor waits for a search. */
-static bool order_at_desk(struct session *session, const struct inode *inode, bool may_lock)
+static bool errand_is_over(struct request *request)
 {
-    struct lookup_order *const order = &session->desk.order;
-    if (!lookup_desk_take(&session->desk))
-        return false;
-    order->paths.count = 0;
-    order->may_lock = may_lock;
-    bool is_known = !pthread_mutex_trylock(&session->paths_lock);
-    if (is_known) {
-        is_known = paths_visit_known(&session->paths, session->fs, inode, keep_path, &order->paths);
-        pthread_mutex_unlock(&session->paths_lock);
-    }
-    if (is_known)
-        lookup_desk_ring(&session->desk);
-    else
-        lookup_desk_leave(&session->desk);
-    return is_known;
+    if (!request->errand)
+        request->errand = start(request);
+    struct lookup *const self = (struct lookup *)request->errand;
+    if (!self)
+        return true;
+    if (!self->order.found)
+        return self->errand.done || thread_clock() - self->errand.began > PATIENCE_NS;
+    /* The errand may go on, but the file's space must come back as soon as it is removed. */
+    drop_inode(self);
+    return true;
 }
 
-static bool is_over(struct request *request, bool may_lock)
+bool self_lookup_step(struct request *request)
 {
     struct session *const session = request->session;
-    struct request_lookup *const lookup = &request->lookup;
-    struct inode *const inode = session_inode(session, request->in->nodeid);
-    if (!lookup->began) {
-        if (!session->has_errands)
+    struct lookup_desk *const desk = &session->desk;
+    if (!request->lookup_began) {
+        if (!session->has_errands || !session->config.device)
             return true;
-        lookup->began = thread_clock();
-        lookup->at_desk = order_at_desk(session, inode, may_lock);
+        request->lookup_began = thread_clock();
+        if ((request->at_desk = lookup_desk_take(desk))) {
+            write_order(request, &desk->order);
+            lookup_desk_ring(desk);
+        }
     }
-    const bool is_late = thread_clock() - lookup->began > PATIENCE_NS;
 
-    if (lookup->at_desk) {
-        if (lookup_desk_is_busy(&session->desk) && !is_late)
+    if (request->at_desk) {
+        const bool is_late = thread_clock() - request->lookup_began > PATIENCE_NS;
+        if (lookup_desk_is_busy(desk) && !is_late)
             return false;
-        const bool found = session->desk.order.found;
-        lookup_desk_leave(&session->desk);
-        lookup->at_desk = false;
-        /* The helper may have left, or its mount may not show this file. */
+        const bool found = desk->order.found;
+        lookup_desk_leave(desk);
+        request->at_desk = false;
+        /* Otherwise the helper has left, or the file takes a search or another mount. */
         if (found || is_late)
             return true;
     }
 
-    if (!request->queued) {
-        session_retry(session);
-        return false;
-    }
-    if (!lookup->errand)
-        lookup->errand = start(session, inode, may_lock);
-    const struct lookup *const own = (struct lookup *)lookup->errand;
-    return !own || own->order.found || own->errand.done ||
-           thread_clock() - own->errand.began > PATIENCE_NS;
-}
-
-bool self_lookup_step(struct request *request, enum self_lookup_kind kind)
-{
-    if (!request->lookup.over)
-        request->lookup.over = is_over(request, kind == SELF_LOOKUP_LOCKING);
-    return request->lookup.over;
-}
-
-bool self_lookup_may_have_sent(const struct request *request)
-{
-    const pid_t caller = session_caller(request->session, request->in);
-    if (!caller)
-        return !request->in->uid || request->in->uid == request->session->owner;
-    /* This succeeds only for a child of this process that sends no signal when it ends. */
-    siginfo_t unused;
-    return !waitid(P_PID, (id_t)caller, &unused, WEXITED | WNOHANG | WNOWAIT | (int)__WCLONE);
+    if (request->queued)
+        return errand_is_over(request);
+    session_retry(session);
+    return false;
 }
 
 bool self_lookup_reconnect(struct request *request)
@@ -138,7 +156,7 @@ bool self_lookup_reconnect(struct request *request)
 
     /* The kernel finds a directory's name by itself. */
     return request->session->checks_nameless || !inode || S_ISDIR(inode_mode(inode)) ||
-           self_lookup_step(request, SELF_LOOKUP_LOCKED);
+           self_lookup_step(request);
 }
 
 void self_lookup_hint(struct session *session, const struct inode *dir, struct name name)

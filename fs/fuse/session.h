@@ -103,8 +103,9 @@ struct session {
     bool drops_late_replies;
     /* The kernel drops a page that was read during an asynchronous direct write. */
     bool drops_overwritten_pages;
-    bool checks_nameless; /* see self_lookup.h, as for the next four */
+    bool checks_nameless; /* see self_lookup.h, as for the next five */
     atomic_bool has_paths;
+    bool used_paths; /* since the housekeeping last looked */
     pthread_mutex_t paths_lock;
     struct paths paths;
     struct lookup_desk desk;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/cleanup.h"
+#include "base/subpath.h"
 #include "base/text.h"
 #include "fs/control/client_tree.h"
 #include "fs/job/process.h"

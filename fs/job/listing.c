@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/subpath.h"
 #include "base/text.h"
 #include "fs/control/client_tree.h"
 #include "fs/job/message.h"

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/subpath.h"
 #include "fs/control/client_workspace.h"
 #include "fs/job/listing.h"
 #include "fs/job/message.h"

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/host/mounts.h"
+#include "base/subpath.h"
 #include "fs/job/mounted.h"
 #include "fs/job/process.h"
 #include "fs/mount/path.h"

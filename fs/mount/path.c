@@ -66,13 +66,6 @@ int path_resolve_missing(const char *path, char out[PATH_MAX])
     return strlen(out) < PATH_MAX - 1 ? 0 : -ENAMETOOLONG;
 }
 
-const char *path_within(const char *inner, const char *outer)
-{
-    const size_t length = strcmp(outer, "/") == 0 ? 0 : strlen(outer);
-    const bool within = !strncmp(inner, outer, length) && (!inner[length] || inner[length] == '/');
-    return within ? inner + length : NULL;
-}
-
 int path_descriptor(const char *path)
 {
     static const char prefix[] = "/dev/fd/";

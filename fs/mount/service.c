@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/host/mounts.h"
+#include "base/subpath.h"
 #include "fs/control/server.h"
 #include "fs/core/setattr.h"
 #include "fs/fuse/mappings.h"
@@ -228,7 +229,6 @@ static int serve(struct service *service, const struct options *options, struct 
     config.outlasts = service->target || !config.daemon;
     config.covers_dev = !strcmp(service->path, "/dev");
     config.inherited = !*service->path;
-    config.shared |= config.inherited;
     config.device = service->device;
 
     const int connection = fcntl(service->connection, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);

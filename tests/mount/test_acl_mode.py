@@ -1,19 +1,22 @@
 """Permission checks go by the mode that an ACL has set, though no reply tells it to the kernel."""
 
 import contextlib
+import fcntl
 import itertools
 import mmap
 import os
 import re
 import signal
+import time
 
 import pytest
 
 import harness
-from files import ACCESS_ACL, acl, opened, write
+from files import ACCESS_ACL, AT_FDCWD, acl, opened, read, write
 from harness import OTHER, Child, as_root, as_user, libc, sys_mount
 from traffic import ROUNDS, requests_during
 
+RENAME_EXCHANGE = 2
 WRITERS = pytest.mark.parametrize("flags", [0, os.O_APPEND], ids=["overwriting", "appending"])
 
 
@@ -122,42 +125,100 @@ def test_other_users_lose_the_rights_that_an_acl_takes(inside, flags):
             assert not OTHER.call(os.access, "f", os.R_OK)
 
 
-FILLS = {"empty": lambda source, fd: None, "written": lambda source, fd: os.write(fd, b"x"),
-         "copied": lambda source, fd: os.copy_file_range(source, fd, 1)}
+@as_root
+@pytest.mark.parametrize("layer", ["lower", "upper"])
+def test_an_overlay_has_the_modes_that_cp_has_set(fs, tmpfs, mountpoint, layer):
+    harness.need_filesystem("overlay")
+    other, merged = tmpfs(), mountpoint()
+    lower, upper = (fs, other) if layer == "lower" else (other, fs)
+    other.sh("mkdir -p source/d && echo a >source/d/f")
+    lower.sh("mkdir lower")
+    upper.sh("mkdir upper work")
+    if layer == "lower":
+        fs.run("cp", "-a", other.path / "source/d", "lower")
+    sys_mount("overlay", merged, "overlay", options=(
+        f"lowerdir={lower.path}/lower,upperdir={upper.path}/upper,workdir={upper.path}/work"))
+    try:
+        if layer == "upper":
+            fs.run("cp", "-a", other.path / "source/d", merged)
+        assert OTHER.call(read, merged / "d/f") == b"a\n"
+    finally:
+        libc.umount(bytes(merged))
 
 
-@pytest.mark.parametrize("how", FILLS)
-def test_an_acl_that_opens_up_the_callers_own_file_needs_no_lookup(inside, how):
-    def open_up():
-        os.fchmod(fd, 0o600)
-        os.setxattr(fd, ACCESS_ACL, acl(6, 4, 4))
-    write("source", b"x")
-    with opened("source") as source, opened("f") as fd:
-        FILLS[how](source, fd)
-        counts = requests_during(inside, open_up)
-    assert counts["setxattr"] == ROUNDS and counts.get("getattr", 0) < ROUNDS
+def check_that_acls_hold_for_a_descriptor(fd):
+    for _ in range(200):
+        os.fchmod(fd, 0o700)
+        os.setxattr(fd, ACCESS_ACL, acl(6, 0, 0))
+        assert not os.access(f"/proc/self/fd/{fd}", os.X_OK)
+
+
+@contextlib.contextmanager
+def as_a_low_descriptor(fd):
+    """In a process of the test's own, whose other descriptors may be moved out of the way."""
+    kept = os.dup(3)
+    os.dup2(fd, 3)
+    try:
+        yield 3
+    finally:
+        os.dup2(kept, 3)
+
+
+@pytest.mark.parametrize("how", ["unlinked", "shut away"])
+def test_acls_hold_for_an_open_file_that_no_path_reaches(inside, how):
+    os.mkdir("d")
+    with busy_writer("d/f", os.O_APPEND) as fd, as_a_low_descriptor(fd) as low:
+        os.unlink("d/f") if how == "unlinked" else os.chmod("d", 0)
+        check_that_acls_hold_for_a_descriptor(low)
+
+
+def test_acls_hold_while_another_file_keeps_taking_the_path(inside):
+    def swap():
+        while True:
+            harness.checked(libc.renameat2(AT_FDCWD, b"a", AT_FDCWD, b"b", RENAME_EXCHANGE))
+            time.sleep(0.002 * harness.TIME_SCALE)
+    os.mkdir("a")
+    os.mkdir("b")
+    write("b/f")
+    with busy_writer("a/f", os.O_APPEND) as fd:
+        # The helper tries only a caller's first descriptors.
+        high = fcntl.fcntl(fd, fcntl.F_DUPFD, 200)
+        os.dup2(os.open("/", os.O_RDONLY), fd)
+        swapper = Child(swap)
+        try:
+            for _ in range(3):
+                check_that_acls_hold_for_a_descriptor(high)
+        finally:
+            swapper.kill()
 
 
 @as_user
-def test_on_a_private_mount_the_rights_of_others_need_no_lookup(inside):
-    def shut():
-        os.fchmod(fd, 0o644)
-        os.setxattr(fd, ACCESS_ACL, acl(6, 0, 0))
+@pytest.mark.parametrize("before, after", [(0o644, 0), (0o600, 4)], ids=["taken", "given"])
+def test_on_a_private_mount_the_rights_of_others_need_no_lookup(inside, before, after):
+    def change():
+        os.fchmod(fd, before)
+        os.setxattr(fd, ACCESS_ACL, acl(6, after, after))
     with opened("f") as fd:
-        counts = requests_during(inside, shut)
+        counts = requests_during(inside, change)
     assert counts["setxattr"] == ROUNDS and counts.get("getattr", 0) < ROUNDS
 
 
-@as_root
-def test_only_the_first_of_other_users_checks_needs_a_lookup(inside):
-    with opened("f") as fd:
-        os.fchmod(fd, 0o600)
-        os.setxattr(fd, ACCESS_ACL, acl(6, 4, 4))
+@pytest.mark.options("size=1m")
+def test_a_waiting_helper_does_not_keep_a_removed_files_space(inside):
+    write("f", bytes(900 * harness.KIB))
+    make_read_only("f")
+    os.unlink("f")
+    keeper = Child(lambda: keep_setting_acls("other"))
+    try:
+        write("g", bytes(900 * harness.KIB))
+    finally:
+        keeper.kill()
 
-        def write_and_look():
-            os.write(fd, b"x")
-            OTHER.call(os.fstat, fd)
-        assert requests_during(inside, write_and_look)["getattr"] < 2 * ROUNDS
+
+def keep_setting_acls(path):
+    with opened(path) as fd:
+        for number in itertools.count():
+            os.setxattr(fd, ACCESS_ACL, acl(6 + number % 2, 0, 0))
 
 
 def make_read_only(path):
@@ -185,16 +246,11 @@ def test_a_waiting_helper_does_not_keep_the_mount_busy(mount):
 @contextlib.contextmanager
 def busy_helper(fs):
     """Yields a function that returns the ids of the daemon's helpers, once it has any."""
-    def keep_busy():
-        with opened(fs.path / "busy") as fd:
-            for number in itertools.count():
-                os.setxattr(fd, ACCESS_ACL, acl(6 + number % 2, 0, 0))
-
     def find():
         found = []
         harness.wait_until(lambda: found.extend(harness.descendants(fs.pid)) or found, "a helper")
         return found
-    caller = Child(keep_busy)
+    caller = Child(lambda: keep_setting_acls(fs.path / "busy"))
     try:
         yield find
     finally:

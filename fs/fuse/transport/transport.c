@@ -60,8 +60,11 @@ static void *keep_house(void *argument)
         const bool busy = atomic_exchange(&session->trim_wanted, false);
         if (!busy || ++ticks == BUSY_TICKS) {
             pthread_mutex_lock(&session->paths_lock);
-            paths_clear(&session->paths);
-            session->has_paths = false;
+            if (!busy || !session->used_paths) {
+                paths_clear(&session->paths);
+                session->has_paths = false;
+            }
+            session->used_paths = false;
             pthread_mutex_unlock(&session->paths_lock);
             fs_trim(session->fs);
             ticks = 0;
