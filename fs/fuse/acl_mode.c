@@ -13,14 +13,6 @@ static bool matters(const struct session *session, mode_t old_mode, mode_t mode)
     return (old_mode ^ mode) & ~unused || !(old_mode & EXECUTE_BITS) != !(mode & EXECUTE_BITS);
 }
 
-static void answer_when_looked_up(struct request *request)
-{
-    if (self_lookup_step(request)) {
-        request->follow_up = NULL;
-        request_send(request, 0, NULL, 0);
-    }
-}
-
 void acl_mode_answer(fuse_req_t req, mode_t old_mode)
 {
     struct request *const request = request_current();
@@ -30,5 +22,5 @@ void acl_mode_answer(fuse_req_t req, mode_t old_mode)
     }
     fuse_reply_none(req);
     attribute_cache_settle_change(request, 0);
-    request->follow_up = answer_when_looked_up;
+    request->follow_up = self_lookup_and_answer;
 }

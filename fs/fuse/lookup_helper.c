@@ -151,14 +151,26 @@ static bool await_order(struct lookup_desk *desk)
     return true;
 }
 
+/* Waking another CPU, and being woken from there, would cost more than the lookup itself. */
+static void move_to(int cpu)
+{
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET((size_t)cpu, &one);
+    (void)sched_setaffinity(0, sizeof one, &one);
+}
+
 static void serve(const struct helper *self)
 {
+    int cpu = -1;
     self->desk->pid = getpid();
     for (const uint64_t began = thread_clock(); thread_clock() - began < SHIFT_NS;) {
         self->desk->state &= ~(unsigned)DESK_BUSY;
         sem_post(self->done);
         if (!await_order(self->desk))
             return;
+        if (cpu != self->desk->cpu)
+            move_to(cpu = self->desk->cpu);
         obey(self->mount, &self->desk->order);
     }
 }
@@ -207,9 +219,15 @@ bool lookup_desk_take(struct lookup_desk *desk)
                                           DESK_STAFFED | DESK_TAKEN);
 }
 
+bool lookup_desk_is_staffed(const struct lookup_desk *desk)
+{
+    return desk->state & DESK_STAFFED;
+}
+
 void lookup_desk_ring(struct lookup_desk *desk)
 {
     desk->order.found = false;
+    desk->cpu = sched_getcpu();
     if (atomic_compare_exchange_strong(&desk->state, &(unsigned){DESK_STAFFED | DESK_TAKEN},
                                        DESK_STAFFED | DESK_TAKEN | DESK_BUSY))
         sem_post(&desk->bell);

@@ -32,6 +32,7 @@ enum lookup_desk_state {
 struct lookup_desk {
     atomic_uint state;
     _Atomic pid_t pid; /* of the helper that serves it, or 0 */
+    int cpu;           /* that the order comes from */
     sem_t bell;
     struct lookup_order order;
 };
@@ -46,7 +47,9 @@ void lookup_helper_run(const struct mounts_entry *mount, struct lookup_order *or
 /* Returns whether an idle helper is now the caller's, who must call lookup_desk_leave(). */
 bool lookup_desk_take(struct lookup_desk *desk);
 
-/* Hands over desk->order. */
+bool lookup_desk_is_staffed(const struct lookup_desk *desk);
+
+/* Hands over desk->order, to be carried out on the current CPU. */
 void lookup_desk_ring(struct lookup_desk *desk);
 
 /* Whether the helper is still at it. One that has left never finds the file. */

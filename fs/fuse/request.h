@@ -43,8 +43,13 @@ struct request {
     uint64_t held_until;  /* see mappings_admit() and harvest_is_due() */
 
     /* For self_lookup.h. */
-    uint64_t lookup_began; /* thread_clock(), or 0 */
-    bool at_desk;
+    enum {
+        LOOKUP_NEW,
+        LOOKUP_IN_LINE,
+        LOOKUP_AT_DESK,
+        LOOKUP_ALONE
+    } lookup;
+    uint64_t lookup_began; /* thread_clock() */
 
     /* For intercept.h. */
     bool relieved;

@@ -10,6 +10,7 @@
 
 /* The lookup may need a lock that the caller holds, or wait for a freeze that waits for us. */
 #define PATIENCE_NS NSEC_PER_SEC
+#define LINE_NS 1000000 /* a helper of its own would have been as fast as waiting this long */
 #define SEARCHES_MAX 16
 
 /* The errand that starts a helper. It lasts for as long as that helper serves the desk. */
@@ -118,36 +119,92 @@ static bool errand_is_over(struct request *request)
     return true;
 }
 
-bool self_lookup_step(struct request *request)
+static void get_in_line(struct request *request)
 {
     struct session *const session = request->session;
-    struct lookup_desk *const desk = &session->desk;
-    if (!request->lookup_began) {
-        if (!session->has_errands || !session->config.device)
-            return true;
-        request->lookup_began = thread_clock();
-        if ((request->at_desk = lookup_desk_take(desk))) {
-            write_order(request, &desk->order);
-            lookup_desk_ring(desk);
+    if (lookup_desk_take(&session->desk)) {
+        write_order(request, &session->desk.order);
+        lookup_desk_ring(&session->desk);
+        request->lookup = LOOKUP_AT_DESK;
+        if (request->follow_up) {
+            session->at_desk.fd = request->channel->fd;
+            session->at_desk.unique = request->in->unique;
         }
+    } else if (!lookup_desk_is_staffed(&session->desk) ||
+               thread_clock() - request->lookup_began > LINE_NS) {
+        request->lookup = LOOKUP_ALONE;
     }
+}
 
-    if (request->at_desk) {
-        const bool is_late = thread_clock() - request->lookup_began > PATIENCE_NS;
-        if (lookup_desk_is_busy(desk) && !is_late)
-            return false;
-        const bool found = desk->order.found;
-        lookup_desk_leave(desk);
-        request->at_desk = false;
-        /* Otherwise the helper has left, or the file takes a search or another mount. */
-        if (found || is_late)
-            return true;
+static bool take_request(struct session *session, uint64_t unique)
+{
+    return atomic_compare_exchange_strong(&session->at_desk.unique, &unique, 0);
+}
+
+enum outcome {
+    PENDING,
+    OVER,
+    ANSWERED
+};
+
+static enum outcome wait_at_desk(struct request *request)
+{
+    struct session *const session = request->session;
+    const bool is_late = thread_clock() - request->lookup_began > PATIENCE_NS;
+    if (request->follow_up && session->at_desk.unique != request->in->unique)
+        return ANSWERED;
+    if (lookup_desk_is_busy(&session->desk) && !is_late)
+        return PENDING;
+    if (request->follow_up && !take_request(session, request->in->unique))
+        return ANSWERED;
+
+    const bool found = session->desk.order.found;
+    lookup_desk_leave(&session->desk);
+    /* The helper may have left, or the file may take a search or another mount. */
+    request->lookup = LOOKUP_ALONE;
+    return found || is_late ? OVER : PENDING;
+}
+
+static enum outcome step(struct request *request)
+{
+    struct session *const session = request->session;
+    if (request->lookup == LOOKUP_NEW) {
+        if (!session->has_errands || !session->config.device)
+            return OVER;
+        request->lookup = LOOKUP_IN_LINE;
+        request->lookup_began = thread_clock();
     }
+    if (request->lookup == LOOKUP_IN_LINE)
+        get_in_line(request);
+    const enum outcome outcome =
+        request->lookup == LOOKUP_AT_DESK ? wait_at_desk(request) : PENDING;
+    if (outcome != PENDING || request->lookup != LOOKUP_ALONE)
+        return outcome;
 
     if (request->queued)
-        return errand_is_over(request);
+        return errand_is_over(request) ? OVER : PENDING;
     session_retry(session);
-    return false;
+    return PENDING;
+}
+
+void self_lookup_and_answer(struct request *request)
+{
+    const enum outcome outcome = step(request);
+    if (outcome != PENDING)
+        request->follow_up = NULL;
+    if (outcome == OVER)
+        request_send(request, 0, NULL, 0);
+}
+
+void self_lookup_hasten(struct session *session)
+{
+    struct fuse_out_header reply = {sizeof reply, 0, session->at_desk.unique};
+    if (!reply.unique || lookup_desk_is_busy(&session->desk) || !session->desk.order.found ||
+        !take_request(session, reply.unique))
+        return;
+    const int fd = session->at_desk.fd;
+    lookup_desk_leave(&session->desk);
+    (void)channel_write(fd, &(struct iovec){&reply, sizeof reply}, 1);
 }
 
 bool self_lookup_reconnect(struct request *request)
@@ -156,7 +213,7 @@ bool self_lookup_reconnect(struct request *request)
 
     /* The kernel finds a directory's name by itself. */
     return request->session->checks_nameless || !inode || S_ISDIR(inode_mode(inode)) ||
-           self_lookup_step(request);
+           step(request) == OVER;
 }
 
 void self_lookup_hint(struct session *session, const struct inode *dir, struct name name)

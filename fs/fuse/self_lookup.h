@@ -11,8 +11,14 @@
 
 #include "fs/fuse/request.h"
 
-/* Has the request's inode looked up. Call it until it returns true: the request has to wait. */
-bool self_lookup_step(struct request *request);
+/* A follow_up: has the request's inode looked up, and then sends an empty reply. */
+void self_lookup_and_answer(struct request *request);
+
+/*
+ * For a worker that has just served the desk's helper. On one CPU the helper has finished by now,
+ * and answering its request here spares waking the wait queue's thread on another.
+ */
+void self_lookup_hasten(struct session *session);
 
 /*
  * For a LOOKUP by handle, which has claimed the inode. Returns false while it has to wait.

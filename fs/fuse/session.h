@@ -103,12 +103,16 @@ struct session {
     bool drops_late_replies;
     /* The kernel drops a page that was read during an asynchronous direct write. */
     bool drops_overwritten_pages;
-    bool checks_nameless; /* see self_lookup.h, as for the next five */
+    bool checks_nameless; /* see self_lookup.h, as for the next six */
     atomic_bool has_paths;
     bool used_paths; /* since the housekeeping last looked */
     pthread_mutex_t paths_lock;
     struct paths paths;
     struct lookup_desk desk;
+    struct {
+        _Atomic uint64_t unique; /* whoever changes it to 0 has the request and the desk */
+        int fd;
+    } at_desk; /* a request that needs only an empty reply once its file has been found */
     atomic_bool has_errands; /* they may be started: see errand.h */
     atomic_uint errands;     /* that run */
     struct guard guard;

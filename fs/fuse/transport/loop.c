@@ -12,6 +12,7 @@
 #include "base/thread.h"
 #include "base/tsan.h"
 #include "fs/fuse/dispatch.h"
+#include "fs/fuse/self_lookup.h"
 #include "fs/fuse/transport/autogroup.h"
 #include "fs/fuse/transport/colocation.h"
 #include "fs/fuse/transport/optional.h"
@@ -105,7 +106,8 @@ static bool serve(struct worker *worker)
     if (!atomic_load(&loop->ticking) && !atomic_exchange(&loop->ticking, true))
         sem_post(&loop->alarm);
     /* The lookup helper works only while a caller waits, so a lone caller stays one. */
-    if (in->pid && (pid_t)in->pid != loop->session->desk.pid) {
+    const bool from_helper = in->pid && (pid_t)in->pid == loop->session->desk.pid;
+    if (in->pid && !from_helper) {
         store(&worker->callers, load(&worker->callers) | UINT64_C(1) << in->pid % 64);
         atomic_store_explicit(&worker->last_caller, session_caller(loop->session, in),
                               memory_order_relaxed);
@@ -120,6 +122,8 @@ static bool serve(struct worker *worker)
         in->opcode == FUSE_READ && loop->prefetch && prefetch_take(loop->prefetch, &request);
     if (!held && dispatch(&request))
         wait_queue_add(loop->waiting, &request);
+    if (from_helper)
+        self_lookup_hasten(loop->session);
     store(&worker->steps, load(&worker->steps) + 1);
     if (++worker->awake == AWAKE_RUN)
         poller_disconnect(&worker->poller);
