@@ -68,8 +68,9 @@ static int add_sighting(struct paths *paths, const struct inode *inode, struct s
 
 void paths_hint(struct paths *paths, const struct inode *dir, struct name name)
 {
-    if (paths->hints.count == HINTS_MAX ||
-        paths->sightings.count > 2 * paths->surveyed + HINTS_MAX ||
+    if (paths->hints.count == HINTS_MAX)
+        paths->hints.count = 0;
+    if (paths->sightings.count > 2 * paths->surveyed + HINTS_MAX ||
         paths->names.count > (paths->surveyed + HINTS_MAX) * (NAME_LENGTH_MAX + 1))
         paths_clear(paths);
 
@@ -235,11 +236,58 @@ void paths_visit_known(struct paths *paths, struct fs *fs, const struct inode *i
     (void)visit_hinted(paths, fs, inode, name_of(""), visit, context);
 }
 
-int paths_visit(struct paths *paths, struct fs *fs, const struct inode *inode, struct name name,
+struct climb {
+    struct paths *paths;
+    const struct inode *child;
+    struct inode *parent;
+};
+
+static bool sight_child(void *context, const struct listed *entry)
+{
+    const struct climb *const climb = context;
+    struct sighting sighting;
+    climb->paths->climbed++;
+    if (entry->inode != climb->child)
+        return true;
+    if (!keep_name(climb->paths, climb->parent, entry->name, &sighting))
+        (void)add_sighting(climb->paths, entry->inode, sighting);
+    return false;
+}
+
+static void ignore_path(void *context, const char *path)
+{
+    (void)context;
+    (void)path;
+}
+
+/* Searches a directory's ancestors, until such searches have cost as much as a survey would. */
+static void climb_from(struct paths *paths, struct fs *fs, struct inode *dir)
+{
+    struct fs_usage usage;
+    fs_usage(fs, &usage);
+    struct climb climb = {.paths = paths};
+    inode_get(dir);
+    while (paths->climbed++ < usage.inodes &&
+           !visit_cached(paths, fs, dir, name_of(""), ignore_path, NULL) &&
+           !names_parent(dir, &climb.parent)) {
+        climb.child = dir;
+        (void)names_list(climb.parent, 0, sight_child, &climb);
+        inode_put(fs, dir);
+        dir = climb.parent;
+    }
+    inode_put(fs, dir);
+}
+
+int paths_visit(struct paths *paths, struct fs *fs, struct inode *inode, struct name name,
                 paths_visitor *visit, void *context)
 {
     if (name.length > NAME_LENGTH_MAX || visit_hinted(paths, fs, inode, name, visit, context))
         return 0;
+    if (inode_is_dir(inode)) {
+        climb_from(paths, fs, inode);
+        if (visit_cached(paths, fs, inode, name, visit, context))
+            return 0;
+    }
     const int rc = survey_tree(paths, fs);
     if (!rc)
         (void)visit_cached(paths, fs, inode, name, visit, context);

@@ -102,7 +102,7 @@ void faults_free(struct faults *faults);
 /* What an operation acts on: the inode itself if name is empty, or else that name in it. */
 struct fault_target {
     enum fault_op op;
-    const struct inode *inode;
+    struct inode *inode;
     struct name name;
 };
 

@@ -74,7 +74,7 @@ static int open_by_any_name(const struct mounts_entry *mount, struct lookup_orde
                             uint64_t resolve)
 {
     int file = -1;
-    for (size_t at = 0; file < 0 && at < order->paths.count;) {
+    for (size_t at = 0; root >= 0 && file < 0 && at < order->paths.count;) {
         const char *const each = order->paths.bytes + at;
         at += strlen(each) + 1;
         const char *const path = path_in_mount(mount, each);
@@ -86,18 +86,6 @@ static int open_by_any_name(const struct mounts_entry *mount, struct lookup_orde
         file = checked(mount, order, file);
     }
     return file;
-}
-
-static int open_by_path(const struct mounts_entry *mount, struct lookup_order *order)
-{
-    /* Another mount may cover this one. */
-    const int root = order->paths.count ? open_path(AT_FDCWD, mount->path, 0) : -1;
-    if (root < 0 || !ino_of(mount, root))
-        return -1;
-
-    /* A name that is not cached needs its directory's lock, whose holder may wait for the file. */
-    const int file = open_by_any_name(mount, order, root, RESOLVE_CACHED);
-    return file >= 0 ? file : open_by_any_name(mount, order, root, 0);
 }
 
 /* Files elsewhere are told by their links and left alone, since their filesystems might hang. */
@@ -112,6 +100,22 @@ static int open_by_descriptor(const struct mounts_entry *mount, const struct loo
             file = checked(mount, order, (int)syscall(SYS_openat, AT_FDCWD, link.text, O_PATH));
     }
     return file;
+}
+
+static int open_file(const struct mounts_entry *mount, struct lookup_order *order)
+{
+    int root = order->paths.count ? open_path(AT_FDCWD, mount->path, 0) : -1;
+    const uint64_t top = root >= 0 ? ino_of(mount, root) : 0;
+    if (top == order->ino)
+        return root;
+    if (!top)
+        root = -1; /* another mount covers this one */
+
+    /* A name that is not cached needs its directory's lock, whose holder may wait for the file. */
+    int file = open_by_any_name(mount, order, root, RESOLVE_CACHED);
+    if (file < 0)
+        file = open_by_descriptor(mount, order);
+    return file >= 0 ? file : open_by_any_name(mount, order, root, 0);
 }
 
 /* Returns false if the kernel has ignored the reply, as it does when a change overlaps. */
@@ -132,9 +136,7 @@ static bool close_all(void)
 
 static void obey(const struct mounts_entry *mount, struct lookup_order *order)
 {
-    int file = open_by_path(mount, order);
-    if (file < 0)
-        file = open_by_descriptor(mount, order);
+    const int file = open_file(mount, order);
     for (unsigned tries = 1; file >= 0 && !fetch_mode(file) && tries < FETCH_TRIES; tries++)
         continue;
     /* An open file would keep the mount busy after the request has been answered. */

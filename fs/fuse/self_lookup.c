@@ -19,6 +19,7 @@ struct lookup {
     _Atomic(struct inode *) inode; /* a reference, until the file has been found or given up */
     struct lookup_order order;
     bool has_mount;
+    _Atomic uint64_t deadline; /* thread_clock(); a search always ends, so it does not count */
 };
 
 static struct inode *inode_for(const struct request *request)
@@ -83,7 +84,9 @@ static void run(struct errand *errand)
     for (unsigned searches = 0; !mounts_each(try_mount, self); searches++) {
         if (!self->has_mount || searches == SEARCHES_MAX || (searches && !self->order.unlucky))
             break;
+        self->deadline = UINT64_MAX;
         search(self);
+        self->deadline = thread_clock() + PATIENCE_NS;
     }
     array_free(&self->order.paths);
     drop_inode(self);
@@ -96,6 +99,7 @@ static struct errand *start(const struct request *request)
         return NULL;
     write_order(request, &self->order);
     struct array paths = self->order.paths;
+    self->deadline = thread_clock() + PATIENCE_NS;
     self->inode = inode_for(request);
     inode_get(self->inode);
     if (errand_start(request->session, &self->errand, run))
@@ -105,15 +109,20 @@ static struct errand *start(const struct request *request)
     return NULL;
 }
 
-static bool errand_is_over(struct request *request)
+/* Has a new helper look the file up. Returns false while the request has to wait. */
+static bool step_alone(struct request *request)
 {
+    if (!request->queued) {
+        session_retry(request->session);
+        return false;
+    }
     if (!request->errand)
         request->errand = start(request);
     struct lookup *const self = (struct lookup *)request->errand;
     if (!self)
         return true;
     if (!self->order.found)
-        return self->errand.done || thread_clock() - self->errand.began > PATIENCE_NS;
+        return self->errand.done || thread_clock() > self->deadline;
     /* The errand may go on, but the file's space must come back as soon as it is removed. */
     drop_inode(self);
     return true;
@@ -126,10 +135,8 @@ static void get_in_line(struct request *request)
         write_order(request, &session->desk.order);
         lookup_desk_ring(&session->desk);
         request->lookup = LOOKUP_AT_DESK;
-        if (request->follow_up) {
-            session->at_desk.fd = request->channel->fd;
-            session->at_desk.unique = request->in->unique;
-        }
+        session->at_desk.fd = request->channel->fd;
+        session->at_desk.unique = request->in->unique;
     } else if (!lookup_desk_is_staffed(&session->desk) ||
                thread_clock() - request->lookup_began > LINE_NS) {
         request->lookup = LOOKUP_ALONE;
@@ -141,59 +148,53 @@ static bool take_request(struct session *session, uint64_t unique)
     return atomic_compare_exchange_strong(&session->at_desk.unique, &unique, 0);
 }
 
-enum outcome {
-    PENDING,
-    OVER,
-    ANSWERED
-};
+static void answer(struct request *request)
+{
+    request->follow_up = NULL;
+    request_send(request, 0, NULL, 0);
+}
 
-static enum outcome wait_at_desk(struct request *request)
+static void wait_at_desk(struct request *request)
 {
     struct session *const session = request->session;
     const bool is_late = thread_clock() - request->lookup_began > PATIENCE_NS;
-    if (request->follow_up && session->at_desk.unique != request->in->unique)
-        return ANSWERED;
-    if (lookup_desk_is_busy(&session->desk) && !is_late)
-        return PENDING;
-    if (request->follow_up && !take_request(session, request->in->unique))
-        return ANSWERED;
+    if (session->at_desk.unique == request->in->unique && lookup_desk_is_busy(&session->desk) &&
+        !is_late)
+        return;
+    if (!take_request(session, request->in->unique)) {
+        request->follow_up = NULL; /* a worker has answered it */
+        return;
+    }
 
     const bool found = session->desk.order.found;
     lookup_desk_leave(&session->desk);
-    /* The helper may have left, or the file may take a search or another mount. */
-    request->lookup = LOOKUP_ALONE;
-    return found || is_late ? OVER : PENDING;
+    if (found || is_late)
+        answer(request);
+    else /* The helper may have left, or the file may take a search or another mount. */
+        request->lookup = LOOKUP_ALONE;
 }
 
-static enum outcome step(struct request *request)
+static bool can_look_up(const struct session *session)
 {
-    struct session *const session = request->session;
+    return session->has_errands && session->config.device;
+}
+
+void self_lookup_and_answer(struct request *request)
+{
     if (request->lookup == LOOKUP_NEW) {
-        if (!session->has_errands || !session->config.device)
-            return OVER;
+        if (!can_look_up(request->session)) {
+            answer(request);
+            return;
+        }
         request->lookup = LOOKUP_IN_LINE;
         request->lookup_began = thread_clock();
     }
     if (request->lookup == LOOKUP_IN_LINE)
         get_in_line(request);
-    const enum outcome outcome =
-        request->lookup == LOOKUP_AT_DESK ? wait_at_desk(request) : PENDING;
-    if (outcome != PENDING || request->lookup != LOOKUP_ALONE)
-        return outcome;
-
-    if (request->queued)
-        return errand_is_over(request) ? OVER : PENDING;
-    session_retry(session);
-    return PENDING;
-}
-
-void self_lookup_and_answer(struct request *request)
-{
-    const enum outcome outcome = step(request);
-    if (outcome != PENDING)
-        request->follow_up = NULL;
-    if (outcome == OVER)
-        request_send(request, 0, NULL, 0);
+    if (request->lookup == LOOKUP_AT_DESK)
+        wait_at_desk(request);
+    if (request->lookup == LOOKUP_ALONE && step_alone(request))
+        answer(request);
 }
 
 void self_lookup_hasten(struct session *session)
@@ -213,7 +214,7 @@ bool self_lookup_reconnect(struct request *request)
 
     /* The kernel finds a directory's name by itself. */
     return request->session->checks_nameless || !inode || S_ISDIR(inode_mode(inode)) ||
-           step(request) == OVER;
+           !can_look_up(request->session) || step_alone(request);
 }
 
 void self_lookup_hint(struct session *session, const struct inode *dir, struct name name)

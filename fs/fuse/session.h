@@ -112,7 +112,7 @@ struct session {
     struct {
         _Atomic uint64_t unique; /* whoever changes it to 0 has the request and the desk */
         int fd;
-    } at_desk; /* a request that needs only an empty reply once its file has been found */
+    } at_desk;               /* the request whose order is there */
     atomic_bool has_errands; /* they may be started: see errand.h */
     atomic_uint errands;     /* that run */
     struct guard guard;

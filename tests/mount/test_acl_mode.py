@@ -1,22 +1,24 @@
 """Permission checks go by the mode that an ACL has set, though no reply tells it to the kernel."""
 
 import contextlib
+import ctypes
 import fcntl
 import itertools
 import mmap
 import os
 import re
 import signal
+import sys
 import time
 
 import pytest
 
 import harness
-from files import ACCESS_ACL, AT_FDCWD, acl, opened, read, write
+from files import ACCESS_ACL, AT_FDCWD, DEFAULT_ACL, acl, opened, read, write
 from harness import OTHER, Child, as_root, as_user, libc, sys_mount
 from traffic import ROUNDS, requests_during
 
-RENAME_EXCHANGE = 2
+AT_STATX_DONT_SYNC, RENAME_EXCHANGE = 0x4000, 2
 WRITERS = pytest.mark.parametrize("flags", [0, os.O_APPEND], ids=["overwriting", "appending"])
 
 
@@ -32,6 +34,13 @@ def busy_writer(path, flags=0):
             yield fd
         finally:
             writer.kill()
+
+
+def mode_in_the_kernel(path):
+    """What overlayfs would copy."""
+    buffer = ctypes.create_string_buffer(256)
+    harness.checked(libc.statx(AT_FDCWD, os.fsencode(path), AT_STATX_DONT_SYNC, 0xfff, buffer))
+    return int.from_bytes(buffer.raw[28:30], sys.byteorder) & 0o7777
 
 
 def check_that_acls_hold_beside_a_writer(directory, flags=0):
@@ -60,6 +69,8 @@ def test_acls_hold_through_a_bind_mount_when_the_first_mount_is_covered(mount, m
     sys_mount("tmpfs", fs.path, "tmpfs")
     try:
         check_that_acls_hold_beside_a_writer(view)
+        os.setxattr(view, ACCESS_ACL, acl(7, 0, 0))
+        assert mode_in_the_kernel(view) == 0o700
     finally:
         libc.umount(bytes(fs.path))
         libc.umount(bytes(view))
@@ -75,6 +86,25 @@ def test_an_acl_on_a_file_with_two_names_needs_no_directorys_lock(inside, name):
         def forbid():
             os.fchmod(fd, 0o644)
             os.setxattr(fd, ACCESS_ACL, acl(6, 0, 0))
+        assert "lookup" not in requests_during(inside, forbid)
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_an_open_file_needs_no_other_name_even_if_its_directory_has_changed(inside, name):
+    for directory in ("a", "b"):
+        os.makedirs(f"original/{directory}")
+    write("original/a/f")
+    os.link("original/a/f", "original/b/f")
+    inside.rcufs("clone", inside.path / "original", inside.path / "d")
+    write("by path")
+
+    def forbid():
+        os.chmod("by path", 0o600)
+        os.setxattr("by path", ACCESS_ACL, acl(7, 0, 0))
+        os.fchmod(low, 0o600)
+        os.setxattr(f"d/{name}", DEFAULT_ACL, acl(7, 0, 0))
+        os.setxattr(low, ACCESS_ACL, acl(7, 0, 0))
+    with opened(f"d/{name}/f") as fd, as_a_low_descriptor(fd) as low:
         assert "lookup" not in requests_during(inside, forbid)
 
 

@@ -10,6 +10,7 @@ programs = {
   'cold': ['syslog', '__syslog_chk'],
   'core': [],
   'xattr': [],
+  'paths': ['names_list'],
   'misses': [],
   'colocation': ['autogroup_isolate', 'host_field', 'getsid'],
   'snapshot': ['dcache_insert', 'dcache_replace', 'dcache_remove'],

@@ -13,8 +13,8 @@
 #include "fs/snapshot/snapshot.h"
 #include "tests/unit/rig.h"
 
-static int judge_read(struct faults *faults, struct rcufs *rig, const struct inode *file,
-                      uint64_t offset, uint64_t length)
+static int judge_read(struct faults *faults, struct rcufs *rig, struct inode *file, uint64_t offset,
+                      uint64_t length)
 {
     const struct fault_request request = {.targets = {{FAULT_READ, file, name_of("")}},
                                           .count = 1,
