@@ -1,6 +1,5 @@
 /* rcufs fault */
 #include "fs/cli/fault.h"
-#include "base/subpath.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -8,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/subpath.h"
 #include "fs/cli/command.h"
 #include "fs/control/crash_client.h"
 #include "fs/job/mounted.h"

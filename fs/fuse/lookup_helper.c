@@ -54,10 +54,10 @@ static uint64_t ino_of(const struct mounts_entry *mount, int file)
 static const char *path_in_mount(const struct mounts_entry *mount, const char *path)
 {
     const char *const root = mount->root + 1;
-    const size_t length = strlen(root);
-    if (!length)
+    if (!*root)
         return path;
-    return strncmp(path, root, length) == 0 && path[length] == '/' ? path + length + 1 : NULL;
+    const char *const rest = path_within(path, root);
+    return rest && *rest ? rest + 1 : NULL;
 }
 
 /* Returns file if it is the one that was ordered. Otherwise closes it and returns -1. */

@@ -134,11 +134,11 @@ def permissions(path):
     return os.stat(path).st_mode & 0o7777
 
 
-def cached_permissions(path):
+def cached_permissions(path, flags=0):
     """The mode that exec would use. Asking for nothing else lets the kernel use its cache."""
     statx_mode, offset_of_mode = 2, 28
     buffer = ctypes.create_string_buffer(256)
-    checked(libc.statx(AT_FDCWD, os.fsencode(path), 0, statx_mode, buffer))
+    checked(libc.statx(AT_FDCWD, os.fsencode(path), flags, statx_mode, buffer))
     return struct.unpack_from("H", buffer, offset_of_mode)[0] & 0o7777
 
 

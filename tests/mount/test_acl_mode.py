@@ -1,20 +1,18 @@
 """Permission checks go by the mode that an ACL has set, though no reply tells it to the kernel."""
 
 import contextlib
-import ctypes
 import fcntl
 import itertools
 import mmap
 import os
 import re
 import signal
-import sys
 import time
 
 import pytest
 
 import harness
-from files import ACCESS_ACL, AT_FDCWD, DEFAULT_ACL, acl, opened, read, write
+from files import ACCESS_ACL, AT_FDCWD, DEFAULT_ACL, acl, cached_permissions, opened, read, write
 from harness import OTHER, Child, as_root, as_user, libc, sys_mount
 from traffic import ROUNDS, requests_during
 
@@ -34,13 +32,6 @@ def busy_writer(path, flags=0):
             yield fd
         finally:
             writer.kill()
-
-
-def mode_in_the_kernel(path):
-    """What overlayfs would copy."""
-    buffer = ctypes.create_string_buffer(256)
-    harness.checked(libc.statx(AT_FDCWD, os.fsencode(path), AT_STATX_DONT_SYNC, 0xfff, buffer))
-    return int.from_bytes(buffer.raw[28:30], sys.byteorder) & 0o7777
 
 
 def check_that_acls_hold_beside_a_writer(directory, flags=0):
@@ -70,7 +61,7 @@ def test_acls_hold_through_a_bind_mount_when_the_first_mount_is_covered(mount, m
     try:
         check_that_acls_hold_beside_a_writer(view)
         os.setxattr(view, ACCESS_ACL, acl(7, 0, 0))
-        assert mode_in_the_kernel(view) == 0o700
+        assert cached_permissions(view, AT_STATX_DONT_SYNC) == 0o700  # what overlayfs would copy
     finally:
         libc.umount(bytes(fs.path))
         libc.umount(bytes(view))
