@@ -21,7 +21,6 @@
 
 #define STACK_BYTES 65536
 #define FETCH_TRIES 16
-#define DESCRIPTORS_TRIED 16
 #define LINGER_NS 20000000
 #define SHIFT_NS NSEC_PER_SEC /* its thread waits meanwhile, and must not be taken for hung */
 
@@ -92,9 +91,8 @@ static int open_by_any_name(const struct mounts_entry *mount, struct lookup_orde
 static int open_by_descriptor(const struct mounts_entry *mount, const struct lookup_order *order)
 {
     int file = -1;
-    for (int i = 1; file < 0 && order->caller && i <= DESCRIPTORS_TRIED; i++) {
-        const struct formatted link =
-            text_format("/proc/%d/fd/%d", order->caller, STDERR_FILENO + i);
+    for (unsigned i = 0; file < 0 && order->caller && i < order->descriptors; i++) {
+        const struct formatted link = text_format("/proc/%d/fd/%u", order->caller, i);
         char target[PATH_MAX] = "";
         if (readlink(link.text, target, sizeof target - 1) > 0 && path_within(target, mount->path))
             file = checked(mount, order, (int)syscall(SYS_openat, AT_FDCWD, link.text, O_PATH));

@@ -15,8 +15,9 @@
 
 struct lookup_order {
     uint64_t ino;
-    struct array paths; /* the file's, from the filesystem's root, each with its NUL */
-    pid_t caller;       /* a thread that may have it open, or 0 */
+    struct array paths;   /* the file's, from the filesystem's root, each with its NUL */
+    pid_t caller;         /* a thread that may have it open, or 0 */
+    uint64_t descriptors; /* how many of that thread's to try, from the lowest */
 
     atomic_bool found;   /* the helper has fetched the attributes, and closed the file again */
     atomic_bool unlucky; /* the file has moved, or the helper was short of something or killed */

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/host/host.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "fs/core/inode.h"
 #include "fs/core/inode_node.h"
@@ -12,6 +14,7 @@
 #define PATIENCE_NS NSEC_PER_SEC
 #define LINE_NS 1000000 /* a helper of its own would have been as fast as waiting this long */
 #define SEARCHES_MAX 16
+#define FIRST_DESCRIPTORS 20 /* the caller's others are tried only when no path will do */
 
 /* The errand that starts a helper. It lasts for as long as that helper serves the desk. */
 struct lookup {
@@ -39,6 +42,7 @@ static void write_order(const struct request *request, struct lookup_order *orde
     struct inode *const inode = inode_for(request);
     order->ino = inode_node(inode)->ino;
     order->caller = session_caller(session, request->in);
+    order->descriptors = FIRST_DESCRIPTORS;
     order->paths.count = 0;
     if (session->has_paths && !pthread_mutex_trylock(&session->paths_lock)) {
         session->used_paths = true;
@@ -88,6 +92,10 @@ static void run(struct errand *errand)
         search(self);
         self->deadline = thread_clock() + PATIENCE_NS;
     }
+    if (!self->order.found && self->order.caller &&
+        host_number(text_format("/proc/%d/status", self->order.caller).text, "FDSize:", 10,
+                    &self->order.descriptors))
+        (void)mounts_each(try_mount, self);
     array_free(&self->order.paths);
     drop_inode(self);
 }

@@ -1,7 +1,6 @@
 """Permission checks go by the mode that an ACL has set, though no reply tells it to the kernel."""
 
 import contextlib
-import fcntl
 import itertools
 import mmap
 import os
@@ -95,7 +94,7 @@ def test_an_open_file_needs_no_other_name_even_if_its_directory_has_changed(insi
         os.fchmod(low, 0o600)
         os.setxattr(f"d/{name}", DEFAULT_ACL, acl(7, 0, 0))
         os.setxattr(low, ACCESS_ACL, acl(7, 0, 0))
-    with opened(f"d/{name}/f") as fd, as_a_low_descriptor(fd) as low:
+    with opened(f"d/{name}/f") as fd, moved(fd, 3) as low:
         assert "lookup" not in requests_during(inside, forbid)
 
 
@@ -167,30 +166,34 @@ def test_an_overlay_has_the_modes_that_cp_has_set(fs, tmpfs, mountpoint, layer):
         libc.umount(bytes(merged))
 
 
-def check_that_acls_hold_for_a_descriptor(fd):
+def check_that_acls_hold_through(link):
     for _ in range(200):
-        os.fchmod(fd, 0o700)
-        os.setxattr(fd, ACCESS_ACL, acl(6, 0, 0))
-        assert not os.access(f"/proc/self/fd/{fd}", os.X_OK)
+        os.chmod(link, 0o700)
+        os.setxattr(link, ACCESS_ACL, acl(6, 0, 0))
+        assert not os.access(link, os.X_OK)
 
 
 @contextlib.contextmanager
-def as_a_low_descriptor(fd):
-    """In a process of the test's own, whose other descriptors may be moved out of the way."""
-    kept = os.dup(3)
-    os.dup2(fd, 3)
+def moved(fd, number):
+    """Only for a process of the test's own. Nothing is left open on the file but that number."""
+    elsewhere = os.open("/", os.O_RDONLY)
+    kept, file = os.dup(3), os.dup(fd)
+    os.dup2(elsewhere, fd)
+    os.dup2(file, number)
+    os.close(file)
     try:
-        yield 3
+        yield number
     finally:
         os.dup2(kept, 3)
 
 
+@pytest.mark.parametrize("number", [3, 200])
 @pytest.mark.parametrize("how", ["unlinked", "shut away"])
-def test_acls_hold_for_an_open_file_that_no_path_reaches(inside, how):
+def test_acls_hold_for_an_open_file_that_no_path_reaches(inside, how, number):
     os.mkdir("d")
-    with busy_writer("d/f", os.O_APPEND) as fd, as_a_low_descriptor(fd) as low:
+    with busy_writer("d/f", os.O_APPEND) as fd, moved(fd, number):
         os.unlink("d/f") if how == "unlinked" else os.chmod("d", 0)
-        check_that_acls_hold_for_a_descriptor(low)
+        check_that_acls_hold_through(f"/proc/self/fd/{number}")
 
 
 def test_acls_hold_while_another_file_keeps_taking_the_path(inside):
@@ -202,13 +205,12 @@ def test_acls_hold_while_another_file_keeps_taking_the_path(inside):
     os.mkdir("b")
     write("b/f")
     with busy_writer("a/f", os.O_APPEND) as fd:
-        # The helper tries only a caller's first descriptors.
-        high = fcntl.fcntl(fd, fcntl.F_DUPFD, 200)
-        os.dup2(os.open("/", os.O_RDONLY), fd)
+        # Only the other process keeps the file open, so the helper has to go by its path.
         swapper = Child(swap)
+        os.dup2(os.open("/", os.O_RDONLY), fd)
         try:
             for _ in range(3):
-                check_that_acls_hold_for_a_descriptor(high)
+                check_that_acls_hold_through(f"/proc/{swapper.pid}/fd/{fd}")
         finally:
             swapper.kill()
 
