@@ -300,9 +300,23 @@ def slept(mounts, seconds):
     return [activity(each.pid) for each in mounts] == before
 
 
+def describe_waits(pids):
+    """A line for each thread of those processes: its state and, for root, its kernel stack."""
+    lines = []
+    for pid in sorted(pids):
+        for task in Path(f"/proc/{pid}").glob("task/*"):
+            with contextlib.suppress(OSError):
+                name, _, rest = (task / "stat").read_text(errors="replace").rpartition(")")
+                stack = (task / "stack").read_text() if IS_ROOT else ""
+                calls = re.findall(r"(\w+)[\w.]*\+0x", stack)[:8]
+                lines.append(f"{pid}/{name}) {rest.split()[0]} {' < '.join(calls)}\n")
+    return "".join(lines)
+
+
 @contextlib.contextmanager
 def watchdog(seconds, top):
-    """After seconds: fails the test, aborts the FUSE mounts under top and kills what it started.
+    """After seconds: says who waits where, fails the test, aborts the FUSE mounts under top and
+    kills what the test started.
 
     It is a process, since a thread would need the interpreter's lock, which a page fault on a
     hung mount holds.
@@ -315,6 +329,7 @@ def watchdog(seconds, top):
         time.sleep(seconds)
         while True:
             started = set(descendants(tester)) - {os.getpid()}
+            os.write(2, describe_waits({tester, *started}).encode())
             os.kill(tester, signal.SIGALRM)
             for entry in mounts_under(top):
                 if entry.kind.startswith("fuse"):
