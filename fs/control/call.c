@@ -28,7 +28,7 @@ int call_read(void *context, void *bytes, size_t length)
     struct call *const call = context;
     for (size_t done = 0; done < length;) {
         if (!call->input || call->input_read == call->input->packet.length) {
-            free(call->input);
+            mailbox_discard(&call->mailbox, call->input);
             call->input_read = 0;
             const int rc = mailbox_receive(&call->mailbox, MAILBOX_FOREVER, &call->input);
             if (rc || call->input->packet.type != PACKET_INPUT)
@@ -72,7 +72,7 @@ int call_await_done(struct call *call, uint64_t deadline)
     rc = letter->packet.code;
     if (letter->packet.type != PACKET_DONE || rc > 0 || rc < -ERRNO_MAX)
         rc = -EPROTO;
-    free(letter);
+    mailbox_discard(&call->mailbox, letter);
     return rc;
 }
 

@@ -32,6 +32,20 @@ static struct letter *pop(struct letters *letters)
     return letter;
 }
 
+static struct letter *new_letter(struct mailbox *mailbox)
+{
+    struct letter *const letter = malloc(sizeof *letter);
+    return letter || atomic_exchange(&mailbox->spare_taken, true) ? letter : &mailbox->spare;
+}
+
+void mailbox_discard(struct mailbox *mailbox, struct letter *letter)
+{
+    if (letter == &mailbox->spare)
+        mailbox->spare_taken = false;
+    else
+        free(letter);
+}
+
 void mailbox_init(struct mailbox *mailbox, struct session *session, pid_t pid, bool deep)
 {
     mailbox->depth = deep ? DEEP_LETTERS : SHALLOW_LETTERS;
@@ -45,7 +59,7 @@ void mailbox_init(struct mailbox *mailbox, struct session *session, pid_t pid, b
 void mailbox_destroy(struct mailbox *mailbox)
 {
     for (struct letter *letter; (letter = pop(&mailbox->in)) || (letter = pop(&mailbox->out));)
-        free(letter);
+        mailbox_discard(mailbox, letter);
     fd_close(&mailbox->process);
 }
 
@@ -55,7 +69,7 @@ enum packet_type mailbox_post(struct mailbox *mailbox, const struct packet *pack
     mailbox->heard = thread_clock();
     const bool closed = mailbox->closed;
     struct letter *const letter =
-        !closed && mailbox->in.count < mailbox->depth ? malloc(sizeof *letter) : NULL;
+        !closed && mailbox->in.count < mailbox->depth ? new_letter(mailbox) : NULL;
     if (letter) {
         memcpy(&letter->packet, packet, packet_size(packet));
         push(&mailbox->in, letter);
@@ -81,7 +95,7 @@ bool mailbox_collect(struct mailbox *mailbox, struct packet *out)
     if (letter)
         memcpy(out, &letter->packet, packet_size(&letter->packet));
     const bool found = letter || last;
-    free(letter);
+    mailbox_discard(mailbox, letter);
     return found;
 }
 
@@ -134,7 +148,7 @@ static int send_letter(struct mailbox *mailbox, struct letter *letter)
     pthread_mutex_unlock(&mailbox->lock);
     session_retry(mailbox->session);
     if (rc)
-        free(letter);
+        mailbox_discard(mailbox, letter);
     return rc;
 }
 
@@ -144,7 +158,7 @@ int mailbox_send(struct mailbox *mailbox, enum packet_type type, const uint64_t 
     size_t done = 0;
     int rc;
     do {
-        struct letter *const letter = malloc(sizeof *letter);
+        struct letter *const letter = new_letter(mailbox);
         if (!letter)
             return -ENOMEM;
         struct packet *const packet = &letter->packet;

@@ -31,6 +31,8 @@ struct mailbox {
     struct packet result; /* sent after the last of out, once closed is set */
     unsigned depth;       /* the most letters in each queue */
     bool closed, collected, cancelled, evicted;
+    struct letter spare; /* lets the two take turns while the daemon is out of memory */
+    atomic_bool spare_taken;
     int process;    /* a pidfd for the client, or -1 */
     uint64_t heard; /* when the client last sent or polled */
 };
@@ -54,8 +56,10 @@ void mailbox_evict(struct mailbox *mailbox);
 /* For the thread. Sends as many packets as the bytes need, and at least one. */
 int mailbox_send(struct mailbox *mailbox, enum packet_type type, const uint64_t numbers[2],
                  const void *bytes, size_t length);
-/* *out is for free(). Returns -ETIMEDOUT once thread_clock() has reached deadline. */
+/* Returns -ETIMEDOUT once thread_clock() has reached deadline. */
 int mailbox_receive(struct mailbox *mailbox, uint64_t deadline, struct letter **out);
+/* Frees a letter that was received, or does nothing with NULL. */
+void mailbox_discard(struct mailbox *mailbox, struct letter *letter);
 /* Sends the result, which the thread has filled in. */
 void mailbox_close(struct mailbox *mailbox);
 /* Waits until the client has the result, or is gone. */

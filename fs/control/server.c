@@ -63,6 +63,8 @@ struct server {
     struct task *tasks;
     pthread_t thread;
     bool started, stopping;
+    struct task spare; /* lets the mount be ended while the daemon is out of memory */
+    atomic_bool spare_taken;
 };
 
 /* Context: the lock. Returns whether the check was still awaited. */
@@ -167,13 +169,18 @@ static void *run_task(void *argument)
     return NULL;
 }
 
+static bool is_vital(const struct control_command *command, bool limited)
+{
+    return command->needs & NEEDS_NO_THREAD && !limited;
+}
+
 static void start_task(struct task *task)
 {
     quota_join(&task->call.share);
     const int rc = thread_start(&task->thread, "rcufs-call", run_task, task);
     if (!rc)
         task->has_thread = true;
-    else if (task->command->needs & NEEDS_NO_THREAD)
+    else if (is_vital(task->command, task->call.actor.limited))
         run_task(task);
     else
         end_task(task, error_system(&task->call.error, rc, "the daemon cannot start a thread"));
@@ -184,8 +191,11 @@ static void free_task(struct task *task)
     if (task->has_thread)
         pthread_join(task->thread, NULL);
     mailbox_destroy(&task->call.mailbox);
-    free(task->call.input);
-    free(task);
+    mailbox_discard(&task->call.mailbox, task->call.input);
+    if (task == &task->server->spare)
+        task->server->spare_taken = false;
+    else
+        free(task);
 }
 
 /* Threads start here and not on a worker, whose CPU and scheduling class they would inherit. */
@@ -268,9 +278,13 @@ static int begin_task(struct server *server, const struct fuse_in_header *from,
         return rc ? rc : -ENOTCONN;
     if (!has_room(server, command, from->uid, limited))
         return PACKET_AGAIN;
-    struct task *const task = calloc(1, sizeof *task);
-    if (!task)
+    struct task *task = calloc(1, sizeof *task);
+    if (!task && !is_vital(command, limited))
         return -ENOMEM;
+    if (!task && atomic_exchange(&server->spare_taken, true))
+        return PACKET_AGAIN;
+    if (!task)
+        task = memset(&server->spare, 0, sizeof *task);
 
     struct call *const call = &task->call;
     const size_t entry_size = strlen(in->bytes) + 1;

@@ -1,6 +1,6 @@
 /*
  * For LD_PRELOAD: once a thread has cloned the connection, its allocation number FAIL_AT fails.
- * That creates the file FAILED_FLAG.
+ * That creates the file FAILED_FLAG. While the file SCARCE_FLAG exists, all but small ones fail.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -12,10 +12,22 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#define SMALL_BYTES 512
+
 void *real_malloc(size_t size) __asm__("__libc_malloc");
 void *real_calloc(size_t count, size_t size) __asm__("__libc_calloc");
+void *real_realloc(void *old, size_t size) __asm__("__libc_realloc");
 
 static _Thread_local __attribute__((tls_model("initial-exec"))) long countdown;
+
+static bool is_scarce(size_t size)
+{
+    const char *const flag = size > SMALL_BYTES ? getenv("SCARCE_FLAG") : NULL;
+    if (!flag || access(flag, F_OK))
+        return false;
+    errno = ENOMEM;
+    return true;
+}
 
 static bool fails(void)
 {
@@ -30,12 +42,17 @@ static bool fails(void)
 
 void *malloc(size_t size)
 {
-    return fails() ? NULL : real_malloc(size);
+    return fails() || is_scarce(size) ? NULL : real_malloc(size);
 }
 
 void *calloc(size_t nmemb, size_t size)
 {
-    return fails() ? NULL : real_calloc(nmemb, size);
+    return fails() || is_scarce(nmemb * size) ? NULL : real_calloc(nmemb, size);
+}
+
+void *realloc(void *ptr, size_t size)
+{
+    return is_scarce(size) ? NULL : real_realloc(ptr, size);
 }
 
 int ioctl(int fd, unsigned long request, ...)

@@ -12,7 +12,8 @@ import pytest
 from files import (ACCESS_ACL, BLOCK, PAGE, PUNCH_HOLE, WHITEOUT, acl, aligned, assert_holds,
                    available, copy_range, fails, fallocate, fill, noise, opened, rename, stored,
                    used, write)
-from harness import MIB, Child, as_root, as_user, need_programs, wait_until
+from harness import BUILD, MIB, Child, as_root, as_user, need_programs, wait_until
+from mappings import TIGHT, lose_pages
 
 SIZE = 16 * MIB
 small = pytest.mark.options(f"size={SIZE}")
@@ -290,7 +291,7 @@ def test_a_daemon_that_cannot_start_a_thread_says_so_and_unmounts(mount, user, s
     fs = mount(f"save={archive}", user)
     fs.call(write, "f", b"kept")
     user.call(resource.prlimit, fs.pid, resource.RLIMIT_NPROC, (0, 0))
-    assert "cannot start a thread" in fs.rcufs("stats", fs.path, check=False).stderr
+    assert "cannot start a thread" in fs.rcufs("resize", fs.path, "1g", check=False).stderr
     fs.rcufs("unmount", *flags, fs.path)
     assert fs.wait() == 0
     if flags:
@@ -298,6 +299,47 @@ def test_a_daemon_that_cannot_start_a_thread_says_so_and_unmounts(mount, user, s
     else:
         with tarfile.open(archive) as saved:
             assert [saved.extractfile(each).read() for each in saved if each.isfile()] == [b"kept"]
+
+
+@pytest.fixture
+def starved(mount, user, scratch):
+    """starved(options, prepare) mounts, calls prepare there, and lets no large allocation work."""
+    def make(options, prepare):
+        flag = scratch / "scarce"
+        fs = mount(options, user,
+                   env={"LD_PRELOAD": BUILD / "tests/mount/scarcity.so", "SCARCE_FLAG": flag})
+        fs.call(prepare, "f")
+        flag.touch()
+        assert "allocate memory" in fs.rcufs("snapshot", fs.path, "s", check=False).stderr
+        return fs
+    return make
+
+
+@as_root
+@pytest.mark.parametrize("options", ["", "threads=1"])
+def test_a_daemon_without_memory_gives_its_figures_and_unmounts(starved, options):
+    fs = starved(options, write)
+    assert fs.stats()["inodes"] == 2
+    fs.unmount()
+
+
+@as_root
+def test_a_daemon_without_memory_to_save_stays_until_told_not_to_save(starved, scratch):
+    fs = starved(f"save={scratch}/out.tar", write)
+    assert "the mount stays" in fs.rcufs("unmount", fs.path, check=False).stderr
+    fs.rcufs("unmount", "--no-save", fs.path)
+    assert fs.wait() == 0 and not (scratch / "out.tar").exists()
+
+
+@as_root
+@pytest.mark.write_through
+@pytest.mark.parametrize("threads", [True, False], ids=["with threads", "without"])
+def test_a_daemon_without_memory_still_tells_of_lost_pages(starved, threads):
+    fs = starved(TIGHT, lose_pages)
+    if not threads:
+        resource.prlimit(fs.pid, resource.RLIMIT_AS, (0, 0))
+    assert "were lost" in fs.rcufs("unmount", fs.path, check=False).stderr
+    fs.wait()
 
 
 @as_root

@@ -37,5 +37,5 @@ int control_do_stats(struct call *call)
     struct control_stats stats;
     control_measure(call->session, &stats);
     stats.snapshot_space = snapshot_space(call->session->fs);
-    return array_append(&call->result, &stats, sizeof stats);
+    return call_write(call, &stats, sizeof stats);
 }
