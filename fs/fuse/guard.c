@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -19,14 +20,12 @@
 
 TSAN_UNSEEN static void refuse_requests(struct guard_post *post)
 {
-    const struct fuse_in_header *const in = (const void *)post->buffer;
-
     /* Closing the daemon's descriptor fails what it had read, unless this one is the same. */
     const struct fuse_out_header resend = {sizeof resend, NOTIFY_RESEND, 0};
     if (post->shared)
         syscall(SYS_write, post->connection, &resend, sizeof resend);
-    while (syscall(SYS_read, post->connection, post->buffer, sizeof post->buffer) > 0) {
-        const struct fuse_out_header refusal = {sizeof refusal, -ENOTCONN, in->unique};
+    while (syscall(SYS_readv, post->connection, post->parts, GUARD_PARTS) > 0) {
+        const struct fuse_out_header refusal = {sizeof refusal, -ENOTCONN, post->request.unique};
         syscall(SYS_write, post->connection, &refusal, sizeof refusal);
     }
 }
@@ -34,6 +33,10 @@ TSAN_UNSEEN static void refuse_requests(struct guard_post *post)
 /* The C library's poll() would touch the thread-local storage. */
 TSAN_UNSEEN void guard_stand(struct guard_post *post)
 {
+    post->parts[0] = (struct iovec){&post->request, sizeof post->request};
+    for (size_t i = 1; i < GUARD_PARTS; i++)
+        post->parts[i] = (struct iovec){post->body, sizeof post->body};
+
     struct pollfd lifeline = {post->lifeline, POLLIN, 0};
     while (syscall(SYS_ppoll, &lifeline, 1, NULL, NULL, 0) <= 0)
         continue;
@@ -49,13 +52,12 @@ TSAN_UNSEEN void guard_stand(struct guard_post *post)
 
 int guard_main(const char *kind)
 {
-    /* Static, so that nothing has to be allocated when memory has run out. */
-    static struct guard_post post;
+    struct guard_post post = {.lifeline = STDIN_FILENO,
+                              .connection = STDOUT_FILENO,
+                              .notifiers = STDERR_FILENO,
+                              .shared = !strcmp(kind, KIND_SHARED)};
+    (void)mlockall(MCL_CURRENT);
     (void)prctl(PR_SET_NAME, GUARD_NAME, 0, 0, 0);
-    post.lifeline = STDIN_FILENO;
-    post.connection = STDOUT_FILENO;
-    post.notifiers = STDERR_FILENO;
-    post.shared = !strcmp(kind, KIND_SHARED);
     if (!chdir("/"))
         guard_stand(&post);
     return EXIT_SUCCESS;

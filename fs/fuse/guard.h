@@ -5,6 +5,9 @@
  * keeps the connection open meanwhile. Failing the holder's request lets them all go. The OOM
  * killer takes every process that shares its victim's memory, so a daemon's guard is a small
  * program of its own. It starts with the first notifier and ends with the session.
+ *
+ * A stuck notifier keeps the dead daemon's memory in use. So the guard has all its pages beforehand:
+ * asking for one then would stall it, and make it the OOM killer's next victim.
  */
 #pragma once
 
@@ -12,11 +15,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #include "fs/fuse/channel.h"
 
 /* A program that serves with config.daemon runs guard_main(argv[1]) if this is its argv[0]. */
 #define GUARD_NAME "fuse-guard"
+
+#define GUARD_BODY_BYTES 4096
+#define GUARD_PARTS (1 + REQUEST_MAX / GUARD_BODY_BYTES)
 
 /* What a guard watches. */
 struct guard_post {
@@ -24,7 +31,11 @@ struct guard_post {
     int connection;
     int notifiers; /* a pipe that hangs up when they are gone too; or -1 to stay for good */
     bool shared;   /* connection is the daemon's own, not a clone */
-    uint64_t buffer[REQUEST_MAX / sizeof(uint64_t)];
+
+    /* A request's header is kept, and the rest is read over and over the same bytes. */
+    struct fuse_in_header request;
+    char body[GUARD_BODY_BYTES];
+    struct iovec parts[GUARD_PARTS];
 };
 
 /* Makes only system calls, so it can run on another thread's thread-local storage. */

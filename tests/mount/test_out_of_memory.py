@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +39,21 @@ def assert_all_are_free(rollback, helpers):
 
 def test_callers_get_errors_when_the_daemon_is_the_victim(group, fs):
     assert_all_are_free(*stall_and_run_out(fs, group))
+    fs.rcufs("unmount", fs.path)
+
+
+def test_the_guard_needs_no_memory(group, fs):
+    """A page that it had to ask for would make it the next victim."""
+    fs.call(os.mkdir, "d0")
+    rollback = StalledRollback(fs)
+    helpers = descendants(fs.pid)
+    [guard] = [pid for pid in helpers if Path(f"/proc/{pid}/comm").read_text() == "fuse-guard\n"]
+    wait_until(lambda: states(guard) == {"S"}, "the guard to stand")
+    (group / "memory.max").write_text("0")
+    (group / "cgroup.procs").write_text(str(guard))
+    fs.daemon.kill()
+    assert fs.wait() == -signal.SIGKILL
+    assert_all_are_free(rollback, helpers)
     fs.rcufs("unmount", fs.path)
 
 
