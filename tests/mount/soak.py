@@ -23,6 +23,7 @@ import traceback
 
 import files
 from files import ACCESS_ACL, BLOCK, DEFAULT_ACL, PAGE, opened
+from harness import TIME_SCALE
 from soak_model import TIMES, Node, acl_bytes, agree, check_tree, coarse_clock, differences
 
 FILE_SIZE = 3 * BLOCK
@@ -161,8 +162,11 @@ class Writer:
                 if self.board.stopped.value:
                     break
                 # Once the time is up, what is missing is drawn more often, and gets room.
-                overdue = time.monotonic() >= deadline
-                self.step((wanted - set(self.counts)) | {"relax"} if overdue else set())
+                overdue, missing = time.monotonic() - deadline, wanted - set(self.counts)
+                assert overdue < 100 * TIME_SCALE, f"it never got to {missing}"
+                self.step(missing | {"relax"} if overdue >= 0 else set())
+            if not self.index and self.board.squeezes.value % 2:
+                self.make_room()  # or the other writer may never get to what needs it
             self.check_all()
         except Exception:
             self.board.stopped.value = True
@@ -523,6 +527,9 @@ class Writer:
     def relax(self):
         if self.index or not self.squeezes % 2:
             raise Unsuited
+        self.make_room()
+
+    def make_room(self):
         with self.board.saving:
             os.truncate(self.fs.path / "filler", 0)
             self.board.squeezes.value += 1
