@@ -64,13 +64,16 @@ def test_watch_follows_the_mount_to_its_end(rcufs, mount):
 
 def test_watchers_do_not_keep_other_commands_out(rcufs, mount):
     fs = mount()
+    watches = []
     with contextlib.ExitStack() as watching:
         for _ in range(70):
             watch = watching.enter_context(
                 ME.popen(rcufs, "stats", "--watch", "--json", fs.path, stdout=subprocess.PIPE))
             watching.callback(watch.kill)
+            watches.append(watch)
             assert json.loads(watch.stdout.readline())["inodes"] == 1
         fs.unmount()
+        assert {watch.wait() for watch in watches} == {0}
 
 
 def test_allow_root_keeps_others_from_what_the_kernel_has_cached(mount):
