@@ -6,8 +6,8 @@
  * killer takes every process that shares its victim's memory, so a daemon's guard is a small
  * program of its own. It starts with the first notifier and ends with the session.
  *
- * A stuck notifier keeps the dead daemon's memory in use. So the guard has all its pages beforehand:
- * asking for one then would stall it, and make it the OOM killer's next victim.
+ * A stuck notifier keeps the dead daemon's memory in use. So the guard takes all its pages at its
+ * start: asking for one later would stall it, and make it the OOM killer's next victim.
  */
 #pragma once
 
