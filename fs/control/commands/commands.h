@@ -15,11 +15,10 @@ enum {
     NEEDS_ACTOR = 1 << 3,     /* call->actor is filled in, to check rights within a tree */
     NEEDS_DIRECTORY = 1 << 4, /* the command's inode is a directory */
     NEEDS_FLUSH = 1 << 5,     /* the dirty pages of mappings have been stored */
-    NEEDS_NO_THREAD =
-        1 << 6,            /* the owner's runs without a thread or memory, so it must not stream */
-    NEEDS_TURN = 1 << 7,   /* it runs in a turn: see quota.h */
-    NEEDS_STREAM = 1 << 8, /* it carries an archive */
-    NEEDS_DELEGATE = 1 << 9, /* as NEEDS_OWNER, or under delegate the root directory's owner */
+    NEEDS_NO_THREAD = 1 << 6, /* the owner's runs if threads or memory fail; it cannot stream */
+    NEEDS_TURN = 1 << 7,      /* it runs in a turn: see quota.h */
+    NEEDS_STREAM = 1 << 8,    /* it carries an archive */
+    NEEDS_DELEGATE = 1 << 9,  /* as NEEDS_OWNER, or under delegate the root directory's owner */
     READS_TREE = NEEDS_ACTOR | NEEDS_DIRECTORY | NEEDS_FLUSH,
     CHANGES_TREE = READS_TREE | NEEDS_WRITABLE,
 };
