@@ -16,6 +16,7 @@ engine_sources += files(
   'thread.c',
   'host/beneath.c',
   'host/cgroup.c',
+  'host/descriptors.c',
   'host/edges.c',
   'host/host.c',
   'host/mounts.c',

@@ -91,8 +91,8 @@ static int open_by_any_name(const struct mounts_entry *mount, struct lookup_orde
 static int open_by_descriptor(const struct mounts_entry *mount, const struct lookup_order *order)
 {
     int file = -1;
-    for (unsigned i = 0; file < 0 && order->caller && i < order->descriptors; i++) {
-        const struct formatted link = text_format("/proc/%d/fd/%u", order->caller, i);
+    for (unsigned i = order->first_fd; file < 0 && order->holder && i < order->end_fd; i++) {
+        const struct formatted link = text_format("/proc/%d/fd/%u", order->holder, i);
         char target[PATH_MAX] = "";
         if (readlink(link.text, target, sizeof target - 1) > 0 && path_within(target, mount->path))
             file = checked(mount, order, (int)syscall(SYS_openat, AT_FDCWD, link.text, O_PATH));
@@ -193,8 +193,8 @@ void lookup_helper_run(const struct mounts_entry *mount, struct lookup_order *or
         order->unlucky = true;
         return;
     }
-    const bool has_desk =
-        atomic_compare_exchange_strong(&desk->state, &(unsigned){0}, DESK_STAFFED | DESK_BUSY);
+    const bool has_desk = desk && atomic_compare_exchange_strong(&desk->state, &(unsigned){0},
+                                                                 DESK_STAFFED | DESK_BUSY);
     self->mount = mount;
     self->first = order;
     self->desk = has_desk ? desk : NULL;

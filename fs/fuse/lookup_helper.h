@@ -15,9 +15,9 @@
 
 struct lookup_order {
     uint64_t ino;
-    struct array paths;   /* the file's, from the filesystem's root, each with its NUL */
-    pid_t caller;         /* a thread that may have it open, or 0 */
-    uint64_t descriptors; /* how many of that thread's to try, from the lowest */
+    struct array paths;        /* the file's, from the filesystem's root, each with its NUL */
+    pid_t holder;              /* a thread that may have it open, or 0 */
+    unsigned first_fd, end_fd; /* which of that thread's descriptors to try */
 
     atomic_bool found;   /* the helper has fetched the attributes, and closed the file again */
     atomic_bool unlucky; /* the file has moved, or the helper was short of something or killed */
@@ -40,7 +40,8 @@ struct lookup_desk {
 
 /*
  * Carries the order out on that mount, and returns once the helper has ended. If it finds the file
- * and the desk is free, it serves the desk meanwhile. It posts done after each order.
+ * and the desk is free, it serves the desk meanwhile. desk may be NULL. It posts done after each
+ * order.
  */
 void lookup_helper_run(const struct mounts_entry *mount, struct lookup_order *order,
                        struct lookup_desk *desk, sem_t *done);

@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/host/host.h"
-#include "base/text.h"
+#include "base/host/descriptors.h"
 #include "base/thread.h"
 #include "fs/core/inode.h"
 #include "fs/core/inode_node.h"
@@ -14,7 +13,7 @@
 #define PATIENCE_NS NSEC_PER_SEC
 #define LINE_NS 1000000 /* a helper of its own would have been as fast as waiting this long */
 #define SEARCHES_MAX 16
-#define FIRST_DESCRIPTORS 20 /* the caller's others are tried only when no path will do */
+#define FIRST_DESCRIPTORS 20 /* any others are tried only when no path will do */
 
 /* The errand that starts a helper. It lasts for as long as that helper serves the desk. */
 struct lookup {
@@ -22,6 +21,7 @@ struct lookup {
     _Atomic(struct inode *) inode; /* a reference, until the file has been found or given up */
     struct lookup_order order;
     bool has_mount;
+    bool fears_writers; /* only a write makes the kernel ignore a mode that it has asked for */
     _Atomic uint64_t deadline; /* thread_clock(); a search always ends, so it does not count */
 };
 
@@ -41,8 +41,8 @@ static void write_order(const struct request *request, struct lookup_order *orde
     struct session *const session = request->session;
     struct inode *const inode = inode_for(request);
     order->ino = inode_node(inode)->ino;
-    order->caller = session_caller(session, request->in);
-    order->descriptors = FIRST_DESCRIPTORS;
+    order->holder = session_caller(session, request->in);
+    order->end_fd = FIRST_DESCRIPTORS;
     order->paths.count = 0;
     if (session->has_paths && !pthread_mutex_trylock(&session->paths_lock)) {
         session->used_paths = true;
@@ -75,6 +75,20 @@ static bool try_mount(void *context, const struct mounts_entry *mount)
     return self->order.found;
 }
 
+/* This needs no mount in the daemon's namespace, so the link may point anywhere. */
+static bool try_descriptor(void *context, pid_t process, unsigned descriptor)
+{
+    struct lookup *const self = context;
+    struct session *const session = self->errand.session;
+    const struct mounts_entry anywhere = {
+        .device = session->config.device, .root = "/", .path = "/"};
+    self->order.holder = process;
+    self->order.first_fd = descriptor;
+    self->order.end_fd = descriptor + 1;
+    lookup_helper_run(&anywhere, &self->order, NULL, &session->retry);
+    return self->order.found;
+}
+
 static void drop_inode(struct lookup *self)
 {
     struct inode *const inode = atomic_exchange(&self->inode, NULL);
@@ -92,11 +106,11 @@ static void run(struct errand *errand)
         search(self);
         self->deadline = thread_clock() + PATIENCE_NS;
     }
-    if (!self->order.found && self->order.caller &&
-        host_number(text_format("/proc/%d/status", self->order.caller).text, "FDSize:", 10,
-                    &self->order.descriptors))
-        (void)mounts_each(try_mount, self);
     array_free(&self->order.paths);
+    if (!self->order.found && self->order.holder)
+        (void)descriptors_of(self->order.holder, self->order.ino, try_descriptor, self);
+    if (!self->order.found && self->fears_writers)
+        (void)descriptors_of_all(self->order.ino, try_descriptor, self);
     drop_inode(self);
 }
 
@@ -109,6 +123,7 @@ static struct errand *start(const struct request *request)
     struct array paths = self->order.paths;
     self->deadline = thread_clock() + PATIENCE_NS;
     self->inode = inode_for(request);
+    self->fears_writers = request->in->opcode != FUSE_LOOKUP && S_ISREG(inode_mode(self->inode));
     inode_get(self->inode);
     if (errand_start(request->session, &self->errand, run))
         return &self->errand;

@@ -1,8 +1,8 @@
 /*
  * Telling the kernel what no reply or notification can. While a request waits for its answer, a
  * helper process looks the file up and asks for its attributes, as a client would. It goes by one
- * of the file's paths, or by a descriptor of the caller's. That does nothing if the daemon's user
- * can use neither in the daemon's mount namespace.
+ * of the file's paths in the daemon's mount namespace, or by a descriptor of the caller's, or at
+ * last by anybody's. That does nothing if the daemon's user can use none of them.
  *
  * Starting a helper takes about a millisecond, so one of them stays for a moment at the session's
  * desk, where the next request can hand it a file.

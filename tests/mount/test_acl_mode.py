@@ -196,6 +196,28 @@ def test_acls_hold_for_an_open_file_that_no_path_reaches(inside, how, number):
         check_that_acls_hold_through(f"/proc/self/fd/{number}")
 
 
+@pytest.mark.parametrize("how", ["unlinked", "shut away"])
+def test_acls_hold_for_a_file_that_only_its_writer_has_open(inside, how):
+    os.makedirs("d/e")
+    os.chdir("d/e")
+    with busy_writer("f", os.O_APPEND) as fd:
+        [writer] = harness.descendants(os.getpid())
+        os.dup2(os.open("/", os.O_RDONLY), fd)
+        os.unlink("f") if how == "unlinked" else os.chmod("..", 0)
+        check_that_acls_hold_through(f"/proc/{writer}/fd/{fd}" if how == "unlinked" else "f")
+
+
+@pytest.mark.parametrize("caller", ["has it open", "has not"])
+def test_acls_hold_on_a_mount_that_has_been_detached(fs, caller):
+    def work():
+        fs.rcufs("unmount", "--lazy", fs.path)
+        with busy_writer("f", os.O_APPEND) as fd:
+            if caller == "has not":
+                os.dup2(os.open("/", os.O_RDONLY), fd)
+            check_that_acls_hold_through("f")
+    fs.call(work)
+
+
 def test_acls_hold_while_another_file_keeps_taking_the_path(inside):
     def swap():
         while True:
