@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -21,6 +22,7 @@ enum {
     PAUSE_MOST = 200000000,
     TELL_STOPPING = -1, /* the witness is sent one of these two, or a signal's number */
     TELL_RUNNING = 0,
+    HEAR_OVERTAKEN = -2,
 };
 
 /* A helper process: the witness or the deputy. */
@@ -82,14 +84,28 @@ static void aide_end(const struct aide *aide)
     fd_close(&aide->channel);
 }
 
-/* Sent a signal's number, the witness answers with its sender, or with -1 if it is not pending. */
+/* Whether a signal is pending that discards this one, as SIGCONT and the stop signals do. */
+static bool is_overtaken(int number)
+{
+    sigset_t pending;
+    sigpending(&pending);
+    if (number == SIGCONT)
+        return sigismember(&pending, SIGTSTP) || sigismember(&pending, SIGTTIN) ||
+               sigismember(&pending, SIGTTOU);
+    return (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) &&
+           sigismember(&pending, SIGCONT);
+}
+
+/* Sent a signal's number, the witness answers with its sender, HEAR_OVERTAKEN or -1. */
 static _Noreturn void be_witness(const struct relay *relay)
 {
     const int channel = relay->witness.channel;
     for (int word; recv(channel, &word, sizeof word, 0) > 0;) {
         if (word > 0) {
             siginfo_t received;
-            (void)aide_tell(&relay->witness, process_take(word, &received) ? received.si_pid : -1);
+            (void)aide_tell(&relay->witness, process_take(word, &received) ? received.si_pid
+                                             : is_overtaken(word)          ? HEAR_OVERTAKEN
+                                                                           : -1);
         }
         /* A stopped parent cannot see that the command alone was continued, or killed. */
         struct pollfd next = {.fd = channel, .events = POLLIN};
@@ -103,12 +119,17 @@ static _Noreturn void be_witness(const struct relay *relay)
 
 /*
  * Whether the signal went to the whole group. The kernel signals a group's newest member first, so
- * the witness already has any such signal that this process has.
+ * the witness already has any such signal that this process has, unless a later one discarded it.
  */
 static bool is_witnessed(const struct relay *relay, const siginfo_t *received)
 {
-    return aide_tell(&relay->witness, received->si_signo) &&
-           aide_hear(&relay->witness) == received->si_pid;
+    const int number = received->si_signo;
+    const int answer = aide_tell(&relay->witness, number) ? aide_hear(&relay->witness) : -1;
+    if (answer != HEAR_OVERTAKEN)
+        return answer == received->si_pid;
+    /* This fails, but only once any signal to the group has reached every member. */
+    (void)setpgid(INT_MAX, 0);
+    return is_overtaken(number);
 }
 
 static bool is_split(const struct relay *relay)

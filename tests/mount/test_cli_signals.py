@@ -215,6 +215,25 @@ def stopped(number, by):
     return event
 
 
+def overtaken(first, second):
+    """The second signal discards the first in each process that has yet to take it."""
+    def event(job):
+        def is_settled():
+            time.sleep(0.002)
+            processes = [job.command.child, job.command.pid]
+            return {state(pid) for pid in processes} == {"S" if second == SIGCONT else "T"}
+        job.send(second, "killpg")
+        for microseconds in range(0, 200, 2):
+            wait_until(is_settled, "the second signal to hold")
+            job.send(first, "killpg")
+            until = time.perf_counter() + microseconds / 1e6
+            while time.perf_counter() < until:
+                continue
+            job.send(second, "killpg")
+        wait_until(is_settled, "the second signal to hold")
+    return event
+
+
 def stops_itself(then):
     def event(job):
         job.command.tell(f"os.kill(os.getpid(), {SIGSTOP}) or os._exit(7)")
@@ -282,6 +301,8 @@ EVENTS = [
     ("TSTP by killpg", stopped(SIGTSTP, "killpg"), False, ["pipeline"], ALL),
     ("TTIN by kill", stopped(SIGTTIN, "kill"), True, ["alone"], PLAIN),
     ("STOP by killpg", stopped(SIGSTOP, "killpg"), True, ["pipeline", "script"], ["stays"]),
+    ("TSTP right after CONT", overtaken(SIGCONT, SIGTSTP), False, ["alone"], ["stays"]),
+    ("CONT right after TSTP", overtaken(SIGTSTP, SIGCONT), False, ["alone"], ["stays"]),
     ("stops itself and is continued", stops_itself(SIGCONT), False, ["alone", "session"], PLAIN),
     ("stops itself and is killed", stops_itself(SIGKILL), True, ["script"], PLAIN),
     ("resumed while dying", is_resumed_while_dying, False, ["alone"], PLAIN),
