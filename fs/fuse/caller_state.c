@@ -1,6 +1,5 @@
 #include "fs/fuse/caller_state.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -12,6 +11,7 @@
 #include <sys/sysmacros.h>
 #include <time.h>
 
+#include "base/host/descriptors.h"
 #include "base/host/host.h"
 #include "base/host/mounts.h"
 #include "base/text.h"
@@ -58,10 +58,10 @@ int caller_state_descriptor(pid_t thread)
  * This sends no request. It cannot be the last to let go of the filesystem either, since the thread
  * keeps its file until it has its reply.
  */
-static bool is_elsewhere(pid_t thread, const char *fd, dev_t device)
+static bool is_elsewhere(pid_t thread, int fd, dev_t device)
 {
     struct mounts_place place;
-    return device && !mounts_locate(text_format("/proc/%d/fd/%s", thread, fd).text, &place) &&
+    return device && !mounts_locate(text_format("/proc/%d/fd/%d", thread, fd).text, &place) &&
            place.device != device;
 }
 
@@ -71,7 +71,23 @@ static bool is_reading(pid_t thread, const struct file_span *span)
     const struct formatted path = text_format("/proc/%d/fdinfo/%d", thread, fd);
     uint64_t found;
     return fd >= 0 && host_number(path.text, "ino:", 10, &found) && found == span->ino &&
-           !is_elsewhere(thread, text_format("%d", fd).text, span->device);
+           !is_elsewhere(thread, fd, span->device);
+}
+
+struct access_search {
+    dev_t device;
+    bool found; /* a descriptor for the file, of either kind */
+};
+
+static bool is_for_writing(void *context, pid_t thread, unsigned fd)
+{
+    struct access_search *const search = context;
+    uint64_t flags;
+    if (!host_number(text_format("/proc/%d/fdinfo/%u", thread, fd).text, "flags:", 8, &flags) ||
+        is_elsewhere(thread, (int)fd, search->device))
+        return false;
+    search->found = true;
+    return (flags & O_ACCMODE) != O_RDONLY;
 }
 
 bool caller_state_only_reads(pid_t thread, dev_t device, uint64_t ino)
@@ -81,21 +97,8 @@ bool caller_state_only_reads(pid_t thread, dev_t device, uint64_t ino)
     if (is_read(call) || call == SYS_lseek)
         return true;
 
-    DIR *const descriptors = opendir(text_format("/proc/%d/fdinfo", thread).text);
-    bool reads = false;
-    bool writes = false;
-    for (const struct dirent *entry; descriptors && !writes && (entry = readdir(descriptors));) {
-        uint64_t found;
-        uint64_t flags;
-        const struct formatted path = text_format("/proc/%d/fdinfo/%s", thread, entry->d_name);
-        if (host_number(path.text, "ino:", 10, &found) && found == ino &&
-            host_number(path.text, "flags:", 8, &flags) &&
-            !is_elsewhere(thread, entry->d_name, device))
-            *((flags & O_ACCMODE) == O_RDONLY ? &reads : &writes) = true;
-    }
-    if (descriptors)
-        closedir(descriptors);
-    return reads && !writes;
+    struct access_search search = {.device = device};
+    return !descriptors_of(thread, ino, is_for_writing, &search) && search.found;
 }
 
 /* A line reads "first-end rw-s offset major:minor ino path", in hexadecimal but for ino. */
