@@ -16,6 +16,7 @@ import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Sized
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,7 @@ import rescues  # noqa: E402
 import trials  # noqa: E402
 
 DEFAULT_TIMEOUT = 60
+LONGEST_DIFF = 200
 
 
 def pytest_addoption(parser):
@@ -71,6 +73,15 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI") == "true":
         report.outcome = "failed"
         report.longrepr = f"no test may be skipped in CI: {report.longrepr}"
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_assertrepr_compare(left):
+    """Keeps pytest from the full diff that it makes in CI, which outlasts any time limit."""
+    with pytest.MonkeyPatch.context() as patch:
+        if isinstance(left, Sized) and len(left) > LONGEST_DIFF:
+            patch.delenv("CI", raising=False)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -21,22 +21,26 @@ def make_sparse(path, size):
         os.ftruncate(fd, size)
 
 
-def store_counting(path, step, count):
-    """Marks one page in each step, and keeps in count how many stores have succeeded."""
+def store_counting(path, offsets, count):
+    """Fills the page at each offset, and keeps in count how many stores have succeeded."""
     with opened(path) as fd, mmap.mmap(fd, 0) as mapping:
-        for number, at in enumerate(range(0, len(mapping), step), 1):
-            mapping[at] = 1
+        for number, at in enumerate(offsets, 1):
+            mapping[at:at + PAGE] = noise(PAGE, at)
             count[:] = number.to_bytes(4, "little")
 
 
 def stores_until_sigbus(fs, path, step):
-    """Returns how many succeeded, having checked that each of them is kept."""
+    """Returns how many succeeded, having checked that each of them is kept.
+
+    A negative step begins at the end of the file, as memcpy does at some alignments.
+    """
+    offsets = range(0, os.path.getsize(path), PAGE)[::step // PAGE]
     count = mmap.mmap(-1, 4)
-    assert in_child(store_counting, path, step, count) == -signal.SIGBUS
+    assert in_child(store_counting, path, offsets, count) == -signal.SIGBUS
     done = int.from_bytes(count, "little")
     with opened(path, os.O_RDONLY) as fd:
         uncache(fd)
-        assert os.read(fd, done * step)[::step] == b"\1" * done
+        assert [at for at in offsets[:done] if os.pread(fd, PAGE, at) != noise(PAGE, at)] == []
     assert fs.stats()["lost"] == 0
     return done
 
@@ -49,9 +53,9 @@ def test_a_store_into_a_hole_of_a_full_mount_raises_sigbus(inside):
 
 
 @small
-@pytest.mark.parametrize("step", [PAGE, BLOCK])
+@pytest.mark.parametrize("step", [PAGE, BLOCK, -PAGE])
 def test_stores_succeed_until_the_mount_is_full(inside, step):
-    make_sparse("f", 16 * MIB // PAGE * step)
+    make_sparse("f", 16 * MIB // PAGE * abs(step))
     # A slow sweep lets the mapping run on into the reserve, which is 8 MiB.
     assert 4 * MIB <= stores_until_sigbus(inside, "f", step) * PAGE <= 12 * MIB
 
@@ -136,13 +140,12 @@ def test_stores_over_shared_blocks_are_kept_and_then_stopped(inside):
 @as_root
 @pytest.mark.options(TIGHT)
 @pytest.mark.parametrize("delay", [0, 3], ids=["quick sweep", "slow sweep"])
-def test_stores_stop_when_the_budget_is_full(inside, delay):
+@pytest.mark.parametrize("step", [PAGE, -PAGE], ids=["forwards", "backwards"])
+def test_stores_stop_when_the_budget_is_full(inside, step, delay):
     make_sparse("f", 16 * MIB)
     if delay:
         inside.rcufs("fault", inside.path, "--op", "write", "--delay", delay)
-    assert in_child(store, "f", noise(16 * MIB)) == -signal.SIGBUS
-    assert stored("f")[PAGE:MIB] == noise(16 * MIB)[PAGE:MIB]  # memcpy may store the start last
-    assert inside.stats()["lost"] == 0
+    assert stores_until_sigbus(inside, "f", step) * PAGE >= MIB
 
 
 @as_root
