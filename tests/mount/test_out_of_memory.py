@@ -1,6 +1,7 @@
 """A daemon that the OOM killer takes in the middle of a rollback leaves nobody hung for good."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -42,13 +43,34 @@ def test_callers_get_errors_when_the_daemon_is_the_victim(group, fs):
     fs.rcufs("unmount", fs.path)
 
 
+def standing_guard(helpers):
+    def guards():
+        return [pid for pid in helpers if Path(f"/proc/{pid}/comm").read_text() == "fuse-guard\n"]
+    wait_until(lambda: [states(pid) for pid in guards()] == [{"S"}], "the guard to stand")
+    return guards()[0]
+
+
+@as_root
+def test_the_guards_code_cannot_be_evicted(fs):
+    """It would need memory to read that code again. Only root is sure to be allowed the lock."""
+    fs.call(os.mkdir, "d0")
+    rollback = StalledRollback(fs)
+    helpers = descendants(fs.pid)
+    areas = Path(f"/proc/{standing_guard(helpers)}/smaps").read_text()
+    fs.daemon.kill()
+    assert fs.wait() == -signal.SIGKILL
+    assert_all_are_free(rollback, helpers)
+    fs.rcufs("unmount", fs.path)
+    code = re.findall(r"^\S+ r-xp [^\n]* /.*?^VmFlags:([^\n]*)", areas, re.M | re.S)
+    assert code and all("lo" in flags.split() for flags in code)
+
+
 def test_the_guard_needs_no_memory(group, fs):
     """A page that it had to ask for would make it the next victim."""
     fs.call(os.mkdir, "d0")
     rollback = StalledRollback(fs)
     helpers = descendants(fs.pid)
-    [guard] = [pid for pid in helpers if Path(f"/proc/{pid}/comm").read_text() == "fuse-guard\n"]
-    wait_until(lambda: states(guard) == {"S"}, "the guard to stand")
+    guard = standing_guard(helpers)
     (group / "memory.max").write_text("0")
     (group / "cgroup.procs").write_text(str(guard))
     fs.daemon.kill()
