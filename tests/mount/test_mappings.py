@@ -129,12 +129,12 @@ def test_stores_over_shared_blocks_are_kept_and_then_stopped(inside):
     write("f", bytes(6 * MIB))
     inside.rcufs("snapshot", inside.path, "before")
     fill("rest")
-    early = noise(4 * BLOCK)  # too little for the kernel to begin writing it back meanwhile
+    early = noise(PAGE)  # the kernel may write it back before a second page is stored
     assert in_child(store, "f", early) == 0
     assert stored("f")[:len(early)] == early
     with opened("f") as fd:
         uncache(fd)
-    assert stores_until_sigbus(inside, "f", PAGE) * PAGE == len(early)
+    assert stores_until_sigbus(inside, "f", PAGE) * PAGE == BLOCK
 
 
 @as_root
