@@ -284,13 +284,29 @@ def descendants(ancestor):
     return found[1:]
 
 
+def each_thread(pid, ask):
+    """Returns ask(id) by the id of each thread of a process, without those that end meanwhile."""
+    answers = {}
+    for task in map(int, os.listdir(f"/proc/{pid}/task")):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            answers[task] = ask(task)
+    return answers
+
+
+def thread_files(pid, name):
+    return each_thread(pid, lambda task: Path(f"/proc/{pid}/task/{task}/{name}").read_text())
+
+
+def threads(mount):
+    return {name.strip(): task for task, name in thread_files(mount.pid, "comm").items()}
+
+
 def activity(pid):
     """Context switches and CPU time of all of a process's threads."""
-    found = {}
-    for task in Path(f"/proc/{pid}/task").iterdir():
-        switches = re.findall(r"ctxt_switches:\s*(\d+)", (task / "status").read_text())
-        found[task.name] = switches, (task / "stat").read_text().rpartition(")")[2].split()[11:13]
-    return found
+    switches = {task: re.findall(r"ctxt_switches:\s*(\d+)", text)
+                for task, text in thread_files(pid, "status").items()}
+    return switches, [text.rpartition(")")[2].split()[11:13]
+                      for text in thread_files(pid, "stat").values()]
 
 
 def slept(mounts, seconds):

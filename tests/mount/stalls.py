@@ -2,19 +2,16 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 from files import write
-from harness import descendants, wait_until
+from harness import descendants, thread_files, wait_until
 
 
 def states(pid):
     """The state of each of a process's threads that has not ended, as a letter."""
     found = set()
     with contextlib.suppress(OSError):
-        for task in os.listdir(f"/proc/{pid}/task"):
-            status = Path(f"/proc/{pid}/task/{task}/stat").read_text()
-            found.add(status.rpartition(")")[2].split()[0])
+        found = {text.rpartition(")")[2].split()[0] for text in thread_files(pid, "stat").values()}
     return found - {"Z"}
 
 

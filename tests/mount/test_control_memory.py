@@ -6,12 +6,11 @@ import os
 import signal
 import stat
 import time
-from pathlib import Path
 
 import pytest
 
 from files import acl, opened
-from harness import MIB, OTHER, ROOT, USER, Child, need_root, wait_until
+from harness import MIB, OTHER, ROOT, USER, Child, need_root, thread_files, wait_until
 from packets import (AGAIN, BARRIER, CANCEL, CREATE, DIFF, DONE, EMPTY, FEED, FLUSH, INPUT, LOAD,
                      NONE, OUTPUT, PACKET_BYTES, ROLLBACK, SAVE, XATTR, advance, destination,
                      exchange, finish, step)
@@ -165,10 +164,10 @@ def slow_commands_down(fs):
         while True:
             pass
     cpu = {min(os.sched_getaffinity(0))}
-    for task in Path(f"/proc/{fs.pid}/task").iterdir():
-        if (task / "comm").read_text() == "rcufs-control\n":
-            os.sched_setaffinity(int(task.name), cpu)
-            os.setpriority(os.PRIO_PROCESS, int(task.name), min(os.nice(0) + 12, 19))
+    for task, name in thread_files(fs.pid, "comm").items():
+        if name == "rcufs-control\n":
+            os.sched_setaffinity(task, cpu)
+            os.setpriority(os.PRIO_PROCESS, task, min(os.nice(0) + 12, 19))
     return Child(spin)
 
 

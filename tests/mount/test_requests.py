@@ -4,12 +4,11 @@ import os
 import re
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
 from files import noise, opened, write
-from harness import KERNEL, MIB, OTHER, as_root, need_programs, slept, wait_until
+from harness import KERNEL, MIB, OTHER, as_root, need_programs, slept, thread_files, wait_until
 from traffic import ROUNDS, requests_during
 
 
@@ -76,9 +75,9 @@ def test_statfs_opens_no_mounts_table(fs, scratch):
     need_programs("strace")
     trace = scratch / "daemon.trace"
     tracer = fs.user.popen("strace", "-qfe", "trace=%file", "-o", trace, "-p", fs.pid)
-    tasks = Path(f"/proc/{fs.pid}/task")
-    wait_until(lambda: all("TracerPid:\t0\n" not in (task / "status").read_text()
-                           for task in tasks.iterdir()), "strace to attach")
+    wait_until(lambda: all("TracerPid:\t0\n" not in status
+                           for status in thread_files(fs.pid, "status").values()),
+               "strace to attach")
     calls = "".join(fs.run("strace", "-qfe", "trace=%file", *command).stderr for command in (
         [sys.executable, "-Sc", "import os; os.statvfs('.')"], [fs.binary, "stats", fs.path]))
     tracer.terminate()

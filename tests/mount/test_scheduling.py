@@ -10,16 +10,11 @@ from pathlib import Path
 import pytest
 
 from files import opened
-from harness import (MNT_DETACH, MS_BIND, ROOT, USER, Place, libc, need_root, slept, sys_mount,
-                     wait_until)
+from harness import (MNT_DETACH, MS_BIND, ROOT, USER, Place, each_thread, libc, need_root, slept,
+                     sys_mount, threads, wait_until)
 
 CPUS = sorted(os.sched_getaffinity(0))
 NO_RIGHT_TO_NICE = ["prlimit", "--nice=0"]
-
-
-def threads(mount):
-    return {(task / "comm").read_text().strip(): int(task.name)
-            for task in Path(f"/proc/{mount.pid}/task").iterdir()}
 
 
 def colocated_worker(mount):
@@ -141,8 +136,8 @@ def check_that_an_ordinary_worker_follows_while_crowded(fs, running_tasks):
     running_tasks(10000)
 
     def placements():
-        return {(frozenset(os.sched_getaffinity(int(task))), os.sched_getscheduler(int(task)))
-                for task in os.listdir(f"/proc/{fs.pid}/task")}
+        return set(each_thread(fs.pid, lambda task: (frozenset(os.sched_getaffinity(task)),
+                                                     os.sched_getscheduler(task))).values())
     free = (frozenset(CPUS), os.SCHED_OTHER)
     for cpu in CPUS[:2]:
         with calling_from(fs, cpu):
