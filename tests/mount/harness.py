@@ -284,6 +284,15 @@ def descendants(ancestor):
     return found[1:]
 
 
+def spill_file(mount, directory):
+    """The daemon's unnamed file, by way of its descriptor."""
+    for link in Path(f"/proc/{mount.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if link.readlink().is_relative_to(directory) and link.is_file():
+                return link
+    pytest.fail("the daemon has no spill file open")
+
+
 def each_thread(pid, ask):
     """Returns ask(id) by the id of each thread of a process, without those that end meanwhile."""
     answers = {}

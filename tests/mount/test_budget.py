@@ -9,7 +9,6 @@ import resource
 import signal
 import stat
 import time
-from pathlib import Path
 
 import pytest
 
@@ -17,7 +16,7 @@ from files import (BLOCK, PAGE, PUNCH_HOLE, assert_holds, available,
                    copy_range, extents, fails, fallocate, fill, noise, opened, prose, stored,
                    uncache, write)
 from harness import (KIB, ME, MIB, Child, checked, detach_under, libc, need_loop_devices,
-                     need_programs, wait_until)
+                     need_programs, spill_file, wait_until)
 
 MEM = 8 * MIB
 
@@ -49,15 +48,6 @@ def disk(mountpoint):
         ME.run("mount", "-o", "loop", image, path)
         return path
     return make
-
-
-def spill_file(fs):
-    """The daemon's unnamed file, by way of its descriptor."""
-    for link in Path(f"/proc/{fs.pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if link.readlink().is_relative_to(fs.spill) and link.is_file():
-                return link
-    pytest.fail("the daemon has no spill file open")
 
 
 def in_memory(fs):
@@ -133,7 +123,7 @@ def test_without_spill_statfs_warns_before_enospc(mount, content):
 def test_the_spill_file_is_private_and_goes_with_the_daemon(spilling, user):
     fs = spilling(user=user)
     fs.call(write, "f", noise(2 * MEM))
-    status = spill_file(fs).stat()
+    status = spill_file(fs, fs.spill).stat()
     assert (status.st_nlink, stat.S_IMODE(status.st_mode), status.st_uid) == (0, 0o600, user.uid)
     fs.daemon.kill()
     assert fs.wait() == -signal.SIGKILL
@@ -142,7 +132,7 @@ def test_the_spill_file_is_private_and_goes_with_the_daemon(spilling, user):
 
 def test_spill_space_is_reused_and_given_back(spilling):
     fs = spilling()
-    spill = spill_file(fs)
+    spill = spill_file(fs, fs.spill)
     with opened(fs.path / "f") as fd:
         for seed in range(6):
             os.pwrite(fd, noise(4 * MEM, seed), 0)
@@ -164,9 +154,9 @@ def cached_bytes(path):
 def test_spilled_data_stays_out_of_the_page_cache(spilling):
     fs = spilling()
     write(fs.path / "f", noise(8 * MEM))
-    assert cached_bytes(spill_file(fs)) <= MEM // 2
+    assert cached_bytes(spill_file(fs, fs.spill)) <= MEM // 2
     assert_holds(fs.path / "f", noise(8 * MEM))
-    assert cached_bytes(spill_file(fs)) <= MEM // 2
+    assert cached_bytes(spill_file(fs, fs.spill)) <= MEM // 2
 
 
 def test_a_scan_does_not_push_out_the_working_set(spilling):
@@ -260,7 +250,7 @@ def test_damaged_spill_reads_as_eio_never_as_wrong_bytes(spilling, damage, conte
     fs = spilling()
     data = content(6 * MEM)
     write(fs.path / "f", data)
-    with open(spill_file(fs), "r+b") as spill:
+    with open(spill_file(fs, fs.spill), "r+b") as spill:
         old = bytearray(spill.read())
         half = len(old) // 2 // BLOCK * BLOCK
         spill.seek(0)

@@ -1,12 +1,10 @@
 """The command line, and mount options as people type them."""
 
-import contextlib
 import json
 import os
 import re
 import stat
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -280,10 +278,7 @@ def test_the_spill_file_is_unnamed_and_private(mount, scratch, has_tmpfile):
     spill.mkdir()
     without = ["strace", "-D", "-o/dev/null", "-P", spill, "-e", "inject=openat:error=EOPNOTSUPP"]
     fs = mount(f"mem=1m,spill={spill}", prefix=[] if has_tmpfile else without)
-    for link in Path(f"/proc/{fs.pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if link.readlink().parent == spill:
-                break
+    link = harness.spill_file(fs, spill)
     assert link.readlink().parent == spill
     assert link.readlink().name.startswith("#" if has_tmpfile else ".rcufs-spill-")
     assert (link.stat().st_nlink, stat.S_IMODE(link.stat().st_mode)) == (0, 0o600)
