@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from files import opened
-from harness import (MNT_DETACH, MS_BIND, ROOT, USER, Place, each_thread, libc, need_root, slept,
-                     sys_mount, threads, wait_until)
+from harness import (BUILD, MNT_DETACH, MS_BIND, ROOT, USER, Place, each_thread, libc, need_root,
+                     slept, sys_mount, thread_files, threads, wait_until)
 
 CPUS = sorted(os.sched_getaffinity(0))
 NO_RIGHT_TO_NICE = ["prlimit", "--nice=0"]
@@ -102,6 +102,29 @@ def test_a_worker_follows_a_lone_caller_and_then_rests(colocating):
     assert os.sched_getaffinity(worker) == set(CPUS)
     if colocating.user == ROOT:
         assert os.sched_getscheduler(worker) == os.SCHED_OTHER
+
+
+def test_a_worker_that_rests_before_it_has_been_lent_a_cpu_gets_all_cpus_back(running_tasks, mount,
+                                                                              scratch):
+    flag = scratch / "pinning"
+    fs = mount("colocate", ROOT,
+               env={"LD_PRELOAD": BUILD / "tests/mount/late_pin.so", "PIN_FLAG": flag})
+    worker = colocated_worker(fs)
+
+    def interrupt_the_follower():
+        with calling_from(fs, CPUS[0]):
+            wait_until(lambda: flag.exists() or os.sched_getscheduler(worker) == os.SCHED_IDLE,
+                       "the worker to follow", 30)
+            with calling_from(fs, CPUS[1]):
+                time.sleep(0.02)
+        return flag.exists()
+    try:
+        wait_until(interrupt_the_follower, "a worker to lend its CPU", 30)
+        wait_until(lambda: " S " in thread_files(fs.pid, "stat")[worker], "the follower to rest")
+    finally:
+        flag.unlink(missing_ok=True)
+    wait_until(lambda: slept([fs], 0.1), "the daemon to sleep")
+    assert os.sched_getaffinity(worker) == set(CPUS)
 
 
 def test_other_workers_take_over_when_the_cpu_is_wanted(colocating):

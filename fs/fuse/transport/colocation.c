@@ -51,7 +51,7 @@ static bool pin(pthread_t thread, int cpu)
 void colocation_lend_cpu(struct colocation *colocation)
 {
     if (pin(colocation->threads[FOLLOWER_IDLE], sched_getcpu()))
-        colocation->lent = true;
+        (void)atomic_exchange(&colocation->lent, true);
 }
 
 void colocation_return_cpu(struct colocation *colocation)
@@ -59,7 +59,7 @@ void colocation_return_cpu(struct colocation *colocation)
     cpu_set_t allowed;
     if (atomic_exchange(&colocation->lent, false) &&
         !sched_getaffinity(getpid(), sizeof allowed, &allowed))
-        (void)sched_setaffinity(0, sizeof allowed, &allowed);
+        (void)pthread_setaffinity_np(colocation->threads[FOLLOWER_IDLE], sizeof allowed, &allowed);
 }
 
 static bool follow(struct colocation *colocation, enum follower follower, pid_t caller)

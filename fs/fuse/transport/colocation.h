@@ -66,5 +66,8 @@ void colocation_end(struct colocation *colocation);
 /* Context: another worker. Pins the idle-class worker, which is off duty, to the current CPU. */
 void colocation_lend_cpu(struct colocation *colocation);
 
-/* Context: the idle-class worker, about to rest. Undoes that. */
+/*
+ * Undoes that, for the idle-class worker when it is about to rest, or for a lender who came too late.
+ * Whichever of a loan and a return comes second sees what the other thread did before the first.
+ */
 void colocation_return_cpu(struct colocation *colocation);

@@ -144,10 +144,15 @@ static void note_crowding(struct worker *worker, uint64_t now)
  */
 static bool make_way(struct loop *loop)
 {
-    if (loop->count <= loop->threads || !(load(&loop->workers[loop->threads].steps) & 1))
+    const _Atomic uint64_t *const steps = &loop->workers[loop->threads].steps;
+    if (loop->count <= loop->threads || !(load(steps) & 1))
         return false;
-    if (loop->on_duty)
+    if (loop->on_duty) {
         colocation_lend_cpu(&loop->colocation);
+        /* It may have finished and gone to rest while it was being moved. */
+        if (!(load(steps) & 1))
+            colocation_return_cpu(&loop->colocation);
+    }
     return true;
 }
 
