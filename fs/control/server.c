@@ -278,6 +278,10 @@ static int begin_task(struct server *server, const struct fuse_in_header *from,
         return rc ? rc : -ENOTCONN;
     if (!has_room(server, command, from->uid, limited))
         return PACKET_AGAIN;
+    if (!(command->needs & NEEDS_HEADROOM))
+        headroom_release(&session->headroom, session->fs);
+    else if (!headroom_reserve(&session->headroom, session->fs))
+        return -ENOMEM;
     struct task *task = calloc(1, sizeof *task);
     if (!task && !is_vital(command, limited))
         return -ENOMEM;

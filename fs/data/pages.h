@@ -28,7 +28,7 @@ struct arena;
 struct pages {
     struct arena *arenas;
     unsigned count;
-    unsigned keep; /* how many empty mappings an arena holds on to */
+    atomic_uint keep; /* how many empty mappings an arena holds on to */
 
     /* Hints, for which races do not matter. */
     _Atomic uint64_t small_cost; /* nanoseconds to fault a mapping in as small pages; 0 at first */

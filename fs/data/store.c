@@ -63,6 +63,12 @@ bool store_resize(struct store *store, uint64_t size)
     return true;
 }
 
+void store_conserve(struct store *store)
+{
+    store->pages.keep = 0;
+    store_trim(store);
+}
+
 void store_trim(struct store *store)
 {
     pool_trim(store->pool);

@@ -36,3 +36,6 @@ void store_widen_reserve(struct store *store, uint64_t bytes);
 
 /* Gives unused memory back to the system. */
 void store_trim(struct store *store);
+
+/* For a process that is short of memory: trims, and keeps no empty mappings from now on. */
+void store_conserve(struct store *store);

@@ -1,6 +1,7 @@
 #include "fs/fuse/dispatch.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/fs.h>
 #include <unistd.h>
 
@@ -103,11 +104,44 @@ static enum request_class class_of(const struct request *request)
     return types[request->type].class;
 }
 
+/* What the kernel has accepted through a mapping, and a write that has begun, are not refused. */
+static bool adds_to_files(const struct request *request)
+{
+    const void *const body = request->in + 1;
+    switch (request->type) {
+    case FUSE_WRITE:
+        return !request->progress.done && !drain_bytes(request->in);
+    case FUSE_FALLOCATE:
+        return !(((const struct fuse_fallocate_in *)body)->mode & FALLOC_FL_PUNCH_HOLE);
+    case FUSE_COPY_FILE_RANGE:
+        return !request->progress.done;
+    case FUSE_SYMLINK:
+    case FUSE_MKNOD:
+    case FUSE_MKDIR:
+    case FUSE_LINK:
+    case FUSE_SETXATTR:
+    case OPCODE_TMPFILE:
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* libfuse answers ENOMEM by itself if it cannot allocate, and a WRITE needs more than an answer. */
+static bool withholds_enomem(struct request *request)
+{
+    if (request->type == FUSE_INIT)
+        return false;
+    return request_seek_memory(request) || (request->dropped = request->type == FUSE_WRITE);
+}
+
 static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
 {
     const struct fuse_out_header *const header = parts->iov_base;
     struct request *const request = request_current();
     if (header->unique && request) { /* or it is a notification */
+        if (header->error == -ENOMEM && withholds_enomem(request))
+            return header->len;
         if (class_of(request) == CLASS_CHANGE) {
             attribute_cache_settle_change(request, header->error);
             if (!header->error)
@@ -323,8 +357,12 @@ static enum request_wait handle(struct request *request)
     const int refusal = session->crash || request->verdict.error ? intercept_refusal(request) : 0;
     if (refusal)
         refuse(request, refusal);
-    else
+    else if (!adds_to_files(request) || headroom_reserve(&session->headroom, session->fs))
         process(request);
+    else if (!request_seek_memory(request))
+        refuse(request, -ENOMEM);
+    if (request->dropped)
+        ops_drop_write(request);
     /* A change that has to wait keeps its claims, so that no copy sees half of it. */
     if (request->wait)
         return request->wait;

@@ -9,6 +9,7 @@ engine_sources += files(
   'errand.c',
   'guard.c',
   'harvest.c',
+  'headroom.c',
   'intercept.c',
   'invalidation.c',
   'lookup_helper.c',

@@ -4,6 +4,10 @@
 
 #include "base/thread.h"
 #include "fs/core/export.h"
+#include "fs/core/super.h"
+
+/* A writer can take the headroom back between two attempts. */
+#define SHORTAGES_MAX 8
 
 static _Thread_local struct request *current;
 
@@ -37,8 +41,24 @@ void request_wait(fuse_req_t req, enum request_wait wait)
     fuse_reply_none(req);
 }
 
+bool request_seek_memory(struct request *request)
+{
+    if (request->shortages == SHORTAGES_MAX)
+        return false;
+    if (!request->shortages++)
+        store_conserve(&request->session->fs->store);
+    headroom_release(&request->session->headroom, request->session->fs);
+    request->failure = 0;
+    request->wait = WAIT_RETRY;
+    return true;
+}
+
 bool request_defer(fuse_req_t req, int rc)
 {
+    if (rc == -ENOMEM && request_seek_memory(current)) {
+        request_wait(req, WAIT_RETRY);
+        return true;
+    }
     if (rc == -EWOULDWAIT || (rc == -ENOSPC && !current->last_try)) {
         request_wait(req, rc == -EWOULDWAIT ? WAIT_DATA : WAIT_SPACE);
         return true;

@@ -7,7 +7,7 @@
 /* Why an attempt did not reply. */
 enum request_wait {
     WAIT_NONE,
-    WAIT_RETRY, /* for a freeze, a drain, an errand or an injected delay to end */
+    WAIT_RETRY, /* for a freeze, a drain, an errand, a shortage or an injected delay to end */
     WAIT_SPACE, /* for FORGETs that are on their way */
     WAIT_DATA,  /* for file_wait(), or for a thread that may read cold blocks */
 };
@@ -40,6 +40,8 @@ struct request {
     uint64_t space_until; /* when to give up WAIT_SPACE */
     uint64_t removals;    /* fs_orphans_made() when that began */
     bool last_try;        /* no more space is on its way */
+    unsigned shortages;   /* attempts that found no memory */
+    bool dropped;         /* libfuse had no memory for the last attempt at a WRITE */
     uint64_t held_until;  /* see mappings_admit() and harvest_is_due() */
 
     /* For self_lookup.h. */
@@ -70,6 +72,12 @@ void request_finish(struct request *request);
 
 /* Releases req without a reply, for another attempt once the wait is over. */
 void request_wait(fuse_req_t req, enum request_wait wait);
+
+/*
+ * For an attempt that has found no memory. Frees what the daemon can spare, and asks for another
+ * attempt. Returns false if that has been tried enough.
+ */
+bool request_seek_memory(struct request *request);
 
 /* Calls request_wait() and returns true if an operation's result may change by waiting. */
 bool request_defer(fuse_req_t req, int rc);

@@ -93,6 +93,7 @@ void session_free(struct session *session)
         channel_close(&session->channels[i]);
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
         fd_close(&fds[i]);
+    headroom_release(&session->headroom, session->fs);
     crash_free(session->crash);
     faults_free(&session->faults);
     paths_clear(&session->paths);

@@ -13,6 +13,7 @@
 #include "fs/fault/fault.h"
 #include "fs/fuse/channel.h"
 #include "fs/fuse/guard.h"
+#include "fs/fuse/headroom.h"
 #include "fs/fuse/lookup_helper.h"
 #include "fs/options/options.h"
 
@@ -116,6 +117,7 @@ struct session {
     atomic_bool has_errands; /* they may be started: see errand.h */
     atomic_uint errands;     /* that run */
     struct guard guard;
+    struct headroom headroom;
     struct mappings *mappings; /* NULL unless a transport serves the session */
     atomic_bool stopping;
     atomic_bool full, closed;       /* why writeback.h stops writers */

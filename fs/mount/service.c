@@ -281,6 +281,7 @@ static int save(struct service *service, const struct meter *meter, struct error
 int service_unmount(struct service *service, const struct meter *meter, struct error *error)
 {
     mappings_flush(service->session);
+    headroom_release(&service->session->headroom, service->session->fs);
     const int rc = save(service, meter, error);
     return rc < 0 ? rc : remove_mount(service, false, error);
 }

@@ -1,6 +1,7 @@
 /*
  * For LD_PRELOAD: once a thread has cloned the connection, its allocation number FAIL_AT fails.
- * That creates the file FAILED_FLAG. While the file SCARCE_FLAG exists, all but small ones fail.
+ * That creates the file FAILED_FLAG. While the file SCARCE_FLAG exists, all but small ones fail,
+ * and those too if SCARCE_ALL is set.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -22,7 +23,8 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) long countdown;
 
 static bool is_scarce(size_t size)
 {
-    const char *const flag = size > SMALL_BYTES ? getenv("SCARCE_FLAG") : NULL;
+    const char *const flag =
+        size > SMALL_BYTES || getenv("SCARCE_ALL") ? getenv("SCARCE_FLAG") : NULL;
     if (!flag || access(flag, F_OK))
         return false;
     errno = ENOMEM;

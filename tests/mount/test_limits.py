@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import mmap
 import os
 import resource
 import tarfile
@@ -275,13 +276,103 @@ def test_a_daemon_started_under_an_address_space_cap_survives_reaching_it(mount,
     mount("size=4g,threads=2", user, prefix=["prlimit", f"--as={256 * MIB}"]).call(exhaust_memory)
 
 
+def cap_memory(fs, limit=resource.RLIMIT_AS, room=40 * MIB):
+    cap = fs.proc_status("VmSize" if limit == resource.RLIMIT_AS else "VmData") + room
+    fs.user.call(resource.prlimit, fs.pid, limit, (cap, cap))
+    return cap
+
+
 @as_user
 @pytest.mark.write_through
 def test_a_daemon_survives_a_cap_set_while_it_serves(mount, user):
     fs = mount("size=4g", user)
-    cap = fs.proc_status("VmSize") + 40 * MIB
-    user.call(resource.prlimit, fs.pid, resource.RLIMIT_AS, (cap, cap))
+    cap_memory(fs)
     fs.call(exhaust_memory)
+
+
+def take_the_last_byte(chunk):
+    """Returns how much "big" holds, and the other names."""
+    accepted = 0
+    with opened("big") as fd, fails(errno.ENOMEM):
+        while True:
+            accepted += os.write(fd, chunk[accepted % MIB:])
+    made, refusals = set(), 0
+    for n in itertools.count():
+        try:
+            os.symlink("t" * (4000 if refusals < 10 else 10), f"{n:0200}")
+            made.add(f"{n:0200}")
+        except OSError as error:
+            assert error.errno == errno.ENOMEM
+            if (refusals := refusals + 1) == 50:
+                return accepted, made
+
+
+@as_user
+@pytest.mark.write_through
+@pytest.mark.parametrize("limit", [resource.RLIMIT_AS, resource.RLIMIT_DATA], ids=["as", "data"])
+def test_a_daemon_at_its_cap_can_still_be_read_and_saved(mount, user, scratch, limit):
+    fs = mount(f"size=4g,save={scratch}/out.tar", user)
+    cap_memory(fs, limit)
+    chunk = noise(MIB)
+    accepted, made = fs.call(take_the_last_byte, chunk)
+    contents = (chunk * (accepted // MIB + 1))[:accepted]
+
+    assert set(fs.call(os.listdir)) == made | {"big"}
+    fs.call(assert_holds, "big", contents)
+    fs.unmount()
+    with tarfile.open(scratch / "out.tar") as saved:
+        assert {os.path.basename(each.name) for each in saved if each.issym()} == made
+        assert [saved.extractfile(each).read() for each in saved if each.isfile()] == [contents]
+
+
+@as_user
+@pytest.mark.write_through
+def test_what_a_removal_frees_at_the_cap_serves_names_and_commands_at_once(mount, user):
+    fs = mount("size=4g", user)
+    cap_memory(fs)
+
+    def free_and_use():
+        take_the_last_byte(noise(MIB))
+        os.truncate("big", 0)
+        for n in range(500):
+            os.symlink("t" * 4000, f"afterwards {n}")
+    fs.call(free_and_use)
+    fs.rcufs("snapshot", fs.path, "s")
+
+
+@as_user
+@pytest.mark.write_through
+def test_snapshots_leave_the_memory_that_reading_and_saving_need(mount, user):
+    fs = mount("size=4g", user)
+    fs.sh("mkdir d; touch d/{1..3000}")
+    cap = cap_memory(fs, resource.RLIMIT_DATA)
+    with fails(errno.ENOMEM):
+        fs.call(write, "big", noise(MIB) * 64)
+    for n in itertools.count():
+        if fs.rcufs("snapshot", fs.path / "d", n, check=False).returncode:
+            break
+    assert fs.stats()["inodes"] > 3000
+    assert fs.proc_status("VmData") < cap - 4 * MIB
+
+
+@as_user
+@pytest.mark.write_through
+def test_a_mount_that_small_files_have_taken_to_the_cap_works_again_when_emptied(mount, user):
+    fs = mount("size=4g", user)
+    cap_memory(fs, resource.RLIMIT_DATA)
+
+    def fill_with_links():
+        with fails(errno.ENOMEM):
+            for n in itertools.count():
+                os.symlink("t" * 4000, f"{n}")
+        return n
+    assert fs.call(fill_with_links) > 1000
+    fs.stats()
+    # As if commands had used up the memory that was set aside.
+    cap_memory(fs, resource.RLIMIT_DATA, room=MIB)
+    fs.sh("find . -mindepth 1 -delete")
+    wait_until(lambda: fs.stats()["inodes"] == 1, "the links to be freed")
+    fs.call(os.mkdir, "afterwards")
 
 
 @as_user
@@ -338,6 +429,23 @@ def test_a_daemon_without_memory_still_tells_of_lost_pages(starved, threads):
     fs = starved(TIGHT, lose_pages)
     if not threads:
         resource.prlimit(fs.pid, resource.RLIMIT_AS, (0, 0))
+    assert "were lost" in fs.rcufs("unmount", fs.path, check=False).stderr
+    fs.wait()
+
+
+@as_root
+@pytest.mark.write_through
+def test_a_page_that_libfuse_has_no_memory_for_is_not_lost_in_silence(mount, user, scratch):
+    flag = scratch / "scarce"
+    fs = mount("", user, env={"LD_PRELOAD": BUILD / "tests/mount/scarcity.so", "SCARCE_FLAG": flag,
+                              "SCARCE_ALL": "1"})
+    write(fs.path / "f", b"a" * PAGE)
+    with opened(fs.path / "f") as fd, mmap.mmap(fd, 0) as mapping:
+        mapping[:1] = b"b"
+        flag.touch()
+        with fails(errno.ENOMEM, errno.EIO):
+            mapping.flush()
+        flag.unlink()
     assert "were lost" in fs.rcufs("unmount", fs.path, check=False).stderr
     fs.wait()
 

@@ -19,6 +19,7 @@ enum {
     NEEDS_TURN = 1 << 7,      /* it runs in a turn: see quota.h */
     NEEDS_STREAM = 1 << 8,    /* it carries an archive */
     NEEDS_DELEGATE = 1 << 9,  /* as NEEDS_OWNER, or under delegate the root directory's owner */
+    NEEDS_HEADROOM = 1 << 10, /* it adds to what the mount holds: see fs/fuse/headroom.h */
     READS_TREE = NEEDS_ACTOR | NEEDS_DIRECTORY | NEEDS_FLUSH,
     CHANGES_TREE = READS_TREE | NEEDS_WRITABLE,
 };

@@ -120,6 +120,16 @@ static void report_loss(struct session *session, struct inode *inode, uint64_t b
            (uintmax_t)attributes.st_ino);
 }
 
+void ops_drop_write(struct request *request)
+{
+    const uint64_t bytes = drain_bytes(request->in);
+    if (bytes) {
+        report_loss(request->session, request->claimed[0], bytes - request->progress.done, -ENOMEM);
+        request->progress.done = 0;
+    }
+    purge_answer(request, -ENOMEM);
+}
+
 static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t size, off_t offset,
                      struct fuse_file_info *file)
 {

@@ -13,6 +13,9 @@ void ops_add_fsync(struct fuse_lowlevel_ops *ops);
 void ops_sync_write(const struct request *request, uint64_t offset, int flags);
 void ops_add_ioctl(struct fuse_lowlevel_ops *ops);
 
+/* Fails a WRITE that libfuse had no memory to pass on. */
+void ops_drop_write(struct request *request);
+
 /* libfuse knows TMPFILE only from 3.17, and STATX from 3.18. */
 void ops_tmpfile(fuse_req_t req, fuse_ino_t parent, mode_t mode, struct fuse_file_info *file);
 void ops_statx(struct request *request);

@@ -67,7 +67,7 @@ void colocation_end(struct colocation *colocation);
 void colocation_lend_cpu(struct colocation *colocation);
 
 /*
- * Undoes that, for the idle-class worker when it is about to rest, or for a lender who came too late.
- * Whichever of a loan and a return comes second sees what the other thread did before the first.
+ * Undoes that. The idle-class worker calls this before it rests. If that call comes before a loan,
+ * the lender sees afterwards that the worker has finished, and must call this itself.
  */
 void colocation_return_cpu(struct colocation *colocation);

@@ -1,0 +1,27 @@
+/*
+ * Address space that is set aside, so that a daemon which has reached its limit can still read,
+ * save and remove its files. Whatever adds to the files reserves it first, and the rest release it.
+ *
+ * It is an untouched mapping, which takes no memory but counts against RLIMIT_AS, RLIMIT_DATA and
+ * the commit limit.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "fs/core/fs.h"
+
+/* Starts zeroed, with nothing set aside. */
+struct headroom {
+    pthread_mutex_t lock; /* a leaf */
+    _Atomic(void *) start;
+    size_t size;
+    uint64_t fitted; /* about the bytes that the files took at the last release, or 0 */
+};
+
+/* Sets the space aside unless it already is. Returns false if the files must not grow. */
+bool headroom_reserve(struct headroom *headroom, struct fs *fs);
+
+/* Lets any allocation have the space. */
+void headroom_release(struct headroom *headroom, struct fs *fs);
