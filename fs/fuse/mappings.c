@@ -215,7 +215,7 @@ static int may_store(struct request *request, const struct inode *inode, uint64_
         if (!(look = malloc(sizeof *look)))
             return -ENOMEM;
         *look = (struct look){.thread = thread,
-                              .span = {request->session->config.device, inode_node(inode)->ino,
+                              .span = {request->session->mount.device, inode_node(inode)->ino,
                                        offset, offset + size}};
         if (!errand_start(request->session, &look->errand, look_at_caller))
             return -EAGAIN;

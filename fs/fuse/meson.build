@@ -15,6 +15,7 @@ engine_sources += files(
   'lookup_helper.c',
   'mappings.c',
   'notifier.c',
+  'own_mount.c',
   'purge.c',
   'request.c',
   'self_lookup.c',

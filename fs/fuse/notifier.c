@@ -119,7 +119,7 @@ static int send_from_process(struct session *session, struct array *invalidation
     delivery->post = NULL;
     delivery->rc = NOT_SENT;
     (void)snprintf(delivery->label, sizeof delivery->label, NOTIFIER_LABEL "%u %d",
-                   minor(session->config.device), getpid());
+                   minor(session->mount.device), getpid());
 
     if (session->config.daemon &&
         guard_engage(&session->guard, session->connection, !session->config.covers_dev,

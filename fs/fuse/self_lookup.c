@@ -68,7 +68,7 @@ static bool try_mount(void *context, const struct mounts_entry *mount)
 {
     struct lookup *const self = context;
     struct session *const session = self->errand.session;
-    if (mount->device != session->config.device)
+    if (mount->device != session->mount.device)
         return false;
     self->has_mount = true;
     lookup_helper_run(mount, &self->order, &session->desk, &session->retry);
@@ -81,7 +81,7 @@ static bool try_descriptor(void *context, pid_t process, unsigned descriptor)
     struct lookup *const self = context;
     struct session *const session = self->errand.session;
     const struct mounts_entry anywhere = {
-        .device = session->config.device, .root = "/", .path = "/"};
+        .device = session->mount.device, .root = "/", .path = "/"};
     self->order.holder = process;
     self->order.first_fd = descriptor;
     self->order.end_fd = descriptor + 1;
@@ -96,9 +96,8 @@ static void drop_inode(struct lookup *self)
         inode_put(self->errand.session->fs, inode);
 }
 
-static void run(struct errand *errand)
+static void look_up(struct lookup *self)
 {
-    struct lookup *const self = (struct lookup *)errand;
     for (unsigned searches = 0; !mounts_each(try_mount, self); searches++) {
         if (!self->has_mount || searches == SEARCHES_MAX || (searches && !self->order.unlucky))
             break;
@@ -111,11 +110,20 @@ static void run(struct errand *errand)
         (void)descriptors_of(self->order.holder, self->order.ino, try_descriptor, self);
     if (!self->order.found && self->fears_writers)
         (void)descriptors_of_all(self->order.ino, try_descriptor, self);
+}
+
+static void run(struct errand *errand)
+{
+    struct lookup *const self = (struct lookup *)errand;
+    if (own_mount_find(&errand->session->mount))
+        look_up(self);
+    array_free(&self->order.paths);
     drop_inode(self);
 }
 
 static struct errand *start(const struct request *request)
 {
+    headroom_release(&request->session->headroom, request->session->fs);
     struct lookup *const self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
@@ -199,7 +207,7 @@ static void wait_at_desk(struct request *request)
 
 static bool can_look_up(const struct session *session)
 {
-    return session->has_errands && session->config.device;
+    return session->has_errands && own_mount_may_be_found(&session->mount);
 }
 
 void self_lookup_and_answer(struct request *request)

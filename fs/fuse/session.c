@@ -55,6 +55,7 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     /* The kernel lets a FUSE mount have about a 500th of the memory dirty. */
     store_widen_reserve(&fs->store, cgroup_memory() / 256);
 
+    own_mount_init(&session->mount, config->device);
     sem_init(&session->retry, 0, 0);
     sem_init(&session->desk.bell, 0, 0);
     sem_init(&session->harvests.wake, 0, 0);
@@ -96,6 +97,7 @@ void session_free(struct session *session)
     headroom_release(&session->headroom, session->fs);
     crash_free(session->crash);
     faults_free(&session->faults);
+    own_mount_destroy(&session->mount);
     paths_clear(&session->paths);
     array_free(&session->desk.order.paths);
     if (session->config.daemon)

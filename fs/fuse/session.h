@@ -15,6 +15,7 @@
 #include "fs/fuse/guard.h"
 #include "fs/fuse/headroom.h"
 #include "fs/fuse/lookup_helper.h"
+#include "fs/fuse/own_mount.h"
 #include "fs/options/options.h"
 
 #define SESSION_THREADS_MAX 256
@@ -40,7 +41,7 @@ struct session_config {
     bool covers_dev;  /* opening /dev/fuse would wait for this very mount */
     bool prefetch;    /* see transport/prefetch.h */
     bool inherited;   /* another process made the mount, and handed its descriptor over */
-    dev_t device;     /* the mount's; 0 if unknown */
+    dev_t device;     /* the mount's, or 0 if own_mount.h has to find it */
     enum colocate colocate;
     bool read_only;
     bool delegate;  /* the root directory's owner may crash the mount and add faults */
@@ -90,6 +91,7 @@ struct session {
         sem_t wake;
     } harvests; /* see harvest.h */
     struct session_config config;
+    struct own_mount mount;
     int connection; /* the descriptor of channels[0] */
     int ended,
         trim_event; /* eventfds: the kernel has ended the connection; see session_request_trim() */

@@ -102,7 +102,7 @@ int writeback_refusal(const struct request *request, struct inode *inode)
      */
     const pid_t thread = session_caller(session, request->in);
     if (!request->space_until && thread &&
-        caller_state_only_reads(thread, session->config.device, inode_node(inode)->ino))
+        caller_state_only_reads(thread, session->mount.device, inode_node(inode)->ino))
         return 0;
     return session->closed ? -ENOTCONN : session->full ? -ENOSPC : -ENOMEM;
 }

@@ -229,6 +229,7 @@ static int serve(struct service *service, const struct options *options, struct 
     config.outlasts = service->target || !config.daemon;
     config.covers_dev = !strcmp(service->path, "/dev");
     config.inherited = !*service->path;
+    config.shared |= config.inherited; /* the mounter's options are unknown */
     config.device = service->device;
 
     const int connection = fcntl(service->connection, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
@@ -240,7 +241,11 @@ static int serve(struct service *service, const struct options *options, struct 
     if (rc ||
         (rc = server_start(service->session, service->target, service->device, &service->server)))
         return error_system(error, rc, "cannot serve the mount");
-    return transport_start(&service->transport, service->session, error);
+    rc = transport_start(&service->transport, service->session, error);
+    /* A notifier needs the device for its label, and cannot wait for a search. */
+    if (!rc)
+        (void)own_mount_find(&service->session->mount);
+    return rc;
 }
 
 int service_start(struct fs *fs, const struct options *options, const char *mountpoint,

@@ -193,19 +193,21 @@ def tmpfs(mountpoint):
 
 @pytest.fixture
 def mount(request, mountpoint, tmpfs):
-    """mount(options, user, prefix=command, env={}) mounts a harness.Mount.
+    """mount(options, user, inherited=False, prefix=command, env={}) mounts a harness.Mount.
 
     When the test ends it is unmounted, and its daemon must exit 0.
     """
     with contextlib.ExitStack() as mounted:
-        def make(options="", user=harness.ME, **how):
+        def make(options="", user=harness.ME, inherited=False, **how):
             if request.config.getoption("--tmpfs", False):
                 return tmpfs(options, user)
             if request.config.getoption("--writeback", False) and not re.search(
                     r"(^|,)(mem=|spill=|crash=|base=|noxattr)", options):
                 options += ",writeback"
-            made = harness.Mount(request.getfixturevalue("rcufs"), mountpoint(user), user,
-                                 options, **how)
+            path = mountpoint(user)
+            if inherited:
+                how["connection"] = harness.mount_connection(path, user)
+            made = harness.Mount(request.getfixturevalue("rcufs"), path, user, options, **how)
             mounted.callback(made.close)
             return made
         yield make

@@ -411,18 +411,33 @@ class Tmpfs(Place):
         sys_mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOATIME, owner + options)
 
 
-class Mount(Place):
-    """A daemon in the foreground and its mount. Only its user can enter an ordinary user's."""
+def mount_connection(path, user):
+    """Mounts on a daemon's behalf, and returns the /dev/fuse file that it is to inherit."""
+    need_root("to mount on the daemon's behalf")
+    connection = open("/dev/fuse", "r+b", buffering=0)
+    sys_mount("rcufs", path, "fuse.rcufs", MS_NOSUID | MS_NODEV,
+              f"fd={connection.fileno()},rootmode=40000,user_id={user.uid},group_id={user.gid},"
+              "allow_other")
+    return connection
 
-    def __init__(self, binary, path, user, options="", prefix=(), env=None):
+
+class Mount(Place):
+    """A daemon in the foreground and its mount. Only its user can enter an ordinary user's.
+
+    If there is a connection from mount_connection(), the daemon inherits that, and it is closed.
+    """
+
+    def __init__(self, binary, path, user, options="", prefix=(), env=None, connection=None):
         super().__init__(path, user)
         self.binary, self.options = binary, options
         self._log = path.with_name(path.name + ".log")
         self._judged = False
-        with self._log.open("wb") as log:
-            self.daemon = user.popen(*prefix, binary, "mount", "-f", path,
+        fds = [connection.fileno()] if connection else []
+        with self._log.open("wb") as log, connection or contextlib.nullcontext():
+            self.daemon = user.popen(*prefix, binary, "mount", "-f",
+                                     f"/dev/fd/{fds[0]}" if fds else path,
                                      *(["-o", options] if options else []),
-                                     env=env, stdout=log, stderr=log)
+                                     env=env, stdout=log, stderr=log, pass_fds=fds)
         self.pid = self.daemon.pid
         wait_until(lambda: is_mounted(path) or self.daemon.poll() is not None, "the mount", 60)
         assert self.daemon.poll() is None, f"rcufs exited {self.daemon.returncode}: {self.log()}"

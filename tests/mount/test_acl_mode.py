@@ -11,38 +11,13 @@ import time
 import pytest
 
 import harness
+from acls import busy_writer, check_that_acls_hold_beside_a_writer
 from files import ACCESS_ACL, AT_FDCWD, DEFAULT_ACL, acl, cached_permissions, opened, read, write
 from harness import OTHER, Child, as_root, as_user, libc, sys_mount
 from traffic import ROUNDS, requests_during
 
 AT_STATX_DONT_SYNC, RENAME_EXCHANGE = 0x4000, 2
 WRITERS = pytest.mark.parametrize("flags", [0, os.O_APPEND], ids=["overwriting", "appending"])
-
-
-@contextlib.contextmanager
-def busy_writer(path, flags=0):
-    def scribble():
-        while True:
-            os.write(fd, b"x")
-    with opened(path, os.O_WRONLY | os.O_CREAT | flags) as fd:
-        writer = Child(scribble)
-        try:
-            harness.wait_until(lambda: os.fstat(fd).st_size, "the first write")
-            yield fd
-        finally:
-            writer.kill()
-
-
-def check_that_acls_hold_beside_a_writer(directory, flags=0):
-    for number in range(10):
-        path = f"{directory}/{number}"
-        with busy_writer(path, flags) as fd:
-            for _ in range(20):
-                os.fchmod(fd, 0o700)
-                os.setxattr(fd, ACCESS_ACL, acl(6, 0, 0))
-                assert not os.access(path, os.X_OK)
-                os.setxattr(fd, ACCESS_ACL, acl(7, 0, 0))
-                assert os.access(path, os.X_OK)
 
 
 @WRITERS

@@ -11,8 +11,8 @@ import time
 import pytest
 
 from files import (ACCESS_ACL, BLOCK, PAGE, PUNCH_HOLE, WHITEOUT, acl, aligned, assert_holds,
-                   available, copy_range, fails, fallocate, fill, noise, opened, rename, stored,
-                   used, write)
+                   available, cached_permissions, copy_range, fails, fallocate, fill, noise, opened,
+                   rename, stored, used, write)
 from harness import BUILD, MIB, Child, as_root, as_user, need_programs, wait_until
 from mappings import TIGHT, lose_pages
 
@@ -338,6 +338,16 @@ def test_what_a_removal_frees_at_the_cap_serves_names_and_commands_at_once(mount
             os.symlink("t" * 4000, f"afterwards {n}")
     fs.call(free_and_use)
     fs.rcufs("snapshot", fs.path, "s")
+
+
+@as_user
+@pytest.mark.write_through
+def test_the_kernel_gets_an_acls_mode_from_a_daemon_at_its_cap(mount, user):
+    fs = mount("", user)
+    fs.call(write, "f")
+    cap_memory(fs, room=0)
+    fs.call(os.setxattr, "f", ACCESS_ACL, acl(4, 0, 0))
+    assert fs.call(cached_permissions, "f") == 0o400
 
 
 @as_user

@@ -79,7 +79,9 @@ def test_the_guard_needs_no_memory(group, fs):
     fs.rcufs("unmount", fs.path)
 
 
-def test_unmount_frees_the_callers_when_the_whole_group_is(group, fs):
+@pytest.mark.parametrize("inherited", [False, True], ids=["own mount", "inherited descriptor"])
+def test_unmount_frees_the_callers_when_the_whole_group_is(group, mount, user, inherited):
+    fs = mount("", user, inherited)
     (group / "memory.oom.group").write_text("1")
     rollback, helpers = stall_and_run_out(fs, group)
     fs.rcufs("unmount", fs.path)

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 import harness
+from acls import check_that_acls_hold_beside_a_writer
 from harness import OTHER, ROOT, USER
 
 MANIFEST = harness.SOURCE / "integrations/kubernetes/job.yaml"
@@ -110,6 +111,10 @@ def test_the_daemon_looks_no_caller_up_under_a_number_from_elsewhere(
     # The daemon does watch a notifier of its own through /proc/PID/status.
     assert re.findall(r'"/proc/\d+/(?!status)[^"]*', trace) == []
     assert not handed_over or re.findall(r"(?:pidfd_open|getsid|kill)\([1-9]\d*", trace) == []
+
+
+def test_acls_hold_beside_a_writer(pod):
+    pod([], CONTAINER).call(check_that_acls_hold_beside_a_writer, ".", os.O_APPEND)
 
 
 def test_an_owner_in_the_daemons_pid_namespace_is_still_held_to_its_mounts(pod, rcufs):

@@ -134,6 +134,7 @@ static void reply_xattr(fuse_req_t req, ssize_t length, size_t size)
 static void op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t size)
 {
     struct inode *const inode = session_inode(fuse_req_userdata(req), id);
+    own_mount_hear(&request_current()->session->mount, name);
     writeback_note_getxattr(request_current(), inode, name, size);
     reply_xattr(req, xattr_get(inode, name, request_current()->scratch, MIN(size, TRANSFER_MAX)),
                 size);

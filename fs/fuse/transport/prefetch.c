@@ -186,7 +186,7 @@ static bool is_due(struct prefetch *prefetch, const struct read_message *in, uin
     if (offset + MISSES_WINDOW_BYTES / 4 > size)
         return false;
 
-    *order = (struct prefetch_order){prefetch->session->config.device, file.st_ino, offset,
+    *order = (struct prefetch_order){prefetch->session->mount.device, file.st_ino, offset,
                                      MIN(MISSES_WINDOW_BYTES, size - offset), in->header.pid};
     /*
      * Holes would fill the cache with zeros, and count as data for SEEK_DATA afterwards. And the
