@@ -16,6 +16,7 @@ PAGE = 4 * KIB  # the grain of size and of holes
 BLOCK = 64 * KIB  # the grain of sharing and of eviction
 
 AT_FDCWD = -100
+AT_STATX_DONT_SYNC = 0x4000
 NOREPLACE, EXCHANGE, WHITEOUT = 1, 2, 4
 KEEP_SIZE, PUNCH_HOLE, ZERO_RANGE = 1, 2 | 1, 16  # a hole is only ever punched with KEEP_SIZE
 

@@ -12,11 +12,12 @@ import pytest
 
 import harness
 from acls import busy_writer, check_that_acls_hold_beside_a_writer
-from files import ACCESS_ACL, AT_FDCWD, DEFAULT_ACL, acl, cached_permissions, opened, read, write
+from files import (ACCESS_ACL, AT_FDCWD, AT_STATX_DONT_SYNC, DEFAULT_ACL, acl, cached_permissions,
+                   opened, read, write)
 from harness import OTHER, Child, as_root, as_user, libc, sys_mount
 from traffic import ROUNDS, requests_during
 
-AT_STATX_DONT_SYNC, RENAME_EXCHANGE = 0x4000, 2
+RENAME_EXCHANGE = 2
 WRITERS = pytest.mark.parametrize("flags", [0, os.O_APPEND], ids=["overwriting", "appending"])
 
 

@@ -10,9 +10,9 @@ import time
 
 import pytest
 
-from files import (ACCESS_ACL, BLOCK, PAGE, PUNCH_HOLE, WHITEOUT, acl, aligned, assert_holds,
-                   available, cached_permissions, copy_range, fails, fallocate, fill, noise, opened,
-                   rename, stored, used, write)
+from files import (ACCESS_ACL, AT_STATX_DONT_SYNC, BLOCK, PAGE, PUNCH_HOLE, WHITEOUT, acl, aligned,
+                   assert_holds, available, cached_permissions, copy_range, fails, fallocate, fill,
+                   noise, opened, rename, stored, used, write)
 from harness import BUILD, MIB, Child, as_root, as_user, need_programs, wait_until
 from mappings import TIGHT, lose_pages
 
@@ -347,7 +347,7 @@ def test_the_kernel_gets_an_acls_mode_from_a_daemon_at_its_cap(mount, user):
     fs.call(write, "f")
     cap_memory(fs, room=0)
     fs.call(os.setxattr, "f", ACCESS_ACL, acl(4, 0, 0))
-    assert fs.call(cached_permissions, "f") == 0o400
+    assert fs.call(cached_permissions, "f", AT_STATX_DONT_SYNC) == 0o400
 
 
 @as_user
