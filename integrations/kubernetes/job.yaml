@@ -39,6 +39,7 @@ spec:
           volumeMounts:
             - name: handover
               mountPath: /handover
+            # The probe needs this, and so does the daemon, to give the kernel an ACL's mode.
             - name: work
               mountPath: /work
               mountPropagation: HostToContainer
