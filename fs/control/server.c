@@ -145,9 +145,16 @@ static int prepare(struct task *task)
     return rc;
 }
 
+static bool is_save(const struct control_command *command)
+{
+    return command->run == control_do_save || command->run == control_do_save_target;
+}
+
 static void end_task(struct task *task, int rc)
 {
     struct call *const call = &task->call;
+    if (is_save(task->command))
+        headroom_return(&call->session->headroom);
     inode_put(call->session->fs, call->inode);
     if (task->command->run != control_do_stats)
         session_request_trim(call->session);
@@ -176,6 +183,8 @@ static bool is_vital(const struct control_command *command, bool limited)
 
 static void start_task(struct task *task)
 {
+    if (is_save(task->command))
+        headroom_borrow(&task->call.session->headroom);
     quota_join(&task->call.share);
     const int rc = thread_start(&task->thread, "rcufs-call", run_task, task);
     if (!rc)
@@ -279,8 +288,8 @@ static int begin_task(struct server *server, const struct fuse_in_header *from,
     if (!has_room(server, command, from->uid, limited))
         return PACKET_AGAIN;
     if (!(command->needs & NEEDS_HEADROOM))
-        headroom_release(&session->headroom, session->fs);
-    else if (!headroom_reserve(&session->headroom, session->fs))
+        headroom_release(&session->headroom);
+    else if (!headroom_reserve(&session->headroom))
         return -ENOMEM;
     struct task *task = calloc(1, sizeof *task);
     if (!task && !is_vital(command, limited))

@@ -357,7 +357,7 @@ static enum request_wait handle(struct request *request)
     const int refusal = session->crash || request->verdict.error ? intercept_refusal(request) : 0;
     if (refusal)
         refuse(request, refusal);
-    else if (!adds_to_files(request) || headroom_reserve(&session->headroom, session->fs))
+    else if (!adds_to_files(request) || headroom_reserve(&session->headroom))
         process(request);
     else if (!request_seek_memory(request))
         refuse(request, -ENOMEM);

@@ -1,45 +1,64 @@
 #include "fs/fuse/headroom.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include "base/thread.h"
 
-#define HEADROOM_MAX ((size_t)16 << 20)
+#define STEP_BYTES ((size_t)1 << 20)
+#define HEADROOM_MAX (32 * STEP_BYTES)
 /* Some of what was released stays in use, as a thread's cached stack does. */
-#define HEADROOM_MIN (HEADROOM_MAX / 2)
-#define INODE_BYTES 512
+#define HEADROOM_MIN (24 * STEP_BYTES)
 
-static uint64_t bulk_of(struct fs *fs)
+/* Context: the lock. Fails unless spared bytes stay free besides. */
+static bool set_aside(struct headroom *headroom, size_t size, size_t spared)
 {
-    struct fs_usage usage;
-    fs_usage(fs, &usage);
-    return usage.used + usage.inodes * INODE_BYTES;
+    char *const start =
+        mmap(NULL, size + spared, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return false;
+    if (spared)
+        munmap(start + size, spared);
+    headroom->size = size;
+    headroom->start = start;
+    return true;
 }
 
-bool headroom_reserve(struct headroom *headroom, struct fs *fs)
+bool headroom_reserve(struct headroom *headroom)
 {
     if (atomic_load_explicit(&headroom->start, memory_order_relaxed))
         return true;
 
-    const uint64_t bulk = bulk_of(fs);
     MUTEX_GUARD(&headroom->lock);
-    for (size_t size = HEADROOM_MAX; !headroom->start && size >= HEADROOM_MIN; size /= 2) {
-        void *const start =
-            mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        headroom->size = size;
-        headroom->start = start == MAP_FAILED ? NULL : start;
-    }
-    /* malloc() may keep the memory of removed files, which can then be used but not reserved. */
-    return headroom->start || !headroom->fitted || bulk < headroom->fitted;
+    const size_t spared = headroom->borrowers ? HEADROOM_MAX : 0;
+    if (headroom->start || set_aside(headroom, HEADROOM_MAX, spared))
+        return true;
+    if (spared)
+        return false;
+
+    /* What malloc() keeps of removed files counts too, or an empty mount could stay full. */
+    const size_t kept = mallinfo2().fordblks;
+    for (size_t size = HEADROOM_MAX; size && size + kept >= HEADROOM_MIN; size -= STEP_BYTES)
+        if (set_aside(headroom, size, 0))
+            return true;
+    return kept >= HEADROOM_MIN;
 }
 
-void headroom_release(struct headroom *headroom, struct fs *fs)
+void headroom_release(struct headroom *headroom)
 {
-    const uint64_t bulk = bulk_of(fs);
     MUTEX_GUARD(&headroom->lock);
     void *const start = atomic_exchange(&headroom->start, NULL);
-    if (start) {
+    if (start)
         munmap(start, headroom->size);
-        headroom->fitted = bulk;
-    }
+}
+
+void headroom_borrow(struct headroom *headroom)
+{
+    headroom->borrowers++;
+    headroom_release(headroom);
+}
+
+void headroom_return(struct headroom *headroom)
+{
+    headroom->borrowers--;
 }

@@ -9,19 +9,23 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
-
-#include "fs/core/fs.h"
+#include <stdbool.h>
+#include <stddef.h>
 
 /* Starts zeroed, with nothing set aside. */
 struct headroom {
     pthread_mutex_t lock; /* a leaf */
     _Atomic(void *) start;
     size_t size;
-    uint64_t fitted; /* about the bytes that the files took at the last release, or 0 */
+    atomic_uint borrowers;
 };
 
 /* Sets the space aside unless it already is. Returns false if the files must not grow. */
-bool headroom_reserve(struct headroom *headroom, struct fs *fs);
+bool headroom_reserve(struct headroom *headroom);
 
 /* Lets any allocation have the space. */
-void headroom_release(struct headroom *headroom, struct fs *fs);
+void headroom_release(struct headroom *headroom);
+
+/* Releases it for long work. Until it is returned, a reservation must leave as much again free. */
+void headroom_borrow(struct headroom *headroom);
+void headroom_return(struct headroom *headroom);

@@ -1,16 +1,13 @@
 #include "fs/fuse/own_mount.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <linux/openat2.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdalign.h>
+#include <stdlib.h>
 #include <sys/random.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -24,8 +21,10 @@
 #define STACK_BYTES 32768
 
 struct question {
-    const struct mounts_entry *mount;
-    struct formatted name;
+    struct question *next;
+    dev_t device;
+    uint64_t number; /* random, and not 0 */
+    char path[];
 };
 
 /* The kernel checks no permission for a name under "system.". */
@@ -34,43 +33,21 @@ static struct formatted name_for(uint64_t number)
     return text_format("system.rcufs.%" PRIx64, number);
 }
 
-static bool is_fuse(const struct mounts_entry *mount)
+/* Puts a question for each FUSE mount at the head of a list, so that the newest comes first. */
+static bool add_question(void *context, const struct mounts_entry *mount)
 {
-    return !strcmp(mount->type, "fuse") || text_begins(mount->type, "fuse.");
-}
-
-static bool leads_to(int directory, const char *path, const struct mounts_entry *mount,
-                     struct statx *cached)
-{
-    return !syscall(SYS_statx, directory, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_CTIME,
-                    cached) &&
-           makedev(cached->stx_dev_major, cached->stx_dev_minor) == mount->device;
-}
-
-/* A root's times are 0 until its daemon has given some. This sends no request to any filesystem. */
-static bool note_if_served(void *context, const struct mounts_entry *mount)
-{
-    struct own_mount *const own = context;
-    const struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_CACHED};
-    AUTO(fd_close)
-    const int root =
-        is_fuse(mount) ? (int)syscall(SYS_openat2, AT_FDCWD, mount->path, &how, sizeof how) : -1;
-    struct statx cached;
-    if (root >= 0 && leads_to(root, "", mount, &cached) && cached.stx_ctime.tv_sec)
-        (void)array_push(&own->others, &mount->device, sizeof mount->device);
+    struct question **const list = context;
+    const bool is_fuse = !strcmp(mount->type, "fuse") || text_begins(mount->type, "fuse.");
+    const size_t path_size = strlen(mount->path) + 1;
+    struct question *const question = is_fuse ? malloc(sizeof *question + path_size) : NULL;
+    if (question) {
+        *question = (struct question){*list, mount->device, thread_clock()};
+        (void)!getrandom(&question->number, sizeof question->number, GRND_NONBLOCK);
+        question->number |= 1;
+        memcpy(question->path, mount->path, path_size);
+        *list = question;
+    }
     return false;
-}
-
-void own_mount_init(struct own_mount *own, dev_t device)
-{
-    own->device = device;
-    if (!device)
-        (void)mounts_each(note_if_served, own);
-}
-
-void own_mount_destroy(struct own_mount *own)
-{
-    array_free(&own->others);
 }
 
 /* The helper holds no descriptor of the connection, so it cannot hang a daemon that is killed. */
@@ -84,50 +61,49 @@ static int ask(void *argument)
     (void)sigprocmask(SIG_UNBLOCK, &alarms, NULL);
     alarm(PATIENCE_SECONDS);
 
-    struct statx cached;
-    if (!syscall(SYS_close_range, 0, INT_MAX, 0) &&
-        leads_to(AT_FDCWD, question->mount->path, question->mount, &cached))
-        (void)syscall(SYS_getxattr, question->mount->path, question->name.text, NULL, 0);
+    struct mounts_place place;
+    if (!syscall(SYS_close_range, 0, INT_MAX, 0) && !mounts_locate(question->path, &place) &&
+        place.device == question->device)
+        (void)syscall(SYS_getxattr, question->path, name_for(question->number).text, NULL, 0);
     return 0;
 }
 
-static void have_asked(struct question *question)
+static void *run_helper(void *question)
 {
     alignas(16) char stack[STACK_BYTES];
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     const pid_t helper =
         clone_sharing_memory(ask, stack + sizeof stack, CLONE_VM | CLONE_VFORK, question);
     if (helper > 0)
         (void)waitpid(helper, NULL, (int)__WCLONE);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    free(question);
+    return NULL;
 }
 
-static bool is_anothers(const struct own_mount *own, dev_t device)
+static bool has_hung(const struct own_mount *own, dev_t device)
 {
-    const dev_t *const others = own->others.items;
-    for (size_t i = 0; i < own->others.count; i++)
-        if (others[i] == device)
+    const dev_t *const hung = own->hung.items;
+    for (size_t i = 0; i < own->hung.count; i++)
+        if (hung[i] == device)
             return true;
     return false;
 }
 
-static bool try_mount(void *context, const struct mounts_entry *mount)
+/* Takes the question over. No signal ends the wait for a daemon that has read it. */
+static void put_question(struct own_mount *own, struct question *question)
 {
-    struct own_mount *const own = context;
-    if (!is_fuse(mount) || is_anothers(own, mount->device))
-        return false;
-
-    uint64_t number = thread_clock();
-    (void)!getrandom(&number, sizeof number, GRND_NONBLOCK);
-    number |= 1;
-    own->question = number;
-    have_asked(&(struct question){mount, name_for(number)});
+    const dev_t device = question->device;
+    const struct timespec until =
+        thread_timespec(thread_clock() + (PATIENCE_SECONDS + 1) * NSEC_PER_SEC);
+    pthread_t thread;
+    own->question = question->number;
+    if (thread_start(&thread, "rcufs-question", run_helper, question)) {
+        free(question);
+    } else if (pthread_clockjoin_np(thread, NULL, CLOCK_MONOTONIC, &until)) {
+        pthread_detach(thread);
+        (void)array_push(&own->hung, &device, sizeof device);
+    }
     if (!atomic_exchange(&own->question, 0))
-        own->device = mount->device;
-    return own->device;
+        own->device = device;
 }
 
 bool own_mount_may_be_found(const struct own_mount *own)
@@ -138,8 +114,20 @@ bool own_mount_may_be_found(const struct own_mount *own)
 bool own_mount_find(struct own_mount *own)
 {
     MUTEX_GUARD(&own->lock);
-    if (!own->device && own_mount_may_be_found(own) && !mounts_each(try_mount, own))
-        own->next_search = thread_clock() + SEARCH_INTERVAL_NS;
+    if (own->device || !own_mount_may_be_found(own))
+        return own->device;
+
+    struct question *list = NULL;
+    (void)mounts_each(add_question, &list);
+    while (list) {
+        struct question *const question = list;
+        list = question->next;
+        if (own->device || has_hung(own, question->device))
+            free(question);
+        else
+            put_question(own, question);
+    }
+    own->next_search = thread_clock() + SEARCH_INTERVAL_NS;
     return own->device;
 }
 
@@ -148,4 +136,9 @@ void own_mount_hear(struct own_mount *own, const char *name)
     uint64_t number = own->question;
     if (number && !strcmp(name, name_for(number).text))
         (void)atomic_compare_exchange_strong(&own->question, &number, 0);
+}
+
+void own_mount_destroy(struct own_mount *own)
+{
+    array_free(&own->hung);
 }

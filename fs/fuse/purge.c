@@ -9,6 +9,7 @@
 #include "fs/core/export.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/errand.h"
+#include "fs/fuse/mappings.h"
 #include "fs/fuse/notifier.h"
 
 /* Without /proc, the notifier is taken to be waiting for the writer's page after this long. */
@@ -50,8 +51,14 @@ static struct errand *start(const struct request *request)
     struct session *const session = request->session;
     const struct fuse_write_in *const write = write_of(request);
     const uint64_t kept = is_direct(request) ? 0 : request->progress.done;
-    return notifier_drop_pages(session, session_inode(session, request->in->nodeid),
-                               write->offset + kept, write->offset + write->size, 0);
+    struct inode *const inode = session_inode(session, request->in->nodeid);
+    headroom_release(&session->headroom);
+    struct errand *const errand =
+        notifier_drop_pages(session, inode, write->offset + kept, write->offset + write->size, 0);
+    /* Without a new thread the pages can go only after the answer. */
+    if (!errand)
+        mappings_drop_pages(session, inode, write->offset + kept);
+    return errand;
 }
 
 /* It has to be seen asleep twice in a row, since other locks can hold it up for a moment. */

@@ -47,7 +47,7 @@ bool request_seek_memory(struct request *request)
         return false;
     if (!request->shortages++)
         store_conserve(&request->session->fs->store);
-    headroom_release(&request->session->headroom, request->session->fs);
+    headroom_release(&request->session->headroom);
     request->failure = 0;
     request->wait = WAIT_RETRY;
     return true;

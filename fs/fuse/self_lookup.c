@@ -35,6 +35,12 @@ static void keep_path(void *context, const char *path)
     (void)array_append(context, path, strlen(path) + 1);
 }
 
+static void forget_paths(struct lookup_order *order)
+{
+    order->paths.count = 0;
+    order->paths.failed = false;
+}
+
 /* This may be a worker, so it neither searches the tree for the paths nor waits for a search. */
 static void write_order(const struct request *request, struct lookup_order *order)
 {
@@ -43,7 +49,7 @@ static void write_order(const struct request *request, struct lookup_order *orde
     order->ino = inode_node(inode)->ino;
     order->holder = session_caller(session, request->in);
     order->end_fd = FIRST_DESCRIPTORS;
-    order->paths.count = 0;
+    forget_paths(order);
     if (session->has_paths && !pthread_mutex_trylock(&session->paths_lock)) {
         session->used_paths = true;
         paths_visit_known(&session->paths, session->fs, inode, keep_path, &order->paths);
@@ -57,7 +63,7 @@ static void search(struct lookup *self)
     struct array *const paths = &self->order.paths;
     MUTEX_GUARD(&session->paths_lock);
     session->has_paths = session->used_paths = true;
-    paths->count = 0;
+    forget_paths(&self->order);
     (void)paths_visit(&session->paths, session->fs, self->inode, name_of(""), keep_path, paths);
     /* A rename can hide the file from the search. */
     self->order.unlucky = !paths->count && inode_attr(self->inode).nlink;
@@ -123,7 +129,7 @@ static void run(struct errand *errand)
 
 static struct errand *start(const struct request *request)
 {
-    headroom_release(&request->session->headroom, request->session->fs);
+    headroom_release(&request->session->headroom);
     struct lookup *const self = calloc(1, sizeof *self);
     if (!self)
         return NULL;

@@ -34,6 +34,7 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     }
     *session = (struct session){.fs = fs,
                                 .config = *config,
+                                .mount.device = config->device,
                                 .connection = connection,
                                 .owner = geteuid(),
                                 .sees_callers = !config->inherited && host_proc_is_ours(),
@@ -55,7 +56,6 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
     /* The kernel lets a FUSE mount have about a 500th of the memory dirty. */
     store_widen_reserve(&fs->store, cgroup_memory() / 256);
 
-    own_mount_init(&session->mount, config->device);
     sem_init(&session->retry, 0, 0);
     sem_init(&session->desk.bell, 0, 0);
     sem_init(&session->harvests.wake, 0, 0);
@@ -94,7 +94,7 @@ void session_free(struct session *session)
         channel_close(&session->channels[i]);
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
         fd_close(&fds[i]);
-    headroom_release(&session->headroom, session->fs);
+    headroom_release(&session->headroom);
     crash_free(session->crash);
     faults_free(&session->faults);
     own_mount_destroy(&session->mount);

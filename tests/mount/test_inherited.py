@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import struct
 
 import pytest
 
 import harness
 from acls import busy_writer, check_that_acls_hold_beside_a_writer
 from files import ACCESS_ACL, acl, write
-from harness import MNT_DETACH, OTHER, USER, Mount, libc, mount_connection, sys_mount
+from harness import MIB, MNT_DETACH, OTHER, USER, Mount, libc, mount_connection, sys_mount
 from traffic import requests_during
 
 pytestmark = pytest.mark.usefixtures("namespace")
@@ -16,6 +17,12 @@ pytestmark = pytest.mark.usefixtures("namespace")
 
 def check_acls(fs):
     fs.call(check_that_acls_hold_beside_a_writer, ".", os.O_APPEND)
+
+
+def acls_hold(path):
+    with contextlib.suppress(AssertionError):
+        check_that_acls_hold_beside_a_writer(path, os.O_APPEND)
+        return True
 
 
 def test_acls_hold_beside_a_writer(mount, user):
@@ -42,25 +49,33 @@ def test_mounts_that_wait_for_their_daemons_are_told_apart(rcufs, mountpoint):
             check_acls(fs)
 
 
-def test_a_mount_that_does_not_answer_delays_no_unmount_for_good(mount, mountpoint):
-    silent = mountpoint(USER)
-    with mount_connection(silent, USER):
-        fs = mount("", USER, inherited=True)
-        fs.unmount()
-        libc.umount2(bytes(silent), MNT_DETACH)
+@pytest.mark.parametrize("other", [
+    "has not started",
+    # The leak check would wait for the thread that the other daemon holds up.
+    pytest.param("reads the question and hangs", marks=pytest.mark.unsanitized)])
+def test_a_mount_whose_daemon_does_not_answer_is_passed_over(rcufs, mountpoint, other):
+    path, silent = mountpoint(USER), mountpoint(USER)
+    connection = mount_connection(path, USER)
+    with mount_connection(silent, USER) as others:
+        if other != "has not started":
+            unique = others.read(MIB)[8:16]
+            greeting = struct.pack("IIIIHHI", 7, 31, 0, 0, 0, 0, 65536).ljust(64, b"\0")
+            others.write(struct.pack("Ii", 16 + len(greeting), 0) + unique + greeting)
+        with contextlib.closing(Mount(rcufs, path, USER, connection=connection)) as fs:
+            if other != "has not started":
+                assert b"system.rcufs." in others.read(MIB)
+            harness.wait_until(lambda: acls_hold(fs.path), "the daemon to find its mount")
+            if other == "has not started":
+                harness.wait_until(lambda: not harness.descendants(fs.pid), "the helpers to end")
+    libc.umount2(bytes(silent), MNT_DETACH)
 
 
-def test_a_mount_that_was_served_before_gets_no_request(mount):
+def test_an_older_mount_gets_no_request(mount):
     older = mount()
-    os.stat(older.path)
     assert not requests_during(older, lambda: mount("", USER, inherited=True).unmount())
 
 
 def test_a_mount_that_comes_into_sight_later_is_found(rcufs, mountpoint):
-    def acls_hold():
-        with contextlib.suppress(AssertionError):
-            check_that_acls_hold_beside_a_writer(path, os.O_APPEND)
-            return True
     path = mountpoint(USER)
     connection = mount_connection(path, USER)
     root = os.open(path, os.O_PATH)
@@ -70,4 +85,4 @@ def test_a_mount_that_comes_into_sight_later_is_found(rcufs, mountpoint):
         os.setxattr(f"/proc/self/fd/{root}/f", ACCESS_ACL, acl(7, 0, 0))
         os.close(root)
         harness.checked(libc.umount(bytes(path)))
-        harness.wait_until(acls_hold, "the daemon to find its mount")
+        harness.wait_until(lambda: acls_hold(path), "the daemon to find its mount")

@@ -1,5 +1,6 @@
 """size, nr_inodes and the daemon's own memory: what happens at each limit."""
 
+import contextlib
 import errno
 import itertools
 import mmap
@@ -276,7 +277,7 @@ def test_a_daemon_started_under_an_address_space_cap_survives_reaching_it(mount,
     mount("size=4g,threads=2", user, prefix=["prlimit", f"--as={256 * MIB}"]).call(exhaust_memory)
 
 
-def cap_memory(fs, limit=resource.RLIMIT_AS, room=40 * MIB):
+def cap_memory(fs, limit=resource.RLIMIT_AS, room=64 * MIB):
     cap = fs.proc_status("VmSize" if limit == resource.RLIMIT_AS else "VmData") + room
     fs.user.call(resource.prlimit, fs.pid, limit, (cap, cap))
     return cap
@@ -357,12 +358,12 @@ def test_snapshots_leave_the_memory_that_reading_and_saving_need(mount, user):
     fs.sh("mkdir d; touch d/{1..3000}")
     cap = cap_memory(fs, resource.RLIMIT_DATA)
     with fails(errno.ENOMEM):
-        fs.call(write, "big", noise(MIB) * 64)
+        fs.call(write, "big", noise(MIB) * 96)
     for n in itertools.count():
         if fs.rcufs("snapshot", fs.path / "d", n, check=False).returncode:
             break
     assert fs.stats()["inodes"] > 3000
-    assert fs.proc_status("VmData") < cap - 4 * MIB
+    assert fs.proc_status("VmData") < cap - 16 * MIB
 
 
 @as_user
@@ -377,12 +378,55 @@ def test_a_mount_that_small_files_have_taken_to_the_cap_works_again_when_emptied
                 os.symlink("t" * 4000, f"{n}")
         return n
     assert fs.call(fill_with_links) > 1000
-    fs.stats()
-    # As if commands had used up the memory that was set aside.
-    cap_memory(fs, resource.RLIMIT_DATA, room=MIB)
     fs.sh("find . -mindepth 1 -delete")
     wait_until(lambda: fs.stats()["inodes"] == 1, "the links to be freed")
+    # As if commands had used up the memory that was set aside.
+    cap_memory(fs, resource.RLIMIT_DATA, room=2 * MIB)
     fs.call(os.mkdir, "afterwards")
+
+
+@as_user
+@pytest.mark.write_through
+def test_a_writer_that_keeps_trying_does_not_take_the_memory_of_a_save(mount, user, scratch):
+    fs = mount("size=4g", user)
+    fs.sh("touch {1..3000}")
+    cap_memory(fs, resource.RLIMIT_DATA)
+    fs.call(take_the_last_byte, noise(MIB))
+
+    def keep_trying():
+        with opened("big", os.O_WRONLY | os.O_APPEND) as fd:
+            while True:
+                with contextlib.suppress(OSError):
+                    os.write(fd, bytes(PAGE))
+    writer = fs.start(keep_trying)
+    try:
+        for _ in range(6):
+            fs.rcufs("save", fs.path, scratch / "out.tar")
+    finally:
+        writer.kill()
+
+
+@as_user
+@pytest.mark.write_through
+@pytest.mark.parametrize("limit", ["memory", "threads"])
+def test_a_daemon_at_a_limit_still_drops_the_bytes_of_a_refused_write(mount, user, limit):
+    fs = mount("size=1m" if limit == "threads" else "size=4g", user)
+    fs.sh("truncate -s 1G f")
+    if limit == "threads":
+        user.call(resource.prlimit, fs.pid, resource.RLIMIT_NPROC, (0, 0))
+    else:
+        fs.call(write, "first", b"x")
+        cap_memory(fs, resource.RLIMIT_DATA, room=0)
+
+    def write_until_refused():
+        with opened("f") as fd:
+            with fails(errno.ENOMEM, errno.ENOSPC):
+                for offset in itertools.count(0, PAGE):
+                    os.pwrite(fd, b"x" * PAGE, offset)
+            if limit == "threads":
+                wait_until(lambda: os.pread(fd, 1, offset) != b"x", "the page to be dropped")
+            assert os.pread(fd, PAGE, offset) == bytes(PAGE)
+    fs.call(write_until_refused)
 
 
 @as_user
