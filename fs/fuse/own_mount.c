@@ -93,7 +93,7 @@ static void put_question(struct own_mount *own, struct question *question)
 {
     const dev_t device = question->device;
     const struct timespec until =
-        thread_timespec(thread_clock() + (PATIENCE_SECONDS + 1) * NSEC_PER_SEC);
+        thread_timespec(thread_clock() + (PATIENCE_SECONDS + UINT64_C(1)) * NSEC_PER_SEC);
     pthread_t thread;
     own->question = question->number;
     if (thread_start(&thread, "rcufs-question", run_helper, question)) {

@@ -394,10 +394,9 @@ def test_a_writer_that_keeps_trying_does_not_take_the_memory_of_a_save(mount, us
     fs.call(take_the_last_byte, noise(MIB))
 
     def keep_trying():
-        with opened("big", os.O_WRONLY | os.O_APPEND) as fd:
-            while True:
-                with contextlib.suppress(OSError):
-                    os.write(fd, bytes(PAGE))
+        for n in itertools.count():
+            with contextlib.suppress(OSError):
+                os.symlink("t" * 4000, f"more {n}")
     writer = fs.start(keep_trying)
     try:
         for _ in range(6):
