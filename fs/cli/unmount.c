@@ -70,7 +70,8 @@ static int unmount_served(struct control *control, const char *path,
     sigprocmask(SIG_BLOCK, no_save ? &signals : NULL, &original);
     int rc = no_save ? withhold_save(control, true, error) : write_save(control, error);
     struct control_stats stats;
-    (void)control_stats(control, &stats, NULL);
+    struct error cause;
+    const int unknown = control_stats(control, &stats, &cause);
     const dev_t device = control->device;
     struct ending ending = ending_watch(control);
     control_close(control);
@@ -86,6 +87,9 @@ static int unmount_served(struct control *control, const char *path,
                       "mount namespace), so its daemon serves on");
     fd_close(&ending.watch);
     fd_close(&ending.process);
+    if (rc == 0 && unknown)
+        return error_set(error, unknown, "%s is unmounted, but may have lost data: %s",
+                         error_quote(path).text, cause.text);
     if (rc == 0 && stats.usage.lost)
         return error_set(error, -EIO,
                          "%s is unmounted, but %s written through mmap were lost while it was full",

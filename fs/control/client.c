@@ -65,6 +65,8 @@ static int greet(struct control *control, int nofollow, struct error *error)
     if (rc == -EACCES)
         return error_set(error, rc, "permission denied: only its owner and root may control %s",
                          name.text);
+    if (rc == -ENOMEM)
+        return error_system(error, rc, "cannot control %s", name.text);
     if (rc && host_is_gvisor())
         return error_set(error, -ENOTTY,
                          "cannot control %s from here: commands travel as ioctls, which gVisor "

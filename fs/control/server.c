@@ -145,16 +145,9 @@ static int prepare(struct task *task)
     return rc;
 }
 
-static bool is_save(const struct control_command *command)
-{
-    return command->run == control_do_save || command->run == control_do_save_target;
-}
-
 static void end_task(struct task *task, int rc)
 {
     struct call *const call = &task->call;
-    if (is_save(task->command))
-        headroom_return(&call->session->headroom);
     inode_put(call->session->fs, call->inode);
     if (task->command->run != control_do_stats)
         session_request_trim(call->session);
@@ -183,8 +176,6 @@ static bool is_vital(const struct control_command *command, bool limited)
 
 static void start_task(struct task *task)
 {
-    if (is_save(task->command))
-        headroom_borrow(&task->call.session->headroom);
     quota_join(&task->call.share);
     const int rc = thread_start(&task->thread, "rcufs-call", run_task, task);
     if (!rc)

@@ -10,15 +10,13 @@
 /* Some of what was released stays in use, as a thread's cached stack does. */
 #define HEADROOM_MIN (24 * STEP_BYTES)
 
-/* Context: the lock. Fails unless spared bytes stay free besides. */
-static bool set_aside(struct headroom *headroom, size_t size, size_t spared)
+/* Context: the lock. */
+static bool set_aside(struct headroom *headroom, size_t size)
 {
-    char *const start =
-        mmap(NULL, size + spared, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *const start =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)
         return false;
-    if (spared)
-        munmap(start + size, spared);
     headroom->size = size;
     headroom->start = start;
     return true;
@@ -30,18 +28,16 @@ bool headroom_reserve(struct headroom *headroom)
         return true;
 
     MUTEX_GUARD(&headroom->lock);
-    const size_t spared = headroom->borrowers ? HEADROOM_MAX : 0;
-    if (headroom->start || set_aside(headroom, HEADROOM_MAX, spared))
+    if (headroom->start || set_aside(headroom, HEADROOM_MAX))
         return true;
-    if (spared)
-        return false;
 
     /* What malloc() keeps of removed files counts too, or an empty mount could stay full. */
     const size_t kept = mallinfo2().fordblks;
     for (size_t size = HEADROOM_MAX; size && size + kept >= HEADROOM_MIN; size -= STEP_BYTES)
-        if (set_aside(headroom, size, 0))
+        if (set_aside(headroom, size))
             return true;
-    return kept >= HEADROOM_MIN;
+    /* Under a limit that has never had room for it, the mount does without. */
+    return kept >= HEADROOM_MIN || !headroom->size;
 }
 
 void headroom_release(struct headroom *headroom)
@@ -50,15 +46,4 @@ void headroom_release(struct headroom *headroom)
     void *const start = atomic_exchange(&headroom->start, NULL);
     if (start)
         munmap(start, headroom->size);
-}
-
-void headroom_borrow(struct headroom *headroom)
-{
-    headroom->borrowers++;
-    headroom_release(headroom);
-}
-
-void headroom_return(struct headroom *headroom)
-{
-    headroom->borrowers--;
 }

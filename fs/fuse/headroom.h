@@ -16,8 +16,7 @@
 struct headroom {
     pthread_mutex_t lock; /* a leaf */
     _Atomic(void *) start;
-    size_t size;
-    atomic_uint borrowers;
+    size_t size; /* of the latest reservation */
 };
 
 /* Sets the space aside unless it already is. Returns false if the files must not grow. */
@@ -25,7 +24,3 @@ bool headroom_reserve(struct headroom *headroom);
 
 /* Lets any allocation have the space. */
 void headroom_release(struct headroom *headroom);
-
-/* Releases it for long work. Until it is returned, a reservation must leave as much again free. */
-void headroom_borrow(struct headroom *headroom);
-void headroom_return(struct headroom *headroom);

@@ -8,6 +8,8 @@
 #include <glib.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <limits.h>
+#include <malloc.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -28,6 +30,9 @@
 #include "fs/mount/config.h"
 #include "fs/mount/path.h"
 #include "fs/options/quantity.h"
+
+/* Under RLIMIT_AS, malloc() gets one arena and another for each of these. */
+#define SPACE_PER_ARENA ((rlim_t)1 << 30)
 
 struct state {
     const struct daemon_plan *plan;
@@ -92,6 +97,10 @@ static int fill(struct state *state, struct error *error)
     struct rlimit files;
     if (*plan->options->base && getrlimit(RLIMIT_NOFILE, &files) == 0)
         (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    /* Each arena of malloc()'s takes 64 MiB of address space, however little of it is used. */
+    struct rlimit space;
+    if (getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur / SPACE_PER_ARENA < INT_MAX)
+        (void)mallopt(M_ARENA_MAX, (int)(1 + space.rlim_cur / SPACE_PER_ARENA));
 
     struct progress_line line;
     rc = service_new_fs(plan->options, progress_begin(&line, "Loading"), &state->fs, error);

@@ -286,9 +286,8 @@ static int save(struct service *service, const struct meter *meter, struct error
 int service_unmount(struct service *service, const struct meter *meter, struct error *error)
 {
     mappings_flush(service->session);
-    headroom_borrow(&service->session->headroom);
+    headroom_release(&service->session->headroom);
     const int rc = save(service, meter, error);
-    headroom_return(&service->session->headroom);
     return rc < 0 ? rc : remove_mount(service, false, error);
 }
 

@@ -277,7 +277,16 @@ def test_a_daemon_started_under_an_address_space_cap_survives_reaching_it(mount,
     mount("size=4g,threads=2", user, prefix=["prlimit", f"--as={256 * MIB}"]).call(exhaust_memory)
 
 
-def cap_memory(fs, limit=resource.RLIMIT_AS, room=64 * MIB):
+@as_user
+@pytest.mark.parametrize("cap", [160, 230, 300])
+def test_most_of_a_cap_on_address_space_is_left_for_files(mount, user, cap):
+    need_programs("prlimit")
+    fs = mount("size=4g,threads=2", user, prefix=["prlimit", f"--as={cap * MIB}"])
+    fs.stats()
+    fs.call(write, "f", noise(MIB) * (cap - 110))
+
+
+def cap_memory(fs, limit=resource.RLIMIT_AS, room=60 * MIB):
     cap = fs.proc_status("VmSize" if limit == resource.RLIMIT_AS else "VmData") + room
     fs.user.call(resource.prlimit, fs.pid, limit, (cap, cap))
     return cap
@@ -481,9 +490,29 @@ def test_a_daemon_without_memory_to_save_stays_until_told_not_to_save(starved, s
 def test_a_daemon_without_memory_still_tells_of_lost_pages(starved, threads):
     fs = starved(TIGHT, lose_pages)
     if not threads:
-        resource.prlimit(fs.pid, resource.RLIMIT_AS, (0, 0))
+        fs.stats()  # which releases the headroom
+        cap_memory(fs, room=MIB // 2)
     assert "were lost" in fs.rcufs("unmount", fs.path, check=False).stderr
     fs.wait()
+
+
+@as_root
+@pytest.mark.write_through
+def test_no_request_that_finds_no_memory_lets_unmount_hide_lost_pages(mount, user, scratch):
+    need_programs("strace")
+    for number in itertools.count(1):
+        fs = mount(TIGHT, user)
+        fs.call(lose_pages, "f")
+        done = fs.user.run("strace", "-o", scratch / "trace", "-e", "trace=ioctl", "-e",
+                           f"inject=ioctl:error=ENOMEM:when={number}", fs.binary, "unmount",
+                           fs.path, check=False)
+        assert done.returncode == 1
+        assert "were lost" in done.stderr or "allocate memory" in done.stderr
+        fs.rcufs("unmount", fs.path, check=False)
+        fs.wait()
+        if "INJECTED" not in (scratch / "trace").read_text():
+            break
+    assert number > 3
 
 
 @as_root
