@@ -9,6 +9,7 @@
 #include <sys/random.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/host/mounts.h"
@@ -92,13 +93,13 @@ static bool has_hung(const struct own_mount *own, dev_t device)
 static void put_question(struct own_mount *own, struct question *question)
 {
     const dev_t device = question->device;
-    const struct timespec until =
-        thread_timespec(thread_clock() + (PATIENCE_SECONDS + UINT64_C(1)) * NSEC_PER_SEC);
+    /* ThreadSanitizer does not know the join that takes a monotonic clock. */
+    const struct timespec until = {.tv_sec = time(NULL) + PATIENCE_SECONDS + 2};
     pthread_t thread;
     own->question = question->number;
     if (thread_start(&thread, "rcufs-question", run_helper, question)) {
         free(question);
-    } else if (pthread_clockjoin_np(thread, NULL, CLOCK_MONOTONIC, &until)) {
+    } else if (pthread_timedjoin_np(thread, NULL, &until)) {
         pthread_detach(thread);
         (void)array_push(&own->hung, &device, sizeof device);
     }
