@@ -339,6 +339,8 @@ def test_an_interrupt_to_a_scripts_group_ends_the_script_as_it_does_bare(rcufs, 
         with ME.popen("bash", "-c", script, stdout=subprocess.PIPE,
                       start_new_session=True) as shell:
             shell.stdout.readline()
+            # Until bash waits for its command, SIGINT ends it whatever the command does.
+            wait_until(lambda: state(shell.pid) in "SZ", "the shell to wait")
             os.killpg(shell.pid, SIGINT)
         return shell.returncode
     assert play(f"{rcufs} run") == play("")
