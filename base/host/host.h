@@ -23,6 +23,9 @@ uint32_t host_pid_namespace(void);
 /* The process's umask, or 022 without /proc. umask(2) would change it under other threads. */
 uint32_t host_umask(void);
 
+/* Whether this thread has CAP_SYS_ADMIN in its own user namespace. */
+bool host_may_administer(void);
+
 /* Whether the kernel is gVisor's, which imitates Linux for a sandbox. */
 bool host_is_gvisor(void);
 

@@ -363,6 +363,9 @@ static enum request_wait handle(struct request *request)
         refuse(request, -ENOMEM);
     if (request->dropped)
         ops_drop_write(request);
+    /* A LOOKUP waits for a helper's lookup, which would wait for a freeze that waits for it. */
+    if (request->wait && request->type == FUSE_LOOKUP)
+        dismiss(request, class);
     /* A change that has to wait keeps its claims, so that no copy sees half of it. */
     if (request->wait)
         return request->wait;

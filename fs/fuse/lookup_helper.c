@@ -132,14 +132,20 @@ static bool close_all(void)
     return !syscall(SYS_close_range, 0, INT_MAX, 0);
 }
 
-static void obey(const struct mounts_entry *mount, struct lookup_order *order)
+bool lookup_helper_fetch(const struct mounts_entry *mount, struct lookup_order *order)
 {
     const int file = open_file(mount, order);
     for (unsigned tries = 1; file >= 0 && !fetch_mode(file) && tries < FETCH_TRIES; tries++)
         continue;
+    return file >= 0;
+}
+
+static void obey(const struct mounts_entry *mount, struct lookup_order *order)
+{
+    const bool found = lookup_helper_fetch(mount, order);
     /* An open file would keep the mount busy after the request has been answered. */
     (void)close_all();
-    order->found = file >= 0;
+    order->found = found;
 }
 
 static bool await_order(struct lookup_desk *desk)

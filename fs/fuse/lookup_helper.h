@@ -46,6 +46,9 @@ struct lookup_desk {
 void lookup_helper_run(const struct mounts_entry *mount, struct lookup_order *order,
                        struct lookup_desk *desk, sem_t *done);
 
+/* The helper's work, for another such process. It leaves files open, and order->found alone. */
+bool lookup_helper_fetch(const struct mounts_entry *mount, struct lookup_order *order);
+
 /* Returns whether an idle helper is now the caller's, who must call lookup_desk_leave(). */
 bool lookup_desk_take(struct lookup_desk *desk);
 

@@ -1,5 +1,6 @@
 engine_sources += files(
   'acl_mode.c',
+  'alias.c',
   'attribute_cache.c',
   'bridge.c',
   'caller_state.c',
@@ -16,6 +17,7 @@ engine_sources += files(
   'mappings.c',
   'notifier.c',
   'own_mount.c',
+  'private_mount.c',
   'purge.c',
   'request.c',
   'self_lookup.c',

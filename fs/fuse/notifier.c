@@ -22,12 +22,11 @@
  */
 
 #define STACK_BYTES 65536
-#define NOT_SENT 1
 
 struct delivery {
     const struct session *session;
-    struct array *invalidations;
-    _Atomic pid_t *sender;
+    notifier_job *job;
+    void *context;
     int connection;
     int pipe;                /* the guard's pipe of notifiers, or else post->lifeline */
     struct guard_post *post; /* NULL unless the notifier is its own guard */
@@ -62,9 +61,7 @@ static int deliver(void *argument)
                               CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD,
                               delivery->post) > 0)) {
         syscall(SYS_memfd_create, delivery->label, 0);
-        *delivery->sender = (pid_t)syscall(SYS_gettid);
-        delivery->rc =
-            invalidation_send(delivery->session, delivery->connection, delivery->invalidations);
+        delivery->rc = delivery->job(delivery->context, delivery->connection);
     }
     return (int)syscall(SYS_exit_group, 0);
 }
@@ -80,7 +77,7 @@ int notifier_check(const struct session *session, struct error *error)
     return 0;
 }
 
-static void run_notifier(struct delivery *delivery)
+static void start_and_wait(struct delivery *delivery)
 {
     /* Without an exit signal, a program that uses the library and calls wait() cannot see it. */
     const pid_t pid = clone_sharing_memory(deliver, delivery->stack + STACK_BYTES,
@@ -100,31 +97,30 @@ static void run_as_own_guard(struct delivery *delivery)
             cloned < 0 ? delivery->session->connection : cloned;
         post->notifiers = -1;
         post->shared = cloned < 0;
-        run_notifier(delivery);
+        start_and_wait(delivery);
         close(lifeline[0]);
         close(lifeline[1]);
     }
     free(post);
 }
 
-static int send_from_process(struct session *session, struct array *invalidations,
-                             _Atomic pid_t *sender)
+int notifier_run(struct session *session, notifier_job *job, void *context)
 {
     struct delivery *const delivery = malloc(sizeof *delivery);
     if (!delivery)
-        return NOT_SENT;
+        return NOTIFIER_NOT_RUN;
     delivery->session = session;
-    delivery->invalidations = invalidations;
-    delivery->sender = sender;
+    delivery->job = job;
+    delivery->context = context;
     delivery->post = NULL;
-    delivery->rc = NOT_SENT;
+    delivery->rc = NOTIFIER_NOT_RUN;
     (void)snprintf(delivery->label, sizeof delivery->label, NOTIFIER_LABEL "%u %d",
                    minor(session->mount.device), getpid());
 
     if (session->config.daemon &&
         guard_engage(&session->guard, session->connection, !session->config.covers_dev,
                      &delivery->connection, &delivery->pipe)) {
-        run_notifier(delivery);
+        start_and_wait(delivery);
         close(delivery->connection);
         close(delivery->pipe);
     } else {
@@ -135,13 +131,24 @@ static int send_from_process(struct session *session, struct array *invalidation
     return rc;
 }
 
+struct sending {
+    const struct session *session;
+    struct array *invalidations;
+    _Atomic pid_t *sender;
+};
+
+static int send_all(void *context, int connection)
+{
+    const struct sending *const sending = context;
+    *sending->sender = (pid_t)syscall(SYS_gettid);
+    return invalidation_send(sending->session, connection, sending->invalidations);
+}
+
 static int send_watched(struct session *session, struct array *invalidations, _Atomic pid_t *sender)
 {
-    const int rc = invalidations->count ? send_from_process(session, invalidations, sender) : 0;
-    if (rc != NOT_SENT)
-        return rc;
-    *sender = gettid();
-    return invalidation_send(session, session->connection, invalidations);
+    struct sending sending = {session, invalidations, sender};
+    const int rc = invalidations->count ? notifier_run(session, send_all, &sending) : 0;
+    return rc == NOTIFIER_NOT_RUN ? send_all(&sending, session->connection) : rc;
 }
 
 int notifier_send(struct session *session, struct array *invalidations)

@@ -24,8 +24,19 @@
 /* Returns -EOPNOTSUPP if a guard could not take over from this daemon. */
 int notifier_check(const struct session *session, struct error *error);
 
+/* Makes only system calls, and returns 0 or a negative errno. */
+typedef int notifier_job(void *context, int connection);
+
+#define NOTIFIER_NOT_RUN 1
+
 /*
  * Context: not a worker, and no lock that a request needs.
+ * Runs the job in such a process, and returns its result or NOTIFIER_NOT_RUN.
+ */
+int notifier_run(struct session *session, notifier_job *job, void *context);
+
+/*
+ * Context: as for notifier_run().
  * invalidation_send() from such a process, or from this thread if none can be started: a stale
  * cache is worse than the risk.
  */

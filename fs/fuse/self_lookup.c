@@ -7,10 +7,12 @@
 #include "base/thread.h"
 #include "fs/core/inode.h"
 #include "fs/core/inode_node.h"
+#include "fs/fuse/alias.h"
 #include "fs/fuse/errand.h"
+#include "fs/fuse/private_mount.h"
 
-/* The lookup may need a lock that the caller holds, or wait for a freeze that waits for us. */
-#define PATIENCE_NS NSEC_PER_SEC
+/* The lookup may need a directory's lock whose holder waits for the caller. */
+#define PATIENCE_NS (UINT64_C(10) * NSEC_PER_SEC)
 #define LINE_NS 1000000 /* a helper of its own would have been as fast as waiting this long */
 #define SEARCHES_MAX 16
 #define FIRST_DESCRIPTORS 20 /* any others are tried only when no path will do */
@@ -20,8 +22,9 @@ struct lookup {
     struct errand errand;
     _Atomic(struct inode *) inode; /* a reference, until the file has been found or given up */
     struct lookup_order order;
+    struct lookup_desk *desk; /* for a helper that finds the file to stay at, or NULL */
     bool has_mount;
-    bool fears_writers; /* only a write makes the kernel ignore a mode that it has asked for */
+    bool by_handle;
     _Atomic uint64_t deadline; /* thread_clock(); a search always ends, so it does not count */
 };
 
@@ -77,8 +80,43 @@ static bool try_mount(void *context, const struct mounts_entry *mount)
     if (mount->device != session->mount.device)
         return false;
     self->has_mount = true;
-    lookup_helper_run(mount, &self->order, &session->desk, &session->retry);
+    lookup_helper_run(mount, &self->order, self->desk, &session->retry);
     return self->order.found;
+}
+
+static bool try_visible_mounts(struct lookup *self)
+{
+    return mounts_each(try_mount, self);
+}
+
+static bool try_private_mount(struct lookup *self)
+{
+    self->has_mount = self->order.paths.count
+                          ? private_mount_visit(self->errand.session, &self->order)
+                          : private_mount_is_allowed();
+    return self->order.found;
+}
+
+/* Calls attempt with the paths that are known, and then with those that searches find. */
+static bool try_paths(struct lookup *self, bool (*attempt)(struct lookup *self))
+{
+    for (unsigned searches = 0; !attempt(self); searches++) {
+        if (!self->has_mount || searches == SEARCHES_MAX || (searches && !self->order.unlucky))
+            break;
+        self->deadline = UINT64_MAX;
+        search(self);
+        self->deadline = thread_clock() + PATIENCE_NS;
+    }
+    array_free(&self->order.paths);
+    return self->order.found;
+}
+
+static void try_alias(void *context, const char *name)
+{
+    struct lookup *const self = context;
+    keep_path(&self->order.paths, name);
+    self->desk = NULL; /* the alias has to be dropped without delay */
+    (void)(try_visible_mounts(self) || try_private_mount(self));
 }
 
 /* This needs no mount in the daemon's namespace, so the link may point anywhere. */
@@ -102,26 +140,37 @@ static void drop_inode(struct lookup *self)
         inode_put(self->errand.session->fs, inode);
 }
 
+static bool try_descriptors(struct lookup *self)
+{
+    const struct lookup_order *const order = &self->order;
+    /* Only a write makes the kernel ignore a mode that it has asked for. */
+    const bool fears_writers = !self->by_handle && S_ISREG(inode_mode(self->inode));
+    const bool found =
+        (order->holder && descriptors_of(order->holder, order->ino, try_descriptor, self)) ||
+        (fears_writers && descriptors_of_all(order->ino, try_descriptor, self));
+    self->order.holder = 0;
+    return found;
+}
+
+/* The last two ways can wait for locks that the others do not need. */
 static void look_up(struct lookup *self)
 {
-    for (unsigned searches = 0; !mounts_each(try_mount, self); searches++) {
-        if (!self->has_mount || searches == SEARCHES_MAX || (searches && !self->order.unlucky))
-            break;
-        self->deadline = UINT64_MAX;
-        search(self);
-        self->deadline = thread_clock() + PATIENCE_NS;
-    }
-    array_free(&self->order.paths);
-    if (!self->order.found && self->order.holder)
-        (void)descriptors_of(self->order.holder, self->order.ino, try_descriptor, self);
-    if (!self->order.found && self->fears_writers)
-        (void)descriptors_of_all(self->order.ino, try_descriptor, self);
+    if (try_paths(self, try_visible_mounts) || try_descriptors(self) ||
+        try_paths(self, try_private_mount) || S_ISDIR(inode_mode(self->inode)))
+        return;
+    /* The caller that has a handle takes the alias up only after the answer. */
+    alias_offer(self->errand.session, self->inode, self->by_handle, try_alias, self);
+}
+
+bool self_lookup_find_mount(struct session *session)
+{
+    return own_mount_find(&session->mount) || private_mount_visit(session, NULL);
 }
 
 static void run(struct errand *errand)
 {
     struct lookup *const self = (struct lookup *)errand;
-    if (own_mount_find(&errand->session->mount))
+    if (self_lookup_find_mount(errand->session))
         look_up(self);
     array_free(&self->order.paths);
     drop_inode(self);
@@ -137,7 +186,8 @@ static struct errand *start(const struct request *request)
     struct array paths = self->order.paths;
     self->deadline = thread_clock() + PATIENCE_NS;
     self->inode = inode_for(request);
-    self->fears_writers = request->in->opcode != FUSE_LOOKUP && S_ISREG(inode_mode(self->inode));
+    self->desk = &request->session->desk;
+    self->by_handle = request->in->opcode == FUSE_LOOKUP;
     inode_get(self->inode);
     if (errand_start(request->session, &self->errand, run))
         return &self->errand;
@@ -213,7 +263,8 @@ static void wait_at_desk(struct request *request)
 
 static bool can_look_up(const struct session *session)
 {
-    return session->has_errands && own_mount_may_be_found(&session->mount);
+    return session->has_errands &&
+           (own_mount_may_be_found(&session->mount) || private_mount_is_allowed());
 }
 
 void self_lookup_and_answer(struct request *request)

@@ -7,7 +7,6 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/host/host.h"
@@ -29,14 +28,6 @@ static bool setting_is(const char *path, uint64_t value)
 {
     uint64_t found;
     return host_number(path, "", 10, &found) && found == value;
-}
-
-static bool may_administer(void)
-{
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-    return syscall(SYS_capget, &header, sets) == 0 &&
-           (sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN));
 }
 
 static bool blame_seccomp(struct error *out)
@@ -117,7 +108,7 @@ static bool blame_confinement(int code, struct error *out)
 
 int diagnosis_syscall(int code, struct error *out)
 {
-    if (!may_administer())
+    if (!host_may_administer())
         return say(out, geteuid() == 0
                             ? "this process lacks the capability CAP_SYS_ADMIN" FIX FIX_CAPABILITY
                             : "this user lacks the capability CAP_SYS_ADMIN" FIX

@@ -13,6 +13,7 @@
 #include "fs/control/server.h"
 #include "fs/core/setattr.h"
 #include "fs/fuse/mappings.h"
+#include "fs/fuse/self_lookup.h"
 #include "fs/fuse/transport/transport.h"
 #include "fs/fuse/writeback.h"
 #include "fs/mount/config.h"
@@ -244,7 +245,7 @@ static int serve(struct service *service, const struct options *options, struct 
     rc = transport_start(&service->transport, service->session, error);
     /* A notifier needs the device for its label, and cannot wait for a search. */
     if (!rc)
-        (void)own_mount_find(&service->session->mount);
+        (void)self_lookup_find_mount(service->session);
     return rc;
 }
 

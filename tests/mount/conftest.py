@@ -21,7 +21,8 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "files", "differential", "refusals", "crowd", "stalls")
+pytest.register_assert_rewrite("harness", "files", "differential", "refusals", "crowd", "stalls",
+                               "overlays")
 
 import harness  # noqa: E402
 import rescues  # noqa: E402

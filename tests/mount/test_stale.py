@@ -12,7 +12,8 @@ import pytest
 import harness
 from files import (ACCESS_ACL, AT_FDCWD, BLOCK, PAGE, PUNCH_HOLE, acl, assert_holds, fails,
                    fallocate, fill, opened, read, write)
-from harness import MS_REMOUNT, Child, as_root, checked, libc, sys_mount
+from harness import Child, as_root, checked, libc
+from overlays import copied_up
 
 AT_STATX_FORCE_SYNC, STATX_BASIC_STATS = 0x2000, 0x7ff
 
@@ -126,26 +127,22 @@ def test_a_mapping_does_not_show_a_write_that_a_rule_refused(inside):
         assert mapping[:] == OLD
 
 
-def test_a_file_that_an_overlay_has_copied_up_outlasts_eviction(mount, tmpfs, scratch):
-    harness.need_filesystem("overlay")
-    lower, other, merged = mount(), tmpfs(), scratch / "merged"
-    for directory in (lower.path / "low/d", other.path / "upper", other.path / "work", merged):
-        os.makedirs(directory)
-    names = ["f", "d/g", "d/linked"]
-    for name in names:
-        write(lower.path / "low" / name, b"one")
-    os.link(lower.path / "low/d/linked", lower.path / "low/second")
-    layers = f"lowerdir={lower.path}/low,upperdir={other.path}/upper,workdir={other.path}/work"
-    sys_mount("overlay", merged, "overlay", options=f"index=on,{layers}")
-    try:
-        before = [os.stat(merged / name).st_ino for name in names]
-        for name in names:
-            write(merged / name, b"two")
-        for _ in range(2):
-            sys_mount("none", merged, flags=MS_REMOUNT)
-            lower.drop_caches()
-            for _ in range(2):
-                assert [os.stat(merged / name).st_ino for name in names] == before
-                assert {read(merged / name) for name in [*names, "second"]} == {b"two"}
-    finally:
-        libc.umount(bytes(merged))
+def test_a_file_that_an_overlay_has_copied_up_outlasts_eviction(mount, tmpfs):
+    with copied_up(mount().path, tmpfs().path) as check:
+        check()
+        check()
+
+
+def test_a_file_that_an_overlay_has_copied_up_outlasts_eviction_beside_rollbacks(mount, tmpfs):
+    def roll_back():
+        while True:
+            fs.rcufs("rollback", fs.path, "kept")
+    fs = mount()
+    with copied_up(fs.path, tmpfs().path) as check:
+        fs.rcufs("snapshot", fs.path, "kept")
+        roller = Child(roll_back)
+        try:
+            for _ in range(50):
+                check()
+        finally:
+            roller.kill()

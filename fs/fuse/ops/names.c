@@ -11,6 +11,7 @@
 #include "fs/core/export.h"
 #include "fs/core/inode.h"
 #include "fs/core/names.h"
+#include "fs/fuse/alias.h"
 #include "fs/fuse/attribute_cache.h"
 #include "fs/fuse/ops/ops.h"
 #include "fs/fuse/ops/setid.h"
@@ -26,7 +27,18 @@ static void lend(const struct session *session, struct inode *inode, struct fuse
     export_lend(session->fs, inode);
 }
 
-/* file is NULL unless the reply opens one. */
+/* file is NULL unless the reply opens one. The kernel may keep the name for so many seconds. */
+static void send_entry(fuse_req_t req, struct inode *inode, const struct fuse_file_info *file,
+                       double seconds)
+{
+    const struct session *const session = fuse_req_userdata(req);
+    struct fuse_entry_param entry;
+    lend(session, inode, &entry);
+    entry.entry_timeout = seconds;
+    if ((file ? fuse_reply_create(req, &entry, file) : fuse_reply_entry(req, &entry)) == -ENOENT)
+        export_forget(session->fs, inode, 1);
+}
+
 static void reply_entry(fuse_req_t req, int rc, struct inode *inode,
                         const struct fuse_file_info *file)
 {
@@ -34,11 +46,7 @@ static void reply_entry(fuse_req_t req, int rc, struct inode *inode,
         request_reply(req, rc);
         return;
     }
-    const struct session *const session = fuse_req_userdata(req);
-    struct fuse_entry_param entry;
-    lend(session, inode, &entry);
-    if ((file ? fuse_reply_create(req, &entry, file) : fuse_reply_entry(req, &entry)) == -ENOENT)
-        export_forget(session->fs, inode, 1);
+    send_entry(req, inode, file, CACHE_SECONDS);
 }
 
 /* The kernel asks for these names only to make sense of a file handle. */
@@ -58,14 +66,19 @@ static int look_up(const struct request *request, const char *name, struct inode
 static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
     (void)parent;
-    if (!strcmp(name, ".") && !self_lookup_reconnect(request_current())) {
+    struct request *const request = request_current();
+    if (!strcmp(name, ".") && !self_lookup_reconnect(request)) {
         request_wait(req, WAIT_RETRY);
         return;
     }
 
     struct inode *inode = NULL;
-    const int rc = look_up(request_current(), name, &inode);
-    if (rc == -ENOENT && request_current()->session->caches_missing) {
+    const int rc = look_up(request, name, &inode);
+    struct inode *const aliased =
+        rc == -ENOENT ? alias_resolve(request->session, request->in) : NULL;
+    if (aliased) {
+        send_entry(req, aliased, NULL, 0);
+    } else if (rc == -ENOENT && request->session->caches_missing) {
         /* Unlike an error, the kernel caches node id 0. */
         static const struct fuse_entry_param missing = {.entry_timeout = CACHE_SECONDS};
         fuse_reply_entry(req, &missing);
