@@ -13,6 +13,7 @@ engine_sources += files(
   'headroom.c',
   'intercept.c',
   'invalidation.c',
+  'lookup_errand.c',
   'lookup_helper.c',
   'mappings.c',
   'notifier.c',

@@ -1,9 +1,7 @@
 /*
  * Telling the kernel what no reply or notification can. While a request waits for its answer, a
- * helper process looks the file up and asks for its attributes, as a client would. It tries the
- * file's paths in the daemon's mount namespace, a descriptor of the caller's or of anybody's, the
- * paths on a mount of its own (private_mount.h), and at last an alias (alias.h). That does nothing
- * if the daemon's user can use none of them.
+ * helper process looks the file up and asks for its attributes, as a client would.
+ * lookup_errand.h has the ways in which it gets there.
  *
  * Starting a helper takes about a millisecond, so one of them stays for a moment at the session's
  * desk, where the next request can hand it a file.
@@ -11,9 +9,6 @@
 #pragma once
 
 #include "fs/fuse/request.h"
-
-/* Context: as for own_mount_find(). Returns whether the mount's device is known. */
-bool self_lookup_find_mount(struct session *session);
 
 /* A follow_up: has the request's inode looked up, and then sends an empty reply. */
 void self_lookup_and_answer(struct request *request);

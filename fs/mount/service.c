@@ -12,8 +12,8 @@
 #include "base/subpath.h"
 #include "fs/control/server.h"
 #include "fs/core/setattr.h"
+#include "fs/fuse/lookup_errand.h"
 #include "fs/fuse/mappings.h"
-#include "fs/fuse/self_lookup.h"
 #include "fs/fuse/transport/transport.h"
 #include "fs/fuse/writeback.h"
 #include "fs/mount/config.h"
@@ -245,7 +245,7 @@ static int serve(struct service *service, const struct options *options, struct 
     rc = transport_start(&service->transport, service->session, error);
     /* A notifier needs the device for its label, and cannot wait for a search. */
     if (!rc)
-        (void)self_lookup_find_mount(service->session);
+        (void)lookup_errand_find_mount(service->session);
     return rc;
 }
 

@@ -1,0 +1,228 @@
+#include "fs/fuse/lookup_errand.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/host/descriptors.h"
+#include "fs/core/inode.h"
+#include "fs/core/inode_node.h"
+#include "fs/core/names.h"
+#include "fs/fuse/alias.h"
+#include "fs/fuse/notifier.h"
+#include "fs/fuse/private_mount.h"
+
+#define EXPIRY_NS 100000000 /* an expiry needs the lock of the parent, which overlayfs may hold */
+#define SEARCHES_MAX 16
+#define FIRST_DESCRIPTORS 20 /* any others are tried only when no path will do */
+
+struct lookup {
+    struct errand errand;
+    _Atomic(struct inode *) inode; /* a reference, until the file has been found or given up */
+    struct lookup_order order;
+    struct lookup_desk *desk; /* for a helper that finds the file to stay at, or NULL */
+    bool has_mount;
+    bool by_handle;
+    _Atomic uint64_t deadline; /* thread_clock(); a search always ends, so it does not count */
+};
+
+static struct inode *inode_for(const struct request *request)
+{
+    return session_inode(request->session, request->in->nodeid);
+}
+
+static void keep_path(void *context, const char *path)
+{
+    (void)array_append(context, path, strlen(path) + 1);
+}
+
+static void forget_paths(struct lookup_order *order)
+{
+    order->paths.count = 0;
+    order->paths.failed = false;
+}
+
+void lookup_errand_write_order(const struct request *request, struct lookup_order *order)
+{
+    struct session *const session = request->session;
+    struct inode *const inode = inode_for(request);
+    order->ino = inode_node(inode)->ino;
+    order->holder = session_caller(session, request->in);
+    order->end_fd = FIRST_DESCRIPTORS;
+    forget_paths(order);
+    if (session->has_paths && !pthread_mutex_trylock(&session->paths_lock)) {
+        session->used_paths = true;
+        paths_visit_known(&session->paths, session->fs, inode, keep_path, &order->paths);
+        pthread_mutex_unlock(&session->paths_lock);
+    }
+}
+
+static void search(struct lookup *self)
+{
+    struct session *const session = self->errand.session;
+    struct array *const paths = &self->order.paths;
+    MUTEX_GUARD(&session->paths_lock);
+    session->has_paths = session->used_paths = true;
+    forget_paths(&self->order);
+    (void)paths_visit(&session->paths, session->fs, self->inode, name_of(""), keep_path, paths);
+    /* A rename can hide the file from the search. */
+    self->order.unlucky = !paths->count && inode_attr(self->inode).nlink;
+    session_request_trim(session);
+}
+
+static bool try_mount(void *context, const struct mounts_entry *mount)
+{
+    struct lookup *const self = context;
+    struct session *const session = self->errand.session;
+    if (mount->device != session->mount.device)
+        return false;
+    self->has_mount = true;
+    lookup_helper_run(mount, &self->order, self->desk, &session->retry);
+    return self->order.found;
+}
+
+static bool try_visible_mounts(struct lookup *self)
+{
+    return mounts_each(try_mount, self);
+}
+
+static bool try_private_mount(struct lookup *self)
+{
+    self->has_mount = self->order.paths.count
+                          ? private_mount_visit(self->errand.session, &self->order)
+                          : private_mount_is_allowed();
+    return self->order.found;
+}
+
+/* Calls attempt with the paths that are known, and then with those that searches find. */
+static bool try_paths(struct lookup *self, bool (*attempt)(struct lookup *self))
+{
+    for (unsigned searches = 0; !attempt(self); searches++) {
+        if (!self->has_mount || searches == SEARCHES_MAX || (searches && !self->order.unlucky))
+            break;
+        self->deadline = UINT64_MAX;
+        search(self);
+        self->deadline = thread_clock() + LOOKUP_PATIENCE_NS;
+    }
+    array_free(&self->order.paths);
+    return self->order.found;
+}
+
+static void try_alias(void *context, const char *name)
+{
+    struct lookup *const self = context;
+    keep_path(&self->order.paths, name);
+    self->desk = NULL; /* the alias has to be dropped without delay */
+    (void)(try_visible_mounts(self) || try_private_mount(self));
+}
+
+/* This needs no mount in the daemon's namespace, so the link may point anywhere. */
+static bool try_descriptor(void *context, pid_t process, unsigned descriptor)
+{
+    struct lookup *const self = context;
+    struct session *const session = self->errand.session;
+    const struct mounts_entry anywhere = {
+        .device = session->mount.device, .root = "/", .path = "/"};
+    self->order.holder = process;
+    self->order.first_fd = descriptor;
+    self->order.end_fd = descriptor + 1;
+    lookup_helper_run(&anywhere, &self->order, NULL, &session->retry);
+    return self->order.found;
+}
+
+static void drop_inode(struct lookup *self)
+{
+    struct inode *const inode = atomic_exchange(&self->inode, NULL);
+    if (inode)
+        inode_put(self->errand.session->fs, inode);
+}
+
+static bool try_descriptors(struct lookup *self)
+{
+    const struct lookup_order *const order = &self->order;
+    /* Only a write makes the kernel ignore a mode that it has asked for. */
+    const bool fears_writers = !self->by_handle && S_ISREG(inode_mode(self->inode));
+    const bool found =
+        (order->holder && descriptors_of(order->holder, order->ino, try_descriptor, self)) ||
+        (fears_writers && descriptors_of_all(order->ino, try_descriptor, self));
+    self->order.holder = 0;
+    return found;
+}
+
+/* The kernel fetches a directory's mode when it next looks the expired name up. */
+static void expire_name(struct lookup *self)
+{
+    struct session *const session = self->errand.session;
+    struct inode *parent = NULL;
+    if (!(session->kernel_flags & INIT_HAS_EXPIRE_ONLY) || names_parent(self->inode, &parent))
+        return;
+    search(self);
+    struct array expiry = {0};
+    if (self->order.paths.count)
+        (void)invalidation_add_expiry(&expiry, parent, name_of(basename(self->order.paths.bytes)));
+    self->deadline = thread_clock() + EXPIRY_NS;
+    (void)notifier_send(session, &expiry);
+    invalidation_free(session->fs, &expiry);
+    inode_put(session->fs, parent);
+}
+
+/* The later ways can wait for locks that the first two do not need. */
+static void look_up(struct lookup *self)
+{
+    if (try_paths(self, try_visible_mounts) || try_descriptors(self) ||
+        try_paths(self, try_private_mount))
+        return;
+    if (S_ISDIR(inode_mode(self->inode)))
+        expire_name(self);
+    else /* A caller that has a handle takes the alias up only after the answer. */
+        alias_offer(self->errand.session, self->inode, self->by_handle, try_alias, self);
+}
+
+bool lookup_errand_find_mount(struct session *session)
+{
+    return own_mount_find(&session->mount) || private_mount_visit(session, NULL);
+}
+
+static void run(struct errand *errand)
+{
+    struct lookup *const self = (struct lookup *)errand;
+    if (lookup_errand_find_mount(errand->session))
+        look_up(self);
+    array_free(&self->order.paths);
+    drop_inode(self);
+}
+
+struct errand *lookup_errand_start(const struct request *request)
+{
+    headroom_release(&request->session->headroom);
+    struct lookup *const self = calloc(1, sizeof *self);
+    if (!self)
+        return NULL;
+    lookup_errand_write_order(request, &self->order);
+    struct array paths = self->order.paths;
+    self->deadline = thread_clock() + LOOKUP_PATIENCE_NS;
+    self->inode = inode_for(request);
+    self->desk = &request->session->desk;
+    self->by_handle = request->in->opcode == FUSE_LOOKUP;
+    inode_get(self->inode);
+    if (errand_start(request->session, &self->errand, run))
+        return &self->errand;
+    inode_put(request->session->fs, inode_for(request));
+    array_free(&paths);
+    return NULL;
+}
+
+bool lookup_errand_is_settled(struct errand *errand)
+{
+    struct lookup *const self = (struct lookup *)errand;
+    if (!self->order.found)
+        return errand->done || thread_clock() > self->deadline;
+    /* The errand may go on, but the file's space must come back as soon as it is removed. */
+    drop_inode(self);
+    return true;
+}
+
+bool lookup_errand_may_succeed(const struct session *session)
+{
+    return session->has_errands &&
+           (own_mount_may_be_found(&session->mount) || private_mount_is_allowed());
+}
