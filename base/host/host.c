@@ -43,6 +43,14 @@ bool host_number(const char *path, const char *prefix, int base, uint64_t *out)
     return host_line(path, prefix, text, sizeof text) && parse_number(text, base, out);
 }
 
+int host_is_blocked(pid_t thread)
+{
+    char state[16];
+    if (!host_line(text_format("/proc/%d/status", thread).text, "State:", state, sizeof state))
+        return -1;
+    return state[strspn(state, " \t")] == 'D';
+}
+
 bool host_proc_is_ours(void)
 {
     /* The line has a number for each namespace, from that of /proc down to this process's. */

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 /* Copies what follows prefix on the first line that starts with it. False if none does. */
 bool host_line(const char *path, const char *prefix, char *out, size_t size);
@@ -13,6 +14,9 @@ bool host_number(const char *path, const char *prefix, int base, uint64_t *out);
 
 /* The number that follows so many spaces after the last ')', or the start, of a file; or -1. */
 long host_field(const char *path, unsigned spaces);
+
+/* Returns 1 if the thread sleeps uninterruptibly, 0 if not, or -1 if /proc does not show it. */
+int host_is_blocked(pid_t thread);
 
 /* Whether /proc is mounted, and numbers processes as this process's own PID namespace does. */
 bool host_proc_is_ours(void);

@@ -1,116 +1,57 @@
 #include "fs/fuse/alias.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <sys/random.h>
 
 #include "base/text.h"
 #include "base/thread.h"
-#include "fs/core/export.h"
+#include "fs/core/inode.h"
 #include "fs/fuse/notifier.h"
 
-#define LINGER_NS NSEC_PER_SEC
+#define PREFIX ".rcufs-alias-"
 
-static uint64_t random_number(void)
+struct alias {
+    struct cds_list_head link;
+    struct formatted name;
+    struct inode *inode; /* NULL once the name has been looked up */
+};
+
+void alias_offer(struct session *session, struct inode *inode, alias_user *use, void *context)
 {
     uint64_t number = thread_clock();
     (void)!getrandom(&number, sizeof number, GRND_NONBLOCK);
-    return number | 1;
-}
-
-/* The rest of a name is a random number, a dash and the node id. */
-static struct formatted prefix_for(uint64_t key)
-{
-    return text_format(".rcufs-alias-%" PRIx64 "-", key);
-}
-
-static struct formatted offer(struct session *session, const struct inode *inode, alias_user *use,
-                              void *context)
-{
-    struct aliases *const aliases = &session->aliases;
-    MUTEX_GUARD(&aliases->offer_lock);
-    if (!aliases->key)
-        aliases->key = random_number();
-    const uint64_t number = random_number();
-    const struct formatted name =
-        text_format("%s%" PRIx64 "-%" PRIx64, prefix_for(aliases->key).text, number,
-                    (uint64_t)session_node_id(session, inode));
-    aliases->offered = number;
-    use(context, name.text);
-    return atomic_exchange(&aliases->offered, 0) ? (struct formatted){""} : name;
-}
-
-static void drop(struct session *session, struct array *invalidations)
-{
-    (void)notifier_send(session, invalidations);
-    invalidation_free(session->fs, invalidations);
-}
-
-void alias_offer(struct session *session, const struct inode *inode, bool lingers, alias_user *use,
-                 void *context)
-{
-    struct inode *const root = fs_root(session->fs);
-    const struct formatted used = offer(session, inode, use, context);
-    if (!*used.text)
+    struct alias alias = {.name = text_format(PREFIX "%" PRIx64, number), .inode = inode};
+    struct array drop = {0};
+    if (invalidation_add_name(&drop, fs_root(session->fs), name_of(alias.name.text)))
         return;
-    if (lingers) {
-        MUTEX_GUARD(&session->aliases.list_lock);
-        (void)invalidation_add_name(&session->aliases.young, root, name_of(used.text));
-        session_request_trim(session);
-    } else {
-        struct array invalidation = {0};
-        (void)invalidation_add_name(&invalidation, root, name_of(used.text));
-        drop(session, &invalidation);
-    }
+
+    pthread_mutex_lock(&session->aliases.lock);
+    cds_list_add(&alias.link, &session->aliases.offered);
+    pthread_mutex_unlock(&session->aliases.lock);
+    use(context, alias.name.text);
+    pthread_mutex_lock(&session->aliases.lock);
+    cds_list_del(&alias.link);
+    pthread_mutex_unlock(&session->aliases.lock);
+
+    if (!alias.inode)
+        (void)notifier_send(session, &drop);
+    invalidation_free(session->fs, &drop);
 }
 
-struct inode *alias_resolve(struct session *session, const struct fuse_in_header *lookup)
+struct inode *alias_resolve(struct session *session, const char *name)
 {
-    const char *const name = (const char *)(lookup + 1);
-    const uint64_t key = session->aliases.key;
-    if (!key || lookup->nodeid != FUSE_ROOT_ID)
+    if (!text_begins(name, PREFIX))
         return NULL;
-    const struct formatted prefix = prefix_for(key);
-    if (!text_begins(name, prefix.text))
-        return NULL;
-
-    char *rest = NULL;
-    uint64_t number = strtoull(name + strlen(prefix.text), &rest, 16);
-    if (!number || *rest != '-')
-        return NULL;
-    if (!atomic_compare_exchange_strong(&session->aliases.offered, &number, 0) && lookup->uid)
-        return NULL;
-    struct inode *const inode = export_recall(session->fs, strtoull(rest + 1, NULL, 16));
-    if (!inode || !S_ISDIR(inode_mode(inode)))
-        return inode;
-    inode_put(session->fs, inode);
+    MUTEX_GUARD(&session->aliases.lock);
+    struct alias *alias;
+    cds_list_for_each_entry(alias, &session->aliases.offered, link)
+    {
+        struct inode *const inode = alias->inode;
+        if (inode && !strcmp(name, alias->name.text)) {
+            alias->inode = NULL;
+            inode_get(inode);
+            return inode;
+        }
+    }
     return NULL;
-}
-
-static struct array take_old(struct session *session)
-{
-    struct aliases *const aliases = &session->aliases;
-    struct array old = {0};
-    MUTEX_GUARD(&aliases->list_lock);
-    if (thread_clock() - aliases->aged >= LINGER_NS) {
-        old = aliases->old;
-        aliases->old = aliases->young;
-        aliases->young = (struct array){0};
-        aliases->aged = thread_clock();
-    }
-    if (aliases->old.count || aliases->young.count)
-        session_request_trim(session);
-    return old;
-}
-
-void alias_drop_old(struct session *session)
-{
-    struct array old = take_old(session);
-    drop(session, &old);
-}
-
-void alias_forget_all(struct session *session)
-{
-    invalidation_free(session->fs, &session->aliases.young);
-    invalidation_free(session->fs, &session->aliases.old);
 }

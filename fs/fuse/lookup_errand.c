@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/host/descriptors.h"
+#include "base/host/host.h"
 #include "fs/core/inode.h"
 #include "fs/core/inode_node.h"
 #include "fs/core/names.h"
@@ -11,7 +12,14 @@
 #include "fs/fuse/notifier.h"
 #include "fs/fuse/private_mount.h"
 
-#define EXPIRY_NS 100000000 /* an expiry needs the lock of the parent, which overlayfs may hold */
+/*
+ * How long the last resorts may be blocked before the request is answered without them. An alias
+ * needs the root's lock, which a rename of this very file may hold. An expiry needs the parent's,
+ * which overlayfs holds whenever it copies a directory up.
+ */
+#define ALIAS_BLOCKED_NS 100000000
+#define EXPIRY_BLOCKED_NS 2000000
+
 #define SEARCHES_MAX 16
 #define FIRST_DESCRIPTORS 20 /* any others are tried only when no path will do */
 
@@ -22,7 +30,9 @@ struct lookup {
     struct lookup_desk *desk; /* for a helper that finds the file to stay at, or NULL */
     bool has_mount;
     bool by_handle;
-    _Atomic uint64_t deadline; /* thread_clock(); a search always ends, so it does not count */
+    _Atomic uint64_t deadline;    /* thread_clock(); a search always ends, so it does not count */
+    _Atomic uint64_t blocked_max; /* nanoseconds, or 0 for no limit but the deadline */
+    uint64_t seen_running;        /* thread_clock(); only the request's thread uses it */
 };
 
 static struct inode *inode_for(const struct request *request)
@@ -107,11 +117,18 @@ static bool try_paths(struct lookup *self, bool (*attempt)(struct lookup *self))
     return self->order.found;
 }
 
+static void limit_blocking(struct lookup *self, uint64_t nanoseconds)
+{
+    self->order.helper = 0;
+    self->blocked_max = nanoseconds;
+}
+
 static void try_alias(void *context, const char *name)
 {
     struct lookup *const self = context;
     keep_path(&self->order.paths, name);
     self->desk = NULL; /* the alias has to be dropped without delay */
+    limit_blocking(self, ALIAS_BLOCKED_NS);
     (void)(try_visible_mounts(self) || try_private_mount(self));
 }
 
@@ -159,8 +176,8 @@ static void expire_name(struct lookup *self)
     struct array expiry = {0};
     if (self->order.paths.count)
         (void)invalidation_add_expiry(&expiry, parent, name_of(basename(self->order.paths.bytes)));
-    self->deadline = thread_clock() + EXPIRY_NS;
-    (void)notifier_send(session, &expiry);
+    limit_blocking(self, EXPIRY_BLOCKED_NS);
+    (void)notifier_send_watched(session, &expiry, &self->order.helper);
     invalidation_free(session->fs, &expiry);
     inode_put(session->fs, parent);
 }
@@ -173,8 +190,8 @@ static void look_up(struct lookup *self)
         return;
     if (S_ISDIR(inode_mode(self->inode)))
         expire_name(self);
-    else /* A caller that has a handle takes the alias up only after the answer. */
-        alias_offer(self->errand.session, self->inode, self->by_handle, try_alias, self);
+    else if (!self->by_handle)
+        alias_offer(self->errand.session, self->inode, try_alias, self);
 }
 
 bool lookup_errand_find_mount(struct session *session)
@@ -201,6 +218,7 @@ struct errand *lookup_errand_start(const struct request *request)
     struct array paths = self->order.paths;
     self->deadline = thread_clock() + LOOKUP_PATIENCE_NS;
     self->inode = inode_for(request);
+    self->seen_running = thread_clock();
     self->desk = &request->session->desk;
     self->by_handle = request->in->opcode == FUSE_LOOKUP;
     inode_get(self->inode);
@@ -211,11 +229,21 @@ struct errand *lookup_errand_start(const struct request *request)
     return NULL;
 }
 
+static bool is_stuck(struct lookup *self)
+{
+    const uint64_t blocked_max = self->blocked_max;
+    const pid_t helper = self->order.helper;
+    if (blocked_max && helper && host_is_blocked(helper))
+        return thread_clock() - self->seen_running > blocked_max;
+    self->seen_running = thread_clock();
+    return false;
+}
+
 bool lookup_errand_is_settled(struct errand *errand)
 {
     struct lookup *const self = (struct lookup *)errand;
     if (!self->order.found)
-        return errand->done || thread_clock() > self->deadline;
+        return errand->done || thread_clock() > self->deadline || is_stuck(self);
     /* The errand may go on, but the file's space must come back as soon as it is removed. */
     drop_inode(self);
     return true;

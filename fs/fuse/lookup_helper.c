@@ -134,6 +134,7 @@ static bool close_all(void)
 
 bool lookup_helper_fetch(const struct mounts_entry *mount, struct lookup_order *order)
 {
+    order->helper = getpid();
     const int file = open_file(mount, order);
     for (unsigned tries = 1; file >= 0 && !fetch_mode(file) && tries < FETCH_TRIES; tries++)
         continue;

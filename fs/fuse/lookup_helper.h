@@ -19,8 +19,9 @@ struct lookup_order {
     pid_t holder;              /* a thread that may have it open, or 0 */
     unsigned first_fd, end_fd; /* which of that thread's descriptors to try */
 
-    atomic_bool found;   /* the helper has fetched the attributes, and closed the file again */
-    atomic_bool unlucky; /* the file has moved, or the helper was short of something or killed */
+    _Atomic pid_t helper; /* the last to begin on it */
+    atomic_bool found;    /* the helper has fetched the attributes, and closed the file again */
+    atomic_bool unlucky;  /* the file has moved, or the helper was short of something or killed */
 };
 
 enum lookup_desk_state {

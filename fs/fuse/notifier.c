@@ -144,7 +144,8 @@ static int send_all(void *context, int connection)
     return invalidation_send(sending->session, connection, sending->invalidations);
 }
 
-static int send_watched(struct session *session, struct array *invalidations, _Atomic pid_t *sender)
+int notifier_send_watched(struct session *session, struct array *invalidations,
+                          _Atomic pid_t *sender)
 {
     struct sending sending = {session, invalidations, sender};
     const int rc = invalidations->count ? notifier_run(session, send_all, &sending) : 0;
@@ -154,13 +155,13 @@ static int send_watched(struct session *session, struct array *invalidations, _A
 int notifier_send(struct session *session, struct array *invalidations)
 {
     _Atomic pid_t sender;
-    return send_watched(session, invalidations, &sender);
+    return notifier_send_watched(session, invalidations, &sender);
 }
 
 static void drop_pages(struct errand *errand)
 {
     struct page_drop *const drop = (struct page_drop *)errand;
-    drop->rc = send_watched(errand->session, &drop->invalidations, &drop->sender);
+    drop->rc = notifier_send_watched(errand->session, &drop->invalidations, &drop->sender);
     (void)export_unmark(drop->inode, drop->mark);
     invalidation_free(errand->session->fs, &drop->invalidations);
 }

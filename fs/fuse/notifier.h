@@ -42,6 +42,10 @@ int notifier_run(struct session *session, notifier_job *job, void *context);
  */
 int notifier_send(struct session *session, struct array *invalidations);
 
+/* The same, and sets *sender to the thread that sends, just before that begins. */
+int notifier_send_watched(struct session *session, struct array *invalidations,
+                          _Atomic pid_t *sender);
+
 /* An errand that has the kernel write back and drop a range of a file's pages. */
 struct page_drop {
     struct errand errand;

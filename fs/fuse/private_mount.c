@@ -12,6 +12,7 @@
 struct visit {
     struct own_mount *own;
     struct lookup_order *order;
+    bool found;
 };
 
 /* The descriptors close when the notifier exits. */
@@ -27,7 +28,7 @@ static int mount_again(int connection)
 
 static int enter(void *argument, int connection)
 {
-    const struct visit *const visit = argument;
+    struct visit *const visit = argument;
     const int root = mount_again(connection);
     if (root < 0 || syscall(SYS_fchdir, root))
         return -errno;
@@ -38,8 +39,7 @@ static int enter(void *argument, int connection)
 
     visit->own->device = place.device;
     const struct mounts_entry mount = {.device = place.device, .root = "/", .path = "."};
-    if (visit->order)
-        visit->order->found = lookup_helper_fetch(&mount, visit->order);
+    visit->found = visit->order && lookup_helper_fetch(&mount, visit->order);
     return 0;
 }
 
@@ -50,6 +50,9 @@ bool private_mount_is_allowed(void)
 
 bool private_mount_visit(struct session *session, struct lookup_order *order)
 {
-    return private_mount_is_allowed() &&
-           !notifier_run(session, enter, &(struct visit){&session->mount, order});
+    struct visit visit = {&session->mount, order, false};
+    const bool mounted = private_mount_is_allowed() && !notifier_run(session, enter, &visit);
+    if (visit.found) /* only now are the file and the mount closed */
+        order->found = true;
+    return mounted;
 }

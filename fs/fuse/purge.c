@@ -1,10 +1,8 @@
 #include "fs/fuse/purge.h"
 
 #include <fcntl.h>
-#include <string.h>
 
 #include "base/host/host.h"
-#include "base/text.h"
 #include "base/thread.h"
 #include "fs/core/export.h"
 #include "fs/fuse/attribute_cache.h"
@@ -65,13 +63,13 @@ static struct errand *start(const struct request *request)
 static bool waits_for_writer(struct page_drop *purge)
 {
     const pid_t sender = purge->sender;
-    char state[16];
     if (!sender)
         return false;
-    if (!host_line(text_format("/proc/%d/status", sender).text, "State:", state, sizeof state))
+    const int blocked = host_is_blocked(sender);
+    if (blocked < 0)
         return thread_clock() - purge->errand.began > UNSEEN_NS;
     const bool was_blocked = purge->was_blocked;
-    purge->was_blocked = state[strspn(state, " \t")] == 'D';
+    purge->was_blocked = blocked;
     return was_blocked && purge->was_blocked;
 }
 

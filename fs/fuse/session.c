@@ -58,6 +58,7 @@ int session_new(struct fs *fs, int connection, const struct session_config *conf
 
     sem_init(&session->retry, 0, 0);
     sem_init(&session->desk.bell, 0, 0);
+    CDS_INIT_LIST_HEAD(&session->aliases.offered);
     sem_init(&session->harvests.wake, 0, 0);
     session->ended = eventfd(0, EFD_CLOEXEC);
     session->trim_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

@@ -5,6 +5,7 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <urcu/list.h>
 
 #include "base/cpu.h"
 #include "fs/core/fs.h"
@@ -80,16 +81,6 @@ struct session_control {
                  struct inode **out);
 };
 
-/* See alias.h. */
-struct aliases {
-    _Atomic uint64_t key; /* random, and part of each name; 0 until the first */
-    pthread_mutex_t offer_lock;
-    _Atomic uint64_t offered; /* the number in the name on offer, until a worker has heard it */
-    pthread_mutex_t list_lock;
-    struct array young, old; /* invalidations of those that linger */
-    uint64_t aged;           /* thread_clock() when the young last became the old */
-};
-
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): what is written often has its own lines
 struct session {
     struct fs *fs;
@@ -126,7 +117,10 @@ struct session {
         _Atomic uint64_t unique; /* whoever changes it to 0 has the request and the desk */
         int fd;
     } at_desk; /* the request whose order is there */
-    struct aliases aliases;
+    struct {
+        pthread_mutex_t lock; /* a leaf */
+        struct cds_list_head offered;
+    } aliases;               /* see alias.h */
     atomic_bool has_errands; /* they may be started: see errand.h */
     atomic_uint errands;     /* that run */
     struct guard guard;

@@ -143,21 +143,6 @@ def cached_permissions(path, flags=0):
     return struct.unpack_from("H", buffer, offset_of_mode)[0] & 0o7777
 
 
-def handle_of(path):
-    handle = ctypes.create_string_buffer(struct.pack("I", 128), 136)
-    checked(libc.name_to_handle_at(AT_FDCWD, bytes(path), handle, ctypes.byref(ctypes.c_int()), 0))
-    return handle.raw
-
-
-def place_of(fs, handle):
-    with opened(fs.path, os.O_RDONLY) as top:
-        fd = checked(libc.open_by_handle_at(top, handle, os.O_RDONLY))
-    try:
-        return os.fstat(fd).st_ino, os.readlink(f"/proc/self/fd/{fd}")
-    finally:
-        os.close(fd)
-
-
 def refresh(path):
     """Makes the kernel ask the daemon for the attributes, whatever it has cached."""
     force_sync, no_follow, basic_stats = 0x2000, 0x100, 0x7FF

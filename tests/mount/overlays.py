@@ -16,10 +16,9 @@ def copied_up(lower, other):
 
     Yields a function that has the kernel evict the files, and checks that they are still the same.
     """
-    def check(evict=True):
-        if evict:
-            sys_mount("none", merged, flags=MS_REMOUNT)
-            sys_mount("none", lower, flags=MS_REMOUNT | MS_NOSUID | MS_NODEV)
+    def check():
+        sys_mount("none", merged, flags=MS_REMOUNT)
+        sys_mount("none", lower, flags=MS_REMOUNT | MS_NOSUID | MS_NODEV)
         for _ in range(2):
             assert [os.stat(merged / name).st_ino for name in NAMES] == before
             assert {read(merged / name) for name in [*NAMES, "second"]} == {b"two"}

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from files import EXCHANGE, fails, handle_of, opened, place_of, rename, write
+from files import EXCHANGE, fails, opened, rename, write
 from harness import KERNEL, OTHER, checked, libc, need_root, wait_until
 
 GETFLAGS, SETFLAGS = 0x80086601, 0x40086602
@@ -81,6 +81,21 @@ def test_flags_that_would_not_be_enforced_are_refused(mount):
     with fails(errno.EPERM):
         OTHER.call(flags, fs.path / "f", NODUMP)
     assert flags(fs.path / "f") == 0
+
+
+def handle_of(path):
+    handle = ctypes.create_string_buffer(struct.pack("I", 128), 136)
+    checked(libc.name_to_handle_at(-100, bytes(path), handle, ctypes.byref(ctypes.c_int()), 0))
+    return handle.raw
+
+
+def place_of(fs, handle):
+    with opened(fs.path, os.O_RDONLY) as top:
+        fd = checked(libc.open_by_handle_at(top, handle, os.O_RDONLY))
+    try:
+        return os.fstat(fd).st_ino, os.readlink(f"/proc/self/fd/{fd}")
+    finally:
+        os.close(fd)
 
 
 def test_a_handle_lasts_exactly_as_long_as_its_file(mount):

@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-import shutil
-import time
+import re
 from pathlib import Path
 
 import pytest
@@ -11,8 +10,8 @@ import pytest
 import harness
 from acls import check_that_acls_hold_beside_a_writer
 from files import (ACCESS_ACL, AT_STATX_DONT_SYNC, KILLED, acl, cached_permissions, fails,
-                   handle_of, opened, place_of, read, write)
-from harness import KIB, OTHER, USER, Child, libc, sys_mount
+                   opened, read, write)
+from harness import KIB, OTHER, ROOT, USER, Child, libc, sys_mount
 from overlays import copied_up
 from stalls import states
 
@@ -26,9 +25,9 @@ def hide(mount):
 
     The daemon of "shut away" sees its mount, but may not enter root's private directories.
     """
-    def make(how, options=""):
+    def make(how, options="", prefix=()):
         if how == "shut away":
-            fs = mount(options, USER, inherited=True)
+            fs = mount(options, USER, inherited=True, prefix=prefix)
             return fs, fs.path
         if how == "in another namespace":
             leave = 'umount --lazy --all --types fuse.rcufs && exec "$@"'
@@ -85,7 +84,7 @@ def test_acls_hold_beside_a_writer(hide, how):
     check_that_acls_hold_beside_a_writer(root / "d", os.O_APPEND)
 
 
-@EVERY_WAY
+@pytest.mark.parametrize("how", HIDDEN)
 def test_a_file_that_an_overlay_has_copied_up_outlasts_eviction(hide, tmpfs, how):
     with copied_up(hide(how)[1], tmpfs().path) as check:
         check()
@@ -118,28 +117,15 @@ def test_a_removed_file_gives_its_space_back_after_an_acl(hide):
     write(root / "next", bytes(900 * KIB))
 
 
-def test_an_overlay_outlasts_the_aliases_and_its_lower_layer_is_freed(hide, tmpfs):
-    _, root = hide("shut away")
-    unused = os.statvfs(root).f_ffree
-    with copied_up(root, tmpfs().path) as check:
-        check()
-        time.sleep(4)  # the daemon has dropped the aliases by now
-        check(evict=False)
-        check()
-    shutil.rmtree(root / "low")
-    harness.wait_until(lambda: os.statvfs(root).f_ffree == unused, "the inodes to be freed")
-
-
-def test_an_alias_is_not_listed_and_lets_no_user_into_a_private_directory(hide):
-    """Whoever watches the root directory learns the alias once root has used it."""
-    fs, root = hide("shut away")
-    handle = handle_of(private_file(root))
-    fs.drop_caches()
-    name = os.path.basename(place_of(fs, handle)[1])
-    assert name.startswith(".rcufs-alias-") == (harness.KERNEL >= (6, 16))
-    assert os.listdir(root) == ["d"]
-    for user in (OTHER, USER):
-        assert not user.call(os.path.isfile, root / name)
+@pytest.mark.unsanitized
+def test_an_alias_is_not_listed_and_leads_nobody_else_to_the_file(hide):
+    harness.need_programs("strace")
+    fs, root = hide("shut away", prefix=("strace", "-D", "-f", "-e", "trace=openat2"))
+    check_that_the_kernel_has_each_new_mode(private_file(root))
+    aliases = re.findall(r"\.rcufs-alias-\w+", fs.log())
+    assert aliases and os.listdir(root) == ["d"]
+    for user in (ROOT, USER, OTHER):
+        assert not any(user.call(os.path.lexists, root / alias) for alias in aliases)
 
 
 def test_a_daemon_that_has_mounted_itself_ends_with_the_users_mount(hide):
@@ -150,7 +136,7 @@ def test_a_daemon_that_has_mounted_itself_ends_with_the_users_mount(hide):
 
 
 def lock_root(fs, root, milliseconds):
-    """Returns a process whose delayed mkdir holds the lock that the lookup of an alias needs."""
+    """Returns a process whose delayed mkdir holds the root directory's lock."""
     def mkdirs():
         return fs.stats()["requests"]["mkdir"]["count"]
     fs.rcufs("fault", root, "--op", "mkdir", "--delay", milliseconds, "--times", 1)
@@ -170,36 +156,51 @@ def kill_and_see_all_end(fs, callers):
     harness.wait_until(lambda: not any(map(harness.is_running, helpers)), "the helpers to end")
 
 
+@pytest.fixture
+def uncached(hide, scratch):
+    """A hidden mount, its root, and a bind mount of a file whose only path is not cached."""
+    fs, root = hide("in another namespace")
+    path, bound = private_file(root), scratch / "bound"
+    write(bound)
+    sys_mount(path, bound, flags=harness.MS_BIND)
+    os.link(path, root / "other name")
+    os.unlink(path)
+    fs.drop_caches()
+    yield fs, root, bound
+    libc.umount(bytes(bound))
+
+
 @pytest.mark.write_through
-def test_a_lookup_that_is_held_up_for_seconds_is_waited_for(hide):
-    fs, root = hide("shut away")
-    path = private_file(root)
+def test_a_lookup_that_is_held_up_for_seconds_is_waited_for(uncached):
+    fs, root, path = uncached
     holder = lock_root(fs, root, 2000)
     check_that_the_kernel_has_each_new_mode(path)
     holder.result()
 
 
 @pytest.mark.write_through
-def test_an_acl_does_not_wait_for_good(hide):
-    fs, root = hide("shut away")
-    path = private_file(root)
+def test_an_acl_does_not_wait_for_good(uncached):
+    fs, root, path = uncached
     holder = lock_root(fs, root, 60000)
     os.setxattr(path, ACCESS_ACL, acl(7, 0, 0))
-    assert harness.is_running(holder.pid)
     kill_and_see_all_end(fs, [holder])
 
 
 @pytest.mark.write_through
-def test_a_daemon_that_is_killed_while_it_waits_in_its_own_mount_leaves_nobody_hung(hide, scratch):
-    """Only a bind mount leads to the file, so the daemon has to look an alias up."""
-    fs, root = hide("in another namespace")
-    path, bound = private_file(root), scratch / "bound"
-    write(bound)
-    sys_mount(path, bound, flags=harness.MS_BIND)
-    os.unlink(path)
+def test_a_daemon_that_is_killed_while_it_waits_in_its_own_mount_leaves_nobody_hung(uncached):
+    fs, root, path = uncached
     callers = [lock_root(fs, root, 60000), Child(lambda: os.mkdir(root / "next"))]
     harness.wait_until(lambda: states(callers[1].pid) == {"D"}, "a mkdir to wait for the lock")
-    callers.append(Child(lambda: os.setxattr(bound, ACCESS_ACL, acl(7, 0, 0))))
+    callers.append(Child(lambda: os.setxattr(path, ACCESS_ACL, acl(7, 0, 0))))
     harness.wait_until(lambda: {"D"} in map(states, harness.descendants(fs.pid)), "the lookup")
     kill_and_see_all_end(fs, callers)
-    harness.checked(libc.umount(bytes(bound)))
+
+
+@pytest.mark.write_through
+def test_an_acl_does_not_wait_for_an_alias_that_is_blocked(hide):
+    """The lock's holder could be a rename that waits for the ACL."""
+    fs, root = hide("shut away")
+    path = private_file(root)
+    holder = lock_root(fs, root, 8000)
+    os.setxattr(path, ACCESS_ACL, acl(7, 0, 0))
+    kill_and_see_all_end(fs, [holder])

@@ -65,7 +65,6 @@ static int look_up(const struct request *request, const char *name, struct inode
 
 static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-    (void)parent;
     struct request *const request = request_current();
     if (!strcmp(name, ".") && !self_lookup_reconnect(request)) {
         request_wait(req, WAIT_RETRY);
@@ -75,7 +74,7 @@ static void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
     struct inode *inode = NULL;
     const int rc = look_up(request, name, &inode);
     struct inode *const aliased =
-        rc == -ENOENT ? alias_resolve(request->session, request->in) : NULL;
+        rc == -ENOENT && parent == FUSE_ROOT_ID ? alias_resolve(request->session, name) : NULL;
     if (aliased) {
         send_entry(req, aliased, NULL, 0);
     } else if (rc == -ENOENT && request->session->caches_missing) {

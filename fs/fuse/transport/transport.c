@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "fs/fuse/alias.h"
 #include "fs/fuse/dispatch.h"
 #include "fs/fuse/errand.h"
 #include "fs/fuse/mappings.h"
@@ -59,7 +58,6 @@ static void *keep_house(void *argument)
     struct session *const session = argument;
     for (unsigned ticks = 0; !session->stopping;) {
         const bool busy = atomic_exchange(&session->trim_wanted, false);
-        alias_drop_old(session);
         if (!busy || ++ticks == BUSY_TICKS) {
             pthread_mutex_lock(&session->paths_lock);
             if (!busy || !session->used_paths) {
@@ -112,7 +110,6 @@ void transport_stop(struct transport *transport)
         pthread_join(transport->housekeeper, NULL);
     }
     errand_end_all(transport->session);
-    alias_forget_all(transport->session);
     mappings_stop(transport->session);
     if (transport->prefetch)
         prefetch_stop(transport->prefetch);
