@@ -103,11 +103,18 @@ static bool try_private_mount(struct lookup *self)
     return self->order.found;
 }
 
+static bool has_every_path(const struct lookup *self)
+{
+    return self->order.paths.count &&
+           (S_ISDIR(inode_mode(self->inode)) || inode_attr(self->inode).nlink == 1);
+}
+
 /* Calls attempt with the paths that are known, and then with those that searches find. */
 static bool try_paths(struct lookup *self, bool (*attempt)(struct lookup *self))
 {
     for (unsigned searches = 0; !attempt(self); searches++) {
-        if (!self->has_mount || searches == SEARCHES_MAX || (searches && !self->order.unlucky))
+        if (!self->has_mount || searches == SEARCHES_MAX ||
+            (!self->order.unlucky && (searches || has_every_path(self))))
             break;
         self->deadline = UINT64_MAX;
         search(self);
@@ -153,14 +160,10 @@ static void drop_inode(struct lookup *self)
         inode_put(self->errand.session->fs, inode);
 }
 
-static bool try_descriptors(struct lookup *self)
+static bool try_callers_descriptors(struct lookup *self)
 {
-    const struct lookup_order *const order = &self->order;
-    /* Only a write makes the kernel ignore a mode that it has asked for. */
-    const bool fears_writers = !self->by_handle && S_ISREG(inode_mode(self->inode));
-    const bool found =
-        (order->holder && descriptors_of(order->holder, order->ino, try_descriptor, self)) ||
-        (fears_writers && descriptors_of_all(order->ino, try_descriptor, self));
+    const pid_t caller = self->order.holder;
+    const bool found = caller && descriptors_of(caller, self->order.ino, try_descriptor, self);
     self->order.holder = 0;
     return found;
 }
@@ -182,16 +185,22 @@ static void expire_name(struct lookup *self)
     inode_put(session->fs, parent);
 }
 
-/* The later ways can wait for locks that the first two do not need. */
 static void look_up(struct lookup *self)
 {
-    if (try_paths(self, try_visible_mounts) || try_descriptors(self) ||
-        try_paths(self, try_private_mount))
+    const mode_t mode = inode_mode(self->inode);
+    if (try_paths(self, try_visible_mounts) || try_callers_descriptors(self) ||
+        try_paths(self, try_private_mount) || self->by_handle)
         return;
-    if (S_ISDIR(inode_mode(self->inode)))
+    if (S_ISDIR(mode)) {
         expire_name(self);
-    else if (!self->by_handle)
-        alias_offer(self->errand.session, self->inode, try_alias, self);
+        return;
+    }
+    alias_offer(self->errand.session, self->inode, try_alias, self);
+    array_free(&self->order.paths);
+    limit_blocking(self, 0);
+    /* This search is slow on a busy machine, and only a file that is being written needs it. */
+    if (!self->order.found && S_ISREG(mode))
+        (void)descriptors_of_all(self->order.ino, try_descriptor, self);
 }
 
 bool lookup_errand_find_mount(struct session *session)

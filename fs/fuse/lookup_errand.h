@@ -1,10 +1,10 @@
 /*
  * The errand that finds a way to a request's file, and has a helper look it up (lookup_helper.h).
  *
- * It tries the file's paths in the daemon's mount namespace, a descriptor of the caller's or of
- * anybody's, the paths on a mount of its own (private_mount.h), and for an ACL an alias (alias.h).
- * A directory that none of these reaches has its name expired instead. The errand lasts for as long
- * as its helper serves the session's desk.
+ * It tries the file's paths in the daemon's mount namespace, the caller's descriptors, and the
+ * paths on a mount of its own (private_mount.h). After an ACL it goes on to an alias (alias.h) and
+ * to anybody's descriptors, or has a directory's name expired. The errand lasts for as long as its
+ * helper serves the session's desk.
  */
 #pragma once
 
