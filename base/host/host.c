@@ -6,12 +6,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/cleanup.h"
 #include "base/text.h"
+#include "base/thread.h"
 
 bool host_line(const char *path, const char *prefix, char *out, size_t size)
 {
@@ -70,6 +72,13 @@ uint32_t host_umask(void)
 {
     uint64_t mask;
     return host_number("/proc/self/status", "Umask:", 8, &mask) ? (uint32_t)mask : 022;
+}
+
+uint64_t host_random(void)
+{
+    uint64_t number = thread_clock();
+    (void)!getrandom(&number, sizeof number, GRND_NONBLOCK);
+    return number;
 }
 
 bool host_may_administer(void)

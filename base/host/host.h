@@ -27,6 +27,9 @@ uint32_t host_pid_namespace(void);
 /* The process's umask, or 022 without /proc. umask(2) would change it under other threads. */
 uint32_t host_umask(void);
 
+/* A number that is hard to guess, or the clock's while the kernel has no entropy yet. */
+uint64_t host_random(void);
+
 /* Whether this thread has CAP_SYS_ADMIN in its own user namespace. */
 bool host_may_administer(void);
 

@@ -5,14 +5,12 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/host/edges.h"
 #include "base/host/host.h"
 #include "base/host/mounts.h"
 #include "base/text.h"
-#include "base/thread.h"
 #include "fs/core/inode_node.h"
 #include "fs/fuse/notifier.h"
 
@@ -110,9 +108,7 @@ static int add_wait(struct view *view, struct inode *dir, struct name name)
         return map_at(&view->awaited, (uintptr_t)dir)
                    ? invalidation_add_expiry(&view->waits, dir, name)
                    : -ENOMEM;
-    uint64_t secret = thread_clock();
-    (void)!getrandom(&secret, sizeof secret, GRND_NONBLOCK);
-    const struct formatted unused = text_format(".rcufs-%" PRIx64, secret);
+    const struct formatted unused = text_format(".rcufs-%" PRIx64, host_random());
     return invalidation_add_name(&view->waits, dir, name_of(unused.text));
 }
 

@@ -3,8 +3,8 @@
 #include <dirent.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/random.h>
 
+#include "base/host/host.h"
 #include "base/thread.h"
 #include "fs/core/names.h"
 #include "fs/snapshot/stage.h"
@@ -12,10 +12,8 @@
 /* The name is random, so that it is unused, and so that callers with pid 0 can be told apart. */
 static int await_probe(struct call *call, mode_t type)
 {
-    uint64_t number = thread_clock();
-    (void)!getrandom(&number, sizeof number, GRND_NONBLOCK);
     char entry[1 + sizeof call->probe] = {(char)IFTODT(type)};
-    (void)snprintf(entry + 1, sizeof call->probe, ".rcufs-%" PRIx64, number);
+    (void)snprintf(entry + 1, sizeof call->probe, ".rcufs-%" PRIx64, host_random());
 
     pthread_mutex_lock(&call->daemon->lock);
     memcpy(call->probe, entry + 1, sizeof call->probe);

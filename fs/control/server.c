@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/host/host.h"
@@ -311,8 +310,7 @@ static int begin_task(struct server *server, const struct fuse_in_header *from,
     task->server = server;
     task->sender = from->pid;
     task->command = command;
-    task->number = thread_clock();
-    (void)!getrandom(&task->number, sizeof task->number, GRND_NONBLOCK);
+    task->number = host_random();
     *number = task->number;
     task->write_check_node = needs_write_check(task) ? from->nodeid : 0;
     session->control.expecting += needs_write_check(task);

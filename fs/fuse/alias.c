@@ -1,8 +1,8 @@
 #include "fs/fuse/alias.h"
 
 #include <inttypes.h>
-#include <sys/random.h>
 
+#include "base/host/host.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "fs/core/inode.h"
@@ -18,9 +18,7 @@ struct alias {
 
 void alias_offer(struct session *session, struct inode *inode, alias_user *use, void *context)
 {
-    uint64_t number = thread_clock();
-    (void)!getrandom(&number, sizeof number, GRND_NONBLOCK);
-    struct alias alias = {.name = text_format(PREFIX "%" PRIx64, number), .inode = inode};
+    struct alias alias = {.name = text_format(PREFIX "%" PRIx64, host_random()), .inode = inode};
     struct array drop = {0};
     if (invalidation_add_name(&drop, fs_root(session->fs), name_of(alias.name.text)))
         return;

@@ -6,12 +6,12 @@
 #include <signal.h>
 #include <stdalign.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/host/host.h"
 #include "base/host/mounts.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -42,9 +42,7 @@ static bool add_question(void *context, const struct mounts_entry *mount)
     const size_t path_size = strlen(mount->path) + 1;
     struct question *const question = is_fuse ? malloc(sizeof *question + path_size) : NULL;
     if (question) {
-        *question = (struct question){*list, mount->device, thread_clock()};
-        (void)!getrandom(&question->number, sizeof question->number, GRND_NONBLOCK);
-        question->number |= 1;
+        *question = (struct question){*list, mount->device, host_random() | 1};
         memcpy(question->path, mount->path, path_size);
         *list = question;
     }
