@@ -15,6 +15,7 @@ from acls import busy_writer, check_that_acls_hold_beside_a_writer
 from files import (ACCESS_ACL, AT_FDCWD, AT_STATX_DONT_SYNC, DEFAULT_ACL, acl, cached_permissions,
                    opened, read, write)
 from harness import OTHER, Child, as_root, as_user, libc, sys_mount
+from overlays import overlay
 from traffic import ROUNDS, requests_during
 
 RENAME_EXCHANGE = 2
@@ -124,7 +125,6 @@ def test_other_users_lose_the_rights_that_an_acl_takes(inside, flags):
 @as_root
 @pytest.mark.parametrize("layer", ["lower", "upper"])
 def test_an_overlay_has_the_modes_that_cp_has_set(fs, tmpfs, mountpoint, layer):
-    harness.need_filesystem("overlay")
     other, merged = tmpfs(), mountpoint()
     lower, upper = (fs, other) if layer == "lower" else (other, fs)
     other.sh("mkdir -p source/d && echo a >source/d/f")
@@ -132,14 +132,10 @@ def test_an_overlay_has_the_modes_that_cp_has_set(fs, tmpfs, mountpoint, layer):
     upper.sh("mkdir upper work")
     if layer == "lower":
         fs.run("cp", "-a", other.path / "source/d", "lower")
-    sys_mount("overlay", merged, "overlay", options=(
-        f"lowerdir={lower.path}/lower,upperdir={upper.path}/upper,workdir={upper.path}/work"))
-    try:
+    with overlay(merged, lower.path / "lower", upper.path):
         if layer == "upper":
             fs.run("cp", "-a", other.path / "source/d", merged)
         assert OTHER.call(read, merged / "d/f") == b"a\n"
-    finally:
-        libc.umount(bytes(merged))
 
 
 def check_that_acls_hold_through(link):

@@ -12,7 +12,7 @@ from acls import check_that_acls_hold_beside_a_writer
 from files import (ACCESS_ACL, AT_STATX_DONT_SYNC, KILLED, acl, cached_permissions, fails,
                    opened, read, write)
 from harness import KIB, OTHER, ROOT, USER, Child, libc, sys_mount
-from overlays import copied_up
+from overlays import copied_up, overlay
 from stalls import states
 
 HIDDEN = ["covered", "in another namespace"]
@@ -94,19 +94,14 @@ def test_a_file_that_an_overlay_has_copied_up_outlasts_eviction(hide, tmpfs, how
 @EVERY_WAY
 def test_an_overlay_has_the_modes_that_cp_has_set_in_its_lower_layer(hide, tmpfs, how):
     """cp keeps each directory private until it has filled it."""
-    harness.need_filesystem("overlay")
     (_, root), other = hide(how), tmpfs()
     other.sh("mkdir -p source/d/e upper work merged && echo a >source/d/e/f")
     other.run("cp", "-a", "source", root / "low")
     if harness.KERNEL < (6, 2):  # the daemon cannot expire a directory's name there
         other.run("stat", root / "low/d", root / "low/d/e")
     merged = other.path / "merged"
-    sys_mount("overlay", merged, "overlay", options=(
-        f"lowerdir={root}/low,upperdir={other.path}/upper,workdir={other.path}/work"))
-    try:
+    with overlay(merged, root / "low", other.path):
         assert OTHER.call(read, merged / "d/e/f") == b"a\n"
-    finally:
-        libc.umount(bytes(merged))
 
 
 def test_a_removed_file_gives_its_space_back_after_an_acl(hide):
